@@ -3,15 +3,22 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST = $(BIN)/python -m pytest -q --timeout 900
+SIDE_BY_SIDE = tests/compatibility/side_by_side
+RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
+RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
-.PHONY: demo test test-servers test-rigs test-integrations lint soak mutants bench clean
+.PHONY: demo test test-release test-servers test-rigs test-integrations lint soak mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
 	$(BIN)/python examples/token_cache.py $(TEXT)
 
 test: $(VENV)/.test
-	$(PYTEST) -n auto --maxprocesses 8 -m "not server" --ignore tests/rigs
+	$(PYTEST) -n auto --maxprocesses 8 -m "not server" --ignore tests/rigs --ignore $(SIDE_BY_SIDE)
+
+# Needs git, and a clone whose history reaches the release.
+test-release: $(VENV)/.test $(RELEASE_VENV)/.installed
+	CASSTORE_TEST_RELEASE=$(RELEASE_VENV) $(PYTEST) -n 2 $(SIDE_BY_SIDE)
 
 # Needs nginx and minio on PATH.
 test-servers: $(VENV)/.test
@@ -54,4 +61,12 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
+	touch $@
+
+# The release gets the versions of its dependencies that it was tested with.
+$(RELEASE_VENV)/.installed: | $(BIN)/python
+	$(PYTHON) -m venv --clear $(@D)
+	git archive --prefix casstore/ --output $(@D)/casstore.tar $(RELEASE)
+	git show $(RELEASE):constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt $(@D)/casstore.tar
 	touch $@
