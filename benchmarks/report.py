@@ -8,7 +8,7 @@ import platform
 import re
 from pathlib import Path
 
-from casstore.local.filesystems import type_of
+from casstore.posix.filesystems import type_of
 
 from .harness import Figure, Result, Timing
 

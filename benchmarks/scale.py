@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import casstore
-from casstore.local import rows
-from casstore.local.locks import TableLock
+from casstore.local.reftable import rows
+from casstore.local.reftable.lock import TableLock
 from casstore.local.store import LocalStore
 from casstore.model.ids import object_id
 from casstore.model.manifest import FILE, Entry, Manifest

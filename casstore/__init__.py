@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .events import Progress, reporting
-    from .formats.codec import Codec, Encoded, register_codec
+    from .formats.codec import Codec, Encoded
+    from .formats.registry import register_codec
     from .mirror.api import Mirror
     from .mirror.upload import Receipt, Upload
     from .model.file import File
@@ -52,7 +53,8 @@ _LAZY = {
     "core.stage": ("Stage",),
     "core.transaction": ("Transaction",),
     "events": ("Progress", "reporting"),
-    "formats.codec": ("Codec", "Encoded", "register_codec"),
+    "formats.codec": ("Codec", "Encoded"),
+    "formats.registry": ("register_codec",),
     "mirror.api": ("Mirror",),
     "mirror.upload": ("Receipt", "Upload"),
     "model.file": ("File",),

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from types import TracebackType
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .model.refs import Ref
+from typing import Any
 
 
 class Error(Exception):
@@ -16,11 +13,11 @@ class Error(Exception):
 class Miss(Error, KeyError):
     """There is no whole artifact, or no such member, under that name.
 
-    `broken` is the ref if it exists but has lost objects; a publish may replace it freely.
+    `broken` is the `Ref` if it exists but has lost objects; a publish may replace it freely.
     `gone` says that it existed, and was removed or evicted.
     """
 
-    def __init__(self, message: str, broken: Ref | None = None, gone: bool = False) -> None:
+    def __init__(self, message: str, broken: Any = None, gone: bool = False) -> None:
         super().__init__(message)
         self.broken = broken
         self.gone = gone

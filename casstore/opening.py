@@ -7,11 +7,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .core.library import Library
+from .config.settings import Settings
+from .core.resolver import Library
 from .errors import ReadOnly, StorageError, Unsupported
-from .local import filesystems, layout
+from .local import layout
 from .local.store import LocalStore
-from .settings import Settings
+from .model.marker import MIRROR, STORE
+from .posix import filesystems
 
 if TYPE_CHECKING:
     from .core.repository import Repository, Shared
@@ -69,13 +71,11 @@ def open_library(settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any
 def _is_shared(settings: Settings) -> bool:
     root = settings.root
     kind = layout.kind_of(root) if root else None
-    if kind == layout.MIRROR or not root:
+    if kind == MIRROR or not root:
         return bool(root)
     filesystem = filesystems.type_of(root)
     network = filesystems.is_network(filesystem)
-    if (kind == layout.STORE and (network or settings.shared)) or (
-        network and settings.shared is False
-    ):
+    if (kind == STORE and (network or settings.shared)) or (network and settings.shared is False):
         raise Unsupported(
             f"{root} is {f'on {filesystem}' if network else 'to be shared'}, and a store's ref "
             "table is safe on one host's own disk only; for a shared root use a new folder, and "

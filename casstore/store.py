@@ -9,14 +9,15 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, overload
 
-from . import settings as configuration
+from .config import settings as configuration
+from .config.locations import is_url, location, locations
+from .config.settings import Settings
 from .errors import InvalidInput, Miss, ReadOnly, Unsupported, storage_errors
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import open_library
-from .settings import Settings
 
 if TYPE_CHECKING:
     from .cache.build import Recipe
@@ -65,11 +66,9 @@ class Store:
             raise InvalidInput("this user has no home folder; pass a root, or set CASSTORE_DIR")
         push_to = defaults.get("push_to") if push_to is None else push_to
         settings = Settings(
-            root="" if root is None else configuration.location(root),
-            mirrors=configuration.locations(
-                defaults.get("mirrors", ()) if mirrors is None else mirrors
-            ),
-            push_to=configuration.location(push_to) if push_to else None,
+            root="" if root is None else location(root),
+            mirrors=locations(defaults.get("mirrors", ()) if mirrors is None else mirrors),
+            push_to=location(push_to) if push_to else None,
             readonly=bool(readonly),
             verify=_choice("verify", verify, "size", "full"),
             durable=bool(durable),
@@ -86,7 +85,7 @@ class Store:
             check=check,
             max_size=defaults.get("max_size"),
         )
-        if configuration.is_url(settings.root):
+        if is_url(settings.root):
             raise InvalidInput(
                 "a store's root must be a folder; pass a URL in mirrors= or push_to="
             )
@@ -240,7 +239,7 @@ class Store:
 
         `ready` names a marker to wait for, for up to `timeout`.
         """
-        from .ingest.snapshot import ingest, open_source
+        from .core.ingest import ingest, open_source
 
         frozen = self._freeze(description)
         frozen.address(name)
@@ -361,18 +360,14 @@ class Store:
         from .mirror.transfer import push
 
         with storage_errors("push"):
-            return push(
-                self._library, self._settings, configuration.location(mirror), prefix, overwrite
-            )
+            return push(self._library, self._settings, location(mirror), prefix, overwrite)
 
     def pull(self, mirror: Place, prefix: str = "", *, overwrite: bool = False) -> Transfer:
         """Copy refs and their objects into this store, after which it needs no mirror for them."""
         from .mirror.transfer import pull
 
         with storage_errors("pull"):
-            return pull(
-                self._library, self._settings, configuration.location(mirror), prefix, overwrite
-            )
+            return pull(self._library, self._settings, location(mirror), prefix, overwrite)
 
     # Maintenance
 
@@ -385,8 +380,8 @@ class Store:
         keep_history: Age | None = None,
     ) -> GcReport:
         """Free what nothing needs. Only `max_size` and `older_than` remove refs."""
-        from .maintenance.gc import collect
-        from .maintenance.plan import Policy
+        from .local.gc.collect import collect
+        from .local.gc.plan import Policy
 
         library, size = self._library, None if max_size is None else parse_size(max_size)
         age = None if older_than is None else parse_age(older_than)
@@ -406,7 +401,7 @@ class Store:
 
     def verify(self, *, repair: bool = False) -> VerifyReport:
         """Rehash everything. `repair` quarantines damage, mends modes and rebuilds the table."""
-        from .maintenance.verify import verify
+        from .local.verify import verify
 
         with storage_errors("verify the store"):
             if not self._library.shared:
@@ -419,14 +414,14 @@ class Store:
 
     def doctor(self) -> DoctorReport:
         """Check the filesystem, locks, permissions, free space, leftovers and mirrors."""
-        from .maintenance.doctor import doctor
+        from .core.doctor import doctor
 
         with storage_errors("check the store"):
             return doctor(self._library)
 
     def usage(self, prefix: str = "") -> Usage:
         """The bytes under each name, and in all."""
-        from .maintenance.usage import usage
+        from .core.usage import usage
 
         library = self._library.alone()
         with storage_errors("measure the store"):

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import casstore
+from casstore.config.locations import location
 from casstore.model.reports import DoctorReport, Finding
-from casstore.settings import location
 
 from .context import DryRun, Json, commands, open_store
 from .output import emit, table

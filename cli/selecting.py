@@ -7,7 +7,7 @@ import typer
 
 import casstore
 from casstore import Artifact, InvalidInput, Miss, Ref, Store
-from casstore.formats.documents import parse_json, read_document
+from casstore.config.documents import parse_json, read_document
 from casstore.model.difference import render
 from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name

@@ -8,7 +8,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from casstore.local.filesystems import type_of
+from casstore.posix.filesystems import type_of
 from tests.support.needs import need
 
 PRELUDE = "import os, sys, time, pathlib, numpy as np, casstore\n"

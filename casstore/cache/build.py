@@ -19,8 +19,8 @@ from typing import Any
 from ..core.artifact import Artifact
 from ..core.content import Content, content_of
 from ..core.describe import Description
-from ..core.library import Library
 from ..core.publisher import Publisher
+from ..core.resolver import Library
 from ..core.stage import Stage
 from ..errors import (
     Conflict,

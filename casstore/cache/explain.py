@@ -6,7 +6,7 @@ import heapq
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..core.library import Library
+from ..core.resolver import Library
 from ..errors import Miss, Unavailable
 from ..model.difference import Difference, compare
 from ..model.ids import short

@@ -20,7 +20,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import Corrupt, InvalidInput
-from ..formats.codec import codec_for
+from ..formats.registry import codec_for
 from ..model.canonical import extra_attributes
 
 _MAX_DEPTH = 24  # each level takes up to three of the hundred that a manifest allows

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from ..errors import Corrupt, Miss, Unavailable, storage_errors
 from ..events import log
-from ..formats import codec
+from ..formats import registry
 from ..model.canonical import Opaque, tagged
 from ..model.ids import short
 from ..model.manifest import ARRAY, Entry, Manifest
 from ..model.refs import Address
 from ..model.units import first_few
-from .library import rehash
+from .resolver import rehash
 
 if TYPE_CHECKING:
-    from .library import Library
     from .repository import Hold
+    from .resolver import Library
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
 
@@ -74,10 +74,10 @@ class Artifact(Mapping[str, Any]):
         if (array := self._arrays.get(member)) is None:
             entry = self._entry(member)
             try:
-                array = codec.decode(entry, self._locate_one(entry))
+                array = registry.decode(entry, self._locate_one(entry))
             except OSError:
                 with storage_errors(f"read {member!r}"):
-                    array = codec.decode(entry, self._relocate(entry))
+                    array = registry.decode(entry, self._relocate(entry))
             if entry.kind != ARRAY:
                 return array
             self._arrays[member] = array
@@ -108,7 +108,7 @@ class Artifact(Mapping[str, Any]):
 
     def checkout(self, folder: str | os.PathLike[str]) -> Path:
         """Copy everything into a new or empty folder, which appears whole or not at all."""
-        from .folders import checkout
+        from .checkout import checkout
 
         with storage_errors(f"check out to {folder}"):
             return checkout(self, folder)
@@ -118,7 +118,7 @@ class Artifact(Mapping[str, Any]):
 
         By default it lives in the user's own store, and is collected with the artifact.
         """
-        from .folders import view_at, view_in
+        from .checkout import view_at, view_in
 
         with storage_errors(f"make a view of {short(self.id)}"):
             if folder is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import events
 from ..errors import Corrupt, InvalidInput
-from ..formats import codec
+from ..formats import registry
 from ..formats.files import file_entry
 from ..local.hashing import LARGE, Digest
 from ..model.ids import ObjectId
@@ -79,7 +79,7 @@ class Parts:
 class _ValuePart:
     def __init__(self, name: str, value: Any) -> None:
         self._name, self._value = name, value
-        self._kind, self._encoded = codec.encode(name, value)
+        self._kind, self._encoded = registry.encode(name, value)
         self._known: Entry | None = None
 
     def entries(self, staging: Staging | None) -> list[Entry]:
@@ -101,8 +101,8 @@ class _ValuePart:
 
 class _PathPart:
     def __init__(self, name: str, path: str, store_root: str | None) -> None:
+        from ..config.locations import absolute
         from ..sources.snapshot import Tree
-        from ..sources.walk import absolute
 
         self._name = name
         # A caller who hands over a file that they still have open vouches for it.

@@ -16,7 +16,7 @@ from ..model.refs import Address, key_of
 
 if TYPE_CHECKING:
     from ..local.store import LocalStore
-    from .witness import Witness
+    from ..sources.inputs import Witness
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def freeze(value: object, store: LocalStore | None = None) -> Description:
             witnesses.extend(item.witnesses)
             return Opaque(item.text)
         if isinstance(item, File):
-            from .witness import Witness
+            from ..sources.inputs import Witness
 
             with storage_errors(f"read {item}"):
                 witnesses.append(Witness(item, store))
@@ -101,7 +101,7 @@ def _numeric(value: Any) -> Any:
             value = numpy.asarray(value)
         if isinstance(value, numpy.ndarray):
             return tagged("array", _array_digest(value))
-    from ..formats.codec import codec_for
+    from ..formats.registry import codec_for
 
     if codec := codec_for(value):
         from ..local.hashing import Digest

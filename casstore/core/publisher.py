@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from ..model.manifest import Manifest
     from .content import Content
     from .describe import Description
-    from .library import Library
     from .repository import Hold
+    from .resolver import Library
 
 
 @dataclass(frozen=True)

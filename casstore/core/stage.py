@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 from .. import events
 from ..errors import InvalidInput, SourceChanged, storage_errors
 from ..formats.files import file_entry
-from ..local import disk
 from ..local.objects import read_file
 from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, FILE, Entry, Manifest, attributes_text, make_head
 from ..model.names import check_member_name
+from ..posix import disk
 from .artifact import Artifact
 from .content import part_for
 from .describe import Description, freeze
-from .library import Library
 from .publisher import Publisher
+from .resolver import Library
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray

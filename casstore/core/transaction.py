@@ -9,8 +9,8 @@ from ..errors import InvalidInput, storage_errors
 from .artifact import Artifact
 from .content import content_of
 from .describe import freeze
-from .library import Library
 from .publisher import Publisher
+from .resolver import Library
 
 
 class Transaction:

@@ -11,8 +11,8 @@ import mmap
 import os
 import sys
 
-from .. import libc
 from ..errors import Corrupt
+from ..posix import libc
 
 _WRITABLE = mmap.PROT_READ | mmap.PROT_WRITE
 # Without NORESERVE, the kernel refuses a private writable map that is larger than memory.

@@ -7,17 +7,12 @@ import os
 from contextlib import suppress
 
 from ..errors import Corrupt, InvalidInput, Unsupported
-from . import disk, journal, table
-from .forks import LockFile
-from .locks import Wait
-from .modes import Modes
-
-MARKER = "casstore.json"
-FORMAT = 1
-FEATURES: frozenset[str] = frozenset()
-"""The required features that this version understands."""
-
-STORE, MIRROR = "store", "mirror"
+from ..model.marker import MARKER, MIRROR, STORE, check_format, marker_for
+from ..posix import disk
+from ..posix.forks import LockFile
+from ..posix.locks import Wait
+from ..posix.modes import Modes
+from .reftable import journal, table
 
 LOCKS = ("table", "turnstile", "leases", "work")
 FOLDERS = ("locks", "objects", *(f"objects/{shard:x}" for shard in range(16)), "staging")
@@ -25,24 +20,6 @@ VIEWS, MEMOS, DOWNLOADS = "views", "memos", "downloads"  # made when first neede
 
 _UNFINISHED = "casstore.json.new"
 _HARMLESS = {"lost+found", ".DS_Store"}
-
-
-def marker(kind: str) -> bytes:
-    return json.dumps({"casstore": kind, "format": FORMAT, "requires": []}).encode() + b"\n"
-
-
-def check_format(fields: object, where: str) -> str:
-    """Return the kind that a marker names, or refuse a format that we might misread."""
-    if not isinstance(fields, dict) or not isinstance(fields.get("requires"), list):
-        raise Corrupt(f"{where} does not say which format it has; restore it from a copy")
-    if fields.get("format") != FORMAT or fields.get("casstore") not in (STORE, MIRROR):
-        raise Unsupported(
-            f"{where} has format {fields.get('format')!r:.20} and this casstore reads format "
-            f"{FORMAT}; upgrade casstore"
-        )
-    if unknown := set(map(str, fields["requires"])) - FEATURES:
-        raise Unsupported(f"{where} requires {sorted(unknown)!r:.200}; upgrade casstore")
-    return str(fields["casstore"])
 
 
 def kind_of(root: str) -> str | None:
@@ -65,7 +42,7 @@ def _lost_marker(root: str, how: str) -> Corrupt:
     kind = MIRROR if os.path.isdir(f"{root}/generations") else STORE
     return Corrupt(
         f"{root}/{MARKER} is {how}, so the format is unknown; if this version of casstore wrote "
-        f"the folder, put back the line {marker(kind).decode().strip()}"
+        f"the folder, put back the line {marker_for(kind).decode().strip()}"
     )
 
 
@@ -124,7 +101,7 @@ def _fill(root: str, modes: Modes, folder: int, sync: bool) -> None:
         if sync:
             disk.sync(folder)  # or a power cut could keep the leftovers, and lose their excuse
         os.unlink(f"{root}/{_UNFINISHED}")
-    modes.write(f"{root}/{_UNFINISHED}", marker(STORE), modes.mutable, sync=sync)
+    modes.write(f"{root}/{_UNFINISHED}", marker_for(STORE), modes.mutable, sync=sync)
     if sync:
         disk.sync(folder)
     for name in FOLDERS:

@@ -13,8 +13,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import disk
-from .forks import ForkAware, LockFile, guard
+from ..posix import disk
+from ..posix.forks import ForkAware, LockFile, guard
 
 PREFIX = 15
 """The hex digits of an id that make its offset."""

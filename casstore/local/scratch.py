@@ -8,9 +8,11 @@ from contextlib import suppress
 
 from ..errors import ReadOnly
 from ..model.ids import object_id
-from . import filesystems, layout
+from ..model.marker import MARKER
+from ..posix import filesystems
+from . import layout
+from .reftable.table import TABLE
 from .store import LocalStore
-from .table import TABLE
 
 
 def _private_folder() -> str:
@@ -40,6 +42,6 @@ def _private_folder() -> str:
 def scratch_store(root: str, *, rehash: bool, lock_timeout: float) -> LocalStore:
     """It holds no refs, so deleting it while no job runs loses nothing."""
     folder = f"{_private_folder()}/{object_id(os.fsencode(os.path.realpath(root)))[:16]}"
-    if not all(os.path.exists(f"{folder}/{name}") for name in (layout.MARKER, TABLE)):
+    if not all(os.path.exists(f"{folder}/{name}") for name in (MARKER, TABLE)):
         layout.create(folder, lock_timeout, sync=True, disposable=True)
     return LocalStore(folder, rehash=rehash, lock_timeout=lock_timeout)

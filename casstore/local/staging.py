@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING
 
 from .. import events
 from ..model.ids import ObjectId, object_id
-from . import disk, hashing
+from ..posix import disk
+from . import hashing
 from .hashing import LARGE
 from .leases import PREFIX, Lease
 from .objects import read_file

@@ -14,12 +14,14 @@ from ..errors import Conflict, Corrupt, Error, Miss, ReadOnly
 from ..model.ids import ObjectId, short
 from ..model.refs import Address, Change, Ref
 from ..model.units import format_time
-from . import disk, layout, rows
-from .forks import guard
+from ..posix import disk
+from ..posix.forks import guard
+from ..posix.locks import NamedLocks
+from ..posix.modes import Modes
+from . import layout
 from .leases import Lease, LeaseProbe, Leases
-from .locks import NamedLocks
-from .modes import Modes
-from .table import Snapshot, Table
+from .reftable import rows
+from .reftable.table import Snapshot, Table
 
 if TYPE_CHECKING:
     from ..model.manifest import Entry, Manifest

@@ -7,7 +7,8 @@ import threading
 
 from .. import events
 from ..model.ids import ObjectId
-from . import disk, hashing
+from ..posix import disk
+from . import hashing
 
 _STRIDE = 8 << 20  # long enough for the disk to stream, short enough to stay in cache
 

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ..config.locations import location
 from ..errors import InvalidInput, storage_errors
 from ..model.names import check_prefix
 from ..model.refs import Change, Ref
 from ..model.units import Age, parse_age
-from ..settings import location
 from .index import Index
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Mirror:
     def remove(self, name: str, description: object = None) -> None:
         """Unpublish a ref. Its files stay until `prune`."""
         from ..core.describe import freeze
-        from .writing import commit
+        from .write import commit
 
         with storage_errors(f"write to {self.url}"):
             commit(self._index, [Change(freeze(description).address(name), None)], str)
@@ -51,7 +51,7 @@ class Mirror:
     def upload(self, *, expires: Age = "24h") -> Upload:
         """Begin an artifact that workers write. The mirror is created if there is none."""
         from .upload import Upload
-        from .writing import open_upload
+        from .write import open_upload
 
         if (seconds := parse_age(expires)) > parse_age("1y"):
             raise InvalidInput(f"expires={expires!r} is over the limit of a year")

@@ -16,10 +16,11 @@ from ..local.store import LocalStore
 from ..local.writer import HashingWriter
 from ..model.ids import ObjectId, short
 from ..model.units import format_size
-from . import files, parallel
-from .backend import Backend
-from .files import Doubts, Vanished
-from .records import ObjectRecord
+from ..posix import threads
+from . import blobs
+from .backends.base import Backend
+from .blobs import Doubts, Vanished
+from .index.records import ObjectRecord
 
 
 def downloads_folder(store: LocalStore) -> str:
@@ -45,7 +46,7 @@ def fetch(
     events.begin("downloading", sum(record.size for record in wanted.values()))
     if small := {id: record for id, record in wanted.items() if record.size < LARGE}:
         _fetch_small(backend, store, small, group)
-    parallel.every(
+    threads.every(
         lambda id: _fetch_large(backend, store, id, wanted[id]),
         [id for id in wanted if id not in small],
     )
@@ -55,7 +56,7 @@ def _fetch_small(
     backend: Backend, store: LocalStore, wanted: Mapping[ObjectId, ObjectRecord], group: str
 ) -> None:
     def read(id: ObjectId) -> bytes:
-        return files.read_object(backend, id, wanted[id].token, wanted[id].size, LARGE)
+        return blobs.read_object(backend, id, wanted[id].token, wanted[id].size, LARGE)
 
     with (
         store.locks.hold(f"fetch group {group}", f"downloading {short(group)}"),
@@ -63,7 +64,7 @@ def _fetch_small(
     ):
         lacking = staging.lacking({id: record.size for id, record in wanted.items()})
         try:
-            for data in parallel.each(read, lacking):
+            for data in threads.each(read, lacking):
                 staging.add_bytes(data)
                 events.advance(len(data))
         finally:  # what has arrived need not travel again
@@ -102,7 +103,7 @@ def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: Obje
                     return staging.install([id])
             finally:
                 os.close(fd)
-            name = f"{backend.location}/{files.file_name(id, record.token)}"
+            name = f"{backend.location}/{blobs.file_name(id, record.token)}"
             if found is None:
                 if doubts.settled("missing"):
                     raise Vanished(f"{name} is missing")
@@ -127,7 +128,7 @@ def _download(
         events.advance(have)
         try:
             for piece in (
-                backend.read(files.file_name(id, record.token), have, fresh=fresh)
+                backend.read(blobs.file_name(id, record.token), have, fresh=fresh)
                 if have < record.size
                 else ()
             ):

@@ -8,11 +8,11 @@ from typing import Any
 
 from ..errors import InvalidInput, ReadOnly, Unavailable, Unsupported
 from ..events import log
-from ..local import layout
-from . import files
-from .backend import Backend
+from ..model.marker import MARKER, MIRROR, STORE, check_format, marker_for
+from . import blobs
+from .backends.base import Backend
 
-_OURS = {layout.MARKER, "latest", "objects", "generations", "claims", "lost+found", ".DS_Store"}
+_OURS = {MARKER, "latest", "objects", "generations", "claims", "lost+found", ".DS_Store"}
 _MAX_BYTES = 1 << 16
 
 
@@ -22,11 +22,11 @@ def _is_marked(backend: Backend) -> bool:
             return json.loads(data)
 
     try:
-        fields = parsed(files.read_whole(backend, layout.MARKER, _MAX_BYTES, fresh=True))
+        fields = parsed(blobs.read_whole(backend, MARKER, _MAX_BYTES, fresh=True))
     except FileNotFoundError:
         return False
-    fields = fields or files.read_checked(backend, layout.MARKER, _MAX_BYTES, parsed)
-    if layout.check_format(fields, f"{backend.location}/{layout.MARKER}") == layout.STORE:
+    fields = fields or blobs.read_checked(backend, MARKER, _MAX_BYTES, parsed)
+    if check_format(fields, f"{backend.location}/{MARKER}") == STORE:
         raise InvalidInput(
             f"{backend.location} is a store, which serves as a mirror only for reading, as a "
             "folder on its own host; push it to a mirror"
@@ -36,7 +36,7 @@ def _is_marked(backend: Backend) -> bool:
 
 def _require_unused(backend: Backend) -> None:
     names = [each.name for each in backend.list("", deep=False)]
-    if strange := [name for name in names if name not in _OURS and not files.is_temporary(name)]:
+    if strange := [name for name in names if name not in _OURS and not blobs.is_temporary(name)]:
         raise InvalidInput(
             f"{backend.location} is not empty and is not a mirror (it holds {min(strange)!r}); "
             "choose a new or empty place"
@@ -63,12 +63,12 @@ def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
 
 def create(backend: Backend) -> None:
     """Make the mirror if there is none, and check that a server can keep pushers apart."""
-    marker = layout.marker(layout.MIRROR)
+    marker = marker_for(MIRROR)
     if not _is_marked(backend):
         with suppress(FileNotFoundError):
             _require_unused(backend)
-        backend.write(layout.MARKER, marker, if_absent=True)
-    if not backend.folder and backend.write(layout.MARKER, marker, if_absent=True):
+        backend.write(MARKER, marker, if_absent=True)
+    if not backend.folder and backend.write(MARKER, marker, if_absent=True):
         raise Unsupported(
             f"{backend.location} ignores conditional writes (If-None-Match), so two pushers "
             "could lose each other's refs; use a server that honours them"

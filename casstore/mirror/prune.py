@@ -11,11 +11,12 @@ import time
 from ..errors import Corrupt
 from ..model.refs import label
 from ..model.reports import Freed, GcReport
-from . import claims, files, parallel, tree
-from .backend import Listed
-from .generation import Generation
-from .index import Edit, Index
-from .records import ObjectRecord, RefRecord
+from ..posix import threads
+from . import blobs, build_lock
+from .backends.base import Listed
+from .index import Edit, Index, btree
+from .index.generation import Generation
+from .index.records import ObjectRecord, RefRecord
 
 
 class _Condemnation:
@@ -25,7 +26,7 @@ class _Condemnation:
         self._index, self._grace = index, grace
         self._needed: set[str] = set()
         self._expanded: set[str] = set()
-        self._seen: set[tree.Pointer] = set()
+        self._seen: set[btree.Pointer] = set()
         self._candidates: list[str] | None = None
 
     def edit(self, head: Generation) -> Edit | None:
@@ -36,7 +37,7 @@ class _Condemnation:
                 unread[record.id] = label(name, key), record
         for id, objects in zip(
             unread,
-            parallel.each(lambda ref: self._objects(head, *ref), unread.values()),
+            threads.each(lambda ref: self._objects(head, *ref), unread.values()),
             strict=True,
         ):
             self._needed.update(objects)
@@ -66,12 +67,12 @@ class _Condemnation:
 
 
 def named_files(index: Index, generation: Generation) -> set[str]:
-    nodes: set[tree.Pointer] = set()
+    nodes: set[btree.Pointer] = set()
     for _ in index.trees.items(generation.refs, seen=nodes):
         pass
     objects = index.trees.items(generation.objects, seen=nodes)
-    names = {files.file_name(id, ObjectRecord.parse(value, id).token) for id, value in objects}
-    return names | set(map(tree.file_of, nodes))
+    names = {blobs.file_name(id, ObjectRecord.parse(value, id).token) for id, value in objects}
+    return names | set(map(btree.file_of, nodes))
 
 
 def _dead(listing: list[Listed], generation: Generation, named: set[str]) -> list[Listed]:
@@ -79,7 +80,7 @@ def _dead(listing: list[Listed], generation: Generation, named: set[str]) -> lis
         file
         for file in listing
         if file.name not in named
-        and (parsed := files.parse_name(file.name))
+        and (parsed := blobs.parse_name(file.name))
         and not generation.may_still_name(parsed[1])
     ]
 
@@ -101,10 +102,10 @@ def _strays(index: Index, grace: float) -> list[Listed]:
     backend, now = index.backend, time.time()
     top = backend.list("", deep=False)
     found = [
-        f for f in top if files.is_temporary(f.name) and (not grace or now - f.modified >= grace)
+        f for f in top if blobs.is_temporary(f.name) and (not grace or now - f.modified >= grace)
     ]
-    for file in backend.list(claims.FOLDER):
-        if (claim := claims.read_claim(backend, file.name)) and now - claim[2] >= grace:
+    for file in backend.list(build_lock.FOLDER):
+        if (claim := build_lock.read_claim(backend, file.name)) and now - claim[2] >= grace:
             found.append(file)
     return found
 
@@ -121,8 +122,8 @@ def prune(index: Index, grace: float, *, dry_run: bool) -> GcReport:
         named, after = named_files(index, head), head
         if dry_run and (edit := condemnation.edit(head)):
             after, rewrite = index.next_generation(head, edit)
-            named -= {files.file_name(id, index.existing(head, id).token) for id in edit.objects}
-            named -= set(map(tree.file_of, rewrite.replaced))
+            named -= {blobs.file_name(id, index.existing(head, id).token) for id in edit.objects}
+            named -= set(map(btree.file_of, rewrite.replaced))
         condemned = _dead(listing, after, named)
         if not grace:
             return head.number, condemned, condemned
@@ -134,7 +135,7 @@ def prune(index: Index, grace: float, *, dry_run: bool) -> GcReport:
     if not dry_run:
         if due:
             index.commit(lambda head: Edit(floor=floor) if floor > head.floor else None)
-        parallel.every(lambda file: index.backend.delete(file.name), due + strays)
+        threads.every(lambda file: index.backend.delete(file.name), due + strays)
     freed = [
         Freed(why, "the mirror", len(group), sum(file.size for file in group))
         for why, group in (

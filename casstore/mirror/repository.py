@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from ..config.locations import is_url
+from ..config.settings import Settings
 from ..errors import Corrupt, Error, Miss, Unavailable
-from ..local import filesystems, layout
+from ..local import layout
 from ..local.store import LocalStore
 from ..model.ids import ObjectId, short
+from ..model.marker import STORE
 from ..model.refs import Address, Change, Ref
-from ..settings import Settings, is_url
-from .generation import Generation
-from .holds import FolderHold, RemoteHold
+from ..posix import filesystems
 from .index import Index
-from .records import ObjectRecord, RefRecord
+from .index.generation import Generation
+from .index.records import ObjectRecord, RefRecord
+from .read import FolderHold, RemoteHold
 
 if TYPE_CHECKING:
     from ..core.repository import Hold, Repository
@@ -83,12 +86,12 @@ class MirrorRepository:
         return self.index.consistently(listed)
 
     def commit(self, changes: Sequence[Change], locate: Callable[[ObjectId], str]) -> None:
-        from . import writing
+        from . import write
 
-        writing.commit(self.index, changes, locate)
+        write.commit(self.index, changes, locate)
 
     def claim(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
-        from . import claims
+        from . import build_lock
 
         def is_built() -> bool:
             with suppress(Miss):
@@ -97,7 +100,7 @@ class MirrorRepository:
             return False
 
         self.index.create()
-        return claims.claim(
+        return build_lock.claim(
             self.index.backend, address, is_built, self._settings.claim_timeout, timeout
         )
 
@@ -122,7 +125,7 @@ class _Folder:
 
     def _recognise(self) -> Repository | None:
         kind = layout.kind_of(self.location)
-        if kind != layout.STORE:
+        if kind != STORE:
             return self._mirror if kind else None
         if filesystems.is_network(filesystem := filesystems.type_of(self.location)):
             raise Unavailable(

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.content import Copy
-from ..core.library import Library
 from ..core.publisher import Publisher
 from ..core.repository import Hold, Repository
+from ..core.resolver import Library
 from ..errors import Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
 from ..model.refs import Address, Change, Ref
 from ..model.reports import Transfer
-from ..settings import Settings
-from . import writing
+from . import write
 from .repository import MirrorRepository, open_repository
 
 
@@ -48,7 +48,7 @@ def push(
         )
     if not changes:
         target.index.create()
-    return writing.commit(target.index, changes, paths.__getitem__)
+    return write.commit(target.index, changes, paths.__getitem__)
 
 
 def _broken_there(target: MirrorRepository, address: Address, ours: Hold) -> Ref | None:
@@ -58,7 +58,8 @@ def _broken_there(target: MirrorRepository, address: Address, ours: Hold) -> Ref
         try:
             target.open(address).close()
         except Miss as miss:
-            return miss.broken
+            broken: Ref | None = miss.broken
+            return broken
     return None
 
 

@@ -14,13 +14,14 @@ from ..core.artifact import Artifact
 from ..core.describe import freeze
 from ..core.publisher import expected_id
 from ..errors import Conflict, Error, InvalidInput, Unavailable, storage_errors
-from ..formats import codec
+from ..formats import registry
 from ..formats.files import file_entry
 from ..local.hashing import Digest, hash_file
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
-from . import files, parallel, writing
+from ..posix import threads
+from . import blobs, write
 from .index import Index
 
 _IN_MEMORY = 64 << 20
@@ -72,7 +73,7 @@ class Upload:
                 entry, source = _copy(os.fsdecode(value), spill), spill
             else:
                 entry, source = _encode(value, spill)
-            self._index.backend.write(files.file_name(entry.id, self.token), source)
+            self._index.backend.write(blobs.file_name(entry.id, self.token), source)
         return Receipt(entry.id, entry.size, entry.kind, entry.attributes_text, self.token)
 
     def publish(
@@ -90,22 +91,22 @@ class Upload:
         manifest = Manifest.of(self._entries(receipts), make_head(meta))
         change = Change(frozen.address(name), manifest, overwrite, expected_id(expect))
         frozen.check_sources()
-        index, plan = self._index, writing.Commit(self._index, [change])
+        index, plan = self._index, write.Commit(self._index, [change])
         with storage_errors(f"publish {change.address}"):
             index.consistently(plan.missing)
-            parallel.every(self._require_sent, manifest.members)
+            threads.every(self._require_sent, manifest.members)
             for id, data in plan.in_memory.items():
-                index.backend.write(files.file_name(id, self.token), data)
+                index.backend.write(blobs.file_name(id, self.token), data)
             try:
                 index.commit(lambda head: plan.edit(head, self.token, plan.sizes))
-            except writing.Overtaken:
+            except write.Overtaken:
                 raise self._closed() from None
         return manifest.id
 
     def abort(self) -> None:
         """Give up, so that prune can free what was added. It deletes nothing itself."""
         with storage_errors(f"write to {self.location}"):
-            writing.close_upload(self._index, self.token)
+            write.close_upload(self._index, self.token)
 
     def _entries(self, receipts: Mapping[str, Receipt]) -> list[Entry]:
         if not isinstance(receipts, Mapping):
@@ -127,7 +128,7 @@ class Upload:
 
         def start(count: int) -> bytes:
             data = b""
-            for piece in self._index.backend.read(files.file_name(entry.id, self.token)):
+            for piece in self._index.backend.read(blobs.file_name(entry.id, self.token)):
                 if len(data := data + piece) >= count:
                     break
             return data[:count]
@@ -141,7 +142,7 @@ class Upload:
         """A worker on another host may have seen another folder under the same path."""
         index = self._index
         with suppress(FileNotFoundError):
-            if index.backend.size(files.file_name(entry.id, self.token)) == entry.size:
+            if index.backend.size(blobs.file_name(entry.id, self.token)) == entry.size:
                 return
         head = index.head()
         if not index.object(head, entry.id):
@@ -161,7 +162,7 @@ class Upload:
 
 def _encode(value: object, spill: str) -> tuple[Entry, bytes | str]:
     """A file's name holds its hash, so the bytes must be fixed before they can be sent."""
-    kind, encoded = codec.encode("upload", value)
+    kind, encoded = registry.encode("upload", value)
     digest = Digest()
     encoded.write(digest.update)
     attributes = attributes_text(encoded.attributes)

@@ -8,11 +8,12 @@ from ..local.hashing import Digest
 from ..model.ids import short
 from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
-from . import files, parallel
-from .files import Doubts, Vanished
-from .generation import Generation
+from ..posix import threads
+from . import blobs
+from .blobs import Doubts, Vanished
 from .index import Index
-from .records import ObjectRecord, RefRecord
+from .index.generation import Generation
+from .index.records import ObjectRecord, RefRecord
 
 
 def verify(index: Index, *, repair: bool) -> VerifyReport:
@@ -34,7 +35,7 @@ def _verify(
     unchecked = [each for each in objects.items() if each not in checked]
     events.begin("verifying", sum(record.size for _, record in unchecked))
     checked.update(
-        zip(unchecked, parallel.each(lambda each: _damage(index, *each), unchecked), strict=True)
+        zip(unchecked, threads.each(lambda each: _damage(index, *each), unchecked), strict=True)
     )
     damaged = {id: why for id, record in objects.items() if (why := checked[id, record])}
     problems, refs = [], 0
@@ -48,7 +49,7 @@ def _verify(
             raise Vanished("prune overtook the check")
     for id, why in damaged.items():
         if repair:
-            index.backend.delete(files.file_name(id, objects[id].token))
+            index.backend.delete(blobs.file_name(id, objects[id].token))
         problems.append(Problem("object", id, why + "; removed" * (repair and why != "is missing")))
     size = sum(record.size for record in objects.values())
     return VerifyReport(not problems, len(objects), size, refs, problems)
@@ -59,7 +60,7 @@ def _damage(index: Index, id: str, record: ObjectRecord) -> str | None:
     while True:
         digest = Digest()
         try:
-            for piece in index.backend.read(files.file_name(id, record.token), fresh=bool(doubts)):
+            for piece in index.backend.read(blobs.file_name(id, record.token), fresh=bool(doubts)):
                 digest.update(piece)
                 events.advance(len(piece))
                 if digest.size > record.size:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from ..errors import Error
-from ..local import filesystems
 from ..local.layout import MEMOS
 from ..local.store import LocalStore
 from ..model.ids import object_id
 from ..model.manifest import Entry, Manifest
+from ..posix import filesystems
 
 _MAGIC = b"casstore memo 1\n"
 _IN_PROCESS = 256

@@ -21,8 +21,8 @@ from ..local import hashing
 from ..model.ids import ObjectId
 from ..model.manifest import FILE, Entry, Manifest
 from .memos import Memo
-from .stillness import Writers, outwait_tick
 from .walk import Item, Listing, Moving, stamp_of, walk
+from .writers import Writers, outwait_tick
 
 if TYPE_CHECKING:
     from ..local.staging import Staging

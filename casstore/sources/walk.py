@@ -47,11 +47,6 @@ class Listing(NamedTuple):
     items: list[Item]
 
 
-def absolute(path: str) -> str:
-    """Unlike `abspath`, it leaves `..` to the kernel: what precedes it may be a link."""
-    return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
-
-
 def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode
 

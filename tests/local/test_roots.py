@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import casstore
-from casstore.local import filesystems
+from casstore.posix import filesystems
 from tests.kit import fingerprint, python
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import casstore
-from casstore.mirror.files import open_backend
+from casstore.mirror.backends import open_backend
 
 
 def read(backend, name, start=0, **options):

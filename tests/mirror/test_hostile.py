@@ -6,14 +6,14 @@ import time
 import pytest
 
 import casstore
-from casstore.mirror import files
-from casstore.mirror.generation import Generation, file_of
+from casstore.mirror import blobs
 from casstore.mirror.index import Edit, Index
-from casstore.mirror.records import ObjectRecord, RefRecord
+from casstore.mirror.index.generation import Generation, file_of
+from casstore.mirror.index.records import ObjectRecord, RefRecord
 from casstore.model.ids import object_id
 from casstore.model.refs import PLAIN_KEY
 
-TOKEN = files.new_token(1)
+TOKEN = blobs.new_token(1)
 DATA = b"12345678"
 ID, SIZE = object_id(DATA), len(DATA)
 
@@ -23,7 +23,7 @@ def forge(folder, lines, *, size=SIZE, name="a"):
     id, index = object_id(manifest), Index(str(folder), may_be_new=True)
     index.create()
     for data in (DATA, manifest):
-        index.backend.write(files.file_name(object_id(data), TOKEN), data)
+        index.backend.write(blobs.file_name(object_id(data), TOKEN), data)
     ref = RefRecord(id, size, time.time(), "null", TOKEN, len(manifest))
     objects = {ID: ObjectRecord(TOKEN, size, False), id: ObjectRecord(TOKEN, len(manifest), True)}
     index.commit(lambda _: Edit({f"{name}\0{PLAIN_KEY}": ref}, objects))
@@ -83,7 +83,7 @@ def test_an_array_that_would_read_pointers_or_other_memory_is_refused(host, tmp_
 def test_an_object_that_is_a_link_to_the_readers_file_is_refused(host, tmp_path):
     forge(tmp_path / "m", [member("x")])
     (tmp_path / "secret").write_bytes(b"password")
-    (path := tmp_path / "m" / files.file_name(ID, TOKEN)).unlink()
+    (path := tmp_path / "m" / blobs.file_name(ID, TOKEN)).unlink()
     path.symlink_to(tmp_path / "secret")
     with pytest.raises(casstore.Miss, match="link"):
         host(mirrors=[tmp_path / "m"]).get("a")
@@ -108,7 +108,7 @@ def test_an_index_that_points_outside_or_unfolds_without_end_is_refused(tmp_path
 
         def write(level, items):
             data = json.dumps({"level": level, "items": items}).encode()
-            index.backend.write(files.file_name(object_id(data), TOKEN), data)
+            index.backend.write(blobs.file_name(object_id(data), TOKEN), data)
             return f"{object_id(data)}.{TOKEN}"
 
         index.backend.write(file_of(1), Generation(1, 0, TOKEN, root_of(write)).pack())

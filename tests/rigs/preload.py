@@ -5,8 +5,8 @@ import pkgutil
 
 import casstore
 
-PACKAGES = ("model", "local", "core", "cache", "maintenance", "mirror")
-NEED_EXTRAS = ("s3",)
+PACKAGES = ("model", "posix", "local", "sources", "core", "cache", "mirror")
+NEED_EXTRAS = ("s3", "remote")
 MODULES = (
     "casstore.store",
     "casstore.formats.arrays",
@@ -19,8 +19,10 @@ MODULES = (
 )
 
 for package in PACKAGES:
-    for module in pkgutil.iter_modules([f"{casstore.__path__[0]}/{package}"]):
-        if module.name not in NEED_EXTRAS:
-            importlib.import_module(f"casstore.{package}.{module.name}")
+    for module in pkgutil.walk_packages(
+        [f"{casstore.__path__[0]}/{package}"], f"casstore.{package}."
+    ):
+        if not module.name.endswith(NEED_EXTRAS):
+            importlib.import_module(module.name)
 for name in MODULES:
     importlib.import_module(name)

@@ -13,9 +13,9 @@ SOURCE = Path(casstore.__file__).parent
 
 NO_GUARANTEE_RESTS_ON = {
     # Only shortens the time for which the final sync holds the lock.
-    ("maintenance/compaction.py", "disk.sync(fd)  # the bulk"),
+    ("local/gc/compaction.py", "disk.sync(fd)  # the bulk"),
     # Replaces a journal that someone deleted with one that counts as damaged in any case.
-    ("local/modes.py", "disk.sync_path(os.path.dirname(path))"),
+    ("posix/modes.py", "disk.sync_path(os.path.dirname(path))"),
     # Its two callers are mutated.
     ("local/staging.py", "disk.sync_paths(paths, self._fd)"),
 }
@@ -31,9 +31,9 @@ def test_mutant_still_applies(mutant):
 
 def test_every_sync_has_a_mutant():
     unlisted = set()
-    for package in ("local", "maintenance", "mirror"):
-        for path in SOURCE.glob(f"{package}/*.py"):
-            file, source = f"{package}/{path.name}", path.read_text()
+    for package in ("posix", "local", "mirror"):
+        for path in SOURCE.glob(f"{package}/**/*.py"):
+            file, source = str(path.relative_to(SOURCE)), path.read_text()
             listed = {mutant.position(source) for mutant in MUTANTS if mutant.file == file}
             listed |= {source.index(text) for name, text in NO_GUARANTEE_RESTS_ON if name == file}
             syncs = re.finditer(r"disk\.sync\w*\(.*", source)

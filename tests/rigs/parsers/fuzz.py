@@ -12,7 +12,7 @@ import atheris
 with atheris.instrument_imports(include=["casstore", "yaml", "tomllib"]):
     import tomllib  # noqa: F401
 
-    import casstore.formats.yaml_documents  # noqa: F401  (or they load later, uninstrumented)
+    import casstore.config.yaml_documents  # noqa: F401  (or they load later, uninstrumented)
 
     from .targets import TARGETS
 

@@ -19,17 +19,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from casstore import settings
 from casstore.cache import structure
+from casstore.config import documents, settings
 from casstore.errors import Corrupt, InvalidInput
-from casstore.formats import arrays, codec, documents, dtypes, files
-from casstore.local import filesystems, journal, layout
-from casstore.mirror import files as mirror_files
-from casstore.mirror import generation, records, tree
+from casstore.formats import arrays, dtypes, files, registry
+from casstore.local import layout
+from casstore.local.reftable import journal
+from casstore.mirror import blobs as mirror_files
+from casstore.mirror.index import btree, generation, records
 from casstore.model import canonical, decoding, difference, units
 from casstore.model.ids import object_id
 from casstore.model.manifest import Entry, Manifest, make_head
+from casstore.model.marker import MARKER, MIRROR, STORE, marker_for
 from casstore.model.refs import PLAIN_KEY, Address
+from casstore.posix import filesystems
 from casstore.sources import memos
 
 
@@ -128,7 +131,7 @@ def manifest(data):
 )
 def array_attributes(data):
     with as_file(bytes(256)) as path:
-        array = codec.decode(Entry("x", "array", SOME_ID, 256, as_text(data)), path)
+        array = registry.decode(Entry("x", "array", SOME_ID, 256, as_text(data)), path)
     assert array.nbytes <= 256 and not array.dtype.hasobject and not array.flags.writeable
     assert not array.nbytes or not any(array.tobytes()), "it reads outside its file"
 
@@ -148,7 +151,7 @@ def npy_file(data):
     if entry.kind == "array":
         with as_file(data) as path:
             try:
-                array = codec.decode(entry, path)
+                array = registry.decode(entry, path)
             except Corrupt as error:
                 raise AssertionError("accepted on the way in, refused on the way out") from error
         assert array.nbytes == len(data) - entry.attributes["offset"]
@@ -188,12 +191,12 @@ def ref_journal(data):
     assert sum(len(key) + len(value or b"") for key, value in edits) <= len(data)
 
 
-@target((Corrupt, InvalidInput), layout.marker(layout.STORE), layout.marker(layout.MIRROR))
+@target((Corrupt, InvalidInput), marker_for(STORE), marker_for(MIRROR))
 def format_marker(data):
     with as_file(data) as path:
-        assert layout.kind_of(folder_with(layout.MARKER, path).name) in (
-            layout.STORE,
-            layout.MIRROR,
+        assert layout.kind_of(folder_with(MARKER, path).name) in (
+            STORE,
+            MIRROR,
         )
 
 
@@ -257,7 +260,7 @@ def mirror_generation(data):
     assert generation.Generation.parse(parsed.pack(), "it") == parsed
     parsed.may_still_name(parsed.token)
     for pointer in filter(None, (parsed.refs, parsed.objects)):
-        assert ".." not in tree.file_of(pointer).split("/")
+        assert ".." not in btree.file_of(pointer).split("/")
 
 
 @target(
@@ -267,10 +270,10 @@ def mirror_generation(data):
     json.dumps({"level": 0, "items": [[f"a\0{PLAIN_KEY}", [SOME_ID, 3, 1.5, "null", TOKEN, 9]]]}),
 )
 def mirror_index_node(data):
-    node = tree.parse_node(data)
+    node = btree.parse_node(data)
     for key, value in zip(node.keys, node.values, strict=True):
         if node.level:
-            name = tree.file_of(value)
+            name = btree.file_of(value)
         elif "\0" in key:
             address = Address(*records.split_ref_key(key))
             record = records.RefRecord.parse(value, address.key)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from casstore.errors import InvalidInput
-from casstore.formats import codec, dtypes, files
-from casstore.local import journal
+from casstore.formats import dtypes, files, registry
+from casstore.local.reftable import journal
 from casstore.model import canonical, decoding, units
 from casstore.model.ids import object_id
 from casstore.model.manifest import Entry, Manifest, attributes_text, make_head
@@ -111,11 +111,11 @@ def test_dtype_reads_back(dtype):
 @for_all(any_array, st.booleans())
 def test_numpy_reads_our_npy_files_and_we_read_numpys(array, transposed):
     array = array.T if transposed else array
-    codec.encode("x", array)[1].write((ours := io.BytesIO()).write)
+    registry.encode("x", array)[1].write((ours := io.BytesIO()).write)
     theirs = npy(array, (3, 0))
     entry = files.file_entry("x.npy", object_id(theirs), len(theirs), lambda size: theirs[:size])
     with as_file(theirs) as path:
-        copies = [codec.decode(entry, path), np.load(io.BytesIO(ours.getvalue()))]
+        copies = [registry.decode(entry, path), np.load(io.BytesIO(ours.getvalue()))]
     for copy in copies:
         assert (copy.dtype, copy.shape, copy.tobytes()) == (
             array.dtype,

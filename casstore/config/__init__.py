@@ -1,0 +1,1 @@
+"""What a user types or saves: settings, description files, paths and URLs."""

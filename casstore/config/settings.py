@@ -1,0 +1,100 @@
+"""Where settings come from: arguments, then the environment, the user's file and the site's."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from typing import Any, NamedTuple
+
+from ..errors import InvalidInput
+from .locations import location, locations
+
+SITE_FILE = "/etc/casstore/config.toml"
+
+_KEYS = {"mirrors": list, "push_to": str, "max_size": str | int, "if_unavailable": str}
+
+
+class Settings(NamedTuple):
+    """All that a `Store` was opened with. Plain values, so that it pickles."""
+
+    root: str
+    mirrors: tuple[str, ...] = ()
+    push_to: str | None = None
+    readonly: bool = False
+    verify: str = "size"
+    durable: bool = True
+    shared: bool | None = None
+    if_unavailable: str = "raise"
+    lock_timeout: float = 60.0
+    claim_timeout: float = 30.0
+    no_build: bool | None = None
+    check: bool | None = None
+    max_size: int | None = None
+
+
+def flag(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise InvalidInput(f"{variable}={value} is neither on nor off; set it to 1 or 0")
+    return value in ("1", "true", "yes", "on")
+
+
+def _user_folder(variable: str, default: str) -> str | None:
+    if os.path.isabs(chosen := os.environ.get(variable, "")):
+        return chosen
+    home = os.path.expanduser("~")
+    return os.path.join(home, default) if os.path.isabs(home) and home != "/" else None
+
+
+def default_root() -> str | None:
+    if chosen := os.environ.get("CASSTORE_DIR"):
+        return chosen
+    cache = _user_folder(
+        "XDG_CACHE_HOME", "Library/Caches" if sys.platform == "darwin" else ".cache"
+    )
+    return cache and f"{cache}/casstore"
+
+
+def configured() -> dict[str, Any]:
+    """The site's file, overridden key by key by the user's, and then by the environment."""
+    user = _user_folder("XDG_CONFIG_HOME", ".config")
+    chosen = os.environ.get("CASSTORE_CONFIG")
+    if chosen and not os.path.exists(chosen):
+        raise InvalidInput(f"CASSTORE_CONFIG names {chosen}, which does not exist; correct it")
+    site = os.environ.get("CASSTORE_SITE_CONFIG") or SITE_FILE
+    found: dict[str, Any] = {}
+    for path in (site, chosen or (user and f"{user}/casstore/config.toml")):
+        if path and os.path.exists(path):
+            found.update(read_file(path))
+    if (listed := os.environ.get("CASSTORE_MIRRORS")) is not None:
+        found["mirrors"] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
+    for key in ("push_to", "if_unavailable"):
+        if value := os.environ.get(f"CASSTORE_{key.upper()}"):
+            found[key] = value
+    return found
+
+
+def read_file(path: str) -> dict[str, Any]:
+    from ..model.units import parse_size
+    from .documents import read_document
+
+    fields = read_document(path, "toml")
+    if isinstance(fields.get("mirrors"), str):
+        fields["mirrors"] = [fields["mirrors"]]
+    base = os.path.dirname(os.path.abspath(path))
+    try:
+        for key, value in fields.items():
+            if key not in _KEYS:
+                raise InvalidInput(f"{key!r} is not a setting; use {', '.join(_KEYS)}")
+            if not isinstance(value, _KEYS[key]):
+                raise InvalidInput(f"{key} cannot be {value!r:.80}; put it in quotes")
+        if "mirrors" in fields:
+            fields["mirrors"] = tuple(location(each, base=base) for each in fields["mirrors"])
+        if "push_to" in fields:
+            fields["push_to"] = location(fields["push_to"], base=base)
+        if "max_size" in fields:
+            fields["max_size"] = parse_size(fields["max_size"])
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
+    return dict(fields)

@@ -1,0 +1,1 @@
+"""Garbage collection, which runs beside readers and writers."""

@@ -1,0 +1,185 @@
+"""gc's second half: carry out a plan, in batches too short for a writer to mind."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from contextlib import ExitStack, suppress
+
+from ... import events
+from ...model.ids import ObjectId
+from ...model.reports import Evicted, GcReport
+from ..hashing import LARGE
+from ..reftable import audit, journal, rows
+from ..store import GC_LOCK, LocalStore
+from . import compaction, leftovers
+from .leftovers import Tally
+from .marking import Marks
+from .plan import Doomed, Plan, Planner, Policy
+
+_BATCH_SECONDS = 0.01
+_BATCH_ROWS = 128
+_BATCH_OPEN_FILES = 32
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_ORPHANS = "objects that nothing needs"
+
+
+def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
+    collection = _Collection(store, Tally(dry_run=dry_run))
+    if dry_run:
+        audit.check_table(store)
+        collection.run(Planner(store, policy).plan())
+        return collection.report()
+    store.require_writable("collect garbage")
+    with store.locks.hold(GC_LOCK, "collecting garbage or repairing"):
+        audit.check_table(store)
+        _close_journal(store)
+        while True:
+            freed, plan = collection.tally.size, Planner(store, policy).plan()
+            # On a full disk, each round's deletions make room for the next one's evictions.
+            if collection.run(plan) or collection.tally.size == freed:
+                break
+        with suppress(OSError):  # it needs room, and can wait for the next gc
+            if compaction.is_due(store, plan.row_bytes):
+                compaction.compact(store)
+    return collection.report()
+
+
+def _close_journal(store: LocalStore) -> None:
+    """Void a dead writer's last record, so that no repair revives what we are about to delete."""
+    with suppress(OSError), store.writing(freeing=True) as table:
+        if journal.ends_uncommitted(store.table.journal, table.version):
+            table.edits[rows.NOTICE] = None
+
+
+class _Collection:
+    def __init__(self, store: LocalStore, tally: Tally) -> None:
+        self._store, self.tally = store, tally
+        self._evicted: list[Evicted] = []
+        self._dropped = self._kept = 0
+        self._stuck: str | None = None
+
+    def report(self) -> GcReport:
+        tally = self.tally
+        failures = list(dict.fromkeys([*tally.failures, *filter(None, [self._stuck])]))
+        return GcReport(
+            tally.dry_run,
+            tally.size,
+            self._kept,
+            tally.freed(),
+            self._evicted,
+            self._dropped,
+            failures,
+        )
+
+    def run(self, plan: Plan) -> bool:
+        """Return whether there was room to delete every doomed row."""
+        store, marks = self._store, plan.marks
+        self._kept = marks.size
+        leftovers.clear_staging(store, self.tally)
+        leftovers.clear_downloads(store, self.tally)
+        leftovers.clear_memos(store, self.tally)
+        self._stuck = None
+        self._delete_rows(plan)
+        events.begin("deleting", unit="objects")
+        if self.tally.dry_run:
+            for id in marks.unused():
+                self.tally.remove(store.objects.path(id), _ORPHANS)
+        else:
+            self._sweep(marks)
+        leftovers.clear_views(store, marks, self.tally)
+        return self._stuck is None
+
+    def _delete_rows(self, plan: Plan) -> None:
+        done, size = 0, _BATCH_ROWS
+        while batch := plan.doomed[done : done + size]:
+            try:
+                gone = batch if self.tally.dry_run else self._delete_batch(batch, plan.marks)
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
+                if size > 1:
+                    size //= 4 if size > 4 else size
+                    continue
+                self._stuck = "the disk is too full to evict more refs; free a little room"
+                for row in plan.doomed[done:]:
+                    _spare(row, plan.marks)
+                return
+            done += len(batch)
+            for key, value, why in gone:
+                self._dropped += key.startswith(rows.HISTORY)
+                if why:
+                    ref = rows.unpack(value)
+                    self._evicted.append(Evicted(ref.name, ref.key, ref.id, ref.size, why))
+
+    def _delete_batch(self, batch: list[Doomed], marks: Marks) -> list[Doomed]:
+        """A ref that was used, pinned, moved or opened since the plan was made stays."""
+        gone, spared = [], []
+        with self._store.writing(freeing=True) as table:
+            for row in batch:
+                current = table.get(row.key)
+                if current is None and row.key.startswith(rows.HISTORY):
+                    gone.append(row)  # with its ref
+                elif current != row.value or (
+                    row.why and marks.probe.artifact(rows.unpack(row.value).id)
+                ):
+                    spared.append(row)
+                    spared += (
+                        [Doomed(*old) for old in rows.history(table, row.key[1:])]
+                        if row.why
+                        else []
+                    )
+                elif row.why:
+                    why = f"evicted by gc ({row.why}) as uid {os.geteuid()}"
+                    rows.remove(table, rows.slot_of(row.key), self._store.clock(), why)
+                    gone.append(row)
+                else:
+                    table.edits[row.key] = None
+                    gone.append(row)
+        for row in spared:
+            _spare(row, marks)
+        return gone
+
+    def _sweep(self, marks: Marks) -> None:
+        store = self._store
+        remaining = marks.unused()
+        more = next(marks.unused(), None) is not None
+        while more:
+            with store.reading() as table:
+                position = marks.position(table)
+            marks.catch_up(position)  # most of it, without the lock
+            # Freeing a large file's blocks is slow, so it stays open until the lock is released.
+            with (
+                ExitStack() as large,
+                store.table.reading(store.lock_timeout, exclusive=True) as table,
+            ):
+                marks.catch_up(marks.position(table))
+                deadline, opened, more = time.monotonic() + _BATCH_SECONDS, 0, False
+                for id in remaining:
+                    opened += self._delete_object(id, large)
+                    if more := time.monotonic() > deadline or opened >= _BATCH_OPEN_FILES:
+                        break
+            time.sleep(0.002 if more else 0)  # the longest that a waiter sleeps between polls
+
+    def _delete_object(self, id: ObjectId, large: ExitStack) -> bool:
+        path = self._store.objects.path(id)
+        try:
+            status = os.lstat(path)
+        except FileNotFoundError:
+            return False
+        if status.st_size >= LARGE:
+            with suppress(OSError):
+                large.callback(os.close, os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        try:
+            os.unlink(path)
+        except OSError as error:
+            self.tally.fail(path, status.st_uid, error.strerror)
+        else:
+            self.tally.count(_ORPHANS, status.st_uid, status.st_size)
+        return status.st_size >= LARGE
+
+
+def _spare(row: Doomed, marks: Marks) -> None:
+    if id := rows.artifact_in(row.key, row.value):
+        marks.artifact_if_whole(id)

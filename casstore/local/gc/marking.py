@@ -1,0 +1,150 @@
+"""Which objects are in use, kept up to date while writers carry on."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from ...errors import Corrupt
+from ...model.ids import ObjectId, is_hex
+from ...model.manifest import Manifest
+from ..leases import PREFIX
+from ..reftable import journal, rows
+from ..reftable.table import Snapshot
+from ..staging import CLAIMS
+from ..store import LocalStore
+
+_UNUSED, _USED, _EXPANDED = range(3)  # the last: a manifest whose members are marked too
+
+
+def staging_token(name: str) -> str | None:
+    token = name.partition(".")[0]
+    return token if len(token) == PREFIX and is_hex(token) else None
+
+
+class Marks:
+    """A mark for each object that existed when marking began. Later ones are never deleted.
+
+    A sorted list and a byte array, because a million objects must fit in little memory.
+    """
+
+    def __init__(self, store: LocalStore) -> None:
+        self._store = store
+        self.probe = store.probe()
+        with store.reading() as table:  # before the listing: see `catch_up`
+            self._version, self._offset = table.version, journal.size(store.table.journal)
+        self._ids = list(store.objects.ids())
+        self._marks = bytearray(len(self._ids))
+        self._claims_read: dict[str, int] = {}
+        self._leases_seen: set[str] = set()
+        self.size = 0
+        """Of the artifacts marked so far, with shared objects counted once."""
+
+    def _index(self, id: str) -> int | None:
+        at = bisect_left(self._ids, id)
+        return at if at < len(self._ids) and self._ids[at] == id else None
+
+    def is_used(self, id: str) -> bool:
+        at = self._index(id)
+        return at is not None and self._marks[at] != _UNUSED
+
+    def unused(self) -> Iterator[ObjectId]:
+        """Lazily, so that it skips what is marked meanwhile."""
+        at = -1
+        while (at := self._marks.find(_UNUSED, at + 1)) >= 0:
+            yield self._ids[at]
+
+    def cost(self, manifest: Manifest) -> int:
+        """What marking it would add to `size`."""
+        return sum(size for id, size in manifest.objects().items() if not self.is_used(id))
+
+    def artifact(self, id: ObjectId, manifest: Manifest | None = None) -> None:
+        """Mark a manifest and its members. Raises `Corrupt` if they cannot be known."""
+        at = self._index(id)
+        if at is not None and self._marks[at] == _EXPANDED:
+            return
+        try:
+            for each, size in (manifest or self._store.objects.manifest(id)).objects().items():
+                self.size += size if self._mark(each) else 0
+        finally:
+            self._mark(id)
+        if at is not None:
+            self._marks[at] = _EXPANDED
+
+    def artifact_if_whole(self, id: ObjectId) -> None:
+        try:
+            self.artifact(id)
+        except Corrupt:
+            return
+
+    def _mark(self, id: str) -> bool:
+        at = self._index(id)
+        if at is None or self._marks[at] != _UNUSED:
+            return False
+        self._marks[at] = _USED
+        return True
+
+    def catch_up(self, position: tuple[int, int]) -> None:
+        """Mark all that was committed, leased or claimed since marking began.
+
+        A manifest that is too new for the listing cannot be found from its lease, but then its
+        commit is in the journal. Under the exclusive lock, the result is complete.
+        """
+        self._commits(*position)
+        self.leases()
+        self.claims()
+
+    def position(self, table: Snapshot) -> tuple[int, int]:
+        return table.version, journal.size(self._store.table.journal)
+
+    def _commits(self, version: int, offset: int) -> None:
+        unheard = set(range(self._version + 1, version + 1))
+        for record in (
+            journal.records(self._store.table.journal, self._offset, offset) if unheard else ()
+        ):
+            if record.kind == journal.CHANGE:
+                unheard.discard(record.version)
+                for key, value in record.edits():
+                    if id := rows.artifact_in(key, value):
+                        self.artifact_if_whole(id)
+        if unheard or version < self._version:
+            raise Corrupt(
+                "the journal lacks a commit that was made while gc ran, so gc has stopped; "
+                "run `casstore verify --repair`"
+            )
+        self._version, self._offset = version, offset
+
+    def leases(self) -> None:
+        for prefix in self.probe.artifacts() - self._leases_seen:
+            self._leases_seen.add(prefix)
+            at = bisect_left(self._ids, prefix)
+            while at < len(self._ids) and self._ids[at].startswith(prefix):
+                id = self._ids[at]  # a writer's claim may be on an object of any kind
+                if manifest := self._store.objects.manifest_if_any(id):
+                    self.artifact(id, manifest)
+                self._mark(id)
+                at += 1
+
+    def claims(self) -> None:
+        folder = f"{self._store.root}/staging"
+        for name in os.listdir(folder) if os.path.isdir(folder) else ():
+            if (
+                name.endswith(CLAIMS)
+                and (token := staging_token(name))
+                and self.probe.staging(token)
+            ):
+                try:
+                    self._read_claims(f"{folder}/{name}")
+                except FileNotFoundError:  # its writer has committed, or given up
+                    continue
+
+    def _read_claims(self, path: str) -> None:
+        done = self._claims_read.get(path, 0)
+        if os.stat(path).st_size > done:  # an empty one may not have its mode yet
+            with open(path, "rb") as file:
+                file.seek(done)
+                while len(claim := file.read(32)) == 32:
+                    self._mark(claim.hex())
+                    done += 32
+            self._claims_read[path] = done

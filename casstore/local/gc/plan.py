@@ -1,0 +1,144 @@
+"""gc's first half: decide which rows go, and mark all that the others need. It writes nothing."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ... import events
+from ...errors import Corrupt
+from ...model.refs import Ref
+from ...model.units import format_size
+from ..reftable import rows
+from ..store import LocalStore
+from .marking import Marks
+
+_REMEMBER_GONE = 30 * 86400.0
+_RANK = struct.Struct(">dH")  # as bytes, positive doubles sort by value
+
+
+@dataclass(frozen=True)
+class Policy:
+    max_size: int | None
+    older_than: float | None
+    keep_history: float
+
+
+class Doomed(NamedTuple):
+    """A row to delete, provided that it still has this value. For a ref, `why` says why."""
+
+    key: bytes
+    value: bytes
+    why: str = ""
+
+
+@dataclass
+class Plan:
+    marks: Marks
+    doomed: list[Doomed] = field(default_factory=list)
+    row_bytes: int = 0
+
+
+class Planner:
+    def __init__(self, store: LocalStore, policy: Policy) -> None:
+        self._store, self._policy = store, policy
+        self._now = store.clock()
+        self._plan = Plan(Marks(store))
+        self._marks = self._plan.marks
+        self._evicted: set[bytes] = set()
+
+    def plan(self) -> Plan:
+        events.begin("marking", unit="refs")
+        self._marks.leases()
+        self._refs()
+        self._history()
+        for key, value in self._store.table.rows(self._store.lock_timeout):
+            self._plan.row_bytes += len(key) + len(value) + 6
+            if (
+                key.startswith(rows.GONE)
+                and self._now - rows.unpack_gone(value)[0] > _REMEMBER_GONE
+            ):
+                self._plan.doomed.append(Doomed(key, value))
+        self._marks.claims()
+        return self._plan
+
+    def _refs(self) -> None:
+        policy, contenders = self._policy, []
+        for key, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
+            events.advance(1)
+            ref = rows.unpack(value)
+            stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
+            if (
+                ref.pinned
+                or not (stale or policy.max_size is not None)
+                or self._marks.probe.artifact(ref.id)
+            ):
+                self._keep(ref)
+            elif stale:
+                self._evict(key, value, f"unused for longer than older_than={policy.older_than:g}s")
+            else:
+                contenders.append(_ranked(ref, key, value))
+        for key, value in self._over_budget(contenders):
+            limit = format_size(policy.max_size or 0)
+            self._evict(key, value, f"least recently used, over max_size={limit}")
+
+    def _history(self) -> None:
+        """Overwritten versions get what room the current ones have left."""
+        contenders = []
+        for key, value in self._store.table.rows(self._store.lock_timeout, rows.HISTORY):
+            old = rows.unpack(value)
+            if (
+                rows.slot_of(key) in self._evicted
+                or max(0, self._now - old.used) >= self._policy.keep_history
+            ):
+                self._plan.doomed.append(Doomed(key, value))
+            elif self._policy.max_size is None:
+                self._marks.artifact_if_whole(old.id)
+            else:
+                contenders.append(_ranked(old, key, value))
+        self._plan.doomed += [Doomed(*row) for row in self._over_budget(contenders)]
+
+    def _over_budget(self, contenders: list[bytes]) -> list[tuple[bytes, bytes]]:
+        """Keep the most recently used for as long as they fit; return the rest, oldest first."""
+        contenders.sort()
+        while contenders:
+            key, value = _unranked(contenders[-1])
+            ref = rows.unpack(value)
+            try:
+                manifest = self._store.objects.manifest(ref.id)
+            except Corrupt:
+                self._keep(ref) if key.startswith(rows.REF) else self._marks.artifact_if_whole(
+                    ref.id
+                )
+            else:
+                cost = self._marks.cost(manifest)
+                if cost and self._marks.size + cost > (self._policy.max_size or 0):
+                    break
+                self._marks.artifact(ref.id, manifest)
+            contenders.pop()
+        return [_unranked(contender) for contender in contenders]
+
+    def _keep(self, ref: Ref) -> None:
+        try:
+            self._marks.artifact(ref.id)
+        except Corrupt as error:
+            if not ref.damage:
+                raise Corrupt(
+                    f"gc deletes nothing, because it cannot tell what {ref} needs: {error}; "
+                    "rebuild or remove that ref, or run `casstore verify --repair`"
+                ) from None
+
+    def _evict(self, key: bytes, value: bytes, why: str) -> None:
+        self._evicted.add(rows.slot_of(key))
+        self._plan.doomed.append(Doomed(key, value, why))
+
+
+def _ranked(ref: Ref, key: bytes, value: bytes) -> bytes:
+    """One flat value for each contender: a million tuples would take several times the memory."""
+    return _RANK.pack(ref.used, len(key)) + key + value
+
+
+def _unranked(packed: bytes) -> tuple[bytes, bytes]:
+    middle = _RANK.size + _RANK.unpack_from(packed)[1]
+    return packed[_RANK.size : middle], packed[middle:]

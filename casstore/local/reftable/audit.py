@@ -1,0 +1,61 @@
+"""Whether the ref table can be trusted, found out without letting it crash the process."""
+
+from __future__ import annotations
+
+import os
+
+from lmdb.verify import verify as walk_pages
+
+from ..store import LocalStore
+from . import journal
+from .table import damaged
+
+
+def check_table(store: LocalStore, *, locked: bool = False) -> None:
+    """Raise `Corrupt` for a table whose pages are garbled, or that has lost commits.
+
+    LMDB follows a garbled page into SIGBUS, so its pages are first walked in pure Python. That
+    is too slow to do under the lock unless `locked` asks for it; a finding then counts only if
+    no commit came in between. Each row's checksum is checked whenever it is read.
+    """
+    table = store.table
+    if locked:
+        table.lock.acquire(store.lock_timeout, exclusive=False)
+        try:
+            problem = _page_problem(table.path)
+        finally:
+            table.lock.release()
+    else:
+        before = _meta_pages(store)
+        problem = _page_problem(table.path)
+        if problem and _meta_pages(store) != before:
+            problem = None
+    if problem:
+        raise damaged(table.path, problem)
+    with store.reading() as snapshot:
+        if journal.committed_in(table.journal) > snapshot.version:
+            raise damaged(table.path, "is older than its journal")
+
+
+def _meta_pages(store: LocalStore) -> bytes:
+    """They change with every commit."""
+    store.table.lock.acquire(store.lock_timeout, exclusive=False)
+    try:
+        with open(store.table.path, "rb") as file:
+            return file.read(2 * os.sysconf("SC_PAGE_SIZE"))
+    except (FileNotFoundError, IsADirectoryError):
+        return b""
+    finally:
+        store.table.lock.release()
+
+
+def _page_problem(path: str) -> str | None:
+    if not os.path.isfile(path):
+        return "is missing"
+    try:
+        problems = walk_pages(path, subdir=False)
+    except OSError:
+        raise
+    except Exception as error:  # whatever garbage makes of the walker, it is damage
+        problems = [str(error)]
+    return f"is damaged ({problems[0]})" if problems else None

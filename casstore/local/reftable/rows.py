@@ -1,0 +1,109 @@
+"""How refs are laid out in the table. A row's first byte says what it holds.
+
+r slot            the current version
+d slot            the description's text, apart so that pins and scans don't carry it
+h slot version    an overwritten version, with the time it was replaced in place of last use
+g slot            when and why the ref went, for `explain`
+n                 an artifact that a running gc must notice
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import replace
+
+from blake3 import blake3
+
+from ...model.ids import Key, ObjectId
+from ...model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Ref
+from .table import Snapshot
+
+REF, DESCRIPTION, HISTORY, GONE, NOTICE = b"r", b"d", b"h", b"g", b"n"
+
+_NAME_ROOM = 400  # LMDB's keys hold 511 bytes
+_VERSION = struct.Struct("<32s32sQdd?")  # id, key, size, created, used, pinned
+_TIME = struct.Struct("<d")
+
+
+def name_prefix(prefix: str) -> bytes:
+    return prefix.encode(errors="surrogatepass")[:_NAME_ROOM]
+
+
+def slot(name: str, key: str) -> bytes:
+    """Sorts by name. A name too long for LMDB is cut, and told apart by its hash."""
+    raw = name.encode()
+    if len(raw) > _NAME_ROOM:
+        raw = raw[:_NAME_ROOM] + blake3(raw).hexdigest(16).encode()
+    return raw + b"\0" + bytes.fromhex(key)
+
+
+def slot_of(row_key: bytes) -> bytes:
+    return row_key[1:-8] if row_key.startswith(HISTORY) else row_key[1:]
+
+
+def pack(ref: Ref) -> bytes:
+    id, key = bytes.fromhex(ref.id), bytes.fromhex(ref.key)
+    fixed = _VERSION.pack(id, key, ref.size, ref.created, ref.used, ref.pinned)
+    return fixed + f"{ref.name}\0{ref.damage or ''}".encode(errors="backslashreplace")
+
+
+def unpack(value: bytes, text: str = NO_DESCRIPTION) -> Ref:
+    id, key, size, created, used, pinned = _VERSION.unpack_from(value)
+    name, _, damage = value[_VERSION.size :].decode().partition("\0")
+    return Ref(
+        name, Key(key.hex()), ObjectId(id.hex()), size, created, used, pinned, damage or None, text
+    )
+
+
+def glance(value: bytes) -> tuple[ObjectId, float, bool]:
+    """All that a hit needs: the id, the last use, and whether repair left a note."""
+    id, _, _, _, used, _ = _VERSION.unpack_from(value)
+    return id.hex(), used, value[-1] != 0
+
+
+def artifact_in(row_key: bytes, value: bytes | None) -> ObjectId | None:
+    """The artifact that a row keeps alive."""
+    return ObjectId(value[:32].hex()) if value and row_key[:1] in (REF, HISTORY, NOTICE) else None
+
+
+def current(table: Snapshot, address: Address) -> Ref | None:
+    value = table.get(REF + slot(address.name, address.key))
+    return None if value is None else unpack(value, address.text)
+
+
+def text(table: Snapshot, at: bytes) -> str:
+    value = table.get(DESCRIPTION + at)
+    return NO_DESCRIPTION if value is None else value.decode()
+
+
+def history(table: Snapshot, at: bytes) -> list[tuple[bytes, bytes]]:
+    """The rows of the overwritten versions, oldest first."""
+    return list(table.scan(HISTORY + at))
+
+
+def update(table: Snapshot, ref: Ref) -> None:
+    """Rewrite the current version in place."""
+    table.edits[REF + slot(ref.name, ref.key)] = pack(ref)
+
+
+def move(table: Snapshot, ref: Ref, old: Ref | None, *, keep_old: bool) -> None:
+    at = slot(ref.name, ref.key)
+    table.edits[REF + at] = pack(ref)
+    if old is None:
+        if ref.key != PLAIN_KEY:
+            table.edits[DESCRIPTION + at] = ref.text.encode()
+        if table.get(GONE + at) is not None:
+            table.edits[GONE + at] = None
+    elif keep_old:
+        replaced = replace(old, used=ref.created, pinned=False)
+        table.edits[HISTORY + at + table.version.to_bytes(8, "big")] = pack(replaced)
+
+
+def remove(table: Snapshot, at: bytes, when: float, why: str) -> None:
+    for key in (REF + at, DESCRIPTION + at, *(key for key, _ in history(table, at))):
+        table.edits[key] = None
+    table.edits[GONE + at] = _TIME.pack(when) + why.encode()
+
+
+def unpack_gone(value: bytes) -> tuple[float, str]:
+    return _TIME.unpack_from(value)[0], value[_TIME.size :].decode()

@@ -1,0 +1,364 @@
+"""A journalled, checksummed key-value table in LMDB. No LMDB type or error leaves this module.
+
+LMDB's own locking is off, because its readers need write access; `TableLock` stands in. Each
+transaction starts with one `stat`, which notices a table that grew, shrank or was replaced.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from binascii import crc32
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import lmdb
+
+from ...errors import Corrupt
+from ...posix import disk
+from ...posix.forks import ForkAware, guard, let_go
+from ...posix.modes import Modes
+from . import journal
+from .journal import Edit
+from .lock import TableLock
+
+TABLE, JOURNAL = "refs.mdb", "refs.journal"
+
+RESERVE = 256 << 10
+"""Room kept at the end of the table and of the journal, for removals on a full disk."""
+
+_ENGINE = 0  # LMDB 0.9. The package also bundles 1.0, whose files are incompatible.
+_VERSION = b"\0version"  # counts the transactions; sorts before every other key
+_STEP = 128 << 10
+_BATCH_ROWS, _BATCH_BYTES = 1000, 4 << 20
+_DAMAGE = (lmdb.Error, ValueError, OverflowError, MemoryError)
+
+
+def _seal(key: bytes, value: bytes) -> bytes:
+    return crc32(value, crc32(key)).to_bytes(4, "little") + value
+
+
+def _rounded(size: int) -> int:
+    return -(-size // _STEP) * _STEP
+
+
+def _open(path: str, size: int, *, readonly: bool, sync: bool) -> lmdb.Environment:
+    return lmdb.open(
+        path,
+        map_size=size - size % _STEP or _STEP,
+        subdir=False,
+        create=False,
+        lock=False,
+        readonly=readonly,
+        sync=sync,
+        lib_version=_ENGINE,
+    )
+
+
+def _used(env: lmdb.Environment) -> int:
+    return (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+
+
+def _apply(env: lmdb.Environment, edits: Iterable[Edit], version: int) -> None:
+    with env.begin(write=True) as transaction:
+        for key, value in (*edits, (_VERSION, version.to_bytes(8, "little"))):
+            if value is None:
+                transaction.delete(key)
+            else:
+                transaction.put(key, _seal(key, value))
+
+
+def _translated(error: BaseException, path: str) -> Exception:
+    """The system's refusal behind an LMDB error; any other complaint means damage."""
+    code = getattr(error, "code", 0)
+    if code <= 0 or code == errno.EINVAL:
+        texts = {os.strerror(n): n for n in errno.errorcode if n != errno.EINVAL}
+        code = texts.get(str(error).rpartition(": ")[2], 0)
+    if code:
+        return OSError(code, os.strerror(code), path)
+    return damaged(path, f"is damaged ({error})")
+
+
+def damaged(path: str, how: str) -> Corrupt:
+    return Corrupt(f"the ref table {path} {how}; run `casstore verify --repair`")
+
+
+def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync: bool) -> None:
+    """Write a new table that nobody else can see yet."""
+    from itertools import islice
+
+    fd = modes.create(path, modes.mutable)
+    try:
+        with guard, _open(path, 1 << 36, readonly=False, sync=False) as env:
+            remaining = iter(edits)
+            _apply(env, (), version)
+            while batch := list(islice(remaining, _BATCH_ROWS)):
+                _apply(env, batch, version)
+            used = _used(env)
+        disk.extend(fd, _rounded(used + RESERVE + _STEP))
+        if sync:
+            disk.sync(fd)
+    except lmdb.Error as error:
+        raise _translated(error, path) from None
+    finally:
+        os.close(fd)
+
+
+class Snapshot:
+    """The table while its lock is held. Edits show in `get` at once, and commit together."""
+
+    __slots__ = ("_path", "_transaction", "edits")
+
+    def __init__(self, transaction: Any, path: str) -> None:
+        self._transaction = transaction
+        self._path = path
+        self.edits: dict[bytes, bytes | None] = {}
+
+    @property
+    def version(self) -> int:
+        value = self.get(_VERSION)
+        if value is None:
+            raise damaged(self._path, "has lost its version")
+        return int.from_bytes(value, "little")
+
+    def get(self, key: bytes) -> bytes | None:
+        if key in self.edits:
+            return self.edits[key]
+        try:
+            sealed = self._transaction.get(key)
+        except _DAMAGE as error:
+            raise _translated(error, self._path) from None
+        return None if sealed is None else self._checked(key, sealed)
+
+    def scan(self, prefix: bytes, after: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The committed rows under a prefix, in order."""
+        last = max(after, _VERSION)
+        try:
+            cursor = self._transaction.cursor()
+            for key, sealed in cursor if cursor.set_range(max(prefix, last)) else ():
+                value = self._checked(key, sealed)
+                if key == last:
+                    continue
+                if key < last:
+                    raise damaged(self._path, "is out of order")
+                if not key.startswith(prefix):
+                    return
+                last = key
+                yield key, value
+        except _DAMAGE as error:
+            raise _translated(error, self._path) from None
+
+    def batch(self, prefix: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
+        """As many rows as can be read without keeping a writer waiting."""
+        rows, size = [], 0
+        for row in self.scan(prefix, after):
+            rows.append(row)
+            size += len(row[1])
+            if len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES:
+                break
+        return rows
+
+    def _checked(self, key: bytes, sealed: bytes) -> bytes:
+        value = sealed[4:]
+        if len(sealed) < 4 or crc32(value, crc32(key)) != int.from_bytes(sealed[:4], "little"):
+            raise damaged(self._path, "has a row with a wrong checksum")
+        return value
+
+
+class Table(ForkAware):
+    """One for each store in a process, because LMDB lets a process open a file only once."""
+
+    def __init__(self, root: str) -> None:
+        self.path = f"{root}/{TABLE}"
+        self.journal = f"{root}/{JOURNAL}"
+        self.lock = TableLock(f"{root}/locks")
+        self.reader = 0  # the id of the `_Reading` that has the lock
+        self._env: lmdb.Environment | None = None
+        self._file = (0, 0)  # the inode and size that `_env` was opened on
+        self._syncs: bool | None = None  # None while it is open for reading only
+        super().__init__()
+
+    def close(self) -> None:
+        with guard:
+            env, self._env = self._env, None
+            if env is not None:
+                env.close()
+
+    after_fork_in_child = close
+
+    def reading(self, timeout: float, *, exclusive: bool = False) -> _Reading:
+        """A context that gives a `Snapshot`. Keep it short, and run no caller's code in it."""
+        return _Reading(self, timeout, exclusive)
+
+    @contextmanager
+    def writing(
+        self, timeout: float, modes: Modes, *, durable: bool, freeing: bool = False
+    ) -> Iterator[Snapshot]:
+        """Like `reading`, and commit the edits on the way out.
+
+        Only a `freeing` transaction may use up the reserve.
+        """
+        disk.system()  # which imports, and so must not first happen under the guard
+
+        reading = _Reading(self, timeout, exclusive=True)
+        with reading as snapshot:
+            yield snapshot
+            if snapshot.edits:
+                version = snapshot.version
+                reading.end_transaction()
+                self._commit(list(snapshot.edits.items()), version + 1, modes, durable, freeing)
+
+    def rows(self, timeout: float, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """Scan in many short transactions. Rows that change meanwhile may or may not show."""
+        after = b""
+        while True:
+            with self.reading(timeout) as snapshot:
+                batch = snapshot.batch(prefix, after)
+            if not batch:
+                return
+            yield from batch
+            after = batch[-1][0]
+
+    def begin(self) -> Any:
+        try:
+            return self._environment().begin()
+        except lmdb.Error as error:
+            self.close()
+            raise _translated(error, self.path) from None
+
+    def _environment(self, syncs: bool | None = None) -> lmdb.Environment:
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            self._check_lock()
+            raise damaged(self.path, "is missing") from None
+        file = (status.st_ino, status.st_size)
+        if self._env is None or file != self._file or syncs not in (None, self._syncs):
+            self.close()
+            self._check_lock()
+            # LMDB maps the file and trusts its length: a page past the end is SIGBUS.
+            if status.st_size < 2 * os.sysconf("SC_PAGE_SIZE"):
+                raise damaged(self.path, "is truncated")
+            env = _open(self.path, status.st_size, readonly=syncs is None, sync=bool(syncs))
+            if _used(env) > status.st_size:
+                env.close()
+                raise damaged(self.path, "is truncated")
+            self._env, self._file, self._syncs = env, file, syncs
+        return self._env
+
+    def _check_lock(self) -> None:
+        """A lock on a deleted file excludes nobody."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(self.lock.file.fd), os.stat(self.lock.file.path)):
+                return
+        raise OSError(errno.ESTALE, "the store was moved or deleted while open; open it again")
+
+    def _commit(
+        self, edits: list[Edit], version: int, modes: Modes, durable: bool, freeing: bool
+    ) -> None:
+        record = journal.Record(journal.CHANGE, version, journal.pack_edits(edits)).pack()
+        self._check_lock()
+        fd = self._open_journal(modes, durable)
+        try:
+            end = os.fstat(fd).st_size
+            if journal.last_committed(fd, end) >= version:
+                raise damaged(self.path, "is older than its journal")
+            if not freeing:
+                disk.reserve(fd, end, _rounded(end + len(record) + RESERVE) - end)
+                self._make_room(len(edits), len(record), durable)
+            try:
+                disk.write_all(fd, record)
+                if durable:
+                    disk.sync(fd, data_only=True)
+                self._store(edits, version, durable)
+            except (OSError, lmdb.Error):
+                with suppress(OSError):  # so that a repair won't apply what we report as failed
+                    os.write(fd, journal.Record(journal.CHANGE, version).pack())
+                raise
+            with suppress(OSError):
+                os.write(fd, journal.Record(journal.COMMITTED, version).pack())
+        except lmdb.Error as error:
+            self.close()  # a failed commit can leave the handle unusable
+            raise _translated(error, self.path) from None
+        finally:
+            os.close(fd)
+
+    def _open_journal(self, modes: Modes, durable: bool) -> int:
+        try:
+            return os.open(self.journal, os.O_RDWR | os.O_APPEND)
+        except FileNotFoundError:  # without its start it counts as damaged, until gc rewrites it
+            staging = f"{os.path.dirname(self.path)}/staging"
+            modes.replace(self.journal, b"", modes.mutable, sync=durable, via=staging)
+            return os.open(self.journal, os.O_RDWR | os.O_APPEND)
+
+    def _make_room(self, rows: int, size: int, durable: bool) -> None:
+        used = _used(self._environment(durable))
+        needed = used + min(used, rows * (16 << 10)) + 2 * size + RESERVE
+        if needed > self._file[1]:
+            self._grow(needed + min(used // 8, 64 << 20))
+
+    def _store(self, edits: list[Edit], version: int, durable: bool) -> None:
+        while True:
+            try:
+                return _apply(self._environment(durable), edits, version)
+            except lmdb.MapFullError:
+                self._grow(self._file[1] + self._file[1] // 8)
+
+    def _grow(self, size: int) -> None:
+        """The map is exactly as large as the file, so LMDB never needs a block it doesn't have."""
+        fd = os.open(self.path, os.O_RDWR)
+        try:
+            disk.extend(fd, _rounded(size))
+        finally:
+            os.close(fd)
+
+
+class _Reading:
+    """A class rather than a generator, because every hit passes through it.
+
+    A KeyboardInterrupt can land before the first line of `__exit__`. The lock is then released
+    when this object dies, or by the thread's next transaction, whichever comes first.
+    """
+
+    __slots__ = ("_exclusive", "_table", "_timeout", "_transaction")
+
+    def __init__(self, table: Table, timeout: float, exclusive: bool) -> None:
+        self._transaction: Any = None
+        self._table, self._timeout, self._exclusive = table, timeout, exclusive
+
+    def __enter__(self) -> Snapshot:
+        table = self._table
+        try:
+            table.lock.acquire(self._timeout, exclusive=self._exclusive)
+            table.reader = id(self)
+            guard.acquire()
+            self._transaction = table.begin()
+            return Snapshot(self._transaction, table.path)
+        except BaseException:
+            self._release()
+            raise
+
+    def end_transaction(self) -> None:
+        transaction, self._transaction = self._transaction, None
+        if transaction is not None:
+            transaction.abort()
+
+    def __exit__(self, *_: object) -> None:
+        if hasattr(self, "_table") and self._table.reader == id(self):
+            self._release()
+
+    __del__ = __exit__
+
+    def _release(self) -> None:
+        table = self._table
+        try:
+            self.end_transaction()
+            let_go(guard)
+            if table.reader == id(self):
+                table.reader = 0
+            table.lock.release()
+        except BaseException:
+            let_go(guard)
+            table.lock.release()
+            raise

@@ -1,0 +1,179 @@
+"""Rehashes every object and follows every ref, beside running writers and gc."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from .. import events
+from ..errors import Corrupt
+from ..model.ids import ObjectId, short
+from ..model.marker import MARKER
+from ..model.refs import Ref
+from ..model.reports import Problem, VerifyReport
+from . import layout, repair
+from .gc import compaction
+from .hashing import hash_file
+from .reftable import audit, journal, rows
+from .reftable.table import JOURNAL, TABLE
+from .store import GC_LOCK, LocalStore
+
+
+def verify(store: LocalStore, *, mend: bool) -> VerifyReport:
+    with ExitStack() as stack:
+        if mend:
+            store.require_writable("repair")
+            store.restore_folders()
+            stack.enter_context(store.locks.hold(GC_LOCK, "collecting garbage or repairing"))
+        return _Verification(store, mend).run()
+
+
+def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
+    """Everything but the objects, with the mode that it should have."""
+    for name in (*layout.FOLDERS, layout.VIEWS, layout.MEMOS, layout.DOWNLOADS, repair.QUARANTINE):
+        yield f"{store.root}/{name}", store.modes.folder
+    for name in (MARKER, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
+        yield f"{store.root}/{name}", store.modes.mutable
+
+
+def _hash_with_retry(path: str) -> tuple[ObjectId, int]:
+    """One failed read is not enough to condemn an object."""
+    try:
+        return hash_file(path)
+    except OSError:
+        return hash_file(path)
+
+
+class _Verification:
+    def __init__(self, store: LocalStore, mend: bool) -> None:
+        self._store, self._mend = store, mend
+        self._problems: list[Problem] = []
+        self._damaged: set[ObjectId] = set()
+        self._awaiting: list[str] = []
+        self._objects = self._size = self._refs = 0
+
+    def run(self) -> VerifyReport:
+        for path, mode in fixed_modes(self._store):
+            if os.path.exists(path):
+                self._check_mode(path, os.stat(path), mode)
+        events.begin("verifying")
+        for id in self._store.objects.ids():
+            self._check_object(id)
+        if self._check_table():
+            self._check_journal()
+            self._check_refs()
+        ok = all(problem.repaired or problem.kind == "mode" for problem in self._problems)
+        return VerifyReport(
+            ok, self._objects, self._size, self._refs, self._problems, self._awaiting
+        )
+
+    def _check_mode(self, path: str, status: os.stat_result, mode: int) -> None:
+        if wrong := self._store.modes.problem(status, mode):
+            mended = self._mend and repair.mend_mode(self._store, path, mode)
+            self._problems.append(
+                Problem("mode", os.path.relpath(path, self._store.root), wrong, mended)
+            )
+
+    def _check_object(self, id: ObjectId) -> None:
+        store, path = self._store, self._store.objects.path(id)
+        try:
+            status = os.lstat(path)
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EISDIR, "not a regular file")
+            if self._mend and not status.st_mode & stat.S_IRUSR:
+                repair.mend_mode(store, path, store.modes.immutable)
+            found, size = _hash_with_retry(path)
+        except FileNotFoundError:  # collected meanwhile
+            return
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EISDIR, errno.EBADMSG):
+                self._problems.append(Problem("object", id, f"cannot be read: {error.strerror}"))
+                return
+            detail = f"cannot be read: {error.strerror}"
+        else:
+            self._objects, self._size = self._objects + 1, self._size + size
+            if found == id:
+                return self._check_mode(path, status, store.modes.immutable)
+            detail = f"its {size:,} bytes hash to {short(found)}"
+        self._damaged.add(id)
+        moved = self._mend and repair.quarantine(store, id)
+        self._problems.append(Problem("object", id, detail + "; quarantined" * moved, moved))
+
+    def _check_table(self) -> bool:
+        store = self._store
+        try:
+            audit.check_table(store, locked=self._mend)
+            for _ in store.table.rows(store.lock_timeout):
+                pass
+        except Corrupt as error:
+            if not self._mend:
+                self._problems.append(Problem("table", TABLE, str(error)))
+                return False
+            lost = repair.rebuild_table(store)
+            detail = str(error).partition("; run")[0] + "; rebuilt from the journal"
+            if lost is not None:
+                detail += (
+                    f", which is damaged too: refs may be missing or out of date, and {lost} "
+                    f"artifacts without a name are under {repair.LOST}"
+                )
+            self._problems.append(Problem("table", TABLE, detail, repaired=lost is None))
+        return True
+
+    def _check_journal(self) -> None:
+        with self._store.reading() as table:
+            version = table.version
+        replay = journal.Replay(self._store.table.journal)
+        replay.skim()
+        if not replay.whole or replay.version < version:
+            if self._mend:
+                compaction.compact(self._store)
+            detail = "has lost records, so it could not bring every name back"
+            self._problems.append(Problem("journal", JOURNAL, detail, self._mend))
+
+    def _check_refs(self) -> None:
+        store = self._store
+        for prefix in (rows.REF, rows.HISTORY):
+            for key, value in store.table.rows(store.lock_timeout, prefix):
+                ref = rows.unpack(value)
+                self._refs += prefix == rows.REF
+                try:
+                    damage = self._damage(ref)
+                except OSError as error:  # no proof of damage, so nothing to repair
+                    detail = f"cannot be checked: {error.strerror}"
+                    self._problems.append(Problem("ref", str(ref), detail))
+                    continue
+                if damage and self._still_there(key, value):
+                    self._broken(key, value, damage)
+
+    def _damage(self, ref: Ref) -> str | None:
+        objects = self._store.objects
+        try:
+            manifest = objects.manifest(ref.id)
+            for entry in manifest.members if self._damaged else ():
+                if entry.id in self._damaged:
+                    return f"the member {entry.name!r} did not match its hash, {short(entry.id)}"
+            objects.check(manifest)
+        except Corrupt as error:
+            return str(error)
+        return None
+
+    def _still_there(self, key: bytes, value: bytes) -> bool:
+        """If not, gc may rightly have taken its objects since we read the row."""
+        with self._store.reading() as table:
+            return table.get(key) == value
+
+    def _broken(self, key: bytes, value: bytes, damage: str) -> None:
+        ref = rows.unpack(value)
+        if key.startswith(rows.REF) and ref.damage:
+            self._awaiting.append(str(ref))
+            return
+        if self._mend:
+            repair.retire(self._store, key, value, damage)
+        if key.startswith(rows.REF):
+            self._problems.append(Problem("ref", str(ref), f"{damage}; build or publish it again"))
+        else:
+            detail = f"in the earlier version {short(ref.id)}, {damage}" + "; dropped" * self._mend
+            self._problems.append(Problem("history", str(ref), detail, self._mend))

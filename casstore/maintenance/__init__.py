@@ -1,1 +1,0 @@
-"""Looking after a store: gc, verify, repair, doctor and disk usage."""

@@ -1,0 +1,31 @@
+"""The places that can hold a mirror: a folder, a web server or an S3 bucket."""
+
+from urllib.parse import urlsplit
+
+from ...config.locations import is_url
+from ...errors import InvalidInput
+from .base import Backend, Retrying
+
+
+def open_backend(location: str) -> Backend:
+    if not is_url(location):
+        from .folder import FolderBackend
+
+        return Retrying(FolderBackend(location))
+    try:
+        url = urlsplit(location)
+    except ValueError:
+        raise InvalidInput("a mirror's URL is malformed; write scheme://host/path") from None
+    if "@" in url.netloc or url.query or url.fragment:  # it would reach messages and pickles
+        raise InvalidInput(
+            "a mirror's URL must hold no credentials or query; for S3, use the AWS settings"
+        )
+    if url.scheme == "s3":
+        from .s3 import S3Backend
+
+        return Retrying(S3Backend(location))
+    if url.scheme in ("http", "https") and url.netloc:
+        from .http import HttpBackend
+
+        return Retrying(HttpBackend(location))
+    raise InvalidInput(f"{location} cannot be a mirror; use a folder, http(s):// or s3://")

@@ -1,0 +1,125 @@
+"""All that a mirror needs of the place that holds it, and the retries that every place needs."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol, TypeVar
+
+from ...errors import Unavailable
+from ...posix.threads import check_cancelled
+
+T = TypeVar("T")
+
+
+class Transient(Exception):
+    """A request failed, and may work if sent again. A write may have taken effect anyway."""
+
+    def __init__(self, reason: str, *, unreachable: bool = False) -> None:
+        super().__init__(reason)
+        self.unreachable = unreachable
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    modified: float
+
+
+class Backend(Protocol):
+    """Files by relative name. A missing one is `FileNotFoundError`."""
+
+    location: str
+    folder: str | None
+    """Where the files can be mapped in place, if they can."""
+
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+        """With `fresh`, look past caches: the file may have changed or appeared just now."""
+
+    def size(self, name: str) -> int: ...
+
+    def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
+        """Store these bytes, or the local file with this path: whole or not at all, and durably.
+
+        Returns False if `if_absent` found the name taken, perhaps by an earlier try of our own.
+        """
+
+    def delete(self, name: str) -> None:
+        """A missing file is no error."""
+
+    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
+        """The files under a folder ("" is the top), or without `deep`, its direct entries."""
+
+
+class _Budget:
+    """Gives up in seconds on a mirror that is down, and outlasts one that fails half the time."""
+
+    ATTEMPTS = 30
+    UNREACHABLE_ATTEMPTS = 3
+    SECONDS = 90.0
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures = self._unreachable = 0
+        self._start = time.monotonic()
+
+    def spend(self, error: Transient) -> None:
+        check_cancelled()
+        self._failures += 1
+        self._unreachable = self._unreachable + 1 if error.unreachable else 0
+        if (
+            self._failures >= self.ATTEMPTS
+            or self._unreachable >= self.UNREACHABLE_ATTEMPTS
+            or time.monotonic() - self._start > self.SECONDS
+        ):
+            raise Unavailable(
+                f"the mirror {self._location} failed {self._failures} times in a row ({error})"
+            ) from None
+        # Not the module's generator: a training job has seeded that, and counts on its state.
+        time.sleep(random.SystemRandom().uniform(0, min(0.005 * 1.5**self._failures, 0.5)))
+
+
+class Retrying:
+    """A backend that never raises `Transient`. A cut read goes on where it stopped."""
+
+    def __init__(self, inner: Backend) -> None:
+        self._inner = inner
+        self.location, self.folder = inner.location, inner.folder
+
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+        budget = _Budget(self.location)
+        while True:
+            try:
+                for piece in self._inner.read(name, start, fresh=fresh):
+                    start += len(piece)
+                    budget.reset()
+                    check_cancelled()
+                    yield piece
+                return
+            except Transient as error:
+                budget.spend(error)
+
+    def size(self, name: str) -> int:
+        return retry(self.location, lambda: self._inner.size(name))
+
+    def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
+        return retry(self.location, lambda: self._inner.write(name, source, if_absent=if_absent))
+
+    def delete(self, name: str) -> None:
+        retry(self.location, lambda: self._inner.delete(name))
+
+    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
+        return iter(retry(self.location, lambda: [*self._inner.list(folder, deep=deep)]))
+
+
+def retry(location: str, call: Callable[[], T]) -> T:
+    budget = _Budget(location)
+    while True:
+        try:
+            return call()
+        except Transient as error:
+            budget.spend(error)

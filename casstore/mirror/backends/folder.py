@@ -1,0 +1,158 @@
+"""A mirror in a folder. It takes no locks, because they can lie on NFS and Lustre."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...errors import Corrupt, ReadOnly, Unavailable, Unsupported
+from ...local import hashing
+from ...posix import disk
+from ...posix.modes import Modes
+from ...posix.threads import check_cancelled
+from .base import Listed, Transient
+
+
+class FolderBackend:
+    def __init__(self, root: str) -> None:
+        self.location = self._root = root
+        self.folder: str | None = root
+        self._durable_folders: set[str] = set()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            if error.errno in (errno.ESTALE, errno.EAGAIN, errno.EBUSY):
+                raise Transient(str(error.strerror)) from None
+            raise Unavailable(f"cannot read the mirror {self._root}: {error.strerror}") from None
+
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+        with self._reading():
+            if fresh:
+                self._revalidate(name)
+            fd = os.open(f"{self._root}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                status = os.fstat(fd)
+                if not stat.S_ISREG(status.st_mode):
+                    raise Corrupt(f"{self._root}/{name} is not a file; remove it")
+                while piece := os.pread(fd, min(4 << 20, max(0, status.st_size - start)), start):
+                    start += len(piece)
+                    yield piece
+            finally:
+                os.close(fd)
+
+    def _revalidate(self, name: str) -> None:
+        """NFS remembers for up to a minute that a name was missing, unless its folder is opened."""
+        path = self._root
+        for part in name.split("/"):
+            with suppress(PermissionError):
+                os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+            path += f"/{part}"
+
+    def size(self, name: str) -> int:
+        with self._reading():
+            return os.stat(f"{self._root}/{name}").st_size
+
+    def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
+        target, suffix = f"{self._root}/{name}", f"{os.urandom(6).hex()}.tmp"
+        # An object's temporary name holds its upload's token, which tells prune when it is dead.
+        temporary = (
+            f"{target}.{suffix}" if name.startswith("objects/") else f"{self._root}/{suffix}"
+        )
+        try:
+            modes = self._prepare(os.path.dirname(name))
+            _write_file(temporary, source, modes)
+            if if_absent:
+                written = disk.link_if_absent(temporary, target)
+            else:
+                disk.rename(temporary, target)
+                written = True
+            disk.sync_path(os.path.dirname(target))
+            return written
+        except OSError as error:
+            raise self._refusal(error, source) from None
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+
+    def _refusal(self, error: OSError, source: bytes | str) -> Exception:
+        if error.filename == source:
+            return error
+        if error.errno in (errno.ESTALE, errno.ENOENT):  # or prune took our temporary file
+            self._durable_folders.clear()
+            return Transient(str(error.strerror))
+        if error.errno in (errno.EACCES, errno.EROFS):
+            return ReadOnly(f"you may not write to the mirror {self._root}; ask its owner")
+        if error.errno in (errno.EPERM, errno.EOPNOTSUPP) and error.filename2:
+            return Unsupported(
+                f"{self._root} has no hard links, which pushing needs; use another folder"
+            )
+        return error
+
+    def _prepare(self, folder: str) -> Modes:
+        if not self._durable_folders:
+            _make_team_folder(self._root)
+        modes, path = Modes(os.stat(self._root)), self._root
+        for part in filter(None, folder.split("/")):
+            parent, path = path, f"{path}/{part}"
+            if path not in self._durable_folders:  # whoever made it may not have synced it yet
+                modes.ensure_folder(path, via=self._root)
+                disk.sync_path(parent)
+                self._durable_folders.add(path)
+        return modes
+
+    def delete(self, name: str) -> None:
+        try:
+            disk.remove_tree(f"{self._root}/{name}")
+        except OSError as error:
+            raise self._refusal(error, b"") from None
+
+    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
+        with self._reading():
+            if not os.path.isdir(self._root):
+                os.listdir(self._root)
+            with suppress(FileNotFoundError), os.scandir(f"{self._root}/{folder}") as children:
+                for child in children:
+                    name = f"{folder}/{child.name}".lstrip("/")
+                    if deep and child.is_dir(follow_symlinks=False):
+                        yield from self.list(name)
+                        continue
+                    with suppress(FileNotFoundError):
+                        status = child.stat(follow_symlinks=False)
+                        yield Listed(name, status.st_size, status.st_mtime)
+
+
+def _make_team_folder(path: str) -> None:
+    """Everyone may read a new mirror, and where its parent is a group's, the group may push."""
+    parent = os.path.dirname(path)
+    if not os.path.isdir(path):
+        _make_team_folder(parent)
+        status = os.stat(parent)
+        group = status.st_mode & 0o2070 if status.st_mode & stat.S_ISGID else 0
+        gid = status.st_gid if group else os.getegid()
+        wanted = os.stat_result((0o755 | group, 0, 0, 0, os.geteuid(), gid, 0, 0, 0, 0))
+        Modes(wanted).ensure_folder(path, via=parent)
+    if os.access(parent, os.R_OK):  # also if a killed pusher made it
+        disk.sync_path(parent)
+
+
+def _write_file(path: str, source: bytes | str, modes: Modes) -> None:
+    if isinstance(source, bytes):
+        return modes.write(path, source, modes.immutable, sync=True)
+    with open(source, "rb", buffering=0) as file:
+        fd = modes.create(path, modes.immutable)
+        try:
+            if not disk.clone(file.fileno(), fd):
+                for piece in hashing.read_pieces(file.fileno(), 0, os.fstat(file.fileno()).st_size):
+                    check_cancelled()
+                    disk.write_all(fd, piece)
+            disk.sync(fd)
+        finally:
+            os.close(fd)

@@ -1,0 +1,108 @@
+"""A mirror's immutable files: `objects/<2 digits>/<hash>.<token>`.
+
+The token names the write that made the file, and begins with that write's generation. No name
+is ever used twice, so a pruner's delete does no harm however late it lands.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..errors import Corrupt
+from ..model.ids import object_id, short
+from .backends.base import Backend
+
+T = TypeVar("T")
+
+_TOKEN = r"[0-9]{1,18}-[0-9a-f]{16}"
+
+
+class Vanished(Corrupt):
+    """A file that the index names is not there. Prune may have taken it: try a newer index."""
+
+
+def new_token(generation: int) -> str:
+    return f"{generation}-{os.urandom(8).hex()}"
+
+
+def is_token(text: object) -> bool:
+    return isinstance(text, str) and re.fullmatch(_TOKEN, text) is not None
+
+
+def generation_of(token: str) -> int:
+    return int(token.partition("-")[0])
+
+
+def file_name(id: str, token: str) -> str:
+    return f"objects/{id[:2]}/{id}.{token}"
+
+
+def parse_name(name: str) -> tuple[str, str] | None:
+    """The hash and the token of an object's file, or of its temporary file."""
+    match = re.fullmatch(rf"objects/../([0-9a-f]{{64}})\.({_TOKEN})(\.\w+\.tmp)?", name)
+    return (match[1], match[2]) if match else None
+
+
+def is_temporary(name: str) -> bool:
+    """Whether a name at the top of a mirror is one of our temporary ones."""
+    return re.fullmatch(r"[0-9a-f]{12,16}\.tmp", name) is not None
+
+
+def read_whole(backend: Backend, name: str, limit: int, *, fresh: bool = False) -> bytes:
+    """Past `limit`, the result is cut to `limit + 1` bytes."""
+    data = bytearray()
+    for piece in backend.read(name, fresh=fresh):
+        data += piece[: limit + 1 - len(data)]
+        if len(data) > limit:
+            break
+    return bytes(data)
+
+
+class Doubts:
+    """Tells damage on the way, which a new request cures, from damage at rest, which repeats."""
+
+    def __init__(self, backend: Backend, *, cheap: bool = True) -> None:
+        self._seen: Counter[str] = Counter()
+        self._same = (2 if backend.folder else 12) if cheap else (1 if backend.folder else 3)
+
+    def __bool__(self) -> bool:
+        return bool(self._seen)
+
+    def settled(self, outcome: str) -> bool:
+        """Note a wrong hash, or "missing", and say whether to believe it."""
+        self._seen[outcome] += 1
+        enough = self._seen[outcome] >= (max(self._same, 3) if outcome == "missing" else self._same)
+        if not enough and outcome == "missing":
+            time.sleep(0.005)
+        return enough or self._seen.total() >= 30
+
+
+def read_checked(backend: Backend, name: str, limit: int, check: Callable[[bytes], T | None]) -> T:
+    """A small file that must exist, and that `check` must accept."""
+    doubts = Doubts(backend)
+    while True:
+        try:
+            data = read_whole(backend, name, limit, fresh=bool(doubts))
+        except FileNotFoundError:
+            if doubts.settled("missing"):
+                raise Vanished(f"{backend.location}/{name} is missing") from None
+            continue
+        if (accepted := check(data)) is not None:
+            return accepted
+        if doubts.settled(object_id(data)):
+            raise Corrupt(f"{backend.location}/{name} is damaged; run `casstore mirror verify`")
+
+
+def read_object(backend: Backend, id: str, token: str, size: int, limit: int) -> bytes:
+    if size > limit:
+        raise Corrupt(
+            f"{short(id)} in {backend.location} claims {size:,} bytes, which is over the limit"
+        )
+    return read_checked(
+        backend, file_name(id, token), size, lambda data: data if object_id(data) == id else None
+    )

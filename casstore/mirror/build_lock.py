@@ -1,0 +1,137 @@
+"""An expiring claim on a build, so that of many hosts one builds.
+
+A claim is a small file that its holder keeps rewriting. It is only advice: if it is lost or
+broken, two hosts build, and the commit still picks one winner for both.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from ..errors import Error, Timeout
+from ..events import log
+from ..model.ids import object_id
+from ..model.refs import Address
+from . import blobs
+from .backends.base import Backend
+from .index.records import ref_key
+
+FOLDER = "claims"
+
+_CLOCK_SKEW = 60.0
+
+
+def read_claim(backend: Backend, name: str) -> tuple[bytes, str, float] | None:
+    """Its bytes, its holder and its expiry. Garbage is a claim that has expired."""
+    try:
+        data = blobs.read_whole(backend, name, 4096, fresh=True)
+    except FileNotFoundError:
+        return None
+    try:
+        fields = json.loads(data)
+        return data, ascii(fields["holder"])[1:-1][:200], float(fields["expires"])
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return data, "an unknown host", 0.0
+
+
+class _Claim:
+    def __init__(self, backend: Backend, address: Address, lifetime: float) -> None:
+        self._backend, self._address, self._lifetime = backend, address, lifetime
+        self._name = f"{FOLDER}/{object_id(ref_key(address).encode())}"
+        self._holder = f"pid {os.getpid()} on {os.uname().nodename}"
+        self._nonce = os.urandom(8).hex()
+        self._takeover: str | None = None
+
+    def _body(self) -> bytes:
+        fields = {
+            "holder": self._holder,
+            "nonce": self._nonce,
+            "expires": time.time() + self._lifetime,
+        }
+        return json.dumps(fields).encode()
+
+    def _is_ours(self, name: str) -> bool:
+        claim = read_claim(self._backend, name)
+        return claim is not None and self._nonce.encode() in claim[0]
+
+    def _create(self, name: str) -> bool:
+        return self._backend.write(name, self._body(), if_absent=True) or self._is_ours(name)
+
+    def acquire(self, is_built: Callable[[], bool], timeout: float | None) -> bool:
+        """Return True with the claim, or False when there is no need for it any more."""
+        start = since = time.monotonic()
+        last, told, pause = b"", "", 0.02
+        while not is_built():
+            now = time.monotonic()
+            if (claim := read_claim(self._backend, self._name)) is None:
+                if self._create(self._name):
+                    return True
+            else:
+                data, holder, expires = claim
+                since, last = since if data == last else now, data
+                # Mostly by our own clock: a claim that nobody has renewed for its lifetime.
+                if now - since > self._lifetime or time.time() > expires + _CLOCK_SKEW:
+                    if self._take_over(data) or now - since > 3 * self._lifetime:
+                        self._backend.write(self._name, self._body())
+                        return True
+                elif holder != told:
+                    told = holder
+                    log().warning("waiting for %s, which is building %s", holder, self._address)
+            if timeout is not None and now - start >= timeout:
+                raise Timeout(
+                    errno.ETIMEDOUT,
+                    f"gave up on {told or 'another host'}, which is building {self._address}; "
+                    "wait longer",
+                )
+            time.sleep(pause)
+            pause = min(pause * 1.5, self._lifetime / 10, 2.0)
+        return False
+
+    def _take_over(self, stale: bytes) -> bool:
+        """Of all who saw this claim go stale, one creates the file that is named after it."""
+        name = f"{self._name}.{object_id(stale)[:16]}"
+        self._takeover = name if self._create(name) else None
+        return self._takeover is not None
+
+    def renew_until(self, stop: threading.Event) -> None:
+        while not stop.wait(self._lifetime / 4):
+            with suppress(Error, OSError):
+                if self._is_ours(self._name) or not read_claim(self._backend, self._name):
+                    self._backend.write(self._name, self._body())
+
+    def release(self) -> None:
+        with suppress(Error, OSError):
+            if self._is_ours(self._name):
+                self._backend.delete(self._name)
+            if self._takeover:
+                self._backend.delete(self._takeover)
+
+
+@contextmanager
+def claim(
+    backend: Backend,
+    address: Address,
+    is_built: Callable[[], bool],
+    lifetime: float,
+    timeout: float | None,
+) -> Iterator[None]:
+    ours, pid = _Claim(backend, address, max(lifetime, 0.1)), os.getpid()
+    if not ours.acquire(is_built, timeout):
+        yield
+        return
+    stop = threading.Event()
+    renewer = threading.Thread(target=ours.renew_until, args=(stop,), name="casstore-claim")
+    renewer.start()
+    try:
+        yield
+    finally:
+        if os.getpid() == pid:
+            stop.set()
+            renewer.join()
+            ours.release()

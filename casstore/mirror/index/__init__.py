@@ -1,0 +1,241 @@
+"""A mirror's index: find the newest generation, read from it, and commit the next."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+from ...errors import Corrupt, Error, Unavailable
+from ...model import jsonvalue
+from ...model import manifest as manifests
+from ...model.ids import Key, ObjectId, short
+from ...model.manifest import Manifest
+from ...model.refs import KEY_PREFIX, Address, Ref
+from ...posix import disk, threads
+from .. import blobs, marker
+from ..backends import open_backend
+from ..blobs import Vanished
+from . import btree, generation
+from .generation import Generation
+from .records import ObjectRecord, RefRecord, ref_key, split_ref_key
+
+T = TypeVar("T")
+
+HINT = "latest"
+"""A copy of a recent generation. It may be stale, damaged or missing; readers probe past it."""
+
+_COMMIT_SECONDS = 600.0
+_FORGET_UPLOADS = 7 * 86400.0  # after they expire, so that generations stay tiny without prune
+
+
+@dataclass
+class Edit:
+    """What a commit changes. A value of None deletes its key."""
+
+    refs: dict[str, RefRecord | None] = field(default_factory=dict)
+    objects: dict[str, ObjectRecord | None] = field(default_factory=dict)
+    close: set[str] = field(default_factory=set)
+    open_for: float | None = None
+    """Open an upload, under the commit's own token, that expires after these seconds."""
+    floor: int = 0
+
+
+class Index:
+    """Safe to share between threads. `may_be_new` lets a missing mirror read as an empty one."""
+
+    def __init__(self, location: str, *, may_be_new: bool = False) -> None:
+        self.backend = open_backend(location)
+        self.location = location
+        self.trees = btree.Trees(self.backend)
+        self._may_be_new = may_be_new
+        self._known: Generation | None = None
+        self._created = False
+
+    # Generations
+
+    def head(self) -> Generation:
+        known = self._known or self._hinted()
+        first, step, absent = known.number, 1, None  # gallop to one that is absent, then bisect
+        while absent is None or absent - known.number > 1:
+            number = known.number + step if absent is None else (known.number + absent) // 2
+            if found := self._probe(number):
+                known, step = found, max(1, found.number - first)
+            else:
+                absent = number
+        if known.number:
+            self._known = known
+        else:
+            marker.require_mirror(self.backend, may_be_new=self._may_be_new)
+        return known
+
+    def _hinted(self) -> Generation:
+        with suppress(FileNotFoundError, Corrupt):
+            data = blobs.read_whole(self.backend, HINT, generation.MAX_BYTES, fresh=True)
+            return Generation.parse(data, f"{self.location}/{HINT}") or Generation()
+        return Generation()
+
+    def _probe(self, number: int) -> Generation | None:
+        try:
+            data = blobs.read_whole(
+                self.backend, generation.file_of(number), generation.MAX_BYTES, fresh=True
+            )
+        except FileNotFoundError:
+            return None
+        return self._parse(data, number) or self.generation(number)
+
+    def generation(self, number: int) -> Generation:
+        """One that is known to exist."""
+        if not number:
+            return Generation()
+        name = generation.file_of(number)
+        return blobs.read_checked(
+            self.backend, name, generation.MAX_BYTES, lambda data: self._parse(data, number)
+        )
+
+    def _parse(self, data: bytes, number: int) -> Generation | None:
+        found = Generation.parse(data, f"{self.location}/{generation.file_of(number)}")
+        return found if found and found.number == number else None
+
+    def create(self) -> None:
+        if not self._created:
+            marker.create(self.backend)
+            self._created = True
+
+    def consistently(self, read: Callable[[Generation], T], head: Generation | None = None) -> T:
+        """Call `read` on the newest generation, and again whenever prune overtakes it."""
+        head = head or self.head()
+        while True:
+            try:
+                return read(head)
+            except Vanished:
+                self._known, tried = None, head
+                if (head := self.head()) == tried:
+                    raise
+
+    def commit(self, edit_for: Callable[[Generation], Edit | None]) -> Generation:
+        """Apply an edit on top of the newest generation; after a lost race, on top of the winner.
+
+        `edit_for` may raise, or return None for no change.
+        """
+        self.create()
+        if self._known and self._probe(self._known.number) != self._known:  # replaced under us
+            self._known, self._created = None, False
+            self.create()
+        deadline, losses = time.monotonic() + _COMMIT_SECONDS, 0
+        while (start := time.monotonic()) < deadline:
+            if committed := self.consistently(lambda head: self._try(head, edit_for(head))):
+                return committed
+            losses += (
+                1  # back off in units of one attempt, so that slow and fast mirrors both settle
+            )
+            longest = (time.monotonic() - start) * min(2**losses, 16)
+            time.sleep(random.SystemRandom().uniform(0, min(longest, 3.0)))
+        raise Unavailable(
+            f"{self.location} was too busy to commit to, {losses} times over; try again"
+        )
+
+    def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, btree.Rewrite]:
+        now, token = time.time(), blobs.new_token(head.number + 1)
+        rewrite = btree.Rewrite(self.trees, token)
+        uploads = {
+            t: times
+            for t, times in head.uploads.items()
+            if t not in edit.close and now - times[1] < _FORGET_UPLOADS
+        }
+        uploads |= {} if edit.open_for is None else {token: [now, now + edit.open_for]}
+        refs, objects = (
+            rewrite.apply(head.refs, edit.refs),
+            rewrite.apply(head.objects, edit.objects),
+        )
+        floor = max(head.floor, edit.floor)
+        return Generation(head.number + 1, now, token, refs, objects, uploads, floor), rewrite
+
+    def settle(self, head: Generation) -> None:
+        """Make a generation durable before relying on it: its writer may have been killed."""
+        root = self.backend.folder
+        if root and head.number and os.access(root, os.W_OK):
+            disk.sync_path(os.path.dirname(f"{root}/{generation.file_of(head.number)}"))
+
+    def _try(self, head: Generation, edit: Edit | None) -> Generation | None:
+        self.settle(head)
+        if edit is None:
+            return head
+        new, rewrite = self.next_generation(head, edit)
+        data = new.pack()
+        if len(data) > generation.MAX_BYTES:
+            raise Unavailable(
+                f"{self.location} has too many open uploads; run `casstore mirror prune`"
+            )
+        threads.every(lambda p: self.backend.write(btree.file_of(p), rewrite.new[p]), rewrite.new)
+        if not self.backend.write(generation.file_of(new.number), data, if_absent=True):
+            self._known = self.generation(new.number)
+            if self._known.token != new.token:
+                return None
+        self._known = new
+        with suppress(Error, OSError):
+            self.backend.write(HINT, data)
+        return new
+
+    # What a generation holds
+
+    def ref(self, head: Generation, address: Address) -> RefRecord | None:
+        value = self.trees.get(head.refs, ref_key(address))
+        return None if value is None else RefRecord.parse(value, address.key)
+
+    def object(self, head: Generation, id: str) -> ObjectRecord | None:
+        value = self.trees.get(head.objects, id)
+        return None if value is None else ObjectRecord.parse(value, id)
+
+    def existing(self, head: Generation, id: str) -> ObjectRecord:
+        if record := self.object(head, id):
+            return record
+        raise Vanished(f"the object {short(id)} is not in the index of {self.location}")
+
+    def read(self, head: Generation, id: str, limit: int) -> bytes:
+        token, size, _ = self.existing(head, id)
+        return blobs.read_object(self.backend, id, token, size, limit)
+
+    def manifest(self, head: Generation, id: ObjectId, ref: RefRecord | None = None) -> Manifest:
+        if ref:
+            with suppress(Corrupt):
+                data = blobs.read_object(
+                    self.backend, id, ref.manifest_token, ref.manifest_size, manifests.MAX_BYTES
+                )
+                return Manifest.parse(data, id)
+        return Manifest.parse(self.read(head, id, manifests.MAX_BYTES), id)
+
+    def records(
+        self, head: Generation, prefix: str = "", **options: Any
+    ) -> Iterator[tuple[str, Key, RefRecord]]:
+        for text, value in self.trees.items(head.refs, prefix, **options):
+            name, key = split_ref_key(text)
+            yield name, key, RefRecord.parse(value, key)
+
+    def as_ref(self, head: Generation, name: str, key: Key, record: RefRecord) -> Ref:
+        text = record.text
+        if text is None:
+            data = self.read(head, key, len(KEY_PREFIX) + jsonvalue.MAX_BYTES)
+            if not data.startswith(KEY_PREFIX) or not data.isascii():
+                raise Corrupt(f"the description of {name} in {self.location} is malformed")
+            text = data.removeprefix(KEY_PREFIX).decode()
+        return record.ref(Address(name, key, text))
+
+    def refs(self, prefix: str = "") -> Iterator[Ref]:
+        """In order. If prune overtakes a long listing, it goes on in the newer generation."""
+        start = ""
+
+        def batch(head: Generation) -> tuple[Generation, list[Ref]]:
+            found = list(islice(self.records(head, prefix, start=start), 256))
+            return head, [self.as_ref(head, *each) for each in found]
+
+        head, refs = self.consistently(batch)
+        while refs:
+            yield from refs
+            start = ref_key(refs[-1].address) + "\0"
+            head, refs = self.consistently(batch, head)

@@ -1,0 +1,80 @@
+"""One state of a mirror: a tiny file that is created once, and never changed or deleted.
+
+The rule that makes pruning safe without locks: a generation may name only files that its
+parent names, files of an upload that is open in its parent, and files of its own write. So a
+file that some generation neither names nor could still get is dead for good.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+
+from ...errors import Corrupt
+from ...model.ids import object_id
+from ...model.marker import MIRROR, check_format, marker_for
+from ..blobs import generation_of, is_token
+from .btree import Pointer, is_pointer
+from .records import is_size, is_time
+
+MAX_BYTES = 1 << 20
+
+
+def file_of(number: int) -> str:
+    return f"generations/{number // 1000:06}/{number:09}"
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Number 0 is the empty mirror, and has no file."""
+
+    number: int = 0
+    time: float = 0.0
+    token: str = ""
+    """Unique to the write, so that a writer whose reply was lost can tell whether it won."""
+    refs: Pointer | None = None
+    objects: Pointer | None = None
+    uploads: dict[str, list[float]] = field(default_factory=dict)
+    """For each open upload's token, when it was opened and when it expires."""
+    floor: int = 0
+    """Earlier generations may have lost files to prune."""
+
+    def may_still_name(self, token: str) -> bool:
+        return token in self.uploads or generation_of(token) > self.number
+
+    def pack(self) -> bytes:
+        body = json.dumps({**json.loads(marker_for(MIRROR)), **asdict(self)}).encode()
+        return object_id(body).encode() + b"\n" + body
+
+    @classmethod
+    def parse(cls, data: bytes, where: str) -> Generation | None:
+        """None if the checksum is wrong, which a new read may cure."""
+        checksum, _, body = data.partition(b"\n")
+        if checksum != object_id(body).encode():
+            return None
+        try:
+            found = json.loads(body)
+        except (ValueError, RecursionError):
+            found = None
+        check_format(found, where)
+        try:
+            generation = cls(**{each.name: found[each.name] for each in fields(cls)})
+            if generation._is_well_formed():
+                return generation
+        except (KeyError, TypeError, AttributeError):
+            pass
+        raise Corrupt(f"{where} is malformed; do not trust that mirror")
+
+    def _is_well_formed(self) -> bool:
+        return (
+            is_size(self.number)
+            and is_size(self.floor)
+            and self.floor <= self.number
+            and is_time(self.time)
+            and is_token(self.token)
+            and all(root is None or is_pointer(root) for root in (self.refs, self.objects))
+            and all(
+                is_token(token) and len(times) == 2 and all(map(is_time, times))
+                for token, times in self.uploads.items()
+            )
+        )

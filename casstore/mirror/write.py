@@ -1,0 +1,165 @@
+"""Moving refs in a mirror: open an upload, send what is missing, commit, close it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from .. import events
+from ..errors import Corrupt, Error, Unavailable
+from ..local.hashing import hash_file
+from ..model.ids import ObjectId, short
+from ..model.refs import KEY_PREFIX, Change
+from ..model.reports import Transfer
+from ..posix import threads
+from . import blobs
+from .index import Edit, Index
+from .index.generation import Generation
+from .index.records import INLINE_DESCRIPTION, ObjectRecord, RefRecord, ref_key
+
+# Prune spares any upload for its grace time. One that was closed all the same asks for longer.
+_EXPIRIES = (0.0, 3600.0, 86400.0, 7 * 86400.0)
+_ROUNDS = 20
+
+
+class Overtaken(Exception):
+    """Prune has condemned an object that the commit needs, or closed the upload."""
+
+
+def open_upload(index: Index, expires: float) -> str:
+    return index.commit(lambda _: Edit(open_for=expires)).token
+
+
+def close_upload(index: Index, token: str) -> None:
+    """Its files that no ref names can then be pruned."""
+    index.commit(lambda head: Edit(close={token}) if token in head.uploads else None)
+
+
+def send_file(index: Index, id: ObjectId, token: str, path: str) -> None:
+    with events.silenced():
+        found, size = hash_file(path)
+    if found != id:  # so that damage never spreads
+        raise Corrupt(f"the object {short(id)} is damaged here; run `casstore verify --repair`")
+    index.backend.write(blobs.file_name(id, token), path)
+    events.advance(size)
+
+
+class Commit:
+    """A set of changes, and the objects that they need."""
+
+    def __init__(self, index: Index, changes: Sequence[Change]) -> None:
+        self._index, self._changes = index, changes
+        self.sizes: dict[ObjectId, int] = {}
+        self.in_memory: dict[ObjectId, bytes] = {}
+        self._manifests = {change.manifest.id for change in changes if change.manifest}
+        self._unusable: set[tuple[str, str]] = set()  # files that are indexed, but damaged
+        self._sound: set[tuple[str, str]] = set()
+        self.moved = 0
+        for change in changes:
+            if manifest := change.manifest:
+                self.sizes.update(manifest.objects())
+                self.in_memory[manifest.id] = manifest.data
+                if len(change.address.text) > INLINE_DESCRIPTION:
+                    self.in_memory[ObjectId(change.address.key)] = (
+                        KEY_PREFIX + change.address.text.encode()
+                    )
+        self.sizes.update({id: len(data) for id, data in self.in_memory.items()})
+
+    def missing(self, head: Generation) -> list[ObjectId]:
+        """What the mirror lacks, or has lost. Raises at once if a change is not allowed."""
+        self._moving(head)
+        indexed = {id: self._index.object(head, id) for id in sorted(self.sizes)}
+        known = self._sound | self._unusable
+        unchecked = [(id, r.token) for id, r in indexed.items() if r and (id, r.token) not in known]
+        for file, sound in zip(unchecked, threads.each(self._is_sound, unchecked), strict=True):
+            (self._sound if sound else self._unusable).add(file)
+        return [id for id, r in indexed.items() if not r or (id, r.token) in self._unusable]
+
+    def _is_sound(self, file: tuple[ObjectId, str]) -> bool:
+        backend, name, size = self._index.backend, blobs.file_name(*file), self.sizes[file[0]]
+        try:
+            if file[0] in self.in_memory:
+                return blobs.read_whole(backend, name, size) == self.in_memory[file[0]]
+            return backend.size(name) == size
+        except FileNotFoundError:
+            return False
+
+    def _moving(self, head: Generation) -> list[Change]:
+        moving = []
+        for change in self._changes:
+            record = self._index.ref(head, change.address)
+            if change.moves(record.ref(change.address) if record else None):
+                moving.append(change)
+        return moving
+
+    def edit(self, head: Generation, token: str | None, sent: Collection[ObjectId]) -> Edit | None:
+        """Checked against each generation that we try to follow."""
+        moving, edit, tokens = self._moving(head), Edit(), {}
+        for id in sorted(self.sizes):
+            record = self._index.object(head, id)
+            if not record or (id, record.token) in self._unusable:
+                if token is None or token not in head.uploads or id not in sent:
+                    raise Overtaken
+                record = edit.objects[id] = ObjectRecord(
+                    token, self.sizes[id], id in self._manifests
+                )
+            elif id in self._manifests and not record.is_manifest:
+                edit.objects[id] = record._replace(is_manifest=True)
+            tokens[id] = record.token
+        for address, manifest, *_ in moving:
+            edit.refs[ref_key(address)] = None
+            if manifest:
+                text = address.text if len(address.text) <= INLINE_DESCRIPTION else None
+                edit.refs[ref_key(address)] = RefRecord(
+                    manifest.id,
+                    manifest.size,
+                    time.time(),
+                    text,
+                    tokens[manifest.id],
+                    len(manifest.data),
+                )
+        edit.close = {token} & head.uploads.keys() if token else set()
+        self.moved = len(moving)
+        return edit if edit.refs or edit.objects or edit.close else None
+
+
+def commit(index: Index, changes: Sequence[Change], locate: Callable[[ObjectId], str]) -> Transfer:
+    """All the refs appear together, or none does. If nothing differs, nothing is written."""
+    plan, expiries = Commit(index, changes), iter(_EXPIRIES)
+    token: str | None = None
+    sent: set[ObjectId] = set()
+    objects = size = 0
+
+    def send(item: tuple[ObjectId, bytes | str]) -> None:
+        assert token
+        if isinstance(item[1], str):
+            return send_file(index, item[0], token, item[1])
+        index.backend.write(blobs.file_name(item[0], token), item[1])
+
+    try:
+        for _ in range(_ROUNDS):
+            head, missing = index.consistently(lambda head: (head, plan.missing(head)))
+            if missing and token not in head.uploads:
+                token, sent = open_upload(index, next(expiries, _EXPIRIES[-1])), set()
+            unsent = [
+                (id, plan.in_memory.get(id) or locate(id)) for id in missing if id not in sent
+            ]
+            events.begin("uploading", sum(plan.sizes[id] for id, _ in unsent))
+            threads.every(send, unsent)
+            sent.update(missing)
+            objects, size = objects + len(unsent), size + sum(plan.sizes[id] for id, _ in unsent)
+            with suppress(Overtaken):
+                if token or index.consistently(lambda head: plan.edit(head, None, ()), head):
+                    index.commit(lambda head: plan.edit(head, token, sent))  # noqa: B023
+                else:
+                    index.settle(head)
+                return Transfer(plan.moved, len(changes) - plan.moved, objects, size)
+        raise Unavailable(
+            f"prune kept overtaking a push to {index.location}; give it a longer grace time"
+        )
+    except Exception as error:
+        if token and not isinstance(error, Unavailable):
+            with suppress(Error, OSError):
+                close_upload(index, token)
+        raise

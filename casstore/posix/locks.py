@@ -1,0 +1,133 @@
+"""The lock round the ref table, and the named locks that save duplicate work.
+
+Waits poll rather than block, so that they can name the holder and time out.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from blake3 import blake3
+
+from ..errors import Timeout
+from ..events import log
+from . import disk
+from .forks import LockFile
+
+_COMPLAIN_AFTER = 2.0  # seconds; a healthy transaction takes milliseconds
+
+
+class Wait:
+    """One wait for one short lock: a message that names the holder, and then a time-out."""
+
+    def __init__(self, what: str, timeout: float, *paths: str) -> None:
+        self._what, self._timeout, self._paths = what, timeout, paths
+        self._start = time.monotonic()
+        self._complained = False
+
+    def until(self, attempt: Callable[[], bool], *, longest_pause: float = 0.002) -> None:
+        pause = 0.00005
+        while not attempt():
+            waited = time.monotonic() - self._start
+            if not self._complained and waited >= min(_COMPLAIN_AFTER, self._timeout / 2):
+                self._complained = True
+                if self._timeout >= 0.1:  # less is a caller who merely tries
+                    log().warning("waiting for %s, held by %s", self._what, self._holders())
+            if waited >= self._timeout:
+                raise Timeout(
+                    errno.ETIMEDOUT,
+                    f"gave up after {self._timeout:g} s on {self._what}, held by "
+                    f"{self._holders()}; resume or end that process, or raise lock_timeout",
+                )
+            # A long wait means a crowd, whose polling would take the holder's processor.
+            time.sleep(pause if waited < 0.02 else 5 * longest_pause)
+            pause = min(pause * 1.5, longest_pause)
+
+    def _holders(self) -> str:
+        from .processes import flock_holders
+
+        return flock_holders(*self._paths)
+
+
+class NamedLocks:
+    """Exclusive locks by name, which end with their holder and leave nothing to clean up.
+
+    A name hashes to a slot of bytes in one empty file. The holder locks the slot's first
+    `pid` bytes, so the length of the lock tells waiters who has it.
+    """
+
+    _SLOT = 1 << 23  # Linux pids stay below 2**22
+    _REMIND_EVERY = 300.0
+
+    def __init__(self, path: str, patience: float) -> None:
+        self._path = path
+        self._patience = patience
+
+    def _slot(self, name: str) -> int:
+        return (int.from_bytes(blake3(name.encode()).digest(5)) >> 1) * self._SLOT
+
+    def holder(self, name: str) -> int | None:
+        file = LockFile(self._path)
+        try:
+            held = disk.locked_range(file.fd, self._slot(name), 1)
+        except FileNotFoundError:
+            return None
+        finally:
+            file.close()
+        return len(held) if held else None
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[bool]:
+        """Take the lock if it is free, and say whether it was."""
+        with self._opened(name) as take:
+            yield take()
+
+    @contextmanager
+    def hold(self, name: str, activity: str, timeout: float | None = None) -> Iterator[None]:
+        """Wait for as long as the holder is running, or until `timeout`."""
+        with self._opened(name) as take:
+            if not take():
+                self._wait(take, name, activity, timeout)
+            yield
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[Callable[[], bool]]:
+        file, slot = LockFile(self._path, os.O_RDWR), self._slot(name)
+        try:
+            yield lambda: disk.try_lock_range(file.fd, slot, os.getpid(), exclusive=True)
+        finally:
+            if file.is_open:  # not in a child that was forked inside the block
+                # Closing is not enough while a subprocess is between its fork and its exec.
+                with suppress(OSError):
+                    disk.unlock_range(file.fd, slot, self._SLOT)
+                file.close()
+
+    def _wait(
+        self, take: Callable[[], bool], name: str, activity: str, timeout: float | None
+    ) -> None:
+        from .processes import identify, is_stopped
+
+        start = running = time.monotonic()
+        told, told_at, pause = (0, False), start, 0.001
+        while not take():
+            now = time.monotonic()
+            if pid := self.holder(name):
+                stopped = is_stopped(pid)
+                running = running if stopped else now
+                if (pid, stopped) != told or now - told_at > self._REMIND_EVERY:
+                    told, told_at = (pid, stopped), now
+                    log().warning("waiting for %s, which is %s", identify(pid), activity)
+                if (
+                    timeout is not None and now - start >= timeout
+                ) or now - running > self._patience:
+                    raise Timeout(
+                        errno.ETIMEDOUT,
+                        f"gave up after {now - start:.1f} s on {identify(pid)}, which is "
+                        f"{activity}; wait longer, or end that process to take over",
+                    )
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.05)

@@ -1,0 +1,67 @@
+"""Makes "its stamp is unchanged" mean "its content is unchanged".
+
+Two things break that: a write within the same clock tick as the last one, and a writer that
+has the file open (it may be half-way, or write through a map without touching the times).
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from ..posix import disk, filesystems
+from .walk import Item
+
+_TICK = 11_000_000  # nanoseconds; the kernel stamps files from a clock of 100 Hz or faster
+_COARSE_TICK = 2_010_000_000  # where timestamps are whole seconds, or, on FAT, even ones
+
+
+def outwait_tick(items: Iterable[Item], root: str) -> None:
+    """Return once any further write to these files would change their ctime."""
+    ctimes = [item.stamp[3] for item in items]
+    tick = _TICK if any(ctime % 10**9 for ctime in ctimes) else _COARSE_TICK
+    remaining = max(ctimes) + tick - time.time_ns()
+    if remaining < tick and filesystems.is_network(filesystems.type_of(root)):
+        remaining = tick  # the server's clock is not ours, so only elapsed time counts
+    if remaining > 0:
+        time.sleep(min(remaining, tick) / 1e9)
+
+
+class Writers:
+    """Who has a file open for writing, during one pass over a source."""
+
+    def any(self, fd: int) -> bool:
+        """The kernel answers for our own files. For others', we see only our own processes."""
+        known = disk.has_writer(fd)
+        return _identity(os.fstat(fd)) in self._visible if known is None else known
+
+    def this_process(self, fd: int) -> bool:
+        return _identity(os.fstat(fd)) in self._own
+
+    @cached_property
+    def _own(self) -> set[tuple[int, int]]:
+        return _open_for_writing(["self"])
+
+    @cached_property
+    def _visible(self) -> set[tuple[int, int]]:
+        pids = os.listdir("/proc") if os.path.isdir("/proc") else []
+        return _open_for_writing(filter(str.isdigit, pids))
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _open_for_writing(pids: Iterable[str]) -> set[tuple[int, int]]:
+    found = set()
+    for pid in pids:
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for link in descriptors:
+                with suppress(OSError):  # the link's own mode tells how the file was opened
+                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        found.add(_identity(link.stat()))
+    return found
