@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .config.settings import Settings
-from .core.resolver import Library
+from .core.resolver import Resolver
 from .errors import ReadOnly, StorageError, Unsupported
 from .local import layout
 from .local.store import LocalStore
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from .core.repository import Repository, Shared
 
 
-def open_library(settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any, ...]]) -> Library:
+def open_resolver(
+    settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any, ...]]
+) -> Resolver:
     shared = _is_shared(settings)
     own = None if shared else _own_store(settings)
     rehash = settings.verify == "full"
@@ -54,7 +56,7 @@ def open_library(settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any
             elif place != settings.root:
                 mirrors.append(open_repository(place, workspace, settings))
     build_anyway = settings.if_unavailable == "build"
-    return Library(
+    return Resolver(
         settings.root,
         own,
         home,

@@ -17,7 +17,7 @@ from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
-from .opening import open_library
+from .opening import open_resolver
 
 if TYPE_CHECKING:
     from .cache.build import Recipe
@@ -94,7 +94,7 @@ class Store:
     def _open(self, settings: Settings) -> None:
         self._settings = settings
         with storage_errors(f"open the store {settings.root}"):
-            self._library = open_library(settings, (_artifact, (_changed(settings),)))
+            self._resolver = open_resolver(settings, (_artifact, (_changed(settings),)))
 
     @property
     def root(self) -> Path:
@@ -115,7 +115,7 @@ class Store:
     @property
     def shared(self) -> bool:
         """Whether the root is a folder that several hosts share."""
-        return self._library.shared is not None
+        return self._resolver.shared is not None
 
     def __repr__(self) -> str:
         return f"Store({self._settings.root!r})"
@@ -131,34 +131,34 @@ class Store:
 
     def close(self) -> None:
         """Give back the ref table's descriptors early. The store and its artifacts stay usable."""
-        if own := self._library.own:
+        if own := self._resolver.own:
             own.table.close()
 
     # Reading
 
     def get(self, name: str, description: object = None) -> Artifact:
         """The artifact, from here or the first mirror that has it; or `Miss`, with the reason."""
-        library, reading = self._library, _reading()
+        resolver, reading = self._resolver, _reading()
         with storage_errors("look up a ref"):
-            address = reading.freeze(description, library.memo_store()).address(name)
-            return reading.Artifact(library, library.open(address, touch=True), address)
+            address = reading.freeze(description, resolver.memo_store()).address(name)
+            return reading.Artifact(resolver, resolver.open(address, touch=True), address)
 
     def artifact(self, id: str) -> Artifact:
         """The artifact with this id, or with the only id that starts so."""
         if not is_hex(id) or not 4 <= len(id) <= 64:
             raise InvalidInput(f"an artifact id is 4 to 64 lower-case hex digits, not {id!r:.80}")
-        library = self._library
+        resolver = self._resolver
         with storage_errors(f"open {short(id)}"):
             ids = (
                 {id}
                 if len(id) == 64
-                else {i for each in library.repositories for i in each.ids(id)}
+                else {i for each in resolver.repositories for i in each.ids(id)}
             )
             if len(ids) > 1:
                 raise InvalidInput(f"{len(ids)} artifacts start with {id}; give more digits")
             if not ids:
                 raise Miss(f"no artifact's id starts with {id}")
-            return _reading().Artifact(library, library.open_id(ObjectId(ids.pop())))
+            return _reading().Artifact(resolver, resolver.open_id(ObjectId(ids.pop())))
 
     def refs(self, prefix: str = "", *, mirrors: bool = False) -> list[Ref]:
         """This store's refs by name; with `mirrors`, also those that only a mirror has."""
@@ -169,9 +169,9 @@ class Store:
     ) -> Iterator[Ref]:
         """`refs` in constant memory. With `exact`, `prefix` is the whole name."""
         check_prefix(prefix)
-        library = self._library if mirrors else self._library.alone()
+        resolver = self._resolver if mirrors else self._resolver.alone()
         with storage_errors("list refs"):
-            yield from library.refs(prefix, exact=exact)
+            yield from resolver.refs(prefix, exact=exact)
 
     def history(self, name: str, description: object = None) -> list[Ref]:
         """The current version, then the overwritten ones that gc has kept, newest first."""
@@ -185,7 +185,7 @@ class Store:
 
         address = self._freeze(description).address(name)
         with storage_errors(f"look up {address}"):
-            return explain(self._library, address)
+            return explain(self._resolver, address)
 
     # Writing
 
@@ -209,18 +209,18 @@ class Store:
 
         frozen = self._freeze(description)
         content = content_of(members, meta, self._own_root)
-        with Publisher(self._library) as publisher:
+        with Publisher(self._resolver) as publisher:
             return publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
 
     def stage(self) -> Stage:
         from .core.stage import Stage
 
-        return Stage(self._library)
+        return Stage(self._resolver)
 
     def transaction(self) -> Transaction:
         from .core.transaction import Transaction
 
-        return Transaction(self._library)
+        return Transaction(self._resolver)
 
     def ingest(
         self,
@@ -246,7 +246,7 @@ class Store:
         with storage_errors(f"ingest {name}"):
             opened = open_source(source, self._own_root, storage_options)
             return ingest(
-                self._library,
+                self._resolver,
                 name,
                 opened,
                 frozen,
@@ -266,8 +266,8 @@ class Store:
         """Make the previous version current again. A second rollback undoes the first."""
         address = self._freeze(description).address(name)
         with storage_errors(f"roll back {address}"):
-            hold = self._own("rollback", address).rollback(address)
-        return _reading().Artifact(self._library, hold, address)
+            opened = self._own("rollback", address).rollback(address)
+        return _reading().Artifact(self._resolver, opened, address)
 
     def pin(self, name: str, description: object = None) -> None:
         """Exempt a ref from eviction. It can still be overwritten or removed."""
@@ -344,7 +344,7 @@ class Store:
 
         no_build, check = self._settings.no_build, self._settings.check
         return get_or_build(
-            self._library,
+            self._resolver,
             name,
             description,
             recipe,
@@ -360,14 +360,14 @@ class Store:
         from .mirror.transfer import push
 
         with storage_errors("push"):
-            return push(self._library, self._settings, location(mirror), prefix, overwrite)
+            return push(self._resolver, self._settings, location(mirror), prefix, overwrite)
 
     def pull(self, mirror: Place, prefix: str = "", *, overwrite: bool = False) -> Transfer:
         """Copy refs and their objects into this store, after which it needs no mirror for them."""
         from .mirror.transfer import pull
 
         with storage_errors("pull"):
-            return pull(self._library, self._settings, location(mirror), prefix, overwrite)
+            return pull(self._resolver, self._settings, location(mirror), prefix, overwrite)
 
     # Maintenance
 
@@ -383,11 +383,11 @@ class Store:
         from .local.gc.collect import collect
         from .local.gc.plan import Policy
 
-        library, size = self._library, None if max_size is None else parse_size(max_size)
+        resolver, size = self._resolver, None if max_size is None else parse_size(max_size)
         age = None if older_than is None else parse_age(older_than)
         history = parse_age(_KEEP_HISTORY if keep_history is None else keep_history)
         with storage_errors("collect garbage"):
-            if not library.shared:
+            if not resolver.shared:
                 size = self._settings.max_size if size is None else size
                 return collect(self._own("gc"), Policy(size, age, history), dry_run=dry_run)
             if size is not None or age is not None:
@@ -395,63 +395,65 @@ class Store:
             from .mirror.api import Mirror
 
             if not dry_run:
-                library.require_writable("collect garbage")
-            pruned = Mirror(library.root).prune(grace=history, dry_run=dry_run)
-            return pruned + collect(library.workspace(), Policy(None, None, 0), dry_run=dry_run)
+                resolver.require_writable("collect garbage")
+            pruned = Mirror(resolver.root).prune(grace=history, dry_run=dry_run)
+            return pruned + collect(resolver.workspace(), Policy(None, None, 0), dry_run=dry_run)
 
     def verify(self, *, repair: bool = False) -> VerifyReport:
         """Rehash everything. `repair` quarantines damage, mends modes and rebuilds the table."""
         from .local.verify import verify
 
         with storage_errors("verify the store"):
-            if not self._library.shared:
+            if not self._resolver.shared:
                 return verify(self._own("verify"), mend=repair)
             from .mirror.api import Mirror
 
             if repair:
-                self._library.require_writable("repair")
-            return Mirror(self._library.root).verify(repair=repair)
+                self._resolver.require_writable("repair")
+            return Mirror(self._resolver.root).verify(repair=repair)
 
     def doctor(self) -> DoctorReport:
         """Check the filesystem, locks, permissions, free space, leftovers and mirrors."""
         from .core.doctor import doctor
 
         with storage_errors("check the store"):
-            return doctor(self._library)
+            return doctor(self._resolver)
 
     def usage(self, prefix: str = "") -> Usage:
         """The bytes under each name, and in all."""
         from .core.usage import usage
 
-        library = self._library.alone()
+        resolver = self._resolver.alone()
         with storage_errors("measure the store"):
             return usage(
-                library.root, self.iter_refs(prefix), lambda ref: library.open(ref.address).manifest
+                resolver.root,
+                self.iter_refs(prefix),
+                lambda ref: resolver.open(ref.address).manifest,
             )
 
     # Shared by the above
 
     def _freeze(self, description: object) -> Description:
         with storage_errors("read a description's files"):
-            return _reading().freeze(description, self._library.memo_store())
+            return _reading().freeze(description, self._resolver.memo_store())
 
     @property
     def _own_root(self) -> str | None:
         """A folder that is being stored may hold the store itself, which is then left out."""
-        return self._library.root if self._library.own else None
+        return self._resolver.root if self._resolver.own else None
 
     def _own(self, feature: str, address: Address | None = None) -> LocalStore:
-        library = self._library
-        if library.shared:
+        resolver = self._resolver
+        if resolver.shared:
             raise Unsupported(
-                f"{feature} is not offered by {library.root}, a root shared between hosts, which "
+                f"{feature} is not offered by {resolver.root}, a root shared between hosts, which "
                 "keeps no history, pins or last use; use a store on a local disk, with push_to"
             )
-        if library.own is None:
+        if resolver.own is None:
             if address:
                 raise Miss(f"there is no ref {address}")
-            raise ReadOnly(f"{feature} needs a store, and there is none in {library.root}")
-        return library.own
+            raise ReadOnly(f"{feature} needs a store, and there is none in {resolver.root}")
+        return resolver.own
 
 
 class _Reading(NamedTuple):
@@ -499,4 +501,4 @@ def _artifact(settings: dict[str, Any], id: str, ref: tuple[str, ...] | None) ->
         found = store.iter_refs(ref[0], mirrors=True, exact=True)
         address = next((each.address for each in found if each.key == ref[1]), None)
     with storage_errors(f"open {short(id)}"):
-        return _reading().Artifact(store._library, store._library.open_id(ObjectId(id)), address)
+        return _reading().Artifact(store._resolver, store._resolver.open_id(ObjectId(id)), address)

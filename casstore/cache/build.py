@@ -20,7 +20,7 @@ from ..core.artifact import Artifact
 from ..core.content import Content, content_of
 from ..core.describe import Description
 from ..core.publisher import Publisher
-from ..core.resolver import Library
+from ..core.resolver import Resolver
 from ..core.stage import Stage
 from ..errors import (
     Conflict,
@@ -59,25 +59,25 @@ class Recipe:
             cls(fill=build) if staged else cls(make=lambda: content_of(build(), None, store_root))
         )
 
-    def measure(self, library: Library) -> Manifest:
+    def measure(self, resolver: Resolver) -> Manifest:
         if self.make:
             content = self.make()
             with storage_errors("hash the rebuilt members"):
                 return content.manifest(None)
-        with Stage(library) as stage:
+        with Stage(resolver) as stage:
             return self._filled(stage).seal()
 
     @contextmanager
     def built(
-        self, library: Library, name: str, description: Description
+        self, resolver: Resolver, name: str, description: Description
     ) -> Iterator[Callable[[], Artifact]]:
         """Build, and give a function that publishes the result, as often as need be."""
         # Tolerant: a mirror that went away during the build must not cost the build.
         if self.make:
-            with Publisher(library, tolerant=True) as publisher:
+            with Publisher(resolver, tolerant=True) as publisher:
                 yield partial(publisher.publish, name, description, self.make())
         else:
-            with Stage(library, tolerant=True) as stage:
+            with Stage(resolver, tolerant=True) as stage:
                 yield partial(self._filled(stage).publish, name, description)
 
     def _filled(self, stage: Stage) -> Stage:
@@ -90,7 +90,7 @@ class Recipe:
 
 
 def get_or_build(
-    library: Library,
+    resolver: Resolver,
     name: str,
     description: Description,
     recipe: Recipe,
@@ -100,56 +100,56 @@ def get_or_build(
     check: bool,
 ) -> Artifact:
     address = description.address(name)
-    found = _look(library, address)
+    found = _look(resolver, address)
     if isinstance(found, Artifact):
         if check and not no_build:
-            _compare(address, found.manifest, recipe.measure(library))
+            _compare(address, found.manifest, recipe.measure(resolver))
         return found
     if no_build:
         raise Miss(
-            f"{_why(library, address, found)}; building is off (CASSTORE_NO_BUILD)", found.broken
+            f"{_why(resolver, address, found)}; building is off (CASSTORE_NO_BUILD)", found.broken
         )
     try:
-        library.require_writable("build it")
+        resolver.require_writable("build it")
     except ReadOnly as error:
-        raise ReadOnly(f"{_why(library, address, found)}; {error}") from None
-    with _only_builder(library, address, timeout):
-        found = _look(library, address)
+        raise ReadOnly(f"{_why(resolver, address, found)}; {error}") from None
+    with _only_builder(resolver, address, timeout):
+        found = _look(resolver, address)
         if isinstance(found, Artifact):
             return found
         level = logging.WARNING if found.broken else logging.INFO
         if log().isEnabledFor(level):
-            log().log(level, "building: %s", _why(library, address, found))
+            log().log(level, "building: %s", _why(resolver, address, found))
         description.check_sources()  # the wait may have been long
-        with recipe.built(library, name, description) as publish:
+        with recipe.built(resolver, name, description) as publish:
             for _ in range(_LOST_RACES):
                 with suppress(Conflict):
                     return publish()
-                if isinstance(winner := _look(library, address), Artifact):
+                if isinstance(winner := _look(resolver, address), Artifact):
                     return winner
             return publish()
 
 
-def _look(library: Library, address: Address) -> Artifact | Miss:
+def _look(resolver: Resolver, address: Address) -> Artifact | Miss:
     with storage_errors("look up a ref"):
-        found = library.find(address, touch=True)
-    return found if isinstance(found, Miss) else Artifact(library, found, address)
+        found = resolver.find(address, touch=True)
+    return found if isinstance(found, Miss) else Artifact(resolver, found, address)
 
 
-def _why(library: Library, address: Address, miss: Miss) -> str:
+def _why(resolver: Resolver, address: Address, miss: Miss) -> str:
     from .explain import explain_miss
 
     with storage_errors(f"look up {address}"):
-        return explain_miss(library, address, miss).reason
+        return explain_miss(resolver, address, miss).reason
 
 
 @contextmanager
-def _only_builder(library: Library, address: Address, timeout: float | None) -> Iterator[None]:
+def _only_builder(resolver: Resolver, address: Address, timeout: float | None) -> Iterator[None]:
     """First among this host's processes, then, through a mirror, among hosts."""
     start = time.monotonic()
     with ExitStack() as stack:
         with storage_errors(f"take the lock for building {address}"):
-            workspace = library.workspace()
+            workspace = resolver.workspace()
             lock = f"build {address.key} {address.name}"
             mine = f"{os.path.realpath(workspace.root)} {lock}"
             if (mine, workspace.locks.holder(lock)) in _building.get():
@@ -158,12 +158,12 @@ def _only_builder(library: Library, address: Address, timeout: float | None) -> 
                     "another name or description"
                 )
             stack.enter_context(workspace.locks.hold(lock, f"building {address}", timeout))
-            if mirror := library.push_to or library.shared:
+            if mirror := resolver.push_to or resolver.shared:
                 left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
                 try:
-                    stack.enter_context(mirror.claim(address, left))
+                    stack.enter_context(mirror.build_lock(address, left))
                 except Unavailable as error:
-                    log().warning("building %s without a claim: %s", address, error)
+                    log().warning("building %s without the mirror's build lock: %s", address, error)
         stack.callback(_building.reset, _building.set((*_building.get(), (mine, os.getpid()))))
         yield
 

@@ -74,7 +74,7 @@ def run(command: list[str], stage: Stage) -> None:
         log().warning("%s wrote nothing into $CASSTORE_OUT, so the result is empty", command[0])
 
 
-def _end(child: subprocess.Popen[bytes], group: int, marker: str) -> None:
+def _end(child: subprocess.Popen[bytes], group: int, variable: str) -> None:
     try:
         if child.poll() is None:
             os.killpg(group, signal.SIGTERM)
@@ -85,14 +85,14 @@ def _end(child: subprocess.Popen[bytes], group: int, marker: str) -> None:
             os.killpg(group, signal.SIGKILL)
         child.kill()
         child.wait()
-        for pid in _escaped(os.fsencode(marker)):
+        for pid in _escaped(os.fsencode(variable)):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
 
 
-def _escaped(marker: bytes) -> Iterable[int]:
+def _escaped(variable: bytes) -> Iterable[int]:
     """Descendants that left the group. They still carry this run's variable."""
     for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
-            if marker in file.read().split(b"\0"):
+            if variable in file.read().split(b"\0"):
                 yield int(pid)

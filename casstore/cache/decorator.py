@@ -218,8 +218,8 @@ def cached(
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         def make() -> Content:
-            members, tree = structure.split(function(*args, **kwargs), keying.classes)
-            return content_of(members, None, store_root, tree)
+            members, parts = structure.split(function(*args, **kwargs), keying.classes)
+            return content_of(members, None, store_root, parts)
 
         description = describe(*args, **kwargs)
         # A build also returns what was stored, so that it cannot differ from a hit.

@@ -6,7 +6,7 @@ import heapq
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..core.resolver import Library
+from ..core.resolver import Resolver
 from ..errors import Miss, Unavailable
 from ..model.difference import Difference, compare
 from ..model.ids import short
@@ -45,17 +45,17 @@ class Explanation:
         return "\n".join([self.reason, *(f"  against {n.ref}: {n}" for n in self.nearest[1:])])
 
 
-def explain(library: Library, address: Address) -> Explanation:
-    found = library.find(address)
+def explain(resolver: Resolver, address: Address) -> Explanation:
+    found = resolver.find(address)
     if isinstance(found, Miss):
-        return explain_miss(library, address, found)
+        return explain_miss(resolver, address, found)
     found.close()
     reason = f"{address} hits {short(found.manifest.id)} in {found.repository.location}"
     return Explanation(address.name, address.key, True, reason)
 
 
-def explain_miss(library: Library, address: Address, miss: Miss) -> Explanation:
-    nearest = () if miss.broken or miss.gone else _nearest(library, address)
+def explain_miss(resolver: Resolver, address: Address, miss: Miss) -> Explanation:
+    nearest = () if miss.broken or miss.gone else _nearest(resolver, address)
     if nearest:
         reason = f"{address} misses: {nearest[0]} (against {nearest[0].ref})"
         if (others := str(miss).partition("; in ")[2]) and not miss.gone:
@@ -67,10 +67,10 @@ def explain_miss(library: Library, address: Address, miss: Miss) -> Explanation:
     return Explanation(address.name, address.key, False, reason, nearest)
 
 
-def _nearest(library: Library, address: Address) -> tuple[Neighbour, ...]:
+def _nearest(resolver: Resolver, address: Address) -> tuple[Neighbour, ...]:
     """Fewest differences first, and among those the most recently used."""
     found: dict[str, Neighbour] = {}
-    for repository in library.repositories:
+    for repository in resolver.repositories:
         with suppress(Unavailable):  # the look-up has reported it
             for ref in repository.refs(address.name, exact=True):
                 if ref.key != address.key and ref.key not in found:

@@ -1,6 +1,6 @@
-"""A function's result as members, plus a small tree that says how to put them together again.
+"""A function's result as members, plus a structure that says how to put them together again.
 
-The tree names no module and no class to import. Dataclasses, named tuples and enums are rebuilt
+The structure names no module and no class to import. Dataclasses, named tuples and enums are rebuilt
 from the function's return annotation, so a stored artifact can never choose what code runs.
 
     null, true, 1, "a"      themselves            ["member", name]
@@ -96,7 +96,7 @@ def _is_json(value: Any, depth: int = 0) -> bool:
 
 
 def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any]:
-    """The members, and the tree."""
+    """The members, and the structure."""
     members: dict[str, Any] = {}
 
     def member(path: str, value: Any) -> str:
@@ -108,7 +108,7 @@ def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any
         members[name] = value
         return name
 
-    def tree(value: Any, path: str, depth: int) -> Any:
+    def node(value: Any, path: str, depth: int) -> Any:
         kind = type(value)
         if depth > _MAX_DEPTH:
             raise InvalidInput(
@@ -127,12 +127,15 @@ def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any
         ):
             return ["member", member(path, value)]
         if kind in (list, tuple):
-            return [kind.__name__, [tree(v, f"{path}.{i}", depth + 1) for i, v in enumerate(value)]]
+            return [
+                kind.__name__,
+                [node(v, f"{path}.{i}", depth + 1) for i, v in enumerate(value)],
+            ]
         if kind is dict:
             return [
                 "dict",
                 [
-                    [tree(k, f"{path}.key", depth + 1), tree(v, f"{path}.{k}", depth + 1)]
+                    [node(k, f"{path}.key", depth + 1), node(v, f"{path}.{k}", depth + 1)]
                     for k, v in value.items()
                 ],
             ]
@@ -164,14 +167,14 @@ def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any
         return [
             "record",
             kind.__name__,
-            [[f, tree(getattr(value, f), f"{path}.{f}", depth + 1)] for f in fields],
+            [[f, node(getattr(value, f), f"{path}.{f}", depth + 1)] for f in fields],
         ]
 
-    return members, tree(result, "", 0)
+    return members, node(result, "", 0)
 
 
-def join(tree: Any, members: Mapping[str, Any], classes: Mapping[str, type]) -> Any:
-    """The result again. The tree may come from a mirror, so it is not trusted."""
+def join(structure: Any, members: Mapping[str, Any], classes: Mapping[str, type]) -> Any:
+    """The result again. The structure may come from a mirror, so it is not trusted."""
 
     def value(node: Any) -> Any:
         match node:
@@ -194,7 +197,7 @@ def join(tree: Any, members: Mapping[str, Any], classes: Mapping[str, type]) -> 
         raise ValueError(f"unknown node {node!r:.60}")
 
     try:
-        return value(tree)
+        return value(structure)
     except (LookupError, ValueError, TypeError, RecursionError) as error:
         raise Corrupt(
             f"the stored result does not fit the function's return annotation ({error}); "

@@ -19,8 +19,8 @@ from ..model.units import first_few
 from .resolver import rehash
 
 if TYPE_CHECKING:
-    from .repository import Hold
-    from .resolver import Library
+    from .repository import OpenArtifact
+    from .resolver import Resolver
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
 
@@ -32,21 +32,23 @@ class Artifact(Mapping[str, Any]):
     once it is closed, only while a ref keeps them. It pickles by reference.
     """
 
-    def __init__(self, library: Library, hold: Hold, address: Address | None = None) -> None:
-        self._library = library
-        self._hold = hold
+    def __init__(
+        self, resolver: Resolver, opened: OpenArtifact, address: Address | None = None
+    ) -> None:
+        self._resolver = resolver
+        self._opened = opened
         self._address = address
-        self._also_held: list[Hold] = []
+        self._also_open: list[OpenArtifact] = []
         self._paths: dict[str, str] = {}
         self._arrays: dict[str, Any] = {}
-        own = library.own  # a hit there has nothing to fetch, and by default nothing to check
-        at_hand = own and hold.repository is own and not library.rehash
+        own = resolver.own  # a hit there has nothing to fetch, and by default nothing to check
+        at_hand = own and opened.repository is own and not resolver.rehash
         self._own_path = own.objects.path if own and at_hand else None
 
     @property
     def id(self) -> str:
         """64 hex digits. Equal members and meta give equal ids."""
-        return self._hold.manifest.id
+        return self._opened.manifest.id
 
     @property
     def name(self) -> str | None:
@@ -68,7 +70,7 @@ class Artifact(Mapping[str, Any]):
     @property
     def manifest(self) -> Manifest:
         """Each member's kind, size, hash and attributes, in `.entries`. Do not change it."""
-        return self._hold.manifest
+        return self._opened.manifest
 
     def __getitem__(self, member: str) -> Any:
         if (array := self._arrays.get(member)) is None:
@@ -123,8 +125,8 @@ class Artifact(Mapping[str, Any]):
         with storage_errors(f"make a view of {short(self.id)}"):
             if folder is not None:
                 return view_at(self, folder)
-            workspace = self._library.workspace()
-            self._also_held.append(workspace.hold(self.manifest))
+            workspace = self._resolver.workspace()
+            self._also_open.append(workspace.lease(self.manifest))
             return view_in(self, workspace)
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
@@ -132,7 +134,7 @@ class Artifact(Mapping[str, Any]):
         if unknown := [entry for entry in entries if entry.id not in self._paths]:
             with storage_errors("read a member"):
                 try:
-                    self._learn(self._hold, unknown)
+                    self._learn(self._opened, unknown)
                 except (Corrupt, Unavailable, FileNotFoundError) as error:
                     self._fall_through(unknown, error)
         return [self._paths[entry.id] for entry in entries]
@@ -142,24 +144,24 @@ class Artifact(Mapping[str, Any]):
 
     def other_copies(self, entry: Entry) -> Iterator[str]:
         """Where else a member can be read, for a caller who has found it damaged."""
-        for copy in self._library.copies(self._hold):
+        for copy in self._resolver.copies(self._opened):
             with suppress(Corrupt, Unavailable):
                 yield copy.locate([entry])[0]
 
-    def _learn(self, hold: Hold, entries: Sequence[Entry]) -> None:
-        paths = hold.locate(entries)
-        if self._library.rehash:
+    def _learn(self, opened: OpenArtifact, entries: Sequence[Entry]) -> None:
+        paths = opened.locate(entries)
+        if self._resolver.rehash:
             rehash(entries, paths)
         self._paths.update(zip([entry.id for entry in entries], paths, strict=True))
 
     def _fall_through(self, entries: Sequence[Entry], error: Exception) -> None:
-        for copy in self._library.copies(self._hold):
+        for copy in self._resolver.copies(self._opened):
             try:
                 self._learn(copy, entries)
             except (Corrupt, Unavailable, FileNotFoundError):
                 continue
             log().warning("using %s instead: %s", copy.repository.location, error)
-            self._also_held.append(copy)
+            self._also_open.append(copy)
             return
         raise self._lost(entries[0]) if isinstance(error, FileNotFoundError) else error
 
@@ -177,7 +179,7 @@ class Artifact(Mapping[str, Any]):
         )
 
     def _entry(self, member: str) -> Entry:
-        if entry := self._hold.manifest.resolve(member):
+        if entry := self._opened.manifest.resolve(member):
             return entry
         if self._is_folder(member):
             raise Miss(f"{member!r} is a folder; use path({member!r}), or name a file in it")
@@ -191,8 +193,8 @@ class Artifact(Mapping[str, Any]):
 
     def close(self) -> None:
         """Let gc have it, once no ref does. Dropping the last reference does the same."""
-        self._hold.close()
-        self._also_held.clear()
+        self._opened.close()
+        self._also_open.clear()
         self._arrays.clear()
 
     def __enter__(self) -> Self:
@@ -212,7 +214,7 @@ class Artifact(Mapping[str, Any]):
         return f"<Artifact{ref} {short(self.id)}, {len(self.manifest.members)} members>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        function, arguments = self._library.reopen
+        function, arguments = self._resolver.reopen
         address = self._address and tuple(self._address)
         if address and len(address[2]) > _PICKLED_DESCRIPTION:
             address = address[:2]

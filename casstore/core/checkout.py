@@ -39,7 +39,7 @@ def _located(artifact: Artifact) -> dict[str, str]:
 
 
 @contextmanager
-def _opened(folder: str) -> Iterator[int]:
+def _folder_fd(folder: str) -> Iterator[int]:
     """Names are used relative to this, so that the longest still fit in a path."""
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -70,12 +70,12 @@ def _appearing(folder: str | os.PathLike[str]) -> Iterator[str]:
             raise occupied if error.errno in (errno.ENOTEMPTY, errno.EEXIST) else error from None
     finally:
         with suppress(OSError):
-            disk.remove_tree(temporary)
+            disk.remove_all(temporary)
 
 
 def checkout(artifact: Artifact, folder: str | os.PathLike[str]) -> Path:
     manifest = artifact.manifest
-    with _appearing(folder) as temporary, _opened(temporary) as fd:
+    with _appearing(folder) as temporary, _folder_fd(temporary) as fd:
         paths, folders = _located(artifact), _folders(manifest)
         events.begin("copying", manifest.size)
         for name in folders:
@@ -117,7 +117,7 @@ def _link_all(
     manifest: Manifest, folder: str, target_of: Callable[[Entry], str], mode: int | None = None
 ) -> None:
     """Make the links, or mend them. Files that a tool has added are left alone."""
-    with _opened(folder) as fd:
+    with _folder_fd(folder) as fd:
         for name in _folders(manifest):
             with suppress(FileExistsError):
                 os.mkdir(name, dir_fd=fd)

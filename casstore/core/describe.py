@@ -16,7 +16,7 @@ from ..model.refs import Address, key_of
 
 if TYPE_CHECKING:
     from ..local.store import LocalStore
-    from ..sources.inputs import Witness
+    from ..sources.inputs import InputCheck
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Description:
     """A description as it was at one moment. It can stand in for the original anywhere."""
 
     text: str
-    witnesses: tuple[Witness, ...] = field(default=(), compare=False, repr=False)
+    witnesses: tuple[InputCheck, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def key(self) -> Key:
@@ -49,17 +49,17 @@ def freeze(value: object, store: LocalStore | None = None) -> Description:
     """`store` is where the hashes of files are remembered."""
     if isinstance(value, Description):
         return value
-    witnesses: list[Witness] = []
+    witnesses: list[InputCheck] = []
 
     def foreign(item: Any) -> Any:
         if isinstance(item, Description):
             witnesses.extend(item.witnesses)
             return Opaque(item.text)
         if isinstance(item, File):
-            from ..sources.inputs import Witness
+            from ..sources.inputs import InputCheck
 
             with storage_errors(f"read {item}"):
-                witnesses.append(Witness(item, store))
+                witnesses.append(InputCheck(item, store))
             return witnesses[-1].value
         return _numeric(item)
 

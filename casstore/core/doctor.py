@@ -18,21 +18,21 @@ from ..model.units import count, format_size
 from ..posix import disk, filesystems
 from ..posix.forks import LockFile
 from .repository import Repository
-from .resolver import Library
-from .usage import tree_size
+from .resolver import Resolver
+from .usage import total_size
 
 _LITTLE_ROOM = 1 << 30
 
 
-def doctor(library: Library) -> DoctorReport:
-    findings = [_filesystem(library)]
-    store = library.memo_store()
+def doctor(resolver: Resolver) -> DoctorReport:
+    findings = [_filesystem(resolver)]
+    store = resolver.memo_store()
     if store:
         checks = (_locks, _table, _permissions, _leftovers)
         findings += [f for check in checks for f in _attempt(check.__name__[1:], check, store)]
-    if os.path.isdir(library.root):
-        findings.append(_space(library.root))
-    for mirror in filter(None, [library.shared, *library.mirrors]):
+    if os.path.isdir(resolver.root):
+        findings.append(_space(resolver.root))
+    for mirror in filter(None, [resolver.shared, *resolver.mirrors]):
         findings.append(_mirror(mirror))
     return DoctorReport(all(finding.ok for finding in findings), findings)
 
@@ -49,10 +49,10 @@ def _attempt(
         ]
 
 
-def _filesystem(library: Library) -> Finding:
-    kind = filesystems.type_of(library.root)
-    detail = f"{library.root} is on {kind}"
-    if library.shared:
+def _filesystem(resolver: Resolver) -> Finding:
+    kind = filesystems.type_of(resolver.root)
+    detail = f"{resolver.root} is on {kind}"
+    if resolver.shared:
         return Finding("filesystem", True, f"{detail}, used as a folder shared between hosts")
     if kind.startswith("fuse") or kind == "unknown":
         fix = "if other hosts mount it too, create the store with shared=True (--shared)"
@@ -104,13 +104,12 @@ def _permissions(store: LocalStore) -> Iterator[Finding]:
 
 def _leftovers(store: LocalStore) -> Iterator[Finding]:
     if dead := list(dead_staging(store)):
-        detail = f"dead writers left {format_size(sum(map(tree_size, dead)))} in staging"
+        detail = f"dead writers left {format_size(sum(map(total_size, dead)))} in staging"
         yield Finding("leftovers", False, detail, "run `casstore gc`")
     folder = f"{store.root}/{QUARANTINE}"
     if damaged := os.listdir(folder) if os.path.isdir(folder) else []:
-        detail = (
-            f"{count(len(damaged), 'damaged file')} in quarantine, {format_size(tree_size(folder))}"
-        )
+        size = format_size(total_size(folder))
+        detail = f"{count(len(damaged), 'damaged file')} in quarantine, {size}"
         yield Finding(
             "leftovers", False, detail, f"look at them, then `rm -r {shlex.quote(folder)}`"
         )

@@ -20,7 +20,7 @@ from ..sources.walk import Moving, stamp_of
 from .artifact import Artifact
 from .describe import Description
 from .publisher import Publisher
-from .resolver import Library
+from .resolver import Resolver
 
 if TYPE_CHECKING:
     from ..local.staging import Staging
@@ -111,7 +111,7 @@ class _Snapshot:
 
 
 def ingest(
-    library: Library,
+    resolver: Resolver,
     name: str,
     source: Source,
     description: Description,
@@ -126,10 +126,10 @@ def ingest(
         raise InvalidInput(f"attempts must be 1 or more, not {attempts!r}")
     if ready is not None and (not isinstance(ready, str | os.PathLike) or "\0" in str(ready)):
         raise InvalidInput(f"ready must name a marker, like '_SUCCESS', not {ready!r:.80}")
-    store = library.memo_store()
+    store = resolver.memo_store()
     remembered = source.memo = memos.load(store, source.identity)
     snapshot = _Snapshot(source, ready, timeout, attempts)
-    with Publisher(library) as publisher:
+    with Publisher(resolver) as publisher:
         artifact = publisher.publish(
             name, description, snapshot, overwrite=overwrite, expect=expect
         )

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from ..model.manifest import Manifest
     from .content import Content
     from .describe import Description
-    from .repository import Hold
-    from .resolver import Library
+    from .repository import OpenArtifact
+    from .resolver import Resolver
 
 
 @dataclass(frozen=True)
 class _Draft:
     change: Change
     description: Description | None = None
-    same: Hold | None = None
+    same: OpenArtifact | None = None
     """The ref's artifact, if that is what is being published. Then nothing was staged."""
 
 
@@ -51,8 +51,8 @@ def _conflict(change: Change, ours: Manifest, theirs: Manifest) -> Conflict:
 class Publisher:
     """Collects changes, and commits them together. Belongs to one thread."""
 
-    def __init__(self, library: Library, *, tolerant: bool = False) -> None:
-        self.library = library
+    def __init__(self, resolver: Resolver, *, tolerant: bool = False) -> None:
+        self.resolver = resolver
         self._tolerant = tolerant  # of unreachable mirrors
         self._staging: Staging | None = None
         self._drafts: dict[tuple[str, str], _Draft] = {}
@@ -70,8 +70,8 @@ class Publisher:
 
     def staging(self, action: str) -> Staging:
         if self._staging is None:
-            self.library.require_writable(action)
-            self._staging = self.library.workspace().staging()
+            self.resolver.require_writable(action)
+            self._staging = self.resolver.workspace().staging()
         return self._staging
 
     def publish(
@@ -88,12 +88,12 @@ class Publisher:
         self._drafts.clear()
         self.add(address, description, content, overwrite=overwrite, expect=expect)
         (draft,) = self._drafts.values()
-        manifest, own = draft.change.manifest, self.library.own
+        manifest, own = draft.change.manifest, self.resolver.own
         assert manifest
         with storage_errors(f"publish {address}"):
-            hold = draft.same or (own.hold(manifest) if own else None)
+            opened = draft.same or (own.lease(manifest) if own else None)
             self.commit()
-            return Artifact(self.library, hold or self.library.open_id(manifest.id), address)
+            return Artifact(self.resolver, opened or self.resolver.open_id(manifest.id), address)
 
     def add(
         self,
@@ -117,20 +117,20 @@ class Publisher:
 
     def remove(self, address: Address) -> None:
         earlier = self._drafts.pop(address[:2], None)
-        home = self.library.home
+        home = self.resolver.home
         if not earlier or (
             home and any(r.key == address.key for r in home.refs(address.name, exact=True))
         ):
             self._drafts[address[:2]] = _Draft(Change(address, None))
 
     def _draft(self, change: Change, content: Content) -> _Draft:
-        library = self.library
-        found = library.find(change.address, tolerant=self._tolerant)
+        resolver = self.resolver
+        found = resolver.find(change.address, tolerant=self._tolerant)
         if isinstance(found, Miss):
             return _Draft(self._staged(change._replace(broken=found.broken), content))
         current = found.manifest
-        if found.repository is not library.home:
-            ours = library.alone().find(change.address)
+        if found.repository is not resolver.home:
+            ours = resolver.alone().find(change.address)
             broken = ours.broken if isinstance(ours, Miss) else None
             change = change._replace(inherited=current.id, broken=broken)
         change.require_expected(current.id)
@@ -166,40 +166,40 @@ class Publisher:
         for draft in self._drafts.values():
             if draft.description:
                 draft.description.check_sources()
-        library = self.library
+        resolver = self.resolver
         with storage_errors(f"commit {changes[0].address}"):
-            if library.push_to and library.own:  # what we would refuse must not be pushed
+            if resolver.push_to and resolver.own:  # what we would refuse must not be pushed
                 for change in changes:
-                    change.moves(library.own.ref(change.address))
+                    change.moves(resolver.own.ref(change.address))
             try:
                 self._push()  # first, so that of two hosts the same one wins everywhere
             except Unavailable as error:
                 self._commit_home(changes)
-                message = f"{error}; {changes[0].address} is in {library.root}, to push later"
-                if not library.build_if_unavailable:
+                message = f"{error}; {changes[0].address} is in {resolver.root}, to push later"
+                if not resolver.build_if_unavailable:
                     raise Unavailable(message) from None
                 log().warning("%s", message)
             else:
                 self._commit_home(changes)
 
     def _commit_home(self, changes: list[Change]) -> None:
-        library = self.library
-        if library.own:
-            library.own.commit(changes, self._staging)
-        elif library.shared:
-            library.shared.commit(changes, self._locate)
+        resolver = self.resolver
+        if resolver.own:
+            resolver.own.commit(changes, self._staging)
+        elif resolver.shared:
+            resolver.shared.commit(changes, self._locate)
         elif any([change.moves(None) for change in changes]):
-            library.require_writable(f"change {changes[0].address}")
+            resolver.require_writable(f"change {changes[0].address}")
 
     def _push(self) -> None:
-        push_to = self.library.push_to
-        if push_to is None or self.library.readonly:
+        push_to = self.resolver.push_to
+        if push_to is None or self.resolver.readonly:
             return
         changes = []
         for draft in self._drafts.values():
             change = draft.change
             if change.manifest and not (draft.same and change.inherited):
-                found = self.library.only(push_to).find(change.address)
+                found = self.resolver.only(push_to).find(change.address)
                 broken = found.broken if isinstance(found, Miss) else None
                 expect = None if isinstance(found, Miss) else change.expect
                 changes.append(change._replace(broken=broken, expect=expect, inherited=None))
@@ -216,6 +216,6 @@ class Publisher:
     def _locate(self, id: ObjectId) -> str:
         if self._staging and (path := self._staging.locate(id)):
             return path
-        if self.library.own:  # unstaged, so the same as an artifact that we hold there
-            return self.library.own.objects.path(id)
+        if self.resolver.own:  # unstaged, so the same as an artifact that we hold there
+            return self.resolver.own.objects.path(id)
         raise Conflict("a ref moved while it was being published unchanged; publish it again")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..model.refs import Address, Change, Ref
 
 
-class Hold(Protocol):
+class OpenArtifact(Protocol):
     """An open artifact, kept alive as well as its repository can."""
 
     @property
@@ -35,10 +35,10 @@ class Repository(Protocol):
     @property
     def location(self) -> str: ...
 
-    def open(self, address: Address, *, touch: bool = False) -> Hold:
+    def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         """Raises `Miss` unless the ref is there and whole. `touch` counts this as a use."""
 
-    def open_id(self, id: ObjectId) -> Hold: ...
+    def open_id(self, id: ObjectId) -> OpenArtifact: ...
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]: ...
 
@@ -52,5 +52,5 @@ class Shared(Repository, Protocol):
     def commit(self, changes: Sequence[Change], locate: Callable[[ObjectId], str]) -> None:
         """Upload what is missing from the paths that `locate` gives; then all changes or none."""
 
-    def claim(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
+    def build_lock(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
         """Wait until no other host is building this ref, or until it is there."""

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from ..model.ids import ObjectId
     from ..model.manifest import Entry
     from ..model.refs import Address, Ref
-    from .repository import Hold, Repository, Shared
+    from .repository import OpenArtifact, Repository, Shared
 
 
 @dataclass(frozen=True)
-class Library:
+class Resolver:
     root: str
     own: LocalStore | None
     """Holds this user's refs. None if the root is shared, or is absent and read-only."""
@@ -42,10 +42,10 @@ class Library:
     def repositories(self) -> list[Repository]:
         return [self.home, *self.mirrors] if self.home else [*self.mirrors]
 
-    def alone(self) -> Library:
+    def alone(self) -> Resolver:
         return replace(self, mirrors=(), push_to=None)
 
-    def only(self, mirror: Shared) -> Library:
+    def only(self, mirror: Shared) -> Resolver:
         return replace(self.alone(), own=None, shared=mirror)
 
     def memo_store(self) -> LocalStore | None:
@@ -58,16 +58,18 @@ class Library:
         elif self.readonly:
             raise ReadOnly(f"cannot {action}: {self.root} was opened with readonly=True")
 
-    def open(self, address: Address, *, touch: bool = False) -> Hold:
+    def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         """The first whole artifact. An unreachable mirror is `Unavailable`, never a `Miss`."""
         if self.own and not self.mirrors:
             return self.own.open(address, touch=touch)
         return self._first(lambda each: each.open(address, touch=touch), f"ref {address}")
 
-    def open_id(self, id: ObjectId) -> Hold:
+    def open_id(self, id: ObjectId) -> OpenArtifact:
         return self._first(lambda each: each.open_id(id), f"artifact {id}")
 
-    def find(self, address: Address, *, touch: bool = False, tolerant: bool = False) -> Hold | Miss:
+    def find(
+        self, address: Address, *, touch: bool = False, tolerant: bool = False
+    ) -> OpenArtifact | Miss:
         """For a writer: what is there, or why nothing counts as being there."""
 
         if self.own and not self.mirrors and not self.rehash:
@@ -76,11 +78,11 @@ class Library:
             except Miss as miss:
                 return miss.with_traceback(None)
 
-        def whole(repository: Repository) -> Hold:
-            hold = repository.open(address, touch=touch)
+        def whole(repository: Repository) -> OpenArtifact:
+            opened = repository.open(address, touch=touch)
             if self.rehash:
-                _require_intact(hold, address)
-            return hold
+                _require_intact(opened, address)
+            return opened
 
         try:
             return self._first(whole, f"ref {address}", tolerant or self.build_if_unavailable)
@@ -101,18 +103,18 @@ class Library:
                 last = ref.name, ref.key
                 yield ref
 
-    def copies(self, hold: Hold) -> Iterator[Hold]:
+    def copies(self, opened: OpenArtifact) -> Iterator[OpenArtifact]:
         """The same artifact in the other repositories, for when a member is damaged."""
         for repository in self.repositories:
-            if repository.location != hold.repository.location:
+            if repository.location != opened.repository.location:
                 try:
-                    yield repository.open_id(hold.manifest.id)
+                    yield repository.open_id(opened.manifest.id)
                 except (Miss, Unavailable, Corrupt):
                     continue
 
     def _first(
-        self, attempt: Callable[[Repository], Hold], what: str, tolerant: bool = False
-    ) -> Hold:
+        self, attempt: Callable[[Repository], OpenArtifact], what: str, tolerant: bool = False
+    ) -> OpenArtifact:
         home = self.home
         misses: list[tuple[Repository, Miss]] = []
         unreachable: list[Unavailable | Corrupt] = []
@@ -160,12 +162,12 @@ def rehash(entries: Sequence[Entry], paths: Sequence[str]) -> None:
             )
 
 
-def _require_intact(hold: Hold, address: Address) -> None:
-    members = hold.manifest.members
+def _require_intact(opened: OpenArtifact, address: Address) -> None:
+    members = opened.manifest.members
     try:
-        rehash(members, hold.locate(members))
+        rehash(members, opened.locate(members))
     except Corrupt as error:
-        hold.close()
-        refs = hold.repository.refs(address.name, exact=True)
-        same = (ref for ref in refs if (ref.key, ref.id) == (address.key, hold.manifest.id))
+        opened.close()
+        refs = opened.repository.refs(address.name, exact=True)
+        same = (ref for ref in refs if (ref.key, ref.id) == (address.key, opened.manifest.id))
         raise Miss(f"{address} is damaged: {error}", next(same, None)) from None

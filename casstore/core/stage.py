@@ -24,7 +24,7 @@ from .artifact import Artifact
 from .content import part_for
 from .describe import Description, freeze
 from .publisher import Publisher
-from .resolver import Library
+from .resolver import Resolver
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -54,11 +54,11 @@ class Stage:
     cannot alter the artifact.
     """
 
-    def __init__(self, library: Library, *, tolerant: bool = False) -> None:
-        self._publisher = Publisher(library, tolerant=tolerant)
+    def __init__(self, resolver: Resolver, *, tolerant: bool = False) -> None:
+        self._publisher = Publisher(resolver, tolerant=tolerant)
         with storage_errors("create a stage"):
             self._staging = self._publisher.staging("create a stage")
-            self._store = library.workspace()
+            self._store = resolver.workspace()
         self._entries: list[Entry] = []
         self._names: set[str] = set()
         self._arrays: dict[str, _Array] = {}

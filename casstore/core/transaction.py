@@ -10,15 +10,15 @@ from .artifact import Artifact
 from .content import content_of
 from .describe import freeze
 from .publisher import Publisher
-from .resolver import Library
+from .resolver import Resolver
 
 
 class Transaction:
     """Commits when its `with` block ends without an error. It holds no lock until then."""
 
-    def __init__(self, library: Library) -> None:
-        self._own = library.memo_store()
-        self._publisher = Publisher(library)
+    def __init__(self, resolver: Resolver) -> None:
+        self._own = resolver.memo_store()
+        self._publisher = Publisher(resolver)
         self._open = False
 
     def __enter__(self) -> Self:
@@ -30,7 +30,7 @@ class Transaction:
         with self._publisher:
             if error is None:
                 self._publisher.commit()
-        self._publisher = Publisher(self._publisher.library)
+        self._publisher = Publisher(self._publisher.resolver)
 
     def publish(
         self,

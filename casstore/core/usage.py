@@ -26,10 +26,10 @@ def usage(root: str, refs: Iterable[Ref], manifest_of: Callable[[Ref], Manifest]
         referenced.update(objects)
     names.sort(key=lambda each: -each.size)
     free = shutil.disk_usage(root).free if os.path.isdir(root) else 0
-    return Usage(tree_size(f"{root}/objects"), sum(referenced.values()), free, names)
+    return Usage(total_size(f"{root}/objects"), sum(referenced.values()), free, names)
 
 
-def tree_size(path: str) -> int:
+def total_size(path: str) -> int:
     total = 0
     for folder, _, files in os.walk(path) if os.path.isdir(path) else [("", [], [path])]:
         for name in files:

@@ -96,7 +96,7 @@ def create(root: str, timeout: float, *, sync: bool, disposable: bool = False) -
 
 def _fill(root: str, modes: Modes, folder: int, sync: bool) -> None:
     for name in ("locks", "objects", "staging", table.TABLE, table.JOURNAL):
-        disk.remove_tree(f"{root}/{name}")
+        disk.remove_all(f"{root}/{name}")
     if os.path.lexists(f"{root}/{_UNFINISHED}"):
         if sync:
             disk.sync(folder)  # or a power cut could keep the leftovers, and lose their excuse

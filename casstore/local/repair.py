@@ -49,10 +49,10 @@ def mend_mode(store: LocalStore, path: str, mode: int) -> bool:
 
 def retire(store: LocalStore, key: bytes, value: bytes, damage: str) -> None:
     """Drop a broken earlier version. A broken ref keeps its pin and history, and gets a note."""
-    with store.writing(freeing=True) as table:
-        if table.get(key) == value:
+    with store.writing(freeing=True) as txn:
+        if txn.get(key) == value:
             noted = rows.pack(replace(rows.unpack(value), damage=damage))
-            table.edits[key] = noted if key.startswith(rows.REF) else None
+            txn.edits[key] = noted if key.startswith(rows.REF) else None
 
 
 def rebuild_table(store: LocalStore) -> int | None:

@@ -75,7 +75,7 @@ class Staging:
         self._fd = self._claims = -1
         while self._created and self._pid == os.getpid():  # not in a forked worker
             with suppress(OSError):  # what is left is gc's
-                disk.remove_tree(self._created.pop())
+                disk.remove_all(self._created.pop())
         for lease in self._leases:
             lease.release()
 
@@ -301,5 +301,5 @@ class Staging:
             self._store.restore_folders()
             with suppress(FileNotFoundError):
                 if stat.S_ISDIR(os.lstat(target).st_mode):
-                    disk.remove_tree(target)
+                    disk.remove_all(target)
             disk.rename(source, target)

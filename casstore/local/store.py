@@ -21,7 +21,7 @@ from ..posix.modes import Modes
 from . import layout
 from .leases import Lease, LeaseProbe, Leases
 from .reftable import rows
-from .reftable.table import Snapshot, Table
+from .reftable.table import Table, Txn
 
 if TYPE_CHECKING:
     from ..model.manifest import Entry, Manifest
@@ -59,7 +59,7 @@ def _handles_for(root: str) -> _Handles:
         return known
 
 
-class LocalHold:
+class LeasedArtifact:
     """An open artifact in a store."""
 
     __slots__ = ("_lease", "manifest", "repository")
@@ -134,16 +134,16 @@ class LocalStore:
                 disk.link_if_absent(temporary, path)
                 os.unlink(temporary)
 
-    def reading(self) -> AbstractContextManager[Snapshot]:
+    def reading(self) -> AbstractContextManager[Txn]:
         return self.table.reading(self.lock_timeout)
 
     @contextmanager
-    def writing(self, *, freeing: bool = False) -> Iterator[Snapshot]:
+    def writing(self, *, freeing: bool = False) -> Iterator[Txn]:
         with self.table.writing(
             self.lock_timeout, self.modes, durable=self.durable, freeing=freeing
-        ) as table:
-            yield table
-            if table.edits:
+        ) as txn:
+            yield txn
+            if txn.edits:
                 self._sync_layout()
 
     def _sync_layout(self) -> None:
@@ -180,28 +180,28 @@ class LocalStore:
     def announce(self, id: ObjectId) -> None:
         """Tell a running gc of a leased manifest that arrived after it listed the objects."""
         if self.locks.holder(GC_LOCK):
-            with self.writing() as table:
-                table.edits[rows.NOTICE] = bytes.fromhex(id)
+            with self.writing() as txn:
+                txn.edits[rows.NOTICE] = bytes.fromhex(id)
 
     # Reading
 
-    def open(self, address: Address, *, touch: bool = False) -> LocalHold:
-        with self.table.reading(self.lock_timeout) as table:
-            row = table.get(rows.REF + rows.slot(address.name, address.key))
+    def open(self, address: Address, *, touch: bool = False) -> LeasedArtifact:
+        with self.table.reading(self.lock_timeout) as txn:
+            row = txn.get(rows.REF + rows.slot(address.name, address.key))
             if row is None:
-                raise self._absent(table, address)
+                raise self._absent(txn, address)
             id, used, was_damaged = rows.glance(row)
             lease = self.leases.on_artifact(id)  # while the ref still keeps it
         try:
-            hold = self._checked(id, lease)
+            opened = self._checked(id, lease)
         except Corrupt as error:
             ref = rows.unpack(row, address.text)
             raise Miss(f"{address} is damaged: {ref.damage or error}", ref) from None
         if touch and (was_damaged or self.clock() - used >= TOUCH_EVERY) and self.writable:
             self._touch(rows.unpack(row, address.text))
-        return hold
+        return opened
 
-    def open_id(self, id: ObjectId) -> LocalHold:
+    def open_id(self, id: ObjectId) -> LeasedArtifact:
         lease = self.leases.on_artifact(id)
         self.let_gc_notice()
         try:
@@ -212,21 +212,21 @@ class LocalStore:
             lease.release()
             raise Miss(f"cannot open {short(id)} in {self.root}: {error}") from None
 
-    def hold(self, manifest: Manifest) -> LocalHold:
+    def lease(self, manifest: Manifest) -> LeasedArtifact:
         """Lease an artifact that the caller is keeping alive in some other way."""
-        return LocalHold(self, manifest, self.leases.on_artifact(manifest.id))
+        return LeasedArtifact(self, manifest, self.leases.on_artifact(manifest.id))
 
-    def _checked(self, id: ObjectId, lease: Lease) -> LocalHold:
+    def _checked(self, id: ObjectId, lease: Lease) -> LeasedArtifact:
         try:
             manifest = self.objects.manifest(id)
             self.objects.check(manifest)
         except BaseException:
             lease.release()
             raise
-        return LocalHold(self, manifest, lease)
+        return LeasedArtifact(self, manifest, lease)
 
-    def _absent(self, table: Snapshot, address: Address) -> Miss:
-        if gone := table.get(rows.GONE + rows.slot(address.name, address.key)):
+    def _absent(self, txn: Txn, address: Address) -> Miss:
+        if gone := txn.get(rows.GONE + rows.slot(address.name, address.key)):
             when, why = rows.unpack_gone(gone)
             return Miss(f"{address} was {why} on {format_time(when)}", gone=True)
         return Miss(f"there is no ref {address}")
@@ -235,24 +235,24 @@ class LocalStore:
         """A hit never fails or waits long for this."""
         with (
             suppress(Error, OSError),
-            self.table.writing(0.05, self.modes, durable=self.durable) as table,
+            self.table.writing(0.05, self.modes, durable=self.durable) as txn,
         ):
-            found = rows.current(table, ref.address)
+            found = rows.current(txn, ref.address)
             if found and found == ref:
-                rows.update(table, replace(found, used=self.clock(), damage=None))
+                rows.update(txn, replace(found, used=self.clock(), damage=None))
 
     def ref(self, address: Address) -> Ref | None:
-        with self.reading() as table:
-            return rows.current(table, address)
+        with self.reading() as txn:
+            return rows.current(txn, address)
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         """By name, in short transactions. With `exact`, the refs of just that name."""
         start, after = rows.REF + rows.name_prefix(prefix + "\0" * exact), b""
         while True:
             batch, size = [], 0
-            with self.reading() as table:
-                for after, value in table.batch(start, after):  # noqa: B020
-                    batch.append(rows.unpack(value, rows.text(table, after[1:])))
+            with self.reading() as txn:
+                for after, value in txn.batch(start, after):  # noqa: B020
+                    batch.append(rows.unpack(value, rows.text(txn, after[1:])))
                     if (size := size + len(batch[-1].text)) > 4 << 20:
                         break
             if not batch:
@@ -266,15 +266,15 @@ class LocalStore:
 
     def history(self, address: Address) -> list[Ref]:
         """The current version, then the overwritten ones, newest first."""
-        with self.reading() as table:
-            ref = self._existing(table, address)
-            older = rows.history(table, rows.slot(address.name, address.key))
+        with self.reading() as txn:
+            ref = self._existing(txn, address)
+            older = rows.history(txn, rows.slot(address.name, address.key))
         return [ref, *(rows.unpack(value, address.text) for _, value in reversed(older))]
 
-    def _existing(self, table: Snapshot, address: Address) -> Ref:
-        if ref := rows.current(table, address):
+    def _existing(self, txn: Txn, address: Address) -> Ref:
+        if ref := rows.current(txn, address):
             return ref
-        raise self._absent(table, address)
+        raise self._absent(txn, address)
 
     # Writing
 
@@ -282,8 +282,8 @@ class LocalStore:
         """Apply all changes or none. Their objects are in `staging`, or leased by the caller."""
         needed = {id: None for c in changes if c.manifest for id in c.manifest.objects()}
         if staging is None:
-            with self.reading() as table:
-                moves = [change.moves(rows.current(table, change.address)) for change in changes]
+            with self.reading() as txn:
+                moves = [change.moves(rows.current(txn, change.address)) for change in changes]
             if self.durable and self.writable:
                 # A killed writer may have healed one of these refs, and not synced its object.
                 for shard in sorted({id[0] for id in needed}):
@@ -294,45 +294,45 @@ class LocalStore:
         else:
             staging.install(needed)
         freeing = not any(change.manifest for change in changes)
-        with self.writing(freeing=freeing) as table:
+        with self.writing(freeing=freeing) as txn:
             now = self.clock()
             for change in changes:
-                self._apply(table, change, now)
+                self._apply(txn, change, now)
 
-    def _apply(self, table: Snapshot, change: Change, now: float) -> None:
+    def _apply(self, txn: Txn, change: Change, now: float) -> None:
         (name, key, text), manifest = change.address, change.manifest
-        old = rows.current(table, change.address)
+        old = rows.current(txn, change.address)
         if not change.moves(old):
             return
         if manifest is None:
-            rows.remove(table, rows.slot(name, key), now, f"removed by uid {os.geteuid()}")
+            rows.remove(txn, rows.slot(name, key), now, f"removed by uid {os.geteuid()}")
         else:
             pinned = old is not None and old.pinned
             new = Ref(name, key, manifest.id, manifest.size, now, now, pinned, None, text)
-            rows.move(table, new, old, keep_old=not (old and old.is_version(change.broken)))
+            rows.move(txn, new, old, keep_old=not (old and old.is_version(change.broken)))
 
     def set_pinned(self, address: Address, pinned: bool) -> None:
-        with self.reading() as table:
-            if self._existing(table, address).pinned == pinned:
+        with self.reading() as txn:
+            if self._existing(txn, address).pinned == pinned:
                 return
         self.require_writable(f"{'pin' if pinned else 'unpin'} {address}")
-        with self.writing(freeing=True) as table:  # unpinning is a step towards free space
-            rows.update(table, replace(self._existing(table, address), pinned=pinned))
+        with self.writing(freeing=True) as txn:  # unpinning is a step towards free space
+            rows.update(txn, replace(self._existing(txn, address), pinned=pinned))
 
-    def rollback(self, address: Address) -> LocalHold:
+    def rollback(self, address: Address) -> LeasedArtifact:
         """Make the version before the current one current, as a new entry in the history."""
         self.require_writable(f"roll back {address}")
         current, *older = self.history(address)
         if not older:
             raise Miss(f"{address} has no earlier version; gc keeps them for keep_history")
-        hold = self.open_id(older[0].id)
-        with self.writing() as table:
-            found = self._existing(table, address)
+        opened = self.open_id(older[0].id)
+        with self.writing() as txn:
+            found = self._existing(txn, address)
             if not found.is_version(current):
                 raise Conflict(
                     f"{address} moved during the rollback; look again and retry", found.id
                 )
             now = self.clock()
             restored = replace(older[0], created=now, used=now, pinned=found.pinned, damage=None)
-            rows.move(table, restored, found, keep_old=True)
-        return hold
+            rows.move(txn, restored, found, keep_old=True)
+        return opened

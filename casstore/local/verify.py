@@ -123,8 +123,8 @@ class _Verification:
         return True
 
     def _check_journal(self) -> None:
-        with self._store.reading() as table:
-            version = table.version
+        with self._store.reading() as txn:
+            version = txn.version
         replay = journal.Replay(self._store.table.journal)
         replay.skim()
         if not replay.whole or replay.version < version:
@@ -162,8 +162,8 @@ class _Verification:
 
     def _still_there(self, key: bytes, value: bytes) -> bool:
         """If not, gc may rightly have taken its objects since we read the row."""
-        with self._store.reading() as table:
-            return table.get(key) == value
+        with self._store.reading() as txn:
+            return txn.get(key) == value
 
     def _broken(self, key: bytes, value: bytes, damage: str) -> None:
         ref = rows.unpack(value)

@@ -63,7 +63,7 @@ def read_whole(backend: Backend, name: str, limit: int, *, fresh: bool = False) 
     return bytes(data)
 
 
-class Doubts:
+class RereadPolicy:
     """Tells damage on the way, which a new request cures, from damage at rest, which repeats."""
 
     def __init__(self, backend: Backend, *, cheap: bool = True) -> None:
@@ -84,17 +84,17 @@ class Doubts:
 
 def read_checked(backend: Backend, name: str, limit: int, check: Callable[[bytes], T | None]) -> T:
     """A small file that must exist, and that `check` must accept."""
-    doubts = Doubts(backend)
+    rereads = RereadPolicy(backend)
     while True:
         try:
-            data = read_whole(backend, name, limit, fresh=bool(doubts))
+            data = read_whole(backend, name, limit, fresh=bool(rereads))
         except FileNotFoundError:
-            if doubts.settled("missing"):
+            if rereads.settled("missing"):
                 raise Vanished(f"{backend.location}/{name} is missing") from None
             continue
         if (accepted := check(data)) is not None:
             return accepted
-        if doubts.settled(object_id(data)):
+        if rereads.settled(object_id(data)):
             raise Corrupt(f"{backend.location}/{name} is damaged; run `casstore mirror verify`")
 
 

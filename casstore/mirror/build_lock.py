@@ -1,6 +1,6 @@
-"""An expiring claim on a build, so that of many hosts one builds.
+"""An expiring build lock in a mirror, so that of many hosts one builds.
 
-A claim is a small file that its holder keeps rewriting. It is only advice: if it is lost or
+A lock is a small file that its holder keeps rewriting. It is only advice: if it is lost or
 broken, two hosts build, and the commit still picks one winner for both.
 """
 
@@ -27,8 +27,8 @@ FOLDER = "claims"
 _CLOCK_SKEW = 60.0
 
 
-def read_claim(backend: Backend, name: str) -> tuple[bytes, str, float] | None:
-    """Its bytes, its holder and its expiry. Garbage is a claim that has expired."""
+def read_lock(backend: Backend, name: str) -> tuple[bytes, str, float] | None:
+    """Its bytes, its holder and its expiry. Garbage is a lock that has expired."""
     try:
         data = blobs.read_whole(backend, name, 4096, fresh=True)
     except FileNotFoundError:
@@ -40,7 +40,7 @@ def read_claim(backend: Backend, name: str) -> tuple[bytes, str, float] | None:
         return data, "an unknown host", 0.0
 
 
-class _Claim:
+class _BuildLock:
     def __init__(self, backend: Backend, address: Address, lifetime: float) -> None:
         self._backend, self._address, self._lifetime = backend, address, lifetime
         self._name = f"{FOLDER}/{object_id(ref_key(address).encode())}"
@@ -57,25 +57,25 @@ class _Claim:
         return json.dumps(fields).encode()
 
     def _is_ours(self, name: str) -> bool:
-        claim = read_claim(self._backend, name)
-        return claim is not None and self._nonce.encode() in claim[0]
+        lock = read_lock(self._backend, name)
+        return lock is not None and self._nonce.encode() in lock[0]
 
     def _create(self, name: str) -> bool:
         return self._backend.write(name, self._body(), if_absent=True) or self._is_ours(name)
 
     def acquire(self, is_built: Callable[[], bool], timeout: float | None) -> bool:
-        """Return True with the claim, or False when there is no need for it any more."""
+        """Return True with the lock, or False when there is no need for it any more."""
         start = since = time.monotonic()
         last, told, pause = b"", "", 0.02
         while not is_built():
             now = time.monotonic()
-            if (claim := read_claim(self._backend, self._name)) is None:
+            if (lock := read_lock(self._backend, self._name)) is None:
                 if self._create(self._name):
                     return True
             else:
-                data, holder, expires = claim
+                data, holder, expires = lock
                 since, last = since if data == last else now, data
-                # Mostly by our own clock: a claim that nobody has renewed for its lifetime.
+                # Mostly by our own clock: a lock that nobody has renewed for its lifetime.
                 if now - since > self._lifetime or time.time() > expires + _CLOCK_SKEW:
                     if self._take_over(data) or now - since > 3 * self._lifetime:
                         self._backend.write(self._name, self._body())
@@ -94,7 +94,7 @@ class _Claim:
         return False
 
     def _take_over(self, stale: bytes) -> bool:
-        """Of all who saw this claim go stale, one creates the file that is named after it."""
+        """Of all who saw this lock go stale, one creates the file that is named after it."""
         name = f"{self._name}.{object_id(stale)[:16]}"
         self._takeover = name if self._create(name) else None
         return self._takeover is not None
@@ -102,7 +102,7 @@ class _Claim:
     def renew_until(self, stop: threading.Event) -> None:
         while not stop.wait(self._lifetime / 4):
             with suppress(Error, OSError):
-                if self._is_ours(self._name) or not read_claim(self._backend, self._name):
+                if self._is_ours(self._name) or not read_lock(self._backend, self._name):
                     self._backend.write(self._name, self._body())
 
     def release(self) -> None:
@@ -114,19 +114,19 @@ class _Claim:
 
 
 @contextmanager
-def claim(
+def held(
     backend: Backend,
     address: Address,
     is_built: Callable[[], bool],
     lifetime: float,
     timeout: float | None,
 ) -> Iterator[None]:
-    ours, pid = _Claim(backend, address, max(lifetime, 0.1)), os.getpid()
+    ours, pid = _BuildLock(backend, address, max(lifetime, 0.1)), os.getpid()
     if not ours.acquire(is_built, timeout):
         yield
         return
     stop = threading.Event()
-    renewer = threading.Thread(target=ours.renew_until, args=(stop,), name="casstore-claim")
+    renewer = threading.Thread(target=ours.renew_until, args=(stop,), name="casstore-renew")
     renewer.start()
     try:
         yield

@@ -19,7 +19,7 @@ from ..model.units import format_size
 from ..posix import threads
 from . import blobs
 from .backends.base import Backend
-from .blobs import Doubts, Vanished
+from .blobs import RereadPolicy, Vanished
 from .index.records import ObjectRecord
 
 
@@ -83,7 +83,7 @@ def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: Obje
     with store.locks.hold(f"fetch {id}", f"downloading {short(id)}"), store.staging() as staging:
         if not staging.lacking({id: record.size}):
             return
-        path, doubts = f"{downloads_folder(store)}/{id}", Doubts(backend, cheap=False)
+        path, rereads = f"{downloads_folder(store)}/{id}", RereadPolicy(backend, cheap=False)
         while True:
             have = _resumable(store, id)
             if not 0 < have <= record.size:
@@ -96,7 +96,7 @@ def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: Obje
                 else store.modes.create(path, store.modes.mutable)
             )
             try:
-                found = _download(backend, store, id, record, fd, have, fresh=bool(doubts))
+                found = _download(backend, store, id, record, fd, have, fresh=bool(rereads))
                 if found == id:
                     store.modes.apply(fd, store.modes.immutable)
                     staging.take(id, record.size, path, fd)
@@ -105,11 +105,11 @@ def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: Obje
                 os.close(fd)
             name = f"{backend.location}/{blobs.file_name(id, record.token)}"
             if found is None:
-                if doubts.settled("missing"):
+                if rereads.settled("missing"):
                     raise Vanished(f"{name} is missing")
                 continue
             os.unlink(path)
-            if not have and doubts.settled(found):  # else the part that we kept may be to blame
+            if not have and rereads.settled(found):  # else the part that we kept may be to blame
                 raise Corrupt(f"{name} is damaged; run `casstore mirror verify`")
 
 

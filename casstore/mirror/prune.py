@@ -98,14 +98,14 @@ def _older_than(index: Index, head: Generation, grace: float) -> Generation:
 
 
 def _strays(index: Index, grace: float) -> list[Listed]:
-    """Temporary files and claims that killed writers left. Losing a live one costs a retry."""
+    """Temporary files and build locks that killed writers left. Losing a live one costs a retry."""
     backend, now = index.backend, time.time()
     top = backend.list("", deep=False)
     found = [
         f for f in top if blobs.is_temporary(f.name) and (not grace or now - f.modified >= grace)
     ]
     for file in backend.list(build_lock.FOLDER):
-        if (claim := build_lock.read_claim(backend, file.name)) and now - claim[2] >= grace:
+        if (lock := build_lock.read_lock(backend, file.name)) and now - lock[2] >= grace:
             found.append(file)
     return found
 

@@ -35,7 +35,7 @@ def records_of(
     return found
 
 
-class FolderHold:
+class MappedArtifact:
     """A mirror has no leases. Prune's grace time keeps the paths; a map outlasts even that."""
 
     def __init__(self, repository: MirrorRepository, manifest: Manifest, head: Generation) -> None:
@@ -81,14 +81,14 @@ def _is_whole(path: str, size: int) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_size == size
 
 
-class RemoteHold:
+class FetchedArtifact:
     """Members are fetched into a local store, where a lease keeps them while this is open."""
 
     def __init__(
         self, repository: MirrorRepository, manifest: Manifest, head: Generation, store: LocalStore
     ) -> None:
         self.repository, self.manifest, self._head, self._store = repository, manifest, head, store
-        self._local = store.hold(manifest)
+        self._local = store.lease(manifest)
         store.let_gc_notice()
         if store.objects.manifest_if_any(manifest.id) is None:
             with store.staging() as staging:

@@ -18,10 +18,10 @@ from ..posix import filesystems
 from .index import Index
 from .index.generation import Generation
 from .index.records import ObjectRecord, RefRecord
-from .read import FolderHold, RemoteHold
+from .read import FetchedArtifact, MappedArtifact
 
 if TYPE_CHECKING:
-    from ..core.repository import Hold, Repository
+    from ..core.repository import OpenArtifact, Repository
 
 
 class MirrorRepository:
@@ -37,15 +37,15 @@ class MirrorRepository:
         self.index = Index(location, may_be_new=may_be_new)
         self._workspace, self._settings = workspace, settings
 
-    def open(self, address: Address, *, touch: bool = False) -> Hold:
+    def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         found: RefRecord | None = None
 
-        def attempt(head: Generation) -> Hold:
+        def attempt(head: Generation) -> OpenArtifact:
             nonlocal found
             found = None  # so that a damaged index is not taken for a damaged ref
             if (found := self.index.ref(head, address)) is None:
                 raise Miss(f"there is no ref {address}")
-            return self._hold(head, found.id, found)
+            return self._open(head, found.id, found)
 
         try:
             return self.index.consistently(attempt)
@@ -54,24 +54,24 @@ class MirrorRepository:
                 raise Corrupt(str(error)) from None
             raise Miss(f"{address} is damaged: {error}", found.ref(address)) from None
 
-    def open_id(self, id: ObjectId) -> Hold:
-        def attempt(head: Generation) -> Hold:
+    def open_id(self, id: ObjectId) -> OpenArtifact:
+        def attempt(head: Generation) -> OpenArtifact:
             record = self.index.object(head, id)
             if not record or not record.is_manifest:
                 raise Miss(f"there is no artifact {short(id)}")
-            return self._hold(head, id, None)
+            return self._open(head, id, None)
 
         try:
             return self.index.consistently(attempt)
         except Corrupt as error:
             raise Miss(f"cannot open {short(id)}: {error}", gone=True) from None
 
-    def _hold(self, head: Generation, id: ObjectId, ref: RefRecord | None) -> Hold:
+    def _open(self, head: Generation, id: ObjectId, ref: RefRecord | None) -> OpenArtifact:
         if self.index.backend.folder:
-            return FolderHold(self, self.index.manifest(head, id, ref), head)
+            return MappedArtifact(self, self.index.manifest(head, id, ref), head)
         store = self._workspace()
         manifest = store.objects.manifest_if_any(id) or self.index.manifest(head, id, ref)
-        return RemoteHold(self, manifest, head, store)
+        return FetchedArtifact(self, manifest, head, store)
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         return self.index.refs(prefix + "\0" * exact)
@@ -90,7 +90,7 @@ class MirrorRepository:
 
         write.commit(self.index, changes, locate)
 
-    def claim(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
+    def build_lock(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
         from . import build_lock
 
         def is_built() -> bool:
@@ -100,7 +100,7 @@ class MirrorRepository:
             return False
 
         self.index.create()
-        return build_lock.claim(
+        return build_lock.held(
             self.index.backend, address, is_built, self._settings.claim_timeout, timeout
         )
 
@@ -134,11 +134,11 @@ class _Folder:
             )
         return LocalStore(self.location, readonly=True, lock_timeout=self._lock_timeout)
 
-    def open(self, address: Address, *, touch: bool = False) -> Hold:
+    def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         with self._repository() as repository:
             return repository.open(address)
 
-    def open_id(self, id: ObjectId) -> Hold:
+    def open_id(self, id: ObjectId) -> OpenArtifact:
         with self._repository() as repository:
             return repository.open_id(id)
 

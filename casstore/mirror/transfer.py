@@ -10,8 +10,8 @@ from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.content import Copy
 from ..core.publisher import Publisher
-from ..core.repository import Hold, Repository
-from ..core.resolver import Library
+from ..core.repository import OpenArtifact, Repository
+from ..core.resolver import Resolver
 from ..errors import Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
@@ -21,7 +21,7 @@ from . import write
 from .repository import MirrorRepository, open_repository
 
 
-def _opened(source: Repository, prefix: str) -> Iterator[tuple[Address, Hold]]:
+def _opened(source: Repository, prefix: str) -> Iterator[tuple[Address, OpenArtifact]]:
     check_prefix(prefix)
     for ref in source.refs(prefix):
         try:
@@ -34,24 +34,26 @@ def _opened(source: Repository, prefix: str) -> Iterator[tuple[Address, Hold]]:
 
 
 def push(
-    library: Library, settings: Settings, location: str, prefix: str, overwrite: bool
+    resolver: Resolver, settings: Settings, location: str, prefix: str, overwrite: bool
 ) -> Transfer:
-    target = MirrorRepository(location, library.workspace, settings, may_be_new=True)
-    held = list(_opened(library.home, prefix)) if library.home else []
+    target = MirrorRepository(location, resolver.workspace, settings, may_be_new=True)
+    held = list(_opened(resolver.home, prefix)) if resolver.home else []
     paths: dict[ObjectId, str] = {}
     changes = []
-    for address, hold in held:
-        members = hold.manifest.members
-        paths.update(zip([entry.id for entry in members], hold.locate(members), strict=True))
+    for address, opened in held:
+        members = opened.manifest.members
+        paths.update(zip([entry.id for entry in members], opened.locate(members), strict=True))
         changes.append(
-            Change(address, hold.manifest, overwrite, broken=_broken_there(target, address, hold))
+            Change(
+                address, opened.manifest, overwrite, broken=_broken_there(target, address, opened)
+            )
         )
     if not changes:
         target.index.create()
     return write.commit(target.index, changes, paths.__getitem__)
 
 
-def _broken_there(target: MirrorRepository, address: Address, ours: Hold) -> Ref | None:
+def _broken_there(target: MirrorRepository, address: Address, ours: OpenArtifact) -> Ref | None:
     """A different artifact that has lost objects is no conflict."""
     record = target.index.consistently(lambda head: target.index.ref(head, address))
     if record and record.id != ours.manifest.id:
@@ -64,26 +66,26 @@ def _broken_there(target: MirrorRepository, address: Address, ours: Hold) -> Ref
 
 
 def pull(
-    library: Library, settings: Settings, location: str, prefix: str, overwrite: bool
+    resolver: Resolver, settings: Settings, location: str, prefix: str, overwrite: bool
 ) -> Transfer:
-    library.require_writable("pull")
-    source = open_repository(location, library.workspace, settings)
+    resolver.require_writable("pull")
+    source = open_repository(location, resolver.workspace, settings)
     # The other mirrors stand by for damaged objects, but only our own refs can conflict.
-    reading = replace(library, mirrors=[source, *library.mirrors])
-    alone, store = library.alone(), library.workspace()
+    reading = replace(resolver, mirrors=[source, *resolver.mirrors])
+    alone, store = resolver.alone(), resolver.workspace()
     moved = unchanged = 0
     travelled: dict[ObjectId, int] = {}
     with Publisher(alone) as publisher:
-        for address, hold in _opened(source, prefix):
+        for address, opened in _opened(source, prefix):
             with suppress(Miss):
-                if alone.open(address).manifest.id == hold.manifest.id:
+                if alone.open(address).manifest.id == opened.manifest.id:
                     unchanged += 1
                     continue
-            members = hold.manifest.members
+            members = opened.manifest.members
             travelled.update(
                 {e.id: e.size for e in members if not store.objects.can_reuse(e.id, e.size)}
             )
-            publisher.add(address, None, Copy(Artifact(reading, hold)), overwrite=overwrite)
+            publisher.add(address, None, Copy(Artifact(reading, opened)), overwrite=overwrite)
             moved += 1
         publisher.commit()
     return Transfer(moved, unchanged, len(travelled), sum(travelled.values()))

@@ -10,7 +10,7 @@ from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
 from ..posix import threads
 from . import blobs
-from .blobs import Doubts, Vanished
+from .blobs import RereadPolicy, Vanished
 from .index import Index
 from .index.generation import Generation
 from .index.records import ObjectRecord, RefRecord
@@ -56,24 +56,24 @@ def _verify(
 
 
 def _damage(index: Index, id: str, record: ObjectRecord) -> str | None:
-    doubts = Doubts(index.backend, cheap=record.size < 1 << 20)
+    rereads = RereadPolicy(index.backend, cheap=record.size < 1 << 20)
     while True:
         digest = Digest()
         try:
-            for piece in index.backend.read(blobs.file_name(id, record.token), fresh=bool(doubts)):
+            for piece in index.backend.read(blobs.file_name(id, record.token), fresh=bool(rereads)):
                 digest.update(piece)
                 events.advance(len(piece))
                 if digest.size > record.size:
                     break
         except FileNotFoundError:
-            if doubts.settled("missing"):
+            if rereads.settled("missing"):
                 return "is missing"
         except Corrupt as error:
             return str(error)
         else:
             if (digest.id, digest.size) == (id, record.size):
                 return None
-            if doubts.settled(digest.id):
+            if rereads.settled(digest.id):
                 return f"its {digest.size:,} bytes hash to {short(digest.id)}"
 
 

@@ -78,7 +78,7 @@ def check_member_names(several: list[str]) -> None:
 
 
 def stays_inside(link: str, target: str) -> bool:
-    """Whether the link at relative path `link` stays inside its tree, whatever else is there.
+    """Whether the link at relative path `link` stays inside its folder, whatever else is there.
 
     `..` may only lead the target. Further in, it could follow another link and climb from
     wherever that one leads.

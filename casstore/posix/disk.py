@@ -190,7 +190,7 @@ def has_writer(fd: int) -> bool | None:
     return False
 
 
-def remove_tree(path: str, removed: Callable[[int], object] = lambda _: None) -> None:
+def remove_all(path: str, removed: Callable[[int], object] = lambda _: None) -> None:
     """Remove as much as possible, passing on each file's size; then raise the first error."""
     errors: list[OSError] = []
     folders: list[str] = []

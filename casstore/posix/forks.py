@@ -14,7 +14,7 @@ import weakref
 guard = threading.RLock()
 """A fork waits for this, so a child never sees half of what is done under it.
 
-Hold it only over system calls that end by themselves: never wait, log or import under it.
+OpenArtifact it only over system calls that end by themselves: never wait, log or import under it.
 """
 
 

@@ -15,7 +15,7 @@ from .snapshot import Tree, until_still
 from .walk import Item, Listing, Moving
 
 
-class Witness:
+class InputCheck:
     def __init__(self, file: File, store: LocalStore | None) -> None:
         self._file = file
         real = os.path.realpath(file.path)

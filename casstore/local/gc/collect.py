@@ -48,9 +48,9 @@ def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
 
 def _close_journal(store: LocalStore) -> None:
     """Void a dead writer's last record, so that no repair revives what we are about to delete."""
-    with suppress(OSError), store.writing(freeing=True) as table:
-        if journal.ends_uncommitted(store.table.journal, table.version):
-            table.edits[rows.NOTICE] = None
+    with suppress(OSError), store.writing(freeing=True) as txn:
+        if journal.ends_uncommitted(store.table.journal, txn.version):
+            txn.edits[rows.NOTICE] = None
 
 
 class _Collection:
@@ -116,9 +116,9 @@ class _Collection:
     def _delete_batch(self, batch: list[Doomed], marks: Marks) -> list[Doomed]:
         """A ref that was used, pinned, moved or opened since the plan was made stays."""
         gone, spared = [], []
-        with self._store.writing(freeing=True) as table:
+        with self._store.writing(freeing=True) as txn:
             for row in batch:
-                current = table.get(row.key)
+                current = txn.get(row.key)
                 if current is None and row.key.startswith(rows.HISTORY):
                     gone.append(row)  # with its ref
                 elif current != row.value or (
@@ -126,16 +126,14 @@ class _Collection:
                 ):
                     spared.append(row)
                     spared += (
-                        [Doomed(*old) for old in rows.history(table, row.key[1:])]
-                        if row.why
-                        else []
+                        [Doomed(*old) for old in rows.history(txn, row.key[1:])] if row.why else []
                     )
                 elif row.why:
                     why = f"evicted by gc ({row.why}) as uid {os.geteuid()}"
-                    rows.remove(table, rows.slot_of(row.key), self._store.clock(), why)
+                    rows.remove(txn, rows.slot_of(row.key), self._store.clock(), why)
                     gone.append(row)
                 else:
-                    table.edits[row.key] = None
+                    txn.edits[row.key] = None
                     gone.append(row)
         for row in spared:
             _spare(row, marks)
@@ -146,15 +144,15 @@ class _Collection:
         remaining = marks.unused()
         more = next(marks.unused(), None) is not None
         while more:
-            with store.reading() as table:
-                position = marks.position(table)
+            with store.reading() as txn:
+                position = marks.position(txn)
             marks.catch_up(position)  # most of it, without the lock
             # Freeing a large file's blocks is slow, so it stays open until the lock is released.
             with (
                 ExitStack() as large,
-                store.table.reading(store.lock_timeout, exclusive=True) as table,
+                store.table.reading(store.lock_timeout, exclusive=True) as txn,
             ):
-                marks.catch_up(marks.position(table))
+                marks.catch_up(marks.position(txn))
                 deadline, opened, more = time.monotonic() + _BATCH_SECONDS, 0, False
                 for id in remaining:
                     opened += self._delete_object(id, large)

@@ -16,8 +16,8 @@ def is_due(store: LocalStore, live_bytes: int) -> bool:
     replay = journal.Replay(store.table.journal)
     if journal.size(store.table.journal) > live_bytes * 3 // 2 + 4096:
         return True
-    with store.reading() as table:
-        version = table.version
+    with store.reading() as txn:
+        version = txn.version
     replay.skim()
     return not replay.whole or replay.version < version
 
@@ -29,8 +29,8 @@ def compact(store: LocalStore) -> None:
     commit twice does no harm.
     """
     table = store.table
-    with store.reading() as snapshot:
-        version, offset = snapshot.version, journal.size(table.journal)
+    with store.reading() as txn:
+        version, offset = txn.version, journal.size(table.journal)
     with store.staging() as staging:
         path = staging.new_path()
         fd = store.modes.create(path, store.modes.mutable)
@@ -39,11 +39,11 @@ def compact(store: LocalStore) -> None:
             _copy_table(store, fd, version)
             if store.durable:
                 disk.sync(fd)  # the bulk, before anyone has to wait for it
-            with table.reading(store.lock_timeout, exclusive=True) as snapshot:
+            with table.reading(store.lock_timeout, exclusive=True) as txn:
                 for record in journal.records(table.journal, offset):
-                    if version < record.version <= snapshot.version:
+                    if version < record.version <= txn.version:
                         disk.write_all(fd, record.pack())
-                disk.write_all(fd, Record(journal.COMMITTED, snapshot.version).pack())
+                disk.write_all(fd, Record(journal.COMMITTED, txn.version).pack())
                 disk.reserve(fd, os.fstat(fd).st_size, RESERVE)
                 if store.durable:
                     disk.sync(fd)
@@ -59,8 +59,8 @@ def compact(store: LocalStore) -> None:
 def _copy_table(store: LocalStore, fd: int, version: int) -> None:
     count, after = 0, b""
     while True:
-        with store.reading() as snapshot:
-            batch = snapshot.batch(b"", after)
+        with store.reading() as txn:
+            batch = txn.batch(b"", after)
         if not batch:
             return disk.write_all(fd, journal.start(version, count).pack())
         disk.write_all(fd, Record(journal.BASE, version, journal.pack_edits(batch)).pack())

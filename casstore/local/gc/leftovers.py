@@ -53,14 +53,14 @@ class Tally:
         except FileNotFoundError:
             return
         try:
-            remove = _pretend if self.dry_run else disk.remove_tree
+            remove = _pretend if self.dry_run else disk.remove_all
             remove(path, lambda size: self.count(why, owner, size))
         except OSError as error:
             self.fail(path, owner, error.strerror)
 
 
 def _pretend(path: str, removed: Callable[[int], object]) -> None:
-    """What `remove_tree` would manage, going by the permissions."""
+    """What `remove_all` would manage, going by the permissions."""
     blocked, pending = False, [(path, os.access(os.path.dirname(path), os.W_OK))]
     while pending:
         current, may = pending.pop()
@@ -110,8 +110,8 @@ def clear_views(store: LocalStore, marks: Marks, tally: Tally) -> None:
         if not is_id(id) or marks.is_used(id) or marks.probe.artifact(id):
             continue
         if not tally.dry_run:
-            with store.table.reading(store.lock_timeout, exclusive=True) as table:
-                marks.catch_up(marks.position(table))
+            with store.table.reading(store.lock_timeout, exclusive=True) as txn:
+                marks.catch_up(marks.position(txn))
                 if marks.is_used(id) or marks.probe.artifact(id):
                     continue
                 with suppress(OSError):  # on a full disk, it is removed in place

@@ -11,7 +11,7 @@ from ...model.ids import ObjectId, is_hex
 from ...model.manifest import Manifest
 from ..leases import PREFIX
 from ..reftable import journal, rows
-from ..reftable.table import Snapshot
+from ..reftable.table import Txn
 from ..staging import CLAIMS
 from ..store import LocalStore
 
@@ -32,8 +32,8 @@ class Marks:
     def __init__(self, store: LocalStore) -> None:
         self._store = store
         self.probe = store.probe()
-        with store.reading() as table:  # before the listing: see `catch_up`
-            self._version, self._offset = table.version, journal.size(store.table.journal)
+        with store.reading() as txn:  # before the listing: see `catch_up`
+            self._version, self._offset = txn.version, journal.size(store.table.journal)
         self._ids = list(store.objects.ids())
         self._marks = bytearray(len(self._ids))
         self._claims_read: dict[str, int] = {}
@@ -95,8 +95,8 @@ class Marks:
         self.leases()
         self.claims()
 
-    def position(self, table: Snapshot) -> tuple[int, int]:
-        return table.version, journal.size(self._store.table.journal)
+    def position(self, txn: Txn) -> tuple[int, int]:
+        return txn.version, journal.size(self._store.table.journal)
 
     def _commits(self, version: int, offset: int) -> None:
         unheard = set(range(self._version + 1, version + 1))

@@ -32,8 +32,8 @@ def check_table(store: LocalStore, *, locked: bool = False) -> None:
             problem = None
     if problem:
         raise damaged(table.path, problem)
-    with store.reading() as snapshot:
-        if journal.committed_in(table.journal) > snapshot.version:
+    with store.reading() as txn:
+        if journal.committed_in(table.journal) > txn.version:
             raise damaged(table.path, "is older than its journal")
 
 

@@ -16,7 +16,7 @@ from blake3 import blake3
 
 from ...model.ids import Key, ObjectId
 from ...model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Ref
-from .table import Snapshot
+from .table import Txn
 
 REF, DESCRIPTION, HISTORY, GONE, NOTICE = b"r", b"d", b"h", b"g", b"n"
 
@@ -66,43 +66,43 @@ def artifact_in(row_key: bytes, value: bytes | None) -> ObjectId | None:
     return ObjectId(value[:32].hex()) if value and row_key[:1] in (REF, HISTORY, NOTICE) else None
 
 
-def current(table: Snapshot, address: Address) -> Ref | None:
-    value = table.get(REF + slot(address.name, address.key))
+def current(txn: Txn, address: Address) -> Ref | None:
+    value = txn.get(REF + slot(address.name, address.key))
     return None if value is None else unpack(value, address.text)
 
 
-def text(table: Snapshot, at: bytes) -> str:
-    value = table.get(DESCRIPTION + at)
+def text(txn: Txn, at: bytes) -> str:
+    value = txn.get(DESCRIPTION + at)
     return NO_DESCRIPTION if value is None else value.decode()
 
 
-def history(table: Snapshot, at: bytes) -> list[tuple[bytes, bytes]]:
+def history(txn: Txn, at: bytes) -> list[tuple[bytes, bytes]]:
     """The rows of the overwritten versions, oldest first."""
-    return list(table.scan(HISTORY + at))
+    return list(txn.scan(HISTORY + at))
 
 
-def update(table: Snapshot, ref: Ref) -> None:
+def update(txn: Txn, ref: Ref) -> None:
     """Rewrite the current version in place."""
-    table.edits[REF + slot(ref.name, ref.key)] = pack(ref)
+    txn.edits[REF + slot(ref.name, ref.key)] = pack(ref)
 
 
-def move(table: Snapshot, ref: Ref, old: Ref | None, *, keep_old: bool) -> None:
+def move(txn: Txn, ref: Ref, old: Ref | None, *, keep_old: bool) -> None:
     at = slot(ref.name, ref.key)
-    table.edits[REF + at] = pack(ref)
+    txn.edits[REF + at] = pack(ref)
     if old is None:
         if ref.key != PLAIN_KEY:
-            table.edits[DESCRIPTION + at] = ref.text.encode()
-        if table.get(GONE + at) is not None:
-            table.edits[GONE + at] = None
+            txn.edits[DESCRIPTION + at] = ref.text.encode()
+        if txn.get(GONE + at) is not None:
+            txn.edits[GONE + at] = None
     elif keep_old:
         replaced = replace(old, used=ref.created, pinned=False)
-        table.edits[HISTORY + at + table.version.to_bytes(8, "big")] = pack(replaced)
+        txn.edits[HISTORY + at + txn.version.to_bytes(8, "big")] = pack(replaced)
 
 
-def remove(table: Snapshot, at: bytes, when: float, why: str) -> None:
-    for key in (REF + at, DESCRIPTION + at, *(key for key, _ in history(table, at))):
-        table.edits[key] = None
-    table.edits[GONE + at] = _TIME.pack(when) + why.encode()
+def remove(txn: Txn, at: bytes, when: float, why: str) -> None:
+    for key in (REF + at, DESCRIPTION + at, *(key for key, _ in history(txn, at))):
+        txn.edits[key] = None
+    txn.edits[GONE + at] = _TIME.pack(when) + why.encode()
 
 
 def unpack_gone(value: bytes) -> tuple[float, str]:

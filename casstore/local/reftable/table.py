@@ -105,7 +105,7 @@ def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync:
         os.close(fd)
 
 
-class Snapshot:
+class Txn:
     """The table while its lock is held. Edits show in `get` at once, and commit together."""
 
     __slots__ = ("_path", "_transaction", "edits")
@@ -188,13 +188,13 @@ class Table(ForkAware):
     after_fork_in_child = close
 
     def reading(self, timeout: float, *, exclusive: bool = False) -> _Reading:
-        """A context that gives a `Snapshot`. Keep it short, and run no caller's code in it."""
+        """A context that gives a `Txn`. Keep it short, and run no caller's code in it."""
         return _Reading(self, timeout, exclusive)
 
     @contextmanager
     def writing(
         self, timeout: float, modes: Modes, *, durable: bool, freeing: bool = False
-    ) -> Iterator[Snapshot]:
+    ) -> Iterator[Txn]:
         """Like `reading`, and commit the edits on the way out.
 
         Only a `freeing` transaction may use up the reserve.
@@ -202,19 +202,19 @@ class Table(ForkAware):
         disk.system()  # which imports, and so must not first happen under the guard
 
         reading = _Reading(self, timeout, exclusive=True)
-        with reading as snapshot:
-            yield snapshot
-            if snapshot.edits:
-                version = snapshot.version
+        with reading as txn:
+            yield txn
+            if txn.edits:
+                version = txn.version
                 reading.end_transaction()
-                self._commit(list(snapshot.edits.items()), version + 1, modes, durable, freeing)
+                self._commit(list(txn.edits.items()), version + 1, modes, durable, freeing)
 
     def rows(self, timeout: float, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """Scan in many short transactions. Rows that change meanwhile may or may not show."""
         after = b""
         while True:
-            with self.reading(timeout) as snapshot:
-                batch = snapshot.batch(prefix, after)
+            with self.reading(timeout) as txn:
+                batch = txn.batch(prefix, after)
             if not batch:
                 return
             yield from batch
@@ -327,14 +327,14 @@ class _Reading:
         self._transaction: Any = None
         self._table, self._timeout, self._exclusive = table, timeout, exclusive
 
-    def __enter__(self) -> Snapshot:
+    def __enter__(self) -> Txn:
         table = self._table
         try:
             table.lock.acquire(self._timeout, exclusive=self._exclusive)
             table.reader = id(self)
             guard.acquire()
             self._transaction = table.begin()
-            return Snapshot(self._transaction, table.path)
+            return Txn(self._transaction, table.path)
         except BaseException:
             self._release()
             raise

@@ -110,7 +110,7 @@ class FolderBackend:
 
     def delete(self, name: str) -> None:
         try:
-            disk.remove_tree(f"{self._root}/{name}")
+            disk.remove_all(f"{self._root}/{name}")
         except OSError as error:
             raise self._refusal(error, b"") from None
 
