@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from types import TracebackType
+import errno
+import os
 from typing import Any
 
 
 class Error(Exception):
-    """The base of every casstore error. They all pickle."""
+    """The base of every casstore error. They all pickle.
+
+    `reason` says what happened, and `advice`, which may be empty, what to do about it. The
+    message is the two together.
+    """
+
+    def __init__(self, *args: object, advice: str = "") -> None:
+        *leading, last = args or ("",)  # an errno leads the reason of an `OSError`
+        self.reason, self.advice = str(last), advice
+        super().__init__(*((*leading, f"{last}; {advice}") if advice else args))
 
 
 class Miss(Error, KeyError):
@@ -17,8 +27,13 @@ class Miss(Error, KeyError):
     `gone` says that it existed, and was removed or evicted.
     """
 
-    def __init__(self, message: str, broken: Any = None, gone: bool = False) -> None:
-        super().__init__(message)
+    elsewhere = ""
+    """The part of the reason that is about mirrors, where the ref is damaged or gone."""
+
+    def __init__(
+        self, message: str, broken: Any = None, gone: bool = False, *, advice: str = ""
+    ) -> None:
+        super().__init__(message, advice=advice)
         self.broken = broken
         self.gone = gone
 
@@ -29,8 +44,8 @@ class Miss(Error, KeyError):
 class Conflict(Error):
     """The ref points somewhere else than the caller allowed: to `current`, or to nothing."""
 
-    def __init__(self, message: str, current: str | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, current: str | None = None, *, advice: str = "") -> None:
+        super().__init__(message, advice=advice)
         self.current = current
 
 
@@ -61,16 +76,16 @@ class Unavailable(Error):
 class Nondeterministic(Error):
     """Check mode rebuilt a hit and got other content, in the `members` named."""
 
-    def __init__(self, message: str, members: tuple[str, ...] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, members: tuple[str, ...] = (), *, advice: str = "") -> None:
+        super().__init__(message, advice=advice)
         self.members = members
 
 
 class CommandFailed(Error):
     """The program given to `Store.run` ended with `returncode`. Nothing was published."""
 
-    def __init__(self, message: str, returncode: int = 1) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, returncode: int = 1, *, advice: str = "") -> None:
+        super().__init__(message, advice=advice)
         self.returncode = returncode
 
 
@@ -82,15 +97,26 @@ class StorageError(Error, OSError):
 
 
 class Timeout(StorageError, TimeoutError):
-    """A lock, a builder or a marker did not come in time. The message names it."""
+    """A lock, a builder or a ready file did not come in time. The message names it."""
 
 
-_ADVICE = {
-    "ENOSPC": "free some space, for example with `casstore gc --max-size SIZE`",
-    "EDQUOT": "free some of your quota, for example with `casstore gc --max-size SIZE`",
-    "EACCES": "check the permissions; `casstore doctor` lists them",
-    "EIO": "check the disk, then run `casstore verify`",
-    "EMFILE": "raise the limit on open files with `ulimit -n`",
+SPELLING = {
+    "overwrite": "overwrite=True",
+    "readonly": "readonly=True",
+    "shared": "shared=True",
+    "lock_timeout": "lock_timeout",
+    "if_unavailable": 'if_unavailable="build"',
+}
+"""How messages name each option. The command line puts its own flags here."""
+
+REPAIR = "run `casstore verify --repair`"
+
+_ADVICE: dict[int | None, str] = {
+    errno.ENOSPC: "free some space, for example with `casstore gc --max-size SIZE`",
+    errno.EDQUOT: "free some of your quota, for example with `casstore gc --max-size SIZE`",
+    errno.EACCES: "check the permissions; `casstore doctor` lists them",
+    errno.EIO: "check the disk, then run `casstore verify`",
+    errno.EMFILE: "raise the limit on open files with `ulimit -n`",
 }
 
 
@@ -108,23 +134,14 @@ class storage_errors:
     def __enter__(self) -> None:
         return None
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, OSError) and not isinstance(error, Error):
-            import errno
-            import os
-
-            message = f"cannot {self._action}: {error.strerror or error}"
+            reason = f"cannot {self._action}: {error.strerror or error}"
             if isinstance(error.filename, str | bytes):
-                message += f" ({os.fsdecode(error.filename)})"
-            if advice := _ADVICE.get(errno.errorcode.get(error.errno or 0, "")):
-                message += f"; {advice}"
-            raise StorageError(error.errno or errno.EIO, message) from error
+                reason += f" ({os.fsdecode(error.filename)})"
+            code = error.errno or errno.EIO
+            raise StorageError(code, reason, advice=_ADVICE.get(error.errno, "")) from error
 
 
 def missing_extra(what: str, extra: str) -> Unsupported:
-    return Unsupported(f"{what} needs an optional extra; install casstore[{extra}]")
+    return Unsupported(f"{what} needs an optional extra", advice=f"install casstore[{extra}]")

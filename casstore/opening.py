@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .config.settings import Settings
 from .core.resolver import Resolver
-from .errors import ReadOnly, StorageError, Unsupported
+from .errors import SPELLING, ReadOnly, StorageError, Unsupported
 from .local import layout
 from .local.store import LocalStore
 from .model.marker import MIRROR, STORE
@@ -80,8 +80,8 @@ def _is_shared(settings: Settings) -> bool:
     if (kind == STORE and (network or settings.shared)) or (network and settings.shared is False):
         raise Unsupported(
             f"{root} is {f'on {filesystem}' if network else 'to be shared'}, and a store's ref "
-            "table is safe on one host's own disk only; for a shared root use a new folder, and "
-            "fill it with `casstore push`"
+            "table is safe on one host's own disk only",
+            advice="for a shared root use a new folder, and fill it with `casstore push`",
         )
     return network or bool(settings.shared)
 
@@ -99,8 +99,9 @@ def _own_store(settings: Settings) -> LocalStore | None:
             if isinstance(error, StorageError) or _could_create(root):
                 raise
             raise ReadOnly(
-                f"cannot create a store in {root}: {error.strerror}; choose another root, for "
-                "example with CASSTORE_DIR, or pass readonly=True to use mirrors only"
+                f"cannot create a store in {root}: {error.strerror}",
+                advice="choose another root, for example with CASSTORE_DIR, or pass "
+                f"{SPELLING['readonly']} to use mirrors only",
             ) from None
     return LocalStore(
         root,

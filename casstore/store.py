@@ -63,7 +63,9 @@ class Store:
         defaults = configuration.configured()
         root = configuration.default_root() if root is None else root
         if root is None and not readonly:
-            raise InvalidInput("this user has no home folder; pass a root, or set CASSTORE_DIR")
+            raise InvalidInput(
+                "this user has no home folder", advice="pass a root, or set CASSTORE_DIR"
+            )
         push_to = defaults.get("push_to") if push_to is None else push_to
         settings = Settings(
             root="" if root is None else location(root),
@@ -87,7 +89,7 @@ class Store:
         )
         if is_url(settings.root):
             raise InvalidInput(
-                "a store's root must be a folder; pass a URL in mirrors= or push_to="
+                "a store's root must be a folder", advice="pass a URL in mirrors= or push_to="
             )
         self._open(settings)
 
@@ -155,7 +157,9 @@ class Store:
                 else {i for each in resolver.repositories for i in each.ids(id)}
             )
             if len(ids) > 1:
-                raise InvalidInput(f"{len(ids)} artifacts start with {id}; give more digits")
+                raise InvalidInput(
+                    f"{len(ids)} artifacts start with {id}", advice="give more digits"
+                )
             if not ids:
                 raise Miss(f"no artifact's id starts with {id}")
             return _reading().Artifact(resolver, resolver.open_id(ObjectId(ids.pop())))
@@ -447,7 +451,8 @@ class Store:
         if resolver.shared:
             raise Unsupported(
                 f"{feature} is not offered by {resolver.root}, a root shared between hosts, which "
-                "keeps no history, pins or last use; use a store on a local disk, with push_to"
+                "keeps no history, pins or last use",
+                advice="use a store on a local disk, with push_to",
             )
         if resolver.own is None:
             if address:
@@ -473,7 +478,7 @@ def _reading() -> _Reading:
 def _choice(name: str, value: object, *allowed: str) -> str:
     if value not in allowed:
         raise InvalidInput(
-            f"{name}={value!r:.80} is unknown; use {' or '.join(map(repr, allowed))}"
+            f"{name}={value!r:.80} is unknown", advice=f"use {' or '.join(map(repr, allowed))}"
         )
     return str(value)
 

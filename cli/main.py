@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 import casstore
+from casstore.errors import SPELLING
 
 from .context import Globals
 from .output import fail
@@ -29,6 +30,13 @@ _COMMANDS = {
     "megatron": "megatron",
 }
 _GROUPS = ("mirror", "megatron")
+_SPELLING = {
+    "overwrite": "--overwrite",
+    "readonly": "--readonly",
+    "shared": "--shared",
+    "lock_timeout": "--lock-timeout",
+    "if_unavailable": "CASSTORE_IF_UNAVAILABLE=build",
+}
 _EXIT_CODES = (
     (casstore.InvalidInput, 2),
     (casstore.Miss, 3),
@@ -106,6 +114,7 @@ def _terminate(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    SPELLING.update(_SPELLING)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # leave `nohup` its choice
             signal.signal(number, _terminate)

@@ -42,7 +42,9 @@ def gc(
     for flag, age in (("--older-than", older_than), ("--keep-history", keep_history)):
         # Taking days for seconds would empty the store.
         if age and age.replace(".", "", 1).isdecimal() and float(age):
-            raise casstore.InvalidInput(f"{flag} {age} has no unit; write {age}d or {age}s")
+            raise casstore.InvalidInput(
+                f"{flag} {age} has no unit", advice=f"write {age}d or {age}s"
+            )
     with working():
         report = open_store(context).gc(
             dry_run=dry_run, max_size=max_size, older_than=older_than, keep_history=keep_history
@@ -67,7 +69,7 @@ def verify(
     """
     root = context.obj.store or os.environ.get("CASSTORE_DIR")
     if root and not os.path.exists(location(root)):
-        raise casstore.InvalidInput(f"there is no store in {root}; check the path")
+        raise casstore.InvalidInput(f"there is no store in {root}", advice="check the path")
     with working():
         report = open_store(context).verify(repair=repair)
     print_verified(report, as_json, repaired=repair)
@@ -84,8 +86,7 @@ def doctor(context: typer.Context, as_json: Json = False) -> None:
     try:
         report = open_store(context).doctor()
     except casstore.Error as error:
-        detail, _, fix = str(error).partition("; ")
-        report = DoctorReport(False, [Finding("store", False, detail, fix)])
+        report = DoctorReport(False, [Finding("store", False, error.reason, error.advice)])
     if as_json:
         emit(report)
     else:

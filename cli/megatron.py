@@ -34,7 +34,9 @@ def check(folder: Folder, as_json: Json = False) -> None:
         say(*(f"{e.folder / e.stem}-*: {problem}" for e in torn for problem in e.problems))
         say(f"{len(torn)} of {len(entries)} entries are torn")
     if torn:
-        raise Corrupt(f"{folder} has torn entries; delete their files, and Megatron rebuilds them")
+        raise Corrupt(
+            f"{folder} has torn entries", advice="delete their files, and Megatron rebuilds them"
+        )
 
 
 @app.command()

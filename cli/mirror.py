@@ -45,7 +45,9 @@ def rm(
         name, description_from(description, fields), lambda each: target.iter_refs(each, exact=True)
     )
     if ref is None:
-        raise Miss(f"there is no ref {name} in {target.url}; `casstore mirror ls` lists them")
+        raise Miss(
+            f"there is no ref {name} in {target.url}", advice="`casstore mirror ls` lists them"
+        )
     target.remove(*ref)
     if as_json:
         emit({"name": ref[0], "removed": 1})

@@ -9,15 +9,6 @@ from typing import Any, NoReturn
 from casstore import Ref
 from casstore.model.units import format_size, format_time
 
-# The library's advice, in the command line's words.
-_FLAGS = {
-    "overwrite=True": "--overwrite",
-    "readonly=True": "--readonly",
-    "shared=True (--shared)": "--shared",
-    "raise lock_timeout": "raise --lock-timeout",
-    'if_unavailable="build"': "CASSTORE_IF_UNAVAILABLE=build",
-}
-
 
 def safe(text: object) -> str:
     """Spell out control characters, direction marks and whatever the terminal cannot encode."""
@@ -44,8 +35,6 @@ def say_path(path: os.PathLike[str]) -> None:
 
 
 def warn(message: str) -> None:
-    for advice, flag in _FLAGS.items():
-        message = message.replace(advice, flag)
     print("casstore: " + "\n".join(map(safe, message.split("\n"))), file=sys.stderr)
 
 

@@ -67,7 +67,7 @@ def put(
             )
         elif ready or sys.stdin is None:
             raise InvalidInput(
-                "`-` needs an open stdin, which has no marker; drop --ready or name a file"
+                "`-` needs an open stdin, which has no marker", advice="drop --ready or name a file"
             )
         else:
             check_ref_name(name)  # before the input is used up
@@ -85,7 +85,8 @@ def _whole_id(store: Store, text: str | None) -> str | None:
         return store.artifact(text.lower()).id
     except Miss:
         raise Conflict(
-            f"no artifact starts with {text}, so the ref has moved; read it again and retry"
+            f"no artifact starts with {text}, so the ref has moved",
+            advice="read it again and retry",
         ) from None
 
 

@@ -66,7 +66,8 @@ def cat(
         member = member or _only_member(artifact)
         if member is None:
             raise InvalidInput(
-                f"{name} has {len(artifact)} members; name one, as `casstore show` lists them"
+                f"{name} has {len(artifact)} members",
+                advice="name one, as `casstore show` lists them",
             )
         file = artifact.open(member)
     with file:

@@ -63,7 +63,7 @@ def rm(
     """
     store, described = open_store(context), description_from(description, fields)
     if every and (described is not None or "@" in name):
-        raise InvalidInput("--all takes a bare name; drop it, or the key or description")
+        raise InvalidInput("--all takes a bare name", advice="drop it, or the key or description")
     refs = (
         [(ref.name, Description(ref.text)) for ref in store.iter_refs(name, exact=True)]
         if every

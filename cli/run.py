@@ -88,7 +88,7 @@ def why(
     if command:
         described = description_of(command, inputs or (), described)
     elif inputs:
-        raise InvalidInput("--input belongs to a `run`; add its command after --")
+        raise InvalidInput("--input belongs to a `run`", advice="add its command after --")
     with working():
         ref = selecting.any_ref(store, name, described) or selecting.own_ref(store, name, None)
         explanation = store.explain(*ref)

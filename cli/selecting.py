@@ -38,16 +38,16 @@ _LISTED = 20
 def description_from(file: str | None, fields: list[str] | None) -> Any:
     described = None if file is None else read_document(file)
     if file is not None and described is None:
-        raise InvalidInput(f"{file} holds no description; write {{}} for an empty one")
+        raise InvalidInput(f"{file} holds no description", advice="write {} for an empty one")
     if fields and not isinstance(described, dict | None):
         raise InvalidInput(f"-d adds fields, and {file} holds no mapping to add them to")
     for field in fields or ():
         key, equals, text = field.partition("=")
         is_file, key = key.endswith("@"), key.removesuffix("@").strip()
         if not equals or not key:
-            raise InvalidInput(f"-d {field} is not a field; write -d KEY=VALUE")
+            raise InvalidInput(f"-d {field} is not a field", advice="write -d KEY=VALUE")
         if key in (described := described or {}):
-            raise InvalidInput(f"the key {key!r} is given twice; keep one")
+            raise InvalidInput(f"the key {key!r} is given twice", advice="keep one")
         described[key] = casstore.File(text) if is_file else _value(text)
     return described
 
@@ -88,7 +88,7 @@ def choose(
 def _absent(text: str) -> tuple[str, None]:
     """A bare name goes on to the library, which knows what became of it."""
     if "@" in text:
-        raise Miss(f"there is no ref {text}; `casstore ls` lists them")
+        raise Miss(f"there is no ref {text}", advice="`casstore ls` lists them")
     return text, None
 
 
@@ -112,5 +112,5 @@ def artifact(store: Store, text: str, description: Any = None) -> Artifact:
         try:
             return store.artifact(text.lower())
         except Miss as miss:
-            raise Miss(f"there is no ref {text}, and {miss}") from None
+            raise Miss(f"there is no ref {text}, and {miss.reason}", advice=miss.advice) from None
     return store.get(*_absent(text))

@@ -53,7 +53,7 @@ class Recipe:
     def of(cls, build: Callable[..., Any], staged: bool, store_root: str | None) -> Recipe:
         if not callable(build):
             raise InvalidInput(
-                f"build must be a function, not a {type(build).__name__}; pass it uncalled"
+                f"build must be a function, not a {type(build).__name__}", advice="pass it uncalled"
             )
         return (
             cls(fill=build) if staged else cls(make=lambda: content_of(build(), None, store_root))
@@ -112,7 +112,9 @@ def get_or_build(
     try:
         resolver.require_writable("build it")
     except ReadOnly as error:
-        raise ReadOnly(f"{_why(resolver, address, found)}; {error}") from None
+        raise ReadOnly(
+            f"{_why(resolver, address, found)}; {error.reason}", advice=error.advice
+        ) from None
     with _only_builder(resolver, address, timeout):
         found = _look(resolver, address)
         if isinstance(found, Artifact):
@@ -154,8 +156,8 @@ def _only_builder(resolver: Resolver, address: Address, timeout: float | None) -
             mine = f"{os.path.realpath(workspace.root)} {lock}"
             if (mine, workspace.locks.holder(lock)) in _building.get():
                 raise InvalidInput(
-                    f"the build of {address} asks for {address} itself; give the inner step "
-                    "another name or description"
+                    f"the build of {address} asks for {address} itself",
+                    advice="give the inner step another name or description",
                 )
             stack.enter_context(workspace.locks.hold(lock, f"building {address}", timeout))
             if mirror := resolver.push_to or resolver.shared:
@@ -174,7 +176,7 @@ def _compare(address: Address, stored: Manifest, rebuilt: Manifest) -> None:
         listed = first_few(names, 20)
         raise Nondeterministic(
             f"a rebuild of {address} differs from {short(stored.id)} in "
-            f"{listed or 'the structure of its result'}; seed the builder, or add what it "
-            "depends on to the description",
+            f"{listed or 'the structure of its result'}",
             tuple(names),
+            advice="seed the builder, or add what it depends on to the description",
         )

@@ -27,7 +27,9 @@ def arguments_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
         raise InvalidInput("the command must be a list of words, like ['sh', '-c', 'make data']")
     words = list(command)
     if odd := [word for word in words if not isinstance(word, str | bytes | os.PathLike)]:
-        raise InvalidInput(f"the command's word {odd[0]!r:.80} is not a string; pass str() of it")
+        raise InvalidInput(
+            f"the command's word {odd[0]!r:.80} is not a string", advice="pass str() of it"
+        )
     return [os.fspath(word) for word in words]
 
 
@@ -61,7 +63,7 @@ def run(command: list[str], stage: Stage) -> None:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise InvalidInput(
-                f"cannot start {command[0]}: {reason}; check its name and mode"
+                f"cannot start {command[0]}: {reason}", advice="check its name and mode"
             ) from None
         try:
             status = child.wait()

@@ -133,7 +133,8 @@ class _Keying:
             & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
         ):
             raise InvalidInput(
-                f"only a plain function can be cached, not {function!r:.80}; wrap it in one"
+                f"only a plain function can be cached, not {function!r:.80}",
+                advice="wrap it in one",
             )
         self._signature = inspect.signature(function)
         self._ignore = {ignore} if isinstance(ignore, str) else set(ignore)

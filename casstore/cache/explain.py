@@ -58,9 +58,9 @@ def explain_miss(resolver: Resolver, address: Address, miss: Miss) -> Explanatio
     nearest = () if miss.broken or miss.gone else _nearest(resolver, address)
     if nearest:
         reason = f"{address} misses: {nearest[0]} (against {nearest[0].ref})"
-        if (others := str(miss).partition("; in ")[2]) and not miss.gone:
-            reason += f"; in {others}"
-    elif str(miss) == f"there is no ref {address}":
+        if miss.elsewhere:
+            reason += f"; {miss.elsewhere}"
+    elif not (miss.broken or miss.gone or miss.elsewhere):
         reason = f"{address} misses: nothing has been published under that name"
     else:
         reason = str(miss)

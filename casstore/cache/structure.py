@@ -1,7 +1,7 @@
-"""A function's result as members, plus a structure that says how to put them together again.
+"""A function's result as members, and the structure that puts them together again.
 
-The structure names no module and no class to import. Dataclasses, named tuples and enums are rebuilt
-from the function's return annotation, so a stored artifact can never choose what code runs.
+The structure names no module and no class to import. Dataclasses, named tuples and enums are
+rebuilt from the function's return annotation, so a stored artifact can never choose what code runs.
 
     null, true, 1, "a"      themselves            ["member", name]
     ["list", [...]]         ["tuple", [...]]      ["dict", [[key, value], ...]]
@@ -55,7 +55,9 @@ def classes_in(annotation: Any, scope: Mapping[str, Any]) -> dict[str, type]:
             or typing.is_typeddict(kind)
         ):
             if found.setdefault(kind.__name__, kind) is not kind:
-                raise InvalidInput(f"the result has two classes named {kind.__name__}; rename one")
+                raise InvalidInput(
+                    f"the result has two classes named {kind.__name__}", advice="rename one"
+                )
             for base in kind.__mro__:
                 home = {**scope, **vars(sys.modules.get(base.__module__, typing)), **found}
                 for each in getattr(base, "__annotations__", {}).values():
@@ -112,13 +114,13 @@ def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any
         kind = type(value)
         if depth > _MAX_DEPTH:
             raise InvalidInput(
-                f"the result is cyclic, or nested over {_MAX_DEPTH} deep; flatten it"
+                f"the result is cyclic, or nested over {_MAX_DEPTH} deep", advice="flatten it"
             )
         if kind in _PLAIN and depth and not (kind is str and len(value) > _INLINE):
             return value
         if kind.__module__.startswith("numpy") and kind.__name__ in ("matrix", "recarray"):
             raise InvalidInput(
-                f"a {kind.__name__} would come back plain; return np.asarray() of it"
+                f"a {kind.__name__} would come back plain", advice="return np.asarray() of it"
             )
         if (
             kind is bytes
@@ -149,20 +151,21 @@ def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any
                 if isinstance(value, os.PathLike)
                 else "return arrays, bytes or JSON values, in tuples, lists, dicts or dataclasses"
             )
-            raise InvalidInput(f"{where} is a {kind.__name__}, which cannot be cached; {hint}")
+            raise InvalidInput(f"{where} is a {kind.__name__}, which cannot be cached", advice=hint)
         if classes.get(kind.__name__) is not kind:
             raise InvalidInput(
                 f"{where} is a {kind.__name__}, and a hit can rebuild only what the return "
-                f"annotation names; annotate the function, as in `-> {kind.__name__}`"
+                "annotation names",
+                advice=f"annotate the function, as in `-> {kind.__name__}`",
             )
         if fields is None:
             if value.name not in kind.__members__:
-                raise InvalidInput(f"{where} is a combination of flags; return its .value")
+                raise InvalidInput(f"{where} is a combination of flags", advice="return its .value")
             return ["enum", kind.__name__, value.name]
         if dataclasses.is_dataclass(value) and (extra := extra_attributes(value)):
             raise InvalidInput(
-                f"{where} has the attribute {extra[0]!r}, which a hit would lose; declare it "
-                "with field(init=False)"
+                f"{where} has the attribute {extra[0]!r}, which a hit would lose",
+                advice="declare it with field(init=False)",
             )
         return [
             "record",
@@ -200,8 +203,8 @@ def join(structure: Any, members: Mapping[str, Any], classes: Mapping[str, type]
         return value(structure)
     except (LookupError, ValueError, TypeError, RecursionError) as error:
         raise Corrupt(
-            f"the stored result does not fit the function's return annotation ({error}); "
-            "raise its version, or remove the ref"
+            f"the stored result does not fit the function's return annotation ({error})",
+            advice="raise its version, or remove the ref",
         ) from None
 
 

@@ -27,19 +27,20 @@ def read_document(path: str, syntax: str | None = None) -> Any:
         with open(path, "rb") as file:
             data = file.read(_MAX_FILE + 1)
     except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}; check the path") from None
+        raise InvalidInput(
+            f"cannot read {path}: {error.strerror}", advice="check the path"
+        ) from None
     if len(data) > _MAX_FILE:
         raise InvalidInput(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
     if not syntax and not data.strip():  # a settings file may be empty; a description was lost
-        raise InvalidInput(f"{path} is empty; export it again")
+        raise InvalidInput(f"{path} is empty", advice="export it again")
     ending = os.path.splitext(path.lower().removesuffix(".txt"))[1]
     try:
         return parse(data, syntax or _SYNTAXES.get(ending, "json"))
     except InvalidInput as error:
-        hint = (
-            "" if syntax or ending in _SYNTAXES else " (name it .yaml or .toml if it is not JSON)"
-        )
-        raise InvalidInput(f"{path}: {error}{hint}") from None
+        guessed = not syntax and ending not in _SYNTAXES
+        advice = error.advice or ("name it .yaml or .toml if it is not JSON" if guessed else "")
+        raise InvalidInput(f"{path}: {error.reason}", advice=advice) from None
 
 
 def parse(data: bytes, syntax: str) -> Any:
@@ -49,7 +50,7 @@ def parse(data: bytes, syntax: str) -> Any:
     except InvalidInput:
         raise
     except RecursionError:
-        raise InvalidInput("it is nested too deeply; flatten it") from None
+        raise InvalidInput("it is nested too deeply", advice="flatten it") from None
     except ValueError as error:
         hint = "; it holds a no-break space, which may be the cause" * ("\xa0" in text)
         raise InvalidInput(f"it is not valid {syntax.upper()}: {error}{hint}") from None
@@ -64,13 +65,13 @@ def _text(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidInput(
-            f"line {line} is not {encoding.upper()}; save the file as UTF-8"
+            f"line {line} is not {encoding.upper()}", advice="save the file as UTF-8"
         ) from None
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
 
 
 def _duplicate(key: object, where: str = "") -> InvalidInput:
-    return InvalidInput(f"the key {key!r} is given twice{where}; keep one")
+    return InvalidInput(f"the key {key!r} is given twice{where}", advice="keep one")
 
 
 def parse_json(text: str) -> Any:
@@ -97,7 +98,7 @@ def _toml(text: str) -> Any:
         lines = text.rstrip("\n").split("\n")
         number = int(at[1]) if at else len(lines)
         if "inline" in str(error) or "declare" in str(error):
-            raise InvalidInput(f"{error}: a key is given twice; keep one") from None
+            raise InvalidInput(f"{error}: a key is given twice", advice="keep one") from None
         while number > 1 and "=" not in lines[number - 1]:  # the end of a long value
             number -= 1
         raise _duplicate(lines[number - 1].partition("=")[0].strip(), f" (line {number})") from None

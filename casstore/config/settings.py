@@ -36,7 +36,7 @@ class Settings(NamedTuple):
 def flag(variable: str) -> bool:
     value = os.environ.get(variable, "").strip().lower()
     if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise InvalidInput(f"{variable}={value} is neither on nor off; set it to 1 or 0")
+        raise InvalidInput(f"{variable}={value} is neither on nor off", advice="set it to 1 or 0")
     return value in ("1", "true", "yes", "on")
 
 
@@ -61,7 +61,9 @@ def configured() -> dict[str, Any]:
     user = _user_folder("XDG_CONFIG_HOME", ".config")
     chosen = os.environ.get("CASSTORE_CONFIG")
     if chosen and not os.path.exists(chosen):
-        raise InvalidInput(f"CASSTORE_CONFIG names {chosen}, which does not exist; correct it")
+        raise InvalidInput(
+            f"CASSTORE_CONFIG names {chosen}, which does not exist", advice="correct it"
+        )
     site = os.environ.get("CASSTORE_SITE_CONFIG") or SITE_FILE
     found: dict[str, Any] = {}
     for path in (site, chosen or (user and f"{user}/casstore/config.toml")):
@@ -86,9 +88,9 @@ def read_file(path: str) -> dict[str, Any]:
     try:
         for key, value in fields.items():
             if key not in _KEYS:
-                raise InvalidInput(f"{key!r} is not a setting; use {', '.join(_KEYS)}")
+                raise InvalidInput(f"{key!r} is not a setting", advice=f"use {', '.join(_KEYS)}")
             if not isinstance(value, _KEYS[key]):
-                raise InvalidInput(f"{key} cannot be {value!r:.80}; put it in quotes")
+                raise InvalidInput(f"{key} cannot be {value!r:.80}", advice="put it in quotes")
         if "mirrors" in fields:
             fields["mirrors"] = tuple(location(each, base=base) for each in fields["mirrors"])
         if "push_to" in fields:
@@ -96,5 +98,5 @@ def read_file(path: str) -> dict[str, Any]:
         if "max_size" in fields:
             fields["max_size"] = parse_size(fields["max_size"])
     except InvalidInput as error:
-        raise InvalidInput(f"{path}: {error}") from None
+        raise InvalidInput(f"{path}: {error.reason}", advice=error.advice) from None
     return dict(fields)

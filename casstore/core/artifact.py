@@ -175,14 +175,17 @@ class Artifact(Mapping[str, Any]):
     def _lost(self, entry: Entry) -> Corrupt:
         return Corrupt(
             f"the member {entry.name!r} of {short(self.id)} is gone: it was deleted, or collected "
-            "after the artifact was closed; get the artifact again"
+            "after the artifact was closed",
+            advice="get the artifact again",
         )
 
     def _entry(self, member: str) -> Entry:
         if entry := self._opened.manifest.resolve(member):
             return entry
         if self._is_folder(member):
-            raise Miss(f"{member!r} is a folder; use path({member!r}), or name a file in it")
+            raise Miss(
+                f"{member!r} is a folder", advice=f"use path({member!r}), or name a file in it"
+            )
         listed = first_few([repr(name) for name in self], 8)
         raise Miss(
             f"{self._address or short(self.id)} has no member {member!r}; it has {listed or 'none'}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import events
-from ..errors import Corrupt, InvalidInput
+from ..errors import REPAIR, Corrupt, InvalidInput
 from ..local import hashing
 from ..local.layout import VIEWS
 from ..local.store import LocalStore
@@ -53,12 +53,14 @@ def _appearing(folder: str | os.PathLike[str]) -> Iterator[str]:
     """A hidden sibling to fill, which then takes the place of a missing or empty folder."""
     target = os.path.realpath(folder)
     occupied = InvalidInput(
-        f"{os.fspath(folder)} exists and is not an empty folder; choose a new one"
+        f"{os.fspath(folder)} exists and is not an empty folder", advice="choose a new one"
     )
     if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
         raise occupied
     if os.path.isdir(target) and os.path.samefile(target, "."):
-        raise InvalidInput("the working folder cannot be replaced; name a new folder in it")
+        raise InvalidInput(
+            "the working folder cannot be replaced", advice="name a new folder in it"
+        )
     os.makedirs(os.path.dirname(target), exist_ok=True)
     temporary = f"{os.path.dirname(target)}/.casstore-{os.urandom(6).hex()}"
     os.mkdir(temporary)
@@ -108,9 +110,7 @@ def _copy(entry: Entry, path: str, folder: int) -> None:
         finally:
             os.close(target)
     if state.hexdigest() != entry.id:
-        raise Corrupt(
-            f"the member {entry.name!r} does not match its hash; run `casstore verify --repair`"
-        )
+        raise Corrupt(f"the member {entry.name!r} does not match its hash", advice=REPAIR)
 
 
 def _link_all(

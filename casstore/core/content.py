@@ -63,7 +63,7 @@ def content_of(
             f"{type(members).__name__}"
         )
     if len(members) > MAX_MEMBERS:
-        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members; split it")
+        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it")
     parts = [part_for(name, value, store_root) for name, value in members.items()]
     return Parts(parts, make_head(meta, result))
 
@@ -145,8 +145,8 @@ class Copy:
     def _copy_from_elsewhere(self, entry: Entry, staging: Staging) -> None:
         if not any(_copied(entry, path, staging) for path in self._artifact.other_copies(entry)):
             raise Corrupt(
-                f"the member {entry.name!r} does not match its hash; verify the store or mirror "
-                "that it comes from"
+                f"the member {entry.name!r} does not match its hash",
+                advice="verify the store or mirror that it comes from",
             )
 
 

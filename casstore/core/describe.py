@@ -127,6 +127,8 @@ def _array_digest(value: Any) -> str:
         digest = Digest()
         digest.update(arrays.header(array.dtype, array.shape))
     except InvalidInput as error:
-        raise canonical.Refused(f"is an array that cannot be described: {error}") from None
+        raise canonical.Refused(
+            f"is an array that cannot be described: {error.reason}", error.advice
+        ) from None
     arrays.write_items(array, digest.update)
     return digest.id

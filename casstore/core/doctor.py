@@ -7,7 +7,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterator
 
-from ..errors import Error
+from ..errors import REPAIR, SPELLING, Error, storage_errors
 from ..local.gc.leftovers import dead_staging
 from ..local.reftable import audit
 from ..local.repair import QUARANTINE
@@ -41,12 +41,10 @@ def _attempt(
     name: str, check: Callable[[LocalStore], Iterator[Finding]], store: LocalStore
 ) -> list[Finding]:
     try:
-        return list(check(store))
-    except (Error, OSError) as error:
-        detail, _, fix = str(error).rpartition("; ")
-        return [
-            Finding(name, False, detail or fix, fix if detail else "run `casstore verify --repair`")
-        ]
+        with storage_errors(f"check the {name}"):
+            return list(check(store))
+    except Error as error:
+        return [Finding(name, False, error.reason, error.advice or REPAIR)]
 
 
 def _filesystem(resolver: Resolver) -> Finding:
@@ -55,7 +53,7 @@ def _filesystem(resolver: Resolver) -> Finding:
     if resolver.shared:
         return Finding("filesystem", True, f"{detail}, used as a folder shared between hosts")
     if kind.startswith("fuse") or kind == "unknown":
-        fix = "if other hosts mount it too, create the store with shared=True (--shared)"
+        fix = f"if other hosts mount it too, create the store with {SPELLING['shared']}"
         return Finding("filesystem", False, f"{detail}, which may not be local", fix)
     return Finding("filesystem", True, detail + ", which a reboot empties" * (kind == "tmpfs"))
 

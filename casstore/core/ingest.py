@@ -101,7 +101,8 @@ class _Snapshot:
                 raise Timeout(
                     errno.ETIMEDOUT,
                     f"the marker {name} of {self._source.root} did not appear within "
-                    f"{self._timeout:g} s; check the job that writes it, or raise the timeout",
+                    f"{self._timeout:g} s",
+                    advice="check the job that writes it, or raise the timeout",
                 )
             if not pause:
                 log().warning("waiting for the marker %s of %s", name, self._source.root)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from ..errors import Conflict, InvalidInput, Miss, Unavailable, storage_errors
+from ..errors import SPELLING, Conflict, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..model.ids import ObjectId, is_id
 from ..model.refs import Address, Change
@@ -208,9 +208,9 @@ class Publisher:
                 push_to.commit(changes, self._locate)
             except Conflict as error:
                 raise Conflict(
-                    f"in {push_to.location}, {error}; to take that version, pull it with "
-                    "overwrite=True",
+                    f"in {push_to.location}, {error.reason}",
                     error.current,
+                    advice=f"to take that version, pull it with {SPELLING['overwrite']}",
                 ) from None
 
     def _locate(self, id: ObjectId) -> str:
@@ -218,4 +218,6 @@ class Publisher:
             return path
         if self.resolver.own:  # unstaged, so the same as an artifact that we hold there
             return self.resolver.own.objects.path(id)
-        raise Conflict("a ref moved while it was being published unchanged; publish it again")
+        raise Conflict(
+            "a ref moved while it was being published unchanged", advice="publish it again"
+        )

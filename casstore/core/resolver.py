@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Corrupt, Miss, ReadOnly, Unavailable
+from ..errors import REPAIR, SPELLING, Corrupt, Miss, ReadOnly, Unavailable
 from ..events import log
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Resolver:
         if self.own:
             self.own.require_writable(action)
         elif self.readonly:
-            raise ReadOnly(f"cannot {action}: {self.root} was opened with readonly=True")
+            raise ReadOnly(f"cannot {action}: {self.root} was opened with {SPELLING['readonly']}")
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         """The first whole artifact. An unreachable mirror is `Unavailable`, never a `Miss`."""
@@ -135,20 +135,24 @@ class Resolver:
                 unreachable.append(error)
         if unreachable and not (found or tolerant):
             raise type(unreachable[0])(
-                f"{unreachable[0]}; that mirror may hold the {what}: try again, or go on without "
-                'it with if_unavailable="build"'
+                f"{unreachable[0]}; that mirror may hold the {what}",
+                advice=f"try again, or go on without it with {SPELLING['if_unavailable']}",
             )
         for problem in unreachable:
             log().warning("going on without a mirror: %s", problem)
         if found:
             return found
-        reasons = [
-            str(miss) if where is home else f"in {where.location}, {miss}"
+        ours = next((miss for where, miss in misses if where is home), Miss(f"there is no {what}"))
+        elsewhere = [
+            f"in {where.location}, {miss}"
             for where, miss in misses
-            if miss.broken or miss.gone or where is home
+            if where is not home and (miss.broken or miss.gone)
         ]
-        ours = next((miss for where, miss in misses if where is home), Miss(""))
-        raise Miss("; ".join(reasons) or f"there is no {what}", ours.broken, ours.gone)
+        combined = Miss(
+            "; ".join([ours.reason, *elsewhere]), ours.broken, ours.gone, advice=ours.advice
+        )
+        combined.elsewhere = "; ".join(elsewhere)
+        raise combined
 
 
 def rehash(entries: Sequence[Entry], paths: Sequence[str]) -> None:
@@ -157,8 +161,7 @@ def rehash(entries: Sequence[Entry], paths: Sequence[str]) -> None:
     for entry, path in zip(entries, paths, strict=True):
         if hash_file(path)[0] != entry.id:
             raise Corrupt(
-                f"the member {entry.name!r} does not match its hash ({path}); "
-                "run `casstore verify --repair`"
+                f"the member {entry.name!r} does not match its hash ({path})", advice=REPAIR
             )
 
 
@@ -170,4 +173,6 @@ def _require_intact(opened: OpenArtifact, address: Address) -> None:
         opened.close()
         refs = opened.repository.refs(address.name, exact=True)
         same = (ref for ref in refs if (ref.key, ref.id) == (address.key, opened.manifest.id))
-        raise Miss(f"{address} is damaged: {error}", next(same, None)) from None
+        raise Miss(
+            f"{address} is damaged: {error.reason}", next(same, None), advice=error.advice
+        ) from None

@@ -108,7 +108,7 @@ class Stage:
         size = len(header) + math.prod(full) * item.itemsize
         if size >= 2**63:
             raise InvalidInput(
-                f"the array {member!r} would be larger than any file; check its shape"
+                f"the array {member!r} would be larger than any file", advice="check its shape"
             )
         self._require_new(member)
         with storage_errors(f"stage the array {member!r}"):
@@ -193,7 +193,7 @@ class Stage:
             items = walk(folder, skip=self._store.root).items
         except Moving as moving:
             raise SourceChanged(
-                f"something is still writing in the stage ({moving}); wait for it"
+                f"something is still writing in the stage ({moving})", advice="wait for it"
             ) from None
         # What a link leads to is the user's, so it is copied; and first, as it may be in here.
         for item in sorted(items, key=lambda item: not item.followed):
@@ -229,13 +229,16 @@ class Stage:
     def _require_new(self, member: str) -> None:
         self._require_open()
         if check_member_name(member) in self._names:
-            raise InvalidInput(f"the stage already has a member {member!r}; choose another name")
+            raise InvalidInput(
+                f"the stage already has a member {member!r}", advice="choose another name"
+            )
 
     def _require_open(self) -> None:
         if self._state != "open":
             state = "published" if self._state == "sealed" else self._state
-            raise InvalidInput(f"this stage is {state}; start another with store.stage()")
+            raise InvalidInput(f"this stage is {state}", advice="start another with store.stage()")
         if self._pid != os.getpid():
             raise InvalidInput(
-                "a stage belongs to the process that made it; let workers write in stage.dir"
+                "a stage belongs to the process that made it",
+                advice="let workers write in stage.dir",
             )

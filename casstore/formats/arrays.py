@@ -100,10 +100,13 @@ def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 def plain(array: NDArray[Any]) -> NDArray[Any]:
     """Refuse a subclass that is more than its items."""
     if isinstance(array, np.ma.MaskedArray):
-        raise InvalidInput("a masked array would lose its mask; pass .data and .mask separately")
+        raise InvalidInput(
+            "a masked array would lose its mask", advice="pass .data and .mask separately"
+        )
     if type(array) not in (np.ndarray, np.memmap, np.matrix, np.recarray):
         raise InvalidInput(
-            f"a {type(array).__name__} would lose what it adds to an array; pass np.asarray() of it"
+            f"a {type(array).__name__} would lose what it adds to an array",
+            advice="pass np.asarray() of it",
         )
     return np.asarray(array)
 

@@ -18,17 +18,19 @@ _X87_BYTES = 10  # an x86 long double; the rest of its 16 bytes is whatever was 
 def descr(dtype: np.dtype[Any]) -> Any:
     """The dtype as a `.npy` header holds it: a string, or a list of fields."""
     if dtype.metadata:
-        raise InvalidInput(f"the dtype {dtype} has metadata that .npy would drop; remove it")
+        raise InvalidInput(
+            f"the dtype {dtype} has metadata that .npy would drop", advice="remove it"
+        )
     if dtype.names is None:
         if dtype.hasobject:
             raise InvalidInput(
-                f"the dtype {dtype} holds Python objects, which only pickle could store; "
-                "convert it with astype(), or use a list or an Arrow table"
+                f"the dtype {dtype} holds Python objects, which only pickle could store",
+                advice="convert it with astype(), or use a list or an Arrow table",
             )
         if dtype.isbuiltin == 2 or np.dtype(dtype.str) != dtype:
             raise InvalidInput(
-                f"the dtype {dtype} has no .npy form; store its bits with "
-                f".view('u{dtype.itemsize}'), or use a torch tensor"
+                f"the dtype {dtype} has no .npy form",
+                advice=f"store its bits with .view('u{dtype.itemsize}'), or use a torch tensor",
             )
         return dtype.str
     assert dtype.fields is not None
@@ -38,8 +40,8 @@ def descr(dtype: np.dtype[Any]) -> Any:
         field, offset, *title = dtype.fields[name]
         if offset < end or not all(isinstance(each, str) for each in title):
             raise InvalidInput(
-                f"the field {name!r} overlaps another, is out of order or has an odd title; "
-                "use numpy.lib.recfunctions.repack_fields"
+                f"the field {name!r} overlaps another, is out of order or has an odd title",
+                advice="use numpy.lib.recfunctions.repack_fields",
             )
         if offset > end:
             fields.append(("", f"|V{offset - end}"))

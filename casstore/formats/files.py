@@ -44,7 +44,8 @@ def _array_attributes(name: str, size: int, read: ReadStart) -> dict[str, Any] |
         if size < needed:
             raise InvalidInput(
                 f"{name} is a truncated .npy file: it has {size:,} bytes and needs at least "
-                f"{needed:,}; write it again"
+                f"{needed:,}",
+                advice="write it again",
             )
 
     start = read(12)

@@ -11,7 +11,7 @@ import mmap
 import os
 import sys
 
-from ..errors import Corrupt
+from ..errors import REPAIR, Corrupt
 from ..posix import libc
 
 _WRITABLE = mmap.PROT_READ | mmap.PROT_WRITE
@@ -46,7 +46,7 @@ def _cover(pages: mmap.mmap, path: str, access: int, protection: int, flags: int
     fd = os.open(path, access)
     try:
         if os.lseek(fd, 0, os.SEEK_END) != len(pages):  # a page past the end would be SIGBUS
-            raise Corrupt(f"{path} has the wrong size; run `casstore verify --repair`")
+            raise Corrupt(f"{path} has the wrong size", advice=REPAIR)
         address = libc.address_of(pages)
         libc.map_over(address, len(pages), protection, flags, fd)
     finally:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from ..errors import Corrupt, Error, InvalidInput, missing_extra
+from ..errors import REPAIR, Corrupt, Error, InvalidInput, missing_extra
 from ..model import jsonvalue
 from ..model.manifest import ARRAY, FILE, JSON, Entry
 from .codec import Codec, Encoded
@@ -28,8 +28,8 @@ def register_codec(codec: Codec) -> None:
     """Let members be values of another type. Where it isn't registered, they read as bytes."""
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,30}\.[a-z0-9_.-]{1,32}", codec.kind):
         raise InvalidInput(
-            f"the kind {codec.kind!r} must be lower case with a dot, like 'acme.graph'; "
-            "names without one are kept for casstore"
+            f"the kind {codec.kind!r} must be lower case with a dot, like 'acme.graph'",
+            advice="names without one are kept for casstore",
         )
     _registered[codec.kind] = codec
 
@@ -71,9 +71,10 @@ def encode(name: str, value: object) -> tuple[str, Encoded]:
         text = jsonvalue.encode(value, "it")
         return JSON, Encoded(lambda emit: emit(text), {})
     except InvalidInput as error:
-        hint = "; a member is an array, table, tensor, bytes, path or JSON value"
-        hint = hint if isinstance(error, jsonvalue.NotJson) else ""
-        raise InvalidInput(f"cannot store the member {name!r}: {error}{hint}") from None
+        advice = error.advice or "a member is an array, table, tensor, bytes, path or JSON value"
+        raise InvalidInput(
+            f"cannot store the member {name!r}: {error.reason}", advice=advice
+        ) from None
 
 
 @lru_cache(maxsize=256)
@@ -100,6 +101,5 @@ def decode(entry: Entry, path: str) -> Any:
         raise
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise Corrupt(
-            f"the member {entry.name!r} is not a valid {entry.kind} ({error}); "
-            "run `casstore verify --repair`"
+            f"the member {entry.name!r} is not a valid {entry.kind} ({error})", advice=REPAIR
         ) from None

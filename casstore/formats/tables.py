@@ -74,14 +74,16 @@ class PandasCodec:
 
     def encode(self, value: Any) -> Encoded:
         if "mixed" in value.columns.inferred_type and value.columns.nlevels == 1:
-            raise InvalidInput("Arrow would turn its mixed column names into strings; rename them")
+            raise InvalidInput(
+                "Arrow would turn its mixed column names into strings", advice="rename them"
+            )
         try:
             table = pa.Table.from_pandas(value, nthreads=1)
             _require_faithful(value, table)
             return _encode(_without_versions(table))
         except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
             raise InvalidInput(
-                f"the frame has no Arrow form ({error}); convert that column"
+                f"the frame has no Arrow form ({error})", advice="convert that column"
             ) from None
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:

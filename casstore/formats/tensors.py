@@ -21,7 +21,9 @@ class TensorCodec:
 
     def encode(self, value: Any) -> Encoded:
         if value.layout != torch.strided or value.is_quantized or value.is_nested or value.is_meta:
-            raise InvalidInput("only dense tensors with data can be stored; store its parts")
+            raise InvalidInput(
+                "only dense tensors with data can be stored", advice="store its parts"
+            )
         tensor = value.detach().cpu().resolve_conj().resolve_neg()
         try:
             array = tensor.numpy()

@@ -46,8 +46,8 @@ def read_dataset(artifact: casstore.Artifact) -> Any:
     """
     if _STATE not in artifact and _SPLITS not in artifact:
         raise casstore.InvalidInput(
-            f"artifact {artifact.id[:12]} has neither {_STATE} nor {_SPLITS}; "
-            "make it with `cached_dataset`, or ingest a folder that `save_to_disk` wrote"
+            f"artifact {artifact.id[:12]} has neither {_STATE} nor {_SPLITS}",
+            advice="make it with `cached_dataset`, or ingest a folder that `save_to_disk` wrote",
         )
     view = artifact.view()
     if view not in _loaded:
@@ -61,8 +61,8 @@ def read_dataset(artifact: casstore.Artifact) -> Any:
 def _save(made: Any, folder: Path, options: dict[str, Any]) -> None:
     if not isinstance(made, datasets.Dataset | datasets.DatasetDict):
         raise casstore.InvalidInput(
-            f"`make` returned {type(made).__name__}, not a Dataset or DatasetDict; "
-            "collect a stream with `Dataset.from_generator` first"
+            f"`make` returned {type(made).__name__}, not a Dataset or DatasetDict",
+            advice="collect a stream with `Dataset.from_generator` first",
         )
     made.save_to_disk(str(folder), **options)
     for split, dataset in _splits(made).items():

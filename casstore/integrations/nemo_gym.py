@@ -55,8 +55,8 @@ class TrainDataProcessor(train_data_utils.TrainDataProcessor):
                         f"Aggregate metrics for {dataset.jsonl_fpath} {kept.outcome}: {kept.path}"
                     )
         if conflicts:
-            advice = "To overwrite, run with +overwrite_metrics_conflicts=true."
-            raise casstore.Conflict("\n".join([*conflicts, advice]))
+            advice = "to overwrite, run with +overwrite_metrics_conflicts=true"
+            raise casstore.Conflict("\n".join(conflicts), advice=advice)
         return dict(totals)
 
     def _keep(self, dataset: Any, metrics: Any, hook: Any, overwrite: bool) -> Sidecar:

@@ -29,13 +29,14 @@ class ArtifactDataset(torch.utils.data.Dataset):
         for member, column in self._columns.items():
             if not isinstance(column, np.ndarray | torch.Tensor) or column.ndim == 0:
                 raise casstore.InvalidInput(
-                    f"member {member!r} is not an array of rows; name the arrays in `members`"
+                    f"member {member!r} is not an array of rows",
+                    advice="name the arrays in `members`",
                 )
         lengths = {member: len(column) for member, column in self._columns.items()}
         if len(set(lengths.values())) != 1:
             raise casstore.InvalidInput(
-                f"a dataset needs arrays of one length, but got {lengths}; "
-                "name those that belong together in `members`"
+                f"a dataset needs arrays of one length, but got {lengths}",
+                advice="name those that belong together in `members`",
             )
 
     def __len__(self) -> int:

@@ -68,8 +68,8 @@ def keep_sidecar(
         where = f"in the store, as {name}" if stored else f"at {recorded.path}"
         fields = "".join(f"\n  {line}" for line in casstore.differences(recorded.value, value))
         raise casstore.Conflict(
-            f"the sidecar of {os.fspath(dataset)} differs from the one {where}; "
-            f"overwrite it if the new values are right:{fields}"
+            f"the sidecar of {os.fspath(dataset)} differs from the one {where}",
+            advice=f"overwrite it if the new values are right:{fields}",
         )
     with store.publish(name, {MEMBER: encoded}, description, overwrite=True) as artifact:
         return Sidecar(value, artifact.path(MEMBER), "overwritten")
@@ -85,7 +85,7 @@ def _encode(name: str, value: Any) -> bytes:
         return json.dumps(value, indent=4).encode()
     except (TypeError, ValueError) as error:
         raise casstore.InvalidInput(
-            f"the sidecar {name} is not a JSON value ({error}); convert it to one"
+            f"the sidecar {name} is not a JSON value ({error})", advice="convert it to one"
         ) from error
 
 
@@ -103,5 +103,5 @@ def _read(path: Path) -> Sidecar:
         return Sidecar(json.loads(path.read_bytes()), path, "matched")
     except ValueError as error:
         raise casstore.Corrupt(
-            f"the sidecar {path} is not valid JSON ({error}); repair or delete it"
+            f"the sidecar {path} is not valid JSON ({error})", advice="repair or delete it"
         ) from error

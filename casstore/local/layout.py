@@ -31,7 +31,7 @@ def kind_of(root: str) -> str | None:
     except FileNotFoundError:
         return None
     except NotADirectoryError:
-        raise InvalidInput(f"{root} is not a folder; choose another root") from None
+        raise InvalidInput(f"{root} is not a folder", advice="choose another root") from None
     except (ValueError, RecursionError) as error:
         if isinstance(error, Unsupported):
             raise
@@ -41,8 +41,9 @@ def kind_of(root: str) -> str | None:
 def _lost_marker(root: str, how: str) -> Corrupt:
     kind = MIRROR if os.path.isdir(f"{root}/generations") else STORE
     return Corrupt(
-        f"{root}/{MARKER} is {how}, so the format is unknown; if this version of casstore wrote "
-        f"the folder, put back the line {marker_for(kind).decode().strip()}"
+        f"{root}/{MARKER} is {how}, so the format is unknown",
+        advice="if this version of casstore wrote the folder, put back the line "
+        f"{marker_for(kind).decode().strip()}",
     )
 
 
@@ -58,8 +59,8 @@ def check_unused(root: str, ours: set[str] | frozenset[str] = frozenset()) -> No
     if {"objects", "locks"} <= found and found & {table.TABLE, table.JOURNAL}:
         raise _lost_marker(root, "missing")
     raise InvalidInput(
-        f"{root} is not empty and is not casstore's (it holds {min(found - ours)!r}); "
-        "choose a new or empty folder"
+        f"{root} is not empty and is not casstore's (it holds {min(found - ours)!r})",
+        advice="choose a new or empty folder",
     )
 
 

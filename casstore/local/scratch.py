@@ -34,8 +34,8 @@ def _private_folder() -> str:
             ):
                 return folder
     raise ReadOnly(
-        "this needs a private folder on the node's own disk, and found none; "
-        "point CASSTORE_SCRATCH at a local folder that you can write to"
+        "this needs a private folder on the node's own disk, and found none",
+        advice="point CASSTORE_SCRATCH at a local folder that you can write to",
     )
 
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..errors import Conflict, Corrupt, Error, Miss, ReadOnly
+from ..errors import SPELLING, Conflict, Corrupt, Error, Miss, ReadOnly
 from ..model.ids import ObjectId, short
 from ..model.refs import Address, Change, Ref
 from ..model.units import format_time
@@ -116,11 +116,11 @@ class LocalStore:
 
     def require_writable(self, action: str) -> None:
         if self.readonly:
-            raise ReadOnly(f"cannot {action}: {self.root} was opened with readonly=True")
+            raise ReadOnly(f"cannot {action}: {self.root} was opened with {SPELLING['readonly']}")
         if not self.writable:
             raise ReadOnly(
-                f"cannot {action}: you may only read {self.root}; use a store of your own, "
-                "with this one as a mirror"
+                f"cannot {action}: you may only read {self.root}",
+                advice="use a store of your own, with this one as a mirror",
             )
 
     def restore_folders(self) -> None:
@@ -210,7 +210,7 @@ class LocalStore:
             return self._checked(id, lease)
         except (Corrupt, Miss) as error:
             lease.release()
-            raise Miss(f"cannot open {short(id)} in {self.root}: {error}") from None
+            raise Miss(f"cannot open {short(id)} in {self.root}: {error.reason}") from None
 
     def lease(self, manifest: Manifest) -> LeasedArtifact:
         """Lease an artifact that the caller is keeping alive in some other way."""
@@ -330,7 +330,7 @@ class LocalStore:
             found = self._existing(txn, address)
             if not found.is_version(current):
                 raise Conflict(
-                    f"{address} moved during the rollback; look again and retry", found.id
+                    f"{address} moved during the rollback", found.id, advice="look again and retry"
                 )
             now = self.clock()
             restored = replace(older[0], created=now, used=now, pinned=found.pinned, damage=None)

@@ -113,7 +113,7 @@ class _Verification:
                 self._problems.append(Problem("table", TABLE, str(error)))
                 return False
             lost = repair.rebuild_table(store)
-            detail = str(error).partition("; run")[0] + "; rebuilt from the journal"
+            detail = f"{error.reason}; rebuilt from the journal"
             if lost is not None:
                 detail += (
                     f", which is damaged too: refs may be missing or out of date, and {lost} "

@@ -95,7 +95,9 @@ def read_checked(backend: Backend, name: str, limit: int, check: Callable[[bytes
         if (accepted := check(data)) is not None:
             return accepted
         if rereads.settled(object_id(data)):
-            raise Corrupt(f"{backend.location}/{name} is damaged; run `casstore mirror verify`")
+            raise Corrupt(
+                f"{backend.location}/{name} is damaged", advice="run `casstore mirror verify`"
+            )
 
 
 def read_object(backend: Backend, id: str, token: str, size: int, limit: int) -> bytes:

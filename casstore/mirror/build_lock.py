@@ -86,8 +86,8 @@ class _BuildLock:
             if timeout is not None and now - start >= timeout:
                 raise Timeout(
                     errno.ETIMEDOUT,
-                    f"gave up on {told or 'another host'}, which is building {self._address}; "
-                    "wait longer",
+                    f"gave up on {told or 'another host'}, which is building {self._address}",
+                    advice="wait longer",
                 )
             time.sleep(pause)
             pause = min(pause * 1.5, self._lifetime / 10, 2.0)

@@ -110,7 +110,7 @@ def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: Obje
                 continue
             os.unlink(path)
             if not have and rereads.settled(found):  # else the part that we kept may be to blame
-                raise Corrupt(f"{name} is damaged; run `casstore mirror verify`")
+                raise Corrupt(f"{name} is damaged", advice="run `casstore mirror verify`")
 
 
 def _download(

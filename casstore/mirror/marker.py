@@ -29,7 +29,8 @@ def _is_marked(backend: Backend) -> bool:
     if check_format(fields, f"{backend.location}/{MARKER}") == STORE:
         raise InvalidInput(
             f"{backend.location} is a store, which serves as a mirror only for reading, as a "
-            "folder on its own host; push it to a mirror"
+            "folder on its own host",
+            advice="push it to a mirror",
         )
     return True
 
@@ -38,8 +39,8 @@ def _require_unused(backend: Backend) -> None:
     names = [each.name for each in backend.list("", deep=False)]
     if strange := [name for name in names if name not in _OURS and not blobs.is_temporary(name)]:
         raise InvalidInput(
-            f"{backend.location} is not empty and is not a mirror (it holds {min(strange)!r}); "
-            "choose a new or empty place"
+            f"{backend.location} is not empty and is not a mirror (it holds {min(strange)!r})",
+            advice="choose a new or empty place",
         )
 
 
@@ -53,10 +54,11 @@ def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
         if may_be_new and backend.folder:
             return
         raise Unavailable(
-            f"there is no mirror at {backend.location}; check the address, or push to it first"
+            f"there is no mirror at {backend.location}",
+            advice="check the address, or push to it first",
         ) from None
     except InvalidInput as error:
-        raise error if may_be_new else Unavailable(str(error)) from None
+        raise error if may_be_new else Unavailable(error.reason, advice=error.advice) from None
     if not may_be_new:  # an unmounted filesystem looks just like this
         log().warning("the mirror %s is empty: nothing was pushed to it yet", backend.location)
 
@@ -70,6 +72,7 @@ def create(backend: Backend) -> None:
         backend.write(MARKER, marker, if_absent=True)
     if not backend.folder and backend.write(MARKER, marker, if_absent=True):
         raise Unsupported(
-            f"{backend.location} ignores conditional writes (If-None-Match), so two pushers "
-            "could lose each other's refs; use a server that honours them"
+            f"{backend.location} ignores conditional writes (If-None-Match), so two pushers could "
+            "lose each other's refs",
+            advice="use a server that honours them",
         )

@@ -61,8 +61,8 @@ class _Condemnation:
             return list(self._index.manifest(head, record.id, record).objects())
         except Corrupt as error:
             raise type(error)(
-                f"prune deletes nothing, because it cannot tell what {ref} needs: {error}; "
-                "push that ref again, or remove it"
+                f"prune deletes nothing, because it cannot tell what {ref} needs: {error.reason}",
+                advice="push that ref again, or remove it",
             ) from None
 
 

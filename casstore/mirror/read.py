@@ -114,11 +114,11 @@ class FetchedArtifact:
         if absent := [e for e in entries if not store.objects.can_reuse(e.id, e.size)]:
             try:
                 index.consistently(download, self._head)
-            except Corrupt as error:
+            except Corrupt:
                 with suppress(OSError):
                     downloads_folder(store)
                     store.modes.write(self._failed, b"", store.modes.immutable, sync=False)
-                raise Corrupt(str(error)) from None
+                raise
         return self._local.locate(entries)
 
     def close(self) -> None:

@@ -51,8 +51,10 @@ class MirrorRepository:
             return self.index.consistently(attempt)
         except Corrupt as error:
             if found is None:
-                raise Corrupt(str(error)) from None
-            raise Miss(f"{address} is damaged: {error}", found.ref(address)) from None
+                raise
+            raise Miss(
+                f"{address} is damaged: {error.reason}", found.ref(address), advice=error.advice
+            ) from None
 
     def open_id(self, id: ObjectId) -> OpenArtifact:
         def attempt(head: Generation) -> OpenArtifact:
@@ -64,7 +66,9 @@ class MirrorRepository:
         try:
             return self.index.consistently(attempt)
         except Corrupt as error:
-            raise Miss(f"cannot open {short(id)}: {error}", gone=True) from None
+            raise Miss(
+                f"cannot open {short(id)}: {error.reason}", gone=True, advice=error.advice
+            ) from None
 
     def _open(self, head: Generation, id: ObjectId, ref: RefRecord | None) -> OpenArtifact:
         if self.index.backend.folder:
@@ -130,7 +134,8 @@ class _Folder:
         if filesystems.is_network(filesystem := filesystems.type_of(self.location)):
             raise Unavailable(
                 f"{self.location} is another host's store, on {filesystem}, where its ref table "
-                "cannot be read safely; push it to a mirror"
+                "cannot be read safely",
+                advice="push it to a mirror",
             )
         return LocalStore(self.location, readonly=True, lock_timeout=self._lock_timeout)
 

@@ -29,7 +29,8 @@ def _opened(source: Repository, prefix: str) -> Iterator[tuple[Address, OpenArti
         except Miss as miss:  # unless it is broken, it was removed since the listing
             if miss.broken:
                 raise Corrupt(
-                    f"nothing was copied: in {source.location}, {miss}; rebuild or remove it"
+                    f"nothing was copied: in {source.location}, {miss.reason}",
+                    advice="rebuild or remove it",
                 ) from None
 
 

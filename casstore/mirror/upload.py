@@ -114,7 +114,7 @@ class Upload:
         for name, receipt in receipts.items():
             if not isinstance(receipt, Receipt) or receipt.upload != self.token:
                 raise InvalidInput(
-                    f"{name!r} has no receipt of this upload; pass what its add returned"
+                    f"{name!r} has no receipt of this upload", advice="pass what its add returned"
                 )
         return [
             self._classified(Entry(name, r.kind, ObjectId(r.id), r.size, r.attributes))
@@ -149,14 +149,15 @@ class Upload:
             if self.token not in head.uploads:
                 raise self._closed()
             raise Unavailable(
-                f"the member {entry.name!r} is not in {self.location}; "
-                "check that every worker sees that mirror"
+                f"the member {entry.name!r} is not in {self.location}",
+                advice="check that every worker sees that mirror",
             )
 
     def _closed(self) -> Conflict:
         return Conflict(
-            f"the upload to {self.location} has expired, or was aborted or published; nothing "
-            "was committed; start another, with a longer `expires`"
+            f"the upload to {self.location} has expired, or was aborted or published; nothing was "
+            "committed",
+            advice="start another, with a longer `expires`",
         )
 
 
@@ -183,7 +184,7 @@ def _copy(path: str, spill: str) -> Entry:
     from ..sources.walk import Moving
 
     if os.path.isdir(path):
-        raise InvalidInput(f"{path} is a folder; add its files one by one")
+        raise InvalidInput(f"{path} is a folder", advice="add its files one by one")
     tree = Tree(path, tolerate="this process")
 
     def attempt() -> Entry:

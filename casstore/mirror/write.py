@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from .. import events
-from ..errors import Corrupt, Error, Unavailable
+from ..errors import REPAIR, Corrupt, Error, Unavailable
 from ..local.hashing import hash_file
 from ..model.ids import ObjectId, short
 from ..model.refs import KEY_PREFIX, Change
@@ -40,7 +40,7 @@ def send_file(index: Index, id: ObjectId, token: str, path: str) -> None:
     with events.silenced():
         found, size = hash_file(path)
     if found != id:  # so that damage never spreads
-        raise Corrupt(f"the object {short(id)} is damaged here; run `casstore verify --repair`")
+        raise Corrupt(f"the object {short(id)} is damaged here", advice=REPAIR)
     index.backend.write(blobs.file_name(id, token), path)
     events.advance(size)
 
@@ -156,7 +156,8 @@ def commit(index: Index, changes: Sequence[Change], locate: Callable[[ObjectId],
                     index.settle(head)
                 return Transfer(plan.moved, len(changes) - plan.moved, objects, size)
         raise Unavailable(
-            f"prune kept overtaking a push to {index.location}; give it a longer grace time"
+            f"prune kept overtaking a push to {index.location}",
+            advice="give it a longer grace time",
         )
     except Exception as error:
         if token and not isinstance(error, Unavailable):

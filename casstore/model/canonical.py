@@ -48,8 +48,8 @@ Foreign = Callable[[Any], Any]
 class Refused(Exception):
     """Collects the path to the value on its way up, so that a success pays nothing for it."""
 
-    def __init__(self, why: str) -> None:
-        self.why = why
+    def __init__(self, reason: str, advice: str) -> None:
+        self.reason, self.advice = reason, advice
         self.path = ""
 
 
@@ -57,11 +57,11 @@ def encode(value: object, foreign: Foreign = lambda _: NotImplemented) -> str:
     try:
         text = _Encoder(foreign).encode(value)
         if len(text) > MAX_BYTES:
-            raise Refused(_TOO_BIG)
+            raise Refused(*_TOO_BIG)
     except Refused as refused:
         field = f"the description's field {refused.path.removeprefix('.'):.200}"
         subject = field if refused.path else "the description"
-        raise InvalidInput(f"{subject} {refused.why}") from None
+        raise InvalidInput(f"{subject} {refused.reason}", advice=refused.advice) from None
     return text
 
 
@@ -69,7 +69,7 @@ def tagged(tag: str, payload: object) -> Opaque:
     return Opaque(_tag(tag, encode(payload)))
 
 
-_TOO_BIG = f"is over the limit of {MAX_BYTES >> 20} MiB; describe bulk data as an array or a File"
+_TOO_BIG = f"is over the limit of {MAX_BYTES >> 20} MiB", "describe bulk data as an array or a File"
 
 
 def _tag(tag: str, payload: str) -> str:
@@ -154,7 +154,7 @@ def _resolved(config: Any) -> Any:
     try:
         return omegaconf.OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except omegaconf.errors.OmegaConfBaseException as error:
-        raise Refused(f"cannot be resolved: {error}") from None
+        raise Refused(f"cannot be resolved: {error}", "give it a value") from None
 
 
 class _Encoder:
@@ -175,7 +175,7 @@ class _Encoder:
             return self._nested(value, self._sequence)
         if kind not in (str, int, float, bool):
             if detours > MAX_DEPTH:
-                raise Refused("describes itself by itself; return plain values instead")
+                raise Refused("describes itself by itself", "return plain values instead")
             if hasattr(kind, "__casstore_describe__"):
                 return self.encode(value.__casstore_describe__(), detours + 1)
             if isinstance(value, enum.Enum):
@@ -209,20 +209,21 @@ class _Encoder:
         if standard := _standard(value):
             return self.encode(standard)
         raise Refused(
-            f"is a {type(value).__name__}, which has no stable form; pass the plain values that "
-            "define it (a name, a version), or give its class a __casstore_describe__ method"
+            f"is a {type(value).__name__}, which has no stable form",
+            "pass the plain values that define it (a name, a version), or give its class a "
+            "__casstore_describe__ method",
         )
 
     def _spend(self, size: int) -> None:
         self._room -= size
         if self._room < 0:
-            raise Refused(_TOO_BIG)
+            raise Refused(*_TOO_BIG)
 
     def _nested(self, value: Any, write: Callable[[Any], str]) -> str:
         if id(value) in self._parents:
-            raise Refused("contains itself; break the cycle")
+            raise Refused("contains itself", "break the cycle")
         if len(self._parents) >= MAX_DEPTH:
-            raise Refused(f"is over the limit of {MAX_DEPTH} levels; flatten it")
+            raise Refused(f"is over the limit of {MAX_DEPTH} levels", "flatten it")
         self._spend(2)
         self._parents.append(id(value))
         text = write(value)
@@ -249,7 +250,7 @@ class _Encoder:
             try:
                 name = self.encode(key)
                 if name in pairs:
-                    raise Refused("is given twice, in two spellings; drop one")
+                    raise Refused("is given twice, in two spellings", "drop one")
                 pairs[name] = self.encode(item)
             except Refused as refused:
                 step = f".{key}" if isinstance(key, str) else f"[{key!r:.40}]"

@@ -28,7 +28,9 @@ def decode(text: str) -> Any:
     try:
         return _value(json.loads(text))
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
-        raise Corrupt(f"a stored description is damaged ({error}); publish it again") from None
+        raise Corrupt(
+            f"a stored description is damaged ({error})", advice="publish it again"
+        ) from None
 
 
 def tag_of(node: Any) -> str | None:

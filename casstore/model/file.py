@@ -25,11 +25,11 @@ class File(os.PathLike[str]):
         self, path: str | os.PathLike[str], by: Literal["content", "stat"] = "content"
     ) -> None:
         if by not in ("content", "stat"):
-            raise InvalidInput(f"File(by={by!r}) is unknown; use 'content' or 'stat'")
+            raise InvalidInput(f"File(by={by!r}) is unknown", advice="use 'content' or 'stat'")
         if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
             raise InvalidInput(f"File needs a path, not {path!r:.80}")
         if "\0" in os.fsdecode(path):
-            raise InvalidInput(f"the path {path!r:.80} holds a NUL; leave it out")
+            raise InvalidInput(f"the path {path!r:.80} holds a NUL", advice="leave it out")
         object.__setattr__(self, "path", Path(os.fsdecode(path)).absolute())
         object.__setattr__(self, "by", by)
 

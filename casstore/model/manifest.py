@@ -104,8 +104,8 @@ class Manifest:
         data = b"%s\n%s\n%s" % (_FIRST_LINE, head, names.to_bytes(lines))
         if len(data) > MAX_BYTES:
             raise InvalidInput(
-                f"the members' names are over the limit of {MAX_BYTES >> 20} MiB an artifact; "
-                "split it"
+                f"the members' names are over the limit of {MAX_BYTES >> 20} MiB an artifact",
+                advice="split it",
             )
         return cls(data, head, ordered)
 
@@ -122,7 +122,7 @@ class Manifest:
         except (InvalidInput, Corrupt) as error:
             if isinstance(error, Unsupported) and object_id(data) == expected:
                 raise
-            raise Corrupt(f"the manifest {short(expected)} is damaged: {error}") from None
+            raise Corrupt(f"the manifest {short(expected)} is damaged: {error.reason}") from None
         if manifest.id != expected:
             raise Corrupt(f"the manifest {short(expected)} is damaged: it has another hash")
         return manifest
@@ -186,7 +186,7 @@ def _json_object(text: str | bytes, what: str) -> dict[str, Any]:
 
 def _check(entries: list[Entry]) -> None:
     if len(entries) > MAX_MEMBERS:
-        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members; split it")
+        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it")
     # In bulk rather than entry by entry: this runs on every hit, for up to a million members.
     listed = [entry[0] for entry in entries]
     names.check_member_names(listed)
@@ -202,7 +202,9 @@ def _check(entries: list[Entry]) -> None:
     for entry in [e for e in entries if e[1] != FILE or e[2] == NO_OBJECT or e[4]]:
         name, kind, id, size, attributes = entry
         if len(attributes) > MAX_ATTRIBUTES:
-            raise InvalidInput(f"the type of {name!r} is over the limit of 1 MiB; simplify it")
+            raise InvalidInput(
+                f"the type of {name!r} is over the limit of 1 MiB", advice="simplify it"
+            )
         if (id == NO_OBJECT) != (kind in (FOLDER, LINK)) or (id == NO_OBJECT and size):
             raise InvalidInput(f"the content of {name!r} does not suit a {kind}")
         if kind == LINK and not _is_safe_link(name, entry.attributes.get("target")):
@@ -224,7 +226,9 @@ def _parse(data: bytes) -> Manifest:
     first, head, body, *_ = *data.split(b"\n", 2), b"", b""
     if first != _FIRST_LINE:
         if re.fullmatch(MAGIC + rb"\d+", first):
-            raise Unsupported("the artifact was written by a newer casstore; upgrade to read it")
+            raise Unsupported(
+                "the artifact was written by a newer casstore", advice="upgrade to read it"
+            )
         raise Corrupt("it is not a manifest")
     count = body.count(b"\n")
     if count > MAX_MEMBERS or len(head) > _MAX_HEAD or len(data) > MAX_BYTES:

@@ -19,12 +19,13 @@ def marker_for(kind: str) -> bytes:
 def check_format(fields: object, where: str) -> str:
     """Return the kind that a marker names, or refuse a format that we might misread."""
     if not isinstance(fields, dict) or not isinstance(fields.get("requires"), list):
-        raise Corrupt(f"{where} does not say which format it has; restore it from a copy")
+        raise Corrupt(f"{where} does not say which format it has", advice="restore it from a copy")
     if fields.get("format") != FORMAT or fields.get("casstore") not in (STORE, MIRROR):
         raise Unsupported(
             f"{where} has format {fields.get('format')!r:.20} and this casstore reads format "
-            f"{FORMAT}; upgrade casstore"
+            f"{FORMAT}",
+            advice="upgrade casstore",
         )
     if unknown := set(map(str, fields["requires"])) - FEATURES:
-        raise Unsupported(f"{where} requires {sorted(unknown)!r:.200}; upgrade casstore")
+        raise Unsupported(f"{where} requires {sorted(unknown)!r:.200}", advice="upgrade casstore")
     return str(fields["casstore"])

@@ -14,17 +14,19 @@ def check_ref_name(name: object) -> str:
         raise InvalidInput(f"a ref name must be a non-empty string, not {name!r:.80}")
     if len(name) > MAX_REF_NAME or len(name.encode(errors="replace")) > MAX_REF_NAME:
         raise InvalidInput(
-            f"the ref name {name[:40]!r}... is over the limit of {MAX_REF_NAME:,} bytes; "
-            "move the detail into the description"
+            f"the ref name {name[:40]!r}... is over the limit of {MAX_REF_NAME:,} bytes",
+            advice="move the detail into the description",
         )
     if "@" in name:
-        raise InvalidInput(f"the ref name {name!r} holds '@', which marks a key; leave it out")
+        raise InvalidInput(
+            f"the ref name {name!r} holds '@', which marks a key", advice="leave it out"
+        )
     if not name.isprintable():
         for code in map(ord, name):
             if code < 0x20 or 0x7F <= code < 0xA0 or 0xD800 <= code < 0xE000:
                 raise InvalidInput(
-                    f"the ref name {name!r} holds U+{code:04X}, a control character or not "
-                    "UTF-8; leave it out"
+                    f"the ref name {name!r} holds U+{code:04X}, a control character or not UTF-8",
+                    advice="leave it out",
                 )
     return name
 
@@ -50,8 +52,8 @@ def check_member_name(name: object) -> str:
     framed = f"/{name}/"
     if "//" in framed or "/./" in framed or "/../" in framed or "\0" in name:
         raise InvalidInput(
-            f"the member name {name!r:.200} is not a plain relative path; "
-            "leave out NUL, '.', '..', and leading, trailing or doubled '/'"
+            f"the member name {name!r:.200} is not a plain relative path",
+            advice="leave out NUL, '.', '..', and leading, trailing or doubled '/'",
         )
     if len(name) > MAX_COMPONENT or not name.isascii():
         try:
@@ -59,11 +61,12 @@ def check_member_name(name: object) -> str:
         except UnicodeEncodeError:
             raw = b""
         if from_bytes(raw) != name:
-            raise InvalidInput(f"the member name {name!r:.200} is no file name; rename it")
+            raise InvalidInput(f"the member name {name!r:.200} is no file name", advice="rename it")
         if len(raw) > MAX_MEMBER_NAME or max(map(len, raw.split(b"/"))) > MAX_COMPONENT:
             raise InvalidInput(
                 f"the member name {name[:40]!r}... is over the limit of {MAX_MEMBER_NAME:,} "
-                f"bytes, or {MAX_COMPONENT} between slashes; shorten it"
+                f"bytes, or {MAX_COMPONENT} between slashes",
+                advice="shorten it",
             )
     return name
 

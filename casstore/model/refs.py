@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blake3 import blake3
 
-from ..errors import Conflict, Miss
+from ..errors import SPELLING, Conflict, Miss
 from .ids import Key, ObjectId, short
 
 if TYPE_CHECKING:
@@ -115,14 +115,14 @@ class Change(NamedTuple):
         if self.expect is not None and found != self.expect:
             state = f"points to {short(found)}" if found else "does not exist"
             raise Conflict(
-                f"{self.address} {state}, but {short(self.expect)} was expected; "
-                "read it again and retry",
+                f"{self.address} {state}, but {short(self.expect)} was expected",
                 found,
+                advice="read it again and retry",
             )
 
     def conflict(self, found: ObjectId, detail: str = "") -> Conflict:
         return Conflict(
-            f"{self.address} already points to {short(found)}{detail}; "
-            "pass overwrite=True to replace it",
+            f"{self.address} already points to {short(found)}{detail}",
             found,
+            advice=f"pass {SPELLING['overwrite']} to replace it",
         )

@@ -34,7 +34,7 @@ _SECONDS = {
 
 def _amount(value: object, what: str, examples: str) -> float:
     if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise InvalidInput(f"{value!r:.80} is not {what}; write it like {examples}")
+        raise InvalidInput(f"{value!r:.80} is not {what}", advice=f"write it like {examples}")
     if not 0 <= float(value) < math.inf:
         raise InvalidInput(f"{what} must be finite and not negative, unlike {value!r}")
     return float(value)
@@ -56,7 +56,9 @@ def parse_age(value: Age) -> float:
     if isinstance(value, str):
         text = value.strip()
         if re.search(r"\d\s*M(?![A-Za-z])", text):
-            raise InvalidInput(f"{value!r} could mean minutes or months; write 'min' or 'mo'")
+            raise InvalidInput(
+                f"{value!r} could mean minutes or months", advice="write 'min' or 'mo'"
+            )
         text = text.lower()
         if re.fullmatch(_NUMBER, text):
             return float(text)

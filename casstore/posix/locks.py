@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from blake3 import blake3
 
-from ..errors import Timeout
+from ..errors import SPELLING, Timeout
 from ..events import log
 from . import disk
 from .forks import LockFile
@@ -40,8 +40,8 @@ class Wait:
             if waited >= self._timeout:
                 raise Timeout(
                     errno.ETIMEDOUT,
-                    f"gave up after {self._timeout:g} s on {self._what}, held by "
-                    f"{self._holders()}; resume or end that process, or raise lock_timeout",
+                    f"gave up after {self._timeout:g} s on {self._what}, held by {self._holders()}",
+                    advice=f"resume or end that process, or raise {SPELLING['lock_timeout']}",
                 )
             # A long wait means a crowd, whose polling would take the holder's processor.
             time.sleep(pause if waited < 0.02 else 5 * longest_pause)
@@ -127,7 +127,8 @@ class NamedLocks:
                     raise Timeout(
                         errno.ETIMEDOUT,
                         f"gave up after {now - start:.1f} s on {identify(pid)}, which is "
-                        f"{activity}; wait longer, or end that process to take over",
+                        f"{activity}",
+                        advice="wait longer, or end that process to take over",
                     )
             time.sleep(pause)
             pause = min(pause * 1.5, 0.05)

@@ -53,7 +53,8 @@ class InputCheck:
         if not unchanged:
             raise SourceChanged(
                 f"{self._file} changed after it was described, so the result may not belong to "
-                "that description; nothing was published; run it again"
+                "that description; nothing was published",
+                advice="run it again",
             )
 
     def _unchanged(self) -> bool:

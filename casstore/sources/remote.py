@@ -59,7 +59,7 @@ class Remote:
             raise Unsupported(f"cannot read {self.root}: {error}") from None
         except (ValueError, TypeError, OSError) as error:
             raise InvalidInput(
-                f"cannot open {self.root} ({type(error).__name__}); check its scheme"
+                f"cannot open {self.root} ({type(error).__name__})", advice="check its scheme"
             ) from None
         protocols = self._fs.protocol
         self._protocol = protocols if isinstance(protocols, str) else protocols[0]
@@ -79,7 +79,8 @@ class Remote:
                 raise FileNotFoundError(self.root) from None
             reason = f"HTTP {status}" if status else type(cause).__name__
             raise Unavailable(
-                f"cannot read {self.root} ({reason}); check the address and your access to it"
+                f"cannot read {self.root} ({reason})",
+                advice="check the address and your access to it",
             ) from None
 
     def _info(self, path: str) -> Info | None:
@@ -105,7 +106,7 @@ class Remote:
         if top is None:
             if self._seen:
                 raise Moving("it was removed")
-            raise InvalidInput(f"{self.root} does not exist; check the address")
+            raise InvalidInput(f"{self.root} does not exist", advice="check the address")
         self._seen = True
         if top["type"] != "directory":
             name = posixpath.basename(self._path.partition("?")[0])

@@ -48,7 +48,8 @@ def until_still(source: str, attempt: Callable[[], T], attempts: int = ATTEMPTS)
             if (pause := next(pauses, None)) is None:
                 raise SourceChanged(
                     f"{source} did not hold still in {attempts} attempts ({moving}); nothing was "
-                    "published; try again when its writer has finished"
+                    "published",
+                    advice="try again when its writer has finished",
                 ) from None
             time.sleep(pause)
 

@@ -58,8 +58,8 @@ def _name(text: str) -> str:
 def _not_a_file(path: str, mode: int) -> InvalidInput:
     kind = {stat.S_IFIFO: "FIFO", stat.S_IFSOCK: "socket"}.get(stat.S_IFMT(mode), "device")
     return InvalidInput(
-        f"{path} is a {kind}, and only files, folders and links can be stored; "
-        "leave it out, or pipe its data to `casstore put NAME -`"
+        f"{path} is a {kind}, and only files, folders and links can be stored",
+        advice="leave it out, or pipe its data to `casstore put NAME -`",
     )
 
 
@@ -68,7 +68,7 @@ def walk(root: str, *, skip: str | None = None) -> Listing:
     try:
         status = os.stat(root)
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        raise InvalidInput(f"{root} does not exist; check the path") from None
+        raise InvalidInput(f"{root} does not exist", advice="check the path") from None
     if stat.S_ISREG(status.st_mode):
         return Listing(False, [Item(_name(os.path.basename(root)), FILE, root, stamp_of(status))])
     if not stat.S_ISDIR(status.st_mode):
@@ -118,7 +118,9 @@ class _Walker:
         if folder.prefix and before == len(self.items) + len(self.pending):
             self.items.append(Item(folder.prefix[:-1], FOLDER, folder.path))
         if len(self.items) > MAX_MEMBERS:
-            raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members; split it")
+            raise InvalidInput(
+                f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it"
+            )
 
     def _other(self, folder: _Folder, name: str, path: str, status: os.stat_result) -> None:
         full, within, followed = folder.prefix + name, f"{folder.within}{name}/", folder.followed
@@ -131,15 +133,18 @@ class _Walker:
                 status, within, followed = os.stat(path), "", True
             except OSError as error:
                 raise InvalidInput(
-                    f"the link {path} leaves the folder, and {target} cannot be read in its "
-                    f"place ({error.strerror}); mend or remove the link"
+                    f"the link {path} leaves the folder, and {target} cannot be read in its place "
+                    f"({error.strerror})",
+                    advice="mend or remove the link",
                 ) from None
         if stat.S_ISREG(status.st_mode):
             self.items.append(Item(full, FILE, path, stamp_of(status), "", followed))
         elif not stat.S_ISDIR(status.st_mode):
             raise _not_a_file(path, status.st_mode)
         elif any(os.path.samestat(status, parent) for parent in folder.parents):
-            raise InvalidInput(f"{path} leads back to a folder that holds it; remove the link")
+            raise InvalidInput(
+                f"{path} leads back to a folder that holds it", advice="remove the link"
+            )
         elif not (self._skip and os.path.samestat(status, self._skip)):
             self.pending.append(
                 _Folder(path, f"{full}/", within, (*folder.parents, status), followed)

@@ -27,8 +27,8 @@ def save(scratch: Path, arguments: dict[str, Any]) -> None:
             pickle.dump(arguments, file)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise casstore.InvalidInput(
-                f"litdata's workers cannot be sent these arguments ({error}); "
-                "define `fn` at the top level of a module"
+                f"litdata's workers cannot be sent these arguments ({error})",
+                advice="define `fn` at the top level of a module",
             ) from error
 
 
@@ -74,7 +74,7 @@ class _Unpickler(pickle.Unpickler):
             self._main = {}
             if not hasattr(sys.modules[module], name.partition(".")[0]):
                 raise casstore.InvalidInput(
-                    f"another process cannot import `{name}`; "
-                    "define it at the top level of a file, not in a notebook or a shell"
+                    f"another process cannot import `{name}`",
+                    advice="define it at the top level of a file, not in a notebook or a shell",
                 )
         return super().find_class(module, name)

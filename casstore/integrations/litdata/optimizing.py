@@ -53,8 +53,8 @@ def optimize(
     """
     if os.environ.get(job.SCRATCH):
         raise casstore.InvalidInput(
-            "optimize was called again while its workers imported the main module; "
-            'call it under `if __name__ == "__main__":`'
+            "optimize was called again while its workers imported the main module",
+            advice='call it under `if __name__ == "__main__":`',
         )
     _check_options(options)
 
@@ -75,7 +75,7 @@ def _check_options(options: dict[str, Any]) -> None:
             raise casstore.InvalidInput(f"optimize takes no `{option}`: {_REFUSED[option]}")
         if option not in known:
             raise casstore.InvalidInput(
-                f"litdata.optimize has no option `{option}`; check its name"
+                f"litdata.optimize has no option `{option}`", advice="check its name"
             )
 
 

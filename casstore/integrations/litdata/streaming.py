@@ -30,7 +30,8 @@ class StreamingDataset(litdata.StreamingDataset):
     ) -> None:
         if INDEX not in artifact:
             raise casstore.InvalidInput(
-                f"artifact {artifact.id[:12]} has no {INDEX}; pass one that `optimize` made"
+                f"artifact {artifact.id[:12]} has no {INDEX}",
+                advice="pass one that `optimize` made",
             )
         self._view = _PrivateView(copy.copy(artifact), cache_dir)
         super().__init__(str(self._view.folder), **options)

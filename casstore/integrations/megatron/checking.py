@@ -36,7 +36,7 @@ def check(folder: str | os.PathLike[str]) -> list[Entry]:
     """
     if not os.path.isdir(folder):
         raise casstore.InvalidInput(
-            f"{os.fspath(folder)} is not a folder; give Megatron's path_to_cache"
+            f"{os.fspath(folder)} is not a folder", advice="give Megatron's path_to_cache"
         )
     found: defaultdict[tuple[Path, str], set[str]] = defaultdict(set)
     for parent, _, names in os.walk(folder, onerror=_unreadable):
@@ -50,7 +50,7 @@ def check(folder: str | os.PathLike[str]) -> list[Entry]:
 
 def _unreadable(error: OSError) -> None:
     raise casstore.InvalidInput(
-        f"cannot list {error.filename}: {error.strerror}; run the check as a user who can"
+        f"cannot list {error.filename}: {error.strerror}", advice="run the check as a user who can"
     ) from error
 
 

@@ -30,8 +30,9 @@ def export(
                 claims[_stem(artifact)][artifact.id] = artifact
         if not claims:
             raise casstore.InvalidInput(
-                f"{store.root} holds no Megatron indexes; build the datasets with casstore's "
-                f"builder, or pull {layout.REF_PREFIX} from a mirror"
+                f"{store.root} holds no Megatron indexes",
+                advice=f"build the datasets with casstore's builder, or pull {layout.REF_PREFIX} "
+                "from a mirror",
             )
         chosen = {stem: _choose(stem, list(claims[stem].values()), prefer) for stem in claims}
         os.makedirs(folder, exist_ok=True)
@@ -45,8 +46,8 @@ def _stem(artifact: casstore.Artifact) -> str:
     stem = artifact[layout.STEM_MEMBER]
     if not all(layout.FILE_NAME.fullmatch(f"{stem}-{member}") for member in _files(artifact)):
         raise casstore.InvalidInput(
-            f"artifact {artifact.id[:12]} has file names that Megatron never uses; "
-            f"remove its ref under {layout.REF_PREFIX}"
+            f"artifact {artifact.id[:12]} has file names that Megatron never uses",
+            advice=f"remove its ref under {layout.REF_PREFIX}",
         )
     return str(stem)
 
@@ -70,8 +71,8 @@ def _choose(
         for other in others
     ]
     raise casstore.Conflict(
-        f"{len(candidates)} artifacts claim Megatron's name {stem}; "
-        "prefer one by its id, or remove the others:\n" + "\n".join(lines)
+        f"{len(candidates)} artifacts claim Megatron's name {stem}",
+        advice="prefer one by its id, or remove the others:\n" + "\n".join(lines),
     )
 
 

@@ -23,8 +23,8 @@ def cached_dataset(
         return read_dataset(store, name, description)
     if store.push_to is None:
         raise casstore.InvalidInput(
-            f"{name} is not cached, and the store has no mirror for Ray's workers to write to; "
-            "open it with push_to= a shared folder or an s3:// URL"
+            f"{name} is not cached, and the store has no mirror for Ray's workers to write to",
+            advice="open it with push_to= a shared folder or an s3:// URL",
         )
     dataset = make()
     try:

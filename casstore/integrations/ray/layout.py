@@ -27,7 +27,8 @@ def refuse_pickles(schema: Any) -> None:
     if columns := [field.name for field in schema if _holds_pickles(field.type)]:
         raise casstore.InvalidInput(
             f"the columns {columns} hold pickled Python objects, which casstore neither writes "
-            "nor reads; convert them to numbers, strings, bytes, lists, dicts or arrays"
+            "nor reads",
+            advice="convert them to numbers, strings, bytes, lists, dicts or arrays",
         )
 
 

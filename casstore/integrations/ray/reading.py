@@ -50,8 +50,8 @@ class _ArtifactDatasource(ray.data.Datasource):
         super().__init__()
         if layout.BLOCKS not in artifact:
             raise casstore.InvalidInput(
-                f"artifact {artifact.id[:12]} has no {layout.BLOCKS}; "
-                "read one that `write_dataset` or `ArtifactDatasink` wrote"
+                f"artifact {artifact.id[:12]} has no {layout.BLOCKS}",
+                advice="read one that `write_dataset` or `ArtifactDatasink` wrote",
             )
         mirrors = (*store.mirrors, store.push_to) if store.push_to else store.mirrors
         self._locator = _Locator(artifact.id, mirrors, pickle.dumps(artifact))

@@ -73,7 +73,8 @@ class ArtifactDatasink(Datasink):
         if not write_result.write_returns and not self._context_checked:
             raise casstore.InvalidInput(
                 f"no task wrote to {self._name}: the dataset has no blocks, or max_errored_blocks "
-                "hid their failure; use `write_dataset`, which can tell the two apart"
+                "hid their failure",
+                advice="use `write_dataset`, which can tell the two apart",
             )
         uploaded = [block for task in write_result.write_returns for block in task]
         self.id = self._upload.publish(
@@ -138,10 +139,12 @@ def _refuse_partial_writes(context: Any) -> None:
     if context.max_errored_blocks:
         raise casstore.InvalidInput(
             "max_errored_blocks lets Ray drop failed blocks, and the artifact would lack their "
-            "rows; set it to 0 in the dataset's context"
+            "rows",
+            advice="set it to 0 in the dataset's context",
         )
     if context.checkpoint_config is not None:
         raise casstore.InvalidInput(
             "checkpoint_config makes Ray skip the rows of an earlier run, and the artifact would "
-            "lack them; set it to None in the dataset's context"
+            "lack them",
+            advice="set it to None in the dataset's context",
         )

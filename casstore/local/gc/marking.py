@@ -6,7 +6,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from ...errors import Corrupt
+from ...errors import REPAIR, Corrupt
 from ...model.ids import ObjectId, is_hex
 from ...model.manifest import Manifest
 from ..leases import PREFIX
@@ -110,8 +110,8 @@ class Marks:
                         self.artifact_if_whole(id)
         if unheard or version < self._version:
             raise Corrupt(
-                "the journal lacks a commit that was made while gc ran, so gc has stopped; "
-                "run `casstore verify --repair`"
+                "the journal lacks a commit that was made while gc ran, so gc has stopped",
+                advice=REPAIR,
             )
         self._version, self._offset = version, offset
 

@@ -125,8 +125,8 @@ class Planner:
         except Corrupt as error:
             if not ref.damage:
                 raise Corrupt(
-                    f"gc deletes nothing, because it cannot tell what {ref} needs: {error}; "
-                    "rebuild or remove that ref, or run `casstore verify --repair`"
+                    f"gc deletes nothing, because it cannot tell what {ref} needs: {error.reason}",
+                    advice="rebuild or remove that ref, or run `casstore verify --repair`",
                 ) from None
 
     def _evict(self, key: bytes, value: bytes, why: str) -> None:

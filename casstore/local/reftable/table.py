@@ -15,7 +15,7 @@ from typing import Any
 
 import lmdb
 
-from ...errors import Corrupt
+from ...errors import REPAIR, Corrupt
 from ...posix import disk
 from ...posix.forks import ForkAware, guard, let_go
 from ...posix.modes import Modes
@@ -81,7 +81,7 @@ def _translated(error: BaseException, path: str) -> Exception:
 
 
 def damaged(path: str, how: str) -> Corrupt:
-    return Corrupt(f"the ref table {path} {how}; run `casstore verify --repair`")
+    return Corrupt(f"the ref table {path} {how}", advice=REPAIR)
 
 
 def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync: bool) -> None:

@@ -15,10 +15,13 @@ def open_backend(location: str) -> Backend:
     try:
         url = urlsplit(location)
     except ValueError:
-        raise InvalidInput("a mirror's URL is malformed; write scheme://host/path") from None
+        raise InvalidInput(
+            "a mirror's URL is malformed", advice="write scheme://host/path"
+        ) from None
     if "@" in url.netloc or url.query or url.fragment:  # it would reach messages and pickles
         raise InvalidInput(
-            "a mirror's URL must hold no credentials or query; for S3, use the AWS settings"
+            "a mirror's URL must hold no credentials or query",
+            advice="for S3, use the AWS settings",
         )
     if url.scheme == "s3":
         from .s3 import S3Backend
@@ -28,4 +31,4 @@ def open_backend(location: str) -> Backend:
         from .http import HttpBackend
 
         return Retrying(HttpBackend(location))
-    raise InvalidInput(f"{location} cannot be a mirror; use a folder, http(s):// or s3://")
+    raise InvalidInput(f"{location} cannot be a mirror", advice="use a folder, http(s):// or s3://")

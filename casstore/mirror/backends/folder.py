@@ -41,7 +41,7 @@ class FolderBackend:
             try:
                 status = os.fstat(fd)
                 if not stat.S_ISREG(status.st_mode):
-                    raise Corrupt(f"{self._root}/{name} is not a file; remove it")
+                    raise Corrupt(f"{self._root}/{name} is not a file", advice="remove it")
                 while piece := os.pread(fd, min(4 << 20, max(0, status.st_size - start)), start):
                     start += len(piece)
                     yield piece
@@ -89,10 +89,10 @@ class FolderBackend:
             self._durable_folders.clear()
             return Transient(str(error.strerror))
         if error.errno in (errno.EACCES, errno.EROFS):
-            return ReadOnly(f"you may not write to the mirror {self._root}; ask its owner")
+            return ReadOnly(f"you may not write to the mirror {self._root}", advice="ask its owner")
         if error.errno in (errno.EPERM, errno.EOPNOTSUPP) and error.filename2:
             return Unsupported(
-                f"{self._root} has no hard links, which pushing needs; use another folder"
+                f"{self._root} has no hard links, which pushing needs", advice="use another folder"
             )
         return error
 

@@ -92,4 +92,6 @@ class HttpBackend:
         raise self._read_only()
 
     def _read_only(self) -> ReadOnly:
-        return ReadOnly(f"{self.location} can only be read; use the folder or bucket behind it")
+        return ReadOnly(
+            f"{self.location} can only be read", advice="use the folder or bucket behind it"
+        )

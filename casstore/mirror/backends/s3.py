@@ -78,7 +78,7 @@ class S3Backend:
             raise self._refusal(error.response, writing) from None
         except exceptions.ParamValidationError:
             raise InvalidInput(
-                f"{self.location} does not name a bucket; write s3://bucket/prefix"
+                f"{self.location} does not name a bucket", advice="write s3://bucket/prefix"
             ) from None
         except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError) as error:
             raise Transient(type(error).__name__, unreachable=True) from None
@@ -95,8 +95,8 @@ class S3Backend:
             if isinstance(error, Error):
                 raise
             raise Unavailable(
-                f"cannot use the mirror {self.location} ({type(error).__name__}); check the AWS "
-                "credentials, region and endpoint"
+                f"cannot use the mirror {self.location} ({type(error).__name__})",
+                advice="check the AWS credentials, region and endpoint",
             ) from None
 
     def _refusal(self, response: dict[str, Any], writing: bool) -> Exception:
@@ -104,7 +104,8 @@ class S3Backend:
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         if status == 501:
             return Unsupported(
-                f"{self.location} has no conditional writes, which pushing needs; use another"
+                f"{self.location} has no conditional writes, which pushing needs",
+                advice="use another",
             )
         if status >= 500 or status in (200, 408, 429) or code in _TRY_AGAIN:
             return Transient(f"HTTP {status} {code}")
@@ -113,9 +114,12 @@ class S3Backend:
         if status in (412, 416):
             return FileExistsError(code) if status == 412 else EOFError()
         if writing and code == "AccessDenied":
-            return ReadOnly(f"you may not write to the mirror {self.location}; ask its owner")
+            return ReadOnly(
+                f"you may not write to the mirror {self.location}", advice="ask its owner"
+            )
         return Unavailable(
-            f"the mirror {self.location} answered {code}; check its name and your AWS credentials"
+            f"the mirror {self.location} answered {code}",
+            advice="check its name and your AWS credentials",
         )
 
     def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:

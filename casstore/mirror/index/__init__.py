@@ -137,7 +137,7 @@ class Index:
             longest = (time.monotonic() - start) * min(2**losses, 16)
             time.sleep(random.SystemRandom().uniform(0, min(longest, 3.0)))
         raise Unavailable(
-            f"{self.location} was too busy to commit to, {losses} times over; try again"
+            f"{self.location} was too busy to commit to, {losses} times over", advice="try again"
         )
 
     def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, btree.Rewrite]:
@@ -170,7 +170,7 @@ class Index:
         data = new.pack()
         if len(data) > generation.MAX_BYTES:
             raise Unavailable(
-                f"{self.location} has too many open uploads; run `casstore mirror prune`"
+                f"{self.location} has too many open uploads", advice="run `casstore mirror prune`"
             )
         threads.every(lambda p: self.backend.write(btree.file_of(p), rewrite.new[p]), rewrite.new)
         if not self.backend.write(generation.file_of(new.number), data, if_absent=True):

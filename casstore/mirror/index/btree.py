@@ -64,7 +64,7 @@ def parse_node(data: bytes) -> Node:
             return node
     except (ValueError, TypeError, LookupError, RecursionError):
         pass
-    raise Corrupt("a mirror's index has a malformed node; do not trust that mirror")
+    raise Corrupt("a mirror's index has a malformed node", advice="do not trust that mirror")
 
 
 class Trees:
@@ -83,7 +83,7 @@ class Trees:
         below = parent.keys[at + 1] if at + 1 < len(parent.keys) else below
         inside = parent.keys[at] <= child.keys[0] and (below is None or child.keys[-1] < below)
         if child.level != parent.level - 1 or not inside:
-            raise Corrupt("a mirror's index is out of order; do not trust that mirror")
+            raise Corrupt("a mirror's index is out of order", advice="do not trust that mirror")
         return child, below
 
     def get(self, root: Pointer | None, key: str) -> Any:

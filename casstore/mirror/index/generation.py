@@ -63,7 +63,7 @@ class Generation:
                 return generation
         except (KeyError, TypeError, AttributeError):
             pass
-        raise Corrupt(f"{where} is malformed; do not trust that mirror")
+        raise Corrupt(f"{where} is malformed", advice="do not trust that mirror")
 
     def _is_well_formed(self) -> bool:
         return (

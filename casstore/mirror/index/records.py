@@ -15,7 +15,7 @@ INLINE_DESCRIPTION = 512
 
 
 def _malformed(what: str) -> Corrupt:
-    return Corrupt(f"a mirror's index has a malformed {what}; do not trust that mirror")
+    return Corrupt(f"a mirror's index has a malformed {what}", advice="do not trust that mirror")
 
 
 def is_size(value: object) -> bool:
