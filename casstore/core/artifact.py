@@ -113,7 +113,8 @@ class Artifact(Mapping[str, Any]):
         from .checkout import checkout
 
         with storage_errors(f"check out to {folder}"):
-            return checkout(self, folder)
+            checkout(self.manifest, self.locate, os.fsdecode(folder))
+        return Path(folder)
 
     def view(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """A folder of links under the members' names, for tools that want one.
@@ -124,10 +125,11 @@ class Artifact(Mapping[str, Any]):
 
         with storage_errors(f"make a view of {short(self.id)}"):
             if folder is not None:
-                return view_at(self, folder)
+                view_at(self.manifest, self.locate, os.fsdecode(folder))
+                return Path(folder)
             workspace = self._resolver.workspace()
             self._also_open.append(workspace.lease(self.manifest))
-            return view_in(self, workspace)
+            return Path(view_in(self.manifest, self.locate, workspace))
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """The paths of several members at once, which lets a mirror fetch them in parallel."""

@@ -11,7 +11,7 @@ from .. import events
 from ..errors import Corrupt, InvalidInput
 from ..formats import registry
 from ..formats.files import file_entry
-from ..local.hashing import LARGE, Digest
+from ..local.hashing import LARGE, hash_stream
 from ..model.ids import ObjectId
 from ..model.manifest import (
     FILE,
@@ -85,9 +85,7 @@ class _ValuePart:
     def entries(self, staging: Staging | None) -> list[Entry]:
         known = self._known
         if staging is None:
-            digest = Digest()
-            self._encoded.write(digest.update)
-            self._known = self._entry(digest.id, digest.size)
+            self._known = self._entry(*hash_stream(self._encoded.write))
         elif not known or known.size < LARGE or staging.lacking({known.id: known.size}):
             self._known = self._entry(*staging.add(self._encoded.write))
         assert self._known

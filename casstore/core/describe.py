@@ -6,7 +6,9 @@ import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from .. import events
 from ..errors import InvalidInput, storage_errors
+from ..local.hashing import Stream, hash_stream
 from ..model import canonical
 from ..model.canonical import Opaque, tagged
 from ..model.file import File
@@ -100,16 +102,12 @@ def _numeric(value: Any) -> Any:
                 return tagged("numpy", [value.dtype.str[1:], int(value.view("i8"))])
             value = numpy.asarray(value)
         if isinstance(value, numpy.ndarray):
-            return tagged("array", _array_digest(value))
+            return _described_array(value)
     from ..formats.registry import codec_for
 
     if codec := codec_for(value):
-        from ..local.hashing import Digest
-
-        digest, encoded = Digest(), codec.encode(value)
-        digest.update(canonical.encode([codec.kind, encoded.attributes]).encode())
-        encoded.write(digest.update)
-        return tagged("content", digest.id)
+        write, attributes = codec.encode(value)
+        return _hashed("content", canonical.encode([codec.kind, attributes]).encode(), write)
     return NotImplemented
 
 
@@ -117,18 +115,19 @@ def _dtype_name(dtype: Any) -> str:
     return str(dtype.name if dtype.isbuiltin == 2 or dtype.kind == "T" else dtype.str)
 
 
-def _array_digest(value: Any) -> str:
-    """Of the dtype, shape and items. The layout in memory plays no part."""
+def _described_array(value: Any) -> Opaque:
+    """Stand for an array's dtype, shape and items. Its layout in memory plays no part."""
     from ..formats import arrays
-    from ..local.hashing import Digest
 
     try:
         array = arrays.plain(value)
-        digest = Digest()
-        digest.update(arrays.header(array.dtype, array.shape))
+        header = arrays.header(array.dtype, array.shape)
     except InvalidInput as error:
-        raise canonical.Refused(
-            f"is an array that cannot be described: {error.reason}", error.advice
-        ) from None
-    arrays.write_items(array, digest.update)
-    return digest.id
+        reason = f"is an array that cannot be described: {error.reason}"
+        raise canonical.Refused(reason, error.advice) from None
+    return _hashed("array", header, lambda emit: arrays.write_items(array, emit))
+
+
+def _hashed(tag: str, header: bytes, body: Stream) -> Opaque:
+    with events.silenced():
+        return tagged(tag, hash_stream(lambda emit: (emit(header), body(emit)))[0])

@@ -13,6 +13,7 @@ from ..config.locations import absolute
 from ..errors import InvalidInput, Timeout
 from ..events import log
 from ..model.manifest import Manifest
+from ..posix.backoff import Backoff
 from ..sources import memos
 from ..sources.memos import Memo
 from ..sources.snapshot import Tree, until_still
@@ -94,7 +95,7 @@ class _Snapshot:
         raise Moving(f"its marker {self._ready} was removed or written again")
 
     def _wait_for(self, name: str) -> object:
-        pause = 0.0
+        backoff = Backoff(0.02, 2.0)
         while (version := self._source.marker(name)) is None:
             left = self._deadline - time.monotonic()
             if left <= 0:
@@ -104,10 +105,9 @@ class _Snapshot:
                     f"{self._timeout:g} s",
                     advice="check the job that writes it, or raise the timeout",
                 )
-            if not pause:
+            if not backoff.pauses:
                 log().warning("waiting for the marker %s of %s", name, self._source.root)
-            pause = min(pause * 1.5 or 0.02, 2.0)
-            time.sleep(min(pause, left))
+            backoff.pause(left)
         return version
 
 

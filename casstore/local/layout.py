@@ -88,7 +88,8 @@ def create(root: str, timeout: float, *, sync: bool, disposable: bool = False) -
     lock = LockFile(root)
     try:
         wait = Wait(f"the creation of {root}", timeout, root)
-        wait.until(lambda: disk.try_flock(lock.fd, exclusive=True))
+        while not disk.try_flock(lock.fd, exclusive=True):
+            wait.pause()
         if kind_of(root) is None or (disposable and not os.path.exists(f"{root}/{table.TABLE}")):
             _fill(root, Modes(os.fstat(lock.fd)), lock.fd, sync)
     finally:

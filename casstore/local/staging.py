@@ -12,7 +12,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -29,9 +29,6 @@ if TYPE_CHECKING:
     from .writer import HashingWriter
 
 CLAIMS = ".claims"
-
-Producer = Callable[[Callable[[bytes | memoryview], object]], object]
-"""Passes an object's bytes, piece by piece, to the function it is given."""
 
 _FEW = 8  # files and claims; each lease lengthens a list that the kernel searches
 _BUFFERED = 32 << 20  # small objects wait in memory, so that one claim covers many
@@ -105,7 +102,7 @@ class Staging:
                 self._flush()
         return id
 
-    def add(self, produce: Producer) -> tuple[ObjectId, int]:
+    def add(self, stream: hashing.Stream) -> tuple[ObjectId, int]:
         """Stage an object of any size, and return its hash and size."""
         start = bytearray()
         writer: HashingWriter | None = None
@@ -125,7 +122,7 @@ class Staging:
             return writer.write(data)
 
         try:
-            produce(emit)
+            stream(emit)
             if writer is None:
                 events.advance(len(start))
                 return self.add_bytes(bytes(start)), len(start)
@@ -153,9 +150,7 @@ class Staging:
             finally:
                 os.close(fd)
             os.unlink(path)
-        return self.add(
-            lambda emit: all(emit(p) is None for p in hashing.read_pieces(source, 0, size))
-        )
+        return self.add(hashing.stream_of(hashing.read_pieces(source, 0, size)))
 
     def adopt(self, written: str | bytes) -> tuple[ObjectId, int]:
         """Take over a file that someone wrote in this place.

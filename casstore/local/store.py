@@ -129,10 +129,8 @@ class LocalStore:
             self.modes.ensure_folder(f"{self.root}/{name}", via=self.root)
         for name in layout.LOCKS:
             if not os.path.exists(path := f"{self.root}/locks/{name}"):
-                temporary = f"{self.root}/staging/{os.urandom(8).hex()}.tmp"
-                self.modes.write(temporary, b"", self.modes.mutable, sync=False)
-                disk.link_if_absent(temporary, path)
-                os.unlink(temporary)
+                via = f"{self.root}/staging"
+                self.modes.place(path, b"", self.modes.mutable, via=via, if_absent=True)
 
     def reading(self) -> AbstractContextManager[Txn]:
         return self.table.reading(self.lock_timeout)

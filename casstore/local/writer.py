@@ -22,8 +22,8 @@ class HashingWriter:
     def __init__(self, fd: int, *, durable: bool, resume_at: int = 0) -> None:
         self._fd, self._durable = fd, durable
         self.size, self._handed_over = resume_at, resume_at - resume_at % _STRIDE
-        self._state = hashing.hasher(hashing.LARGE)
-        hashing.update_from(self._state, fd, 0, self._handed_over)
+        self._digest = hashing.Digest()
+        self._read_back(0, self._handed_over)
         self._ranges: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
@@ -47,8 +47,8 @@ class HashingWriter:
         self.close()
         if self._error:
             raise self._error
-        hashing.update_from(self._state, self._fd, self._handed_over, self.size)
-        return ObjectId(self._state.hexdigest())
+        self._read_back(self._handed_over, self.size)
+        return self._digest.id
 
     def close(self) -> None:
         if self._thread:
@@ -65,9 +65,13 @@ class HashingWriter:
             disk.start_writeback(self._fd, self._handed_over, _STRIDE)
         self._handed_over = self.size
 
+    def _read_back(self, start: int, end: int) -> None:
+        for piece in hashing.map_pieces(self._fd, start, end):
+            self._digest.update(piece)
+
     def _hash(self) -> None:
         try:
             while span := self._ranges.get():
-                hashing.update_from(self._state, self._fd, *span)
+                self._read_back(*span)
         except BaseException as error:  # handed to the writing thread
             self._error = error

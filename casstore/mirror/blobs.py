@@ -53,14 +53,18 @@ def is_temporary(name: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{12,16}\.tmp", name) is not None
 
 
-def read_whole(backend: Backend, name: str, limit: int, *, fresh: bool = False) -> bytes:
-    """Past `limit`, the result is cut to `limit + 1` bytes."""
-    data = bytearray()
+def read_pieces(
+    backend: Backend, name: str, limit: int, *, fresh: bool = False
+) -> Generator[bytes, None, None]:
+    """Read a file that should hold at most `limit` bytes. A longer one is cut to `limit + 1`."""
     for piece in backend.read(name, fresh=fresh):
-        data += piece[: limit + 1 - len(data)]
-        if len(data) > limit:
-            break
-    return bytes(data)
+        yield piece[: limit + 1]
+        if (limit := limit - len(piece)) < 0:
+            return
+
+
+def read_whole(backend: Backend, name: str, limit: int, *, fresh: bool = False) -> bytes:
+    return b"".join(read_pieces(backend, name, limit, fresh=fresh))
 
 
 class RereadPolicy:

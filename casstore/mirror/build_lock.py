@@ -18,6 +18,7 @@ from ..errors import Error, Timeout
 from ..events import log
 from ..model.ids import object_id
 from ..model.refs import Address
+from ..posix.backoff import Backoff
 from . import blobs
 from .backends.base import Backend
 from .index.records import ref_key
@@ -65,10 +66,10 @@ class _BuildLock:
 
     def acquire(self, is_built: Callable[[], bool], timeout: float | None) -> bool:
         """Return True with the lock, or False when there is no need for it any more."""
-        start = since = time.monotonic()
-        last, told, pause = b"", "", 0.02
+        backoff = Backoff(0.02, min(self._lifetime / 10, 2.0))
+        last, since, told = b"", 0.0, ""
         while not is_built():
-            now = time.monotonic()
+            now = backoff.waited
             if (lock := read_lock(self._backend, self._name)) is None:
                 if self._create(self._name):
                     return True
@@ -83,14 +84,13 @@ class _BuildLock:
                 elif holder != told:
                     told = holder
                     log().warning("waiting for %s, which is building %s", holder, self._address)
-            if timeout is not None and now - start >= timeout:
+            if timeout is not None and now >= timeout:
                 raise Timeout(
                     errno.ETIMEDOUT,
                     f"gave up on {told or 'another host'}, which is building {self._address}",
                     advice="wait longer",
                 )
-            time.sleep(pause)
-            pause = min(pause * 1.5, self._lifetime / 10, 2.0)
+            backoff.pause()
         return False
 
     def _take_over(self, stale: bytes) -> bool:

@@ -16,7 +16,7 @@ from ..core.publisher import expected_id
 from ..errors import Conflict, Error, InvalidInput, Unavailable, storage_errors
 from ..formats import registry
 from ..formats.files import file_entry
-from ..local.hashing import Digest, hash_file
+from ..local.hashing import hash_file, hash_stream
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
@@ -127,11 +127,8 @@ class Upload:
             return entry
 
         def start(count: int) -> bytes:
-            data = b""
-            for piece in self._index.backend.read(blobs.file_name(entry.id, self.token)):
-                if len(data := data + piece) >= count:
-                    break
-            return data[:count]
+            name = blobs.file_name(entry.id, self.token)
+            return blobs.read_whole(self._index.backend, name, count)[:count]
 
         with storage_errors(f"read {entry.name!r} from {self.location}"):
             return file_entry(
@@ -164,10 +161,8 @@ class Upload:
 def _encode(value: object, spill: str) -> tuple[Entry, bytes | str]:
     """A file's name holds its hash, so the bytes must be fixed before they can be sent."""
     kind, encoded = registry.encode("upload", value)
-    digest = Digest()
-    encoded.write(digest.update)
     attributes = attributes_text(encoded.attributes)
-    if digest.size <= _IN_MEMORY:
+    if hash_stream(encoded.write)[1] <= _IN_MEMORY:
         pieces: list[bytes] = []
         encoded.write(lambda piece: pieces.append(bytes(piece)))
         data = b"".join(pieces)

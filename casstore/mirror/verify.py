@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import events
 from ..errors import Corrupt
-from ..local.hashing import Digest
+from ..local.hashing import LARGE, hash_stream, stream_of
 from ..model.ids import short
 from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
@@ -56,25 +56,23 @@ def _verify(
 
 
 def _damage(index: Index, id: str, record: ObjectRecord) -> str | None:
-    rereads = RereadPolicy(index.backend, cheap=record.size < 1 << 20)
+    """Say what is wrong with an object's file, if anything is."""
+    rereads = RereadPolicy(index.backend, cheap=record.size < LARGE)
+    name = blobs.file_name(id, record.token)
     while True:
-        digest = Digest()
+        pieces = blobs.read_pieces(index.backend, name, record.size, fresh=bool(rereads))
         try:
-            for piece in index.backend.read(blobs.file_name(id, record.token), fresh=bool(rereads)):
-                digest.update(piece)
-                events.advance(len(piece))
-                if digest.size > record.size:
-                    break
+            found, size = hash_stream(stream_of(pieces))
         except FileNotFoundError:
             if rereads.settled("missing"):
                 return "is missing"
         except Corrupt as error:
             return str(error)
         else:
-            if (digest.id, digest.size) == (id, record.size):
+            if (found, size) == (id, record.size):
                 return None
-            if rereads.settled(digest.id):
-                return f"its {digest.size:,} bytes hash to {short(digest.id)}"
+            if rereads.settled(found):
+                return f"its {size:,} bytes hash to {short(found)}"
 
 
 def _broken(

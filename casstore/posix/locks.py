@@ -16,41 +16,36 @@ from blake3 import blake3
 from ..errors import SPELLING, Timeout
 from ..events import log
 from . import disk
+from .backoff import Backoff
 from .forks import LockFile
+from .processes import flock_holders, identify, is_stopped
 
 _COMPLAIN_AFTER = 2.0  # seconds; a healthy transaction takes milliseconds
 
 
 class Wait:
-    """One wait for one short lock: a message that names the holder, and then a time-out."""
+    """One wait for an `flock` on one of `paths`: it names the holder, and then times out."""
 
     def __init__(self, what: str, timeout: float, *paths: str) -> None:
         self._what, self._timeout, self._paths = what, timeout, paths
-        self._start = time.monotonic()
-        self._complained = False
+        self._backoff = Backoff(0.00005, 0.01)
+        self._complained = timeout < 0.1  # a caller who waits so briefly is merely trying
 
-    def until(self, attempt: Callable[[], bool], *, longest_pause: float = 0.002) -> None:
-        pause = 0.00005
-        while not attempt():
-            waited = time.monotonic() - self._start
-            if not self._complained and waited >= min(_COMPLAIN_AFTER, self._timeout / 2):
-                self._complained = True
-                if self._timeout >= 0.1:  # less is a caller who merely tries
-                    log().warning("waiting for %s, held by %s", self._what, self._holders())
-            if waited >= self._timeout:
-                raise Timeout(
-                    errno.ETIMEDOUT,
-                    f"gave up after {self._timeout:g} s on {self._what}, held by {self._holders()}",
-                    advice=f"resume or end that process, or raise {SPELLING['lock_timeout']}",
-                )
-            # A long wait means a crowd, whose polling would take the holder's processor.
-            time.sleep(pause if waited < 0.02 else 5 * longest_pause)
-            pause = min(pause * 1.5, longest_pause)
-
-    def _holders(self) -> str:
-        from .processes import flock_holders
-
-        return flock_holders(*self._paths)
+    def pause(self, usual: float = 0.002) -> None:
+        """Sleep until the next attempt, for up to `usual` seconds unless the wait is long."""
+        waited = self._backoff.waited
+        if not self._complained and waited >= min(_COMPLAIN_AFTER, self._timeout / 2):
+            self._complained = True
+            log().warning("waiting for %s, held by %s", self._what, flock_holders(*self._paths))
+        if waited >= self._timeout:
+            raise Timeout(
+                errno.ETIMEDOUT,
+                f"gave up after {self._timeout:g} s on {self._what}, "
+                f"held by {flock_holders(*self._paths)}",
+                advice=f"resume or end that process, or raise {SPELLING['lock_timeout']}",
+            )
+        # A long wait means a crowd, whose polling would take the holder's processor.
+        time.sleep(self._backoff.next(usual if waited < 0.02 else 5 * usual))
 
 
 class NamedLocks:
@@ -109,26 +104,20 @@ class NamedLocks:
     def _wait(
         self, take: Callable[[], bool], name: str, activity: str, timeout: float | None
     ) -> None:
-        from .processes import identify, is_stopped
-
-        start = running = time.monotonic()
-        told, told_at, pause = (0, False), start, 0.001
+        backoff, told = Backoff(0.001, 0.05), (0, False)
+        told_at = running_at = 0.0
         while not take():
-            now = time.monotonic()
+            now = backoff.waited
             if pid := self.holder(name):
                 stopped = is_stopped(pid)
-                running = running if stopped else now
+                running_at = running_at if stopped else now
                 if (pid, stopped) != told or now - told_at > self._REMIND_EVERY:
                     told, told_at = (pid, stopped), now
                     log().warning("waiting for %s, which is %s", identify(pid), activity)
-                if (
-                    timeout is not None and now - start >= timeout
-                ) or now - running > self._patience:
+                if (timeout is not None and now >= timeout) or now - running_at > self._patience:
                     raise Timeout(
                         errno.ETIMEDOUT,
-                        f"gave up after {now - start:.1f} s on {identify(pid)}, which is "
-                        f"{activity}",
+                        f"gave up after {now:.1f} s on {identify(pid)}, which is {activity}",
                         advice="wait longer, or end that process to take over",
                     )
-            time.sleep(pause)
-            pause = min(pause * 1.5, 0.05)
+            backoff.pause()

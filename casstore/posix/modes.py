@@ -6,8 +6,9 @@ import os
 import stat
 import struct
 from contextlib import suppress
+from functools import partial
 
-from . import disk
+from . import atomic, disk
 
 
 class Modes:
@@ -61,18 +62,19 @@ class Modes:
         finally:
             os.close(fd)
 
-    def replace(self, path: str, data: bytes, mode: int, *, sync: bool, via: str) -> None:
+    def place(
+        self,
+        path: str,
+        data: bytes,
+        mode: int,
+        *,
+        via: str,
+        if_absent: bool = False,
+        sync: bool = False,
+    ) -> None:
         """Put a whole file at `path`, through a temporary name in the folder `via`."""
-        temporary = f"{via}/{os.urandom(8).hex()}.tmp"
-        try:
-            self.write(temporary, data, mode, sync=sync)
-            disk.rename(temporary, path)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(temporary)
-            raise
-        if sync:
-            disk.sync_path(os.path.dirname(path))
+        fill = partial(self.write, data=data, mode=mode, sync=sync)
+        atomic.place(path, fill, prefix=f"{via}/", if_absent=if_absent, sync=sync)
 
     def mkdir(self, path: str) -> None:
         os.mkdir(path, self.folder)
@@ -82,20 +84,14 @@ class Modes:
         finally:
             os.close(fd)
 
-    def ensure_folder(self, path: str, *, via: str) -> bool:
-        """Create a missing folder so that nobody sees it without its mode; say if we did."""
-        if os.path.isdir(path):
-            return False
-        temporary = f"{via}/{os.urandom(8).hex()}.tmp"
+    def ensure_folder(self, path: str, *, via: str) -> None:
+        """Create a folder if it is missing, so that nobody sees it without its mode."""
         try:
-            self.mkdir(temporary)
-            disk.rename(temporary, path)
-        except OSError:
-            with suppress(OSError):
-                os.rmdir(temporary)
             if not os.path.isdir(path):
+                atomic.place(path, self.mkdir, prefix=f"{via}/")
+        except OSError:
+            if not os.path.isdir(path):  # if it is, another process has made it
                 raise
-        return True
 
     def share_with_tools(self, folder: str) -> None:
         """Override the umask of programs that write in `folder`, so the group can clean up.

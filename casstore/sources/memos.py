@@ -79,4 +79,4 @@ def save(store: LocalStore | None, source: str, memo: Memo) -> None:
     with suppress(OSError):
         store.modes.ensure_folder(folder, via=via)
         path, data = f"{folder}/{_file_name(source)}", blake3(body).digest() + body
-        store.modes.replace(path, data, store.modes.immutable, sync=False, via=via)
+        store.modes.place(path, data, store.modes.immutable, via=via)

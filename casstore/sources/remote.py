@@ -10,7 +10,7 @@ from __future__ import annotations
 import posixpath
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -19,8 +19,7 @@ from .. import events
 from ..errors import Error, InvalidInput, Unavailable, Unsupported, missing_extra
 from ..formats.codec import Emit
 from ..formats.files import file_entry
-from ..local.hashing import Digest
-from ..model.ids import ObjectId
+from ..local.hashing import hash_stream, stream_of
 from ..model.manifest import FOLDER, MAX_ATTRIBUTES, Entry, Manifest
 from ..model.names import check_member_name
 from .memos import Memo
@@ -175,19 +174,16 @@ class Remote:
                 )
                 emit(piece)
 
-        id, size = staging.add(copy) if staging else _hash(copy)
+        id, size = staging.add(copy) if staging else hash_stream(copy)
         if info.get("size") not in (None, size):
             raise Moving(f"{name!r} does not have the size it reports")
-        if (
-            not _is_versioned(info)
-            and _hash(lambda emit: [emit(p) for p in self._pieces(info)])[0] != id
-        ):
+        if not _is_versioned(info) and hash_stream(stream_of(self._pieces(info)))[0] != id:
             raise Moving(f"{name!r} read differently the second time")
         if "fileId" in info and self._protocol == "webhdfs":
             self._require_closed(name, info)
         return file_entry(name, id, size, lambda count: bytes(start[:count]))
 
-    def _pieces(self, info: Info) -> Iterator[bytes]:
+    def _pieces(self, info: Info) -> Generator[bytes, None, None]:
         # HTTP in one request, which a server answers from one open file. s3fs sends If-Match.
         options = {"block_size": 0} if self._is_http else {"cache_type": "none"}
         with self._asking(), self._fs.open(info["name"], "rb", **options) as file:
@@ -221,10 +217,3 @@ def _version(info: Info) -> str:
 
 def _versions(listing: dict[str, Info]) -> dict[str, str]:
     return {name: "" if _is_folder(info) else _version(info) for name, info in listing.items()}
-
-
-def _hash(produce: Callable[[Emit], object]) -> tuple[ObjectId, int]:
-    digest = Digest()
-    produce(digest.update)
-    events.advance(digest.size)
-    return digest.id, digest.size

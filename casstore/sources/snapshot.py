@@ -10,8 +10,7 @@ from __future__ import annotations
 import errno
 import os
 import struct
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from .. import events
@@ -20,6 +19,7 @@ from ..formats.files import file_entry
 from ..local import hashing
 from ..model.ids import ObjectId
 from ..model.manifest import FILE, Entry, Manifest
+from ..posix.backoff import Backoff
 from .memos import Memo
 from .walk import Item, Listing, Moving, stamp_of, walk
 from .writers import Writers, outwait_tick
@@ -34,24 +34,19 @@ ATTEMPTS = 5
 _STAMP = struct.Struct("<QqqqI")
 
 
-def _pauses(attempts: int) -> Iterator[float]:
-    """About a second over five attempts: enough for a save to finish, short of a hang."""
-    return (min(0.025 * 3**attempt, 5.0) for attempt in range(attempts - 1))
-
-
 def until_still(source: str, attempt: Callable[[], T], attempts: int = ATTEMPTS) -> T:
-    pauses = _pauses(attempts)
+    backoff = Backoff(0.025, 5.0, growth=3)  # five attempts take a second, as a save might
     while True:
         try:
             return attempt()
         except Moving as moving:
-            if (pause := next(pauses, None)) is None:
+            if backoff.pauses + 1 >= attempts:
                 raise SourceChanged(
                     f"{source} did not hold still in {attempts} attempts ({moving}); nothing was "
                     "published",
                     advice="try again when its writer has finished",
                 ) from None
-            time.sleep(pause)
+            backoff.pause()
 
 
 def _version(item: Item) -> str:
@@ -159,7 +154,11 @@ class Tree:
             if written and not self._tolerates(fd, writers):
                 raise Moving(f"{item.path} is open for writing")
             expected = item.stamp[1]
-            id, size = staging.add_file(fd, expected) if staging else _hash(fd, expected)
+            id, size = (
+                staging.add_file(fd, expected)
+                if staging
+                else hashing.hash_stream(hashing.stream_of(hashing.read_pieces(fd, 0, expected)))
+            )
             if size != expected or (not size and os.pread(fd, 1, 0)):  # as in /proc
                 raise Moving(f"{item.path} does not have the size it reports")
             try:
@@ -192,16 +191,6 @@ class Tree:
         if self._tolerate == "this process":
             return writers.this_process(fd)
         return self._tolerate == "anybody"
-
-
-def _hash(fd: int, size: int) -> tuple[ObjectId, int]:
-    """By reading, not mapping: someone may truncate a source, which would be SIGBUS."""
-    state, done = hashing.hasher(size), 0
-    for piece in hashing.read_pieces(fd, 0, size):
-        state.update(piece)
-        done += len(piece)
-        events.advance(len(piece))
-    return ObjectId(state.hexdigest()), done
 
 
 def _require_unchanged(fd: int, item: Item) -> None:

@@ -89,7 +89,7 @@ MUTANTS = [
     Mutant("sync: a mirror's objects", cut("push_first"),
            "mirror/backends/folder.py", "def _write_file", "disk.sync(fd)"),
     Mutant("sync: a mirror file's name", cut("push_first"),
-           "mirror/backends/folder.py", "def write", "disk.sync_path(", "("),
+           "posix/atomic.py", "def place", "disk.sync_path(", "("),
     Mutant("sync: a mirror's new folder", cut("push_first"),
            "mirror/backends/folder.py", "def _prepare", "disk.sync_path(parent)"),
     Mutant("sync: a new mirror's parent", cut("push_first"),

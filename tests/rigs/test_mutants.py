@@ -14,8 +14,6 @@ SOURCE = Path(casstore.__file__).parent
 NO_GUARANTEE_RESTS_ON = {
     # Only shortens the time for which the final sync holds the lock.
     ("local/gc/compaction.py", "disk.sync(fd)  # the bulk"),
-    # Replaces a journal that someone deleted with one that counts as damaged in any case.
-    ("posix/modes.py", "disk.sync_path(os.path.dirname(path))"),
     # Its two callers are mutated.
     ("local/staging.py", "disk.sync_paths(paths, self._fd)"),
 }

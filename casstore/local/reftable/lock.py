@@ -27,17 +27,13 @@ class TableLock(ForkAware):
         """It never nests. A thread that has it already lost its release to a KeyboardInterrupt."""
         wait = None
         try:
-            if not self._threads.acquire(blocking=False):
-                wait = self._wait(timeout)
-                wait.until(lambda: self._threads.acquire(timeout=min(timeout, 0.05)))
+            while not self._threads.acquire(timeout=min(timeout, 0.05)):
+                (wait := wait or self._wait(timeout)).pause(0)
             turnstile, lock = self._turnstile.fd, self.file.fd
-            if not disk.try_flock(turnstile, exclusive=True):
-                wait = wait or self._wait(timeout)
-                wait.until(lambda: disk.try_flock(turnstile, exclusive=True))
-            if not disk.try_flock(lock, exclusive=exclusive):
-                wait = wait or self._wait(timeout)
-                # Only one process polls here, and all the others wait for it.
-                wait.until(lambda: disk.try_flock(lock, exclusive=exclusive), longest_pause=2e-4)
+            while not disk.try_flock(turnstile, exclusive=True):
+                (wait := wait or self._wait(timeout)).pause()
+            while not disk.try_flock(lock, exclusive=exclusive):
+                (wait := wait or self._wait(timeout)).pause(2e-4)
             disk.unflock(turnstile)
         except BaseException:
             if is_held(self._threads) and self._turnstile.is_open:

@@ -289,7 +289,7 @@ class Table(ForkAware):
             return os.open(self.journal, os.O_RDWR | os.O_APPEND)
         except FileNotFoundError:  # without its start it counts as damaged, until gc rewrites it
             staging = f"{os.path.dirname(self.path)}/staging"
-            modes.replace(self.journal, b"", modes.mutable, sync=durable, via=staging)
+            modes.place(self.journal, b"", modes.mutable, sync=durable, via=staging)
             return os.open(self.journal, os.O_RDWR | os.O_APPEND)
 
     def _make_room(self, rows: int, size: int, durable: bool) -> None:

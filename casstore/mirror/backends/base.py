@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import random
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
 from ...errors import Unavailable
+from ...posix.backoff import Backoff
 from ...posix.threads import check_cancelled
 
 T = TypeVar("T")
@@ -64,23 +63,23 @@ class _Budget:
         self.reset()
 
     def reset(self) -> None:
-        self._failures = self._unreachable = 0
-        self._start = time.monotonic()
+        self._backoff = Backoff(0.0075, 0.5, jitter=True)
+        self._unreachable = 0
 
     def spend(self, error: Transient) -> None:
+        """Pause after a failure, or raise `Unavailable` if it was one too many."""
         check_cancelled()
-        self._failures += 1
+        failures = self._backoff.pauses + 1
         self._unreachable = self._unreachable + 1 if error.unreachable else 0
         if (
-            self._failures >= self.ATTEMPTS
+            failures >= self.ATTEMPTS
             or self._unreachable >= self.UNREACHABLE_ATTEMPTS
-            or time.monotonic() - self._start > self.SECONDS
+            or self._backoff.waited > self.SECONDS
         ):
             raise Unavailable(
-                f"the mirror {self._location} failed {self._failures} times in a row ({error})"
+                f"the mirror {self._location} failed {failures} times in a row ({error})"
             ) from None
-        # Not the module's generator: a training job has seeded that, and counts on its state.
-        time.sleep(random.SystemRandom().uniform(0, min(0.005 * 1.5**self._failures, 0.5)))
+        self._backoff.pause()
 
 
 class Retrying:

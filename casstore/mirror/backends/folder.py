@@ -7,10 +7,11 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from ...errors import Corrupt, ReadOnly, Unavailable, Unsupported
 from ...local import hashing
-from ...posix import disk
+from ...posix import atomic, disk
 from ...posix.modes import Modes
 from ...posix.threads import check_cancelled
 from .base import Listed, Transient
@@ -61,26 +62,14 @@ class FolderBackend:
             return os.stat(f"{self._root}/{name}").st_size
 
     def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
-        target, suffix = f"{self._root}/{name}", f"{os.urandom(6).hex()}.tmp"
+        path = f"{self._root}/{name}"
         # An object's temporary name holds its upload's token, which tells prune when it is dead.
-        temporary = (
-            f"{target}.{suffix}" if name.startswith("objects/") else f"{self._root}/{suffix}"
-        )
+        prefix = f"{path}." if name.startswith("objects/") else f"{self._root}/"
         try:
-            modes = self._prepare(os.path.dirname(name))
-            _write_file(temporary, source, modes)
-            if if_absent:
-                written = disk.link_if_absent(temporary, target)
-            else:
-                disk.rename(temporary, target)
-                written = True
-            disk.sync_path(os.path.dirname(target))
-            return written
+            fill = partial(_write_file, source=source, modes=self._prepare(os.path.dirname(name)))
+            return atomic.place(path, fill, prefix=prefix, if_absent=if_absent, sync=True)
         except OSError as error:
             raise self._refusal(error, source) from None
-        finally:
-            with suppress(OSError):
-                os.unlink(temporary)
 
     def _refusal(self, error: OSError, source: bytes | str) -> Exception:
         if error.filename == source:

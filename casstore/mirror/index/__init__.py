@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,6 +17,7 @@ from ...model.ids import Key, ObjectId, short
 from ...model.manifest import Manifest
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
+from ...posix.backoff import Backoff
 from .. import blobs, marker
 from ..backends import open_backend
 from ..blobs import Vanished
@@ -127,18 +127,18 @@ class Index:
         if self._known and self._probe(self._known.number) != self._known:  # replaced under us
             self._known, self._created = None, False
             self.create()
-        deadline, losses = time.monotonic() + _COMMIT_SECONDS, 0
-        while (start := time.monotonic()) < deadline:
-            if committed := self.consistently(lambda head: self._try(head, edit_for(head))):
-                return committed
-            losses += (
-                1  # back off in units of one attempt, so that slow and fast mirrors both settle
-            )
-            longest = (time.monotonic() - start) * min(2**losses, 16)
-            time.sleep(random.SystemRandom().uniform(0, min(longest, 3.0)))
-        raise Unavailable(
-            f"{self.location} was too busy to commit to, {losses} times over", advice="try again"
-        )
+        start, backoff = time.monotonic(), None
+        while not (committed := self.consistently(lambda head: self._try(head, edit_for(head)))):
+            if backoff is None:  # it counts in attempts, so that slow and fast mirrors both settle
+                attempt = time.monotonic() - start
+                backoff = Backoff(2 * attempt, min(16 * attempt, 3.0), growth=2, jitter=True)
+            if backoff.waited > _COMMIT_SECONDS:
+                raise Unavailable(
+                    f"{self.location} was too busy to commit to, {backoff.pauses} times over",
+                    advice="try again",
+                )
+            backoff.pause()
+        return committed
 
     def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, btree.Rewrite]:
         now, token = time.time(), blobs.new_token(head.number + 1)
