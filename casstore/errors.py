@@ -145,3 +145,7 @@ class storage_errors:
 
 def missing_extra(what: str, extra: str) -> Unsupported:
     return Unsupported(f"{what} needs an optional extra", advice=f"install casstore[{extra}]")
+
+
+def opened_readonly(action: str, root: str) -> ReadOnly:
+    return ReadOnly(f"cannot {action}: {root} was opened with {SPELLING['readonly']}")

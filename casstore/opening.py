@@ -5,24 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .config.settings import Settings
+from .core.absent import Absent
+from .core.repository import Readable, Repository
 from .core.resolver import Resolver
 from .errors import SPELLING, ReadOnly, StorageError, Unsupported
 from .local import layout
+from .local.repository import LocalRepository
 from .local.store import LocalStore
 from .model.marker import MIRROR, STORE
 from .posix import filesystems
 
-if TYPE_CHECKING:
-    from .core.repository import Repository, Shared
-
 
 def open_resolver(
-    settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any, ...]]
+    settings: Settings, shared: bool, reopen: tuple[Callable[..., Any], tuple[Any, ...]]
 ) -> Resolver:
-    shared = _is_shared(settings)
+    """This is the only place that knows which kind of repository is in the root."""
     own = None if shared else _own_store(settings)
     rehash = settings.verify == "full"
 
@@ -34,43 +34,40 @@ def open_resolver(
 
         return scratch_store(settings.root, rehash=rehash, lock_timeout=settings.lock_timeout)
 
-    home: Shared | None = None
-    push_to: Shared | None = None
-    mirrors: list[Repository] = []
-    if shared or settings.mirrors or settings.push_to:
-        from .mirror.repository import MirrorRepository, open_repository
+    home: Repository = LocalRepository(own, settings.max_size) if own else Absent(settings.root)
+    if shared:
+        from .mirror.shared_root import SharedRoot
 
-        def writable(place: str) -> MirrorRepository:
-            return MirrorRepository(place, workspace, settings, may_be_new=True)
+        home = SharedRoot(settings, workspace)
+    mirrors: list[Readable] = []
+    push_to: Repository | None = None
+    for place in dict.fromkeys([*settings.mirrors, settings.push_to]):
+        if place and place != settings.root:
+            from .mirror.readable import open_readable
+            from .mirror.repository import MirrorRepository
 
-        if shared:
-            home = root = writable(settings.root)
-            if not settings.readonly and layout.kind_of(settings.root) is None:
-                layout.make_root(settings.root, sync=True)  # by the umask, as for any store
-                root.index.create()
-        if settings.push_to and settings.push_to != settings.root:
-            push_to = writable(settings.push_to)
-        for place in dict.fromkeys([*settings.mirrors, settings.push_to or settings.root]):
-            if push_to and place == settings.push_to:
+            if place == settings.push_to:
+                push_to = MirrorRepository(
+                    place, workspace, may_be_new=True, claim_timeout=settings.claim_timeout
+                )
                 mirrors.append(push_to)
-            elif place != settings.root:
-                mirrors.append(open_repository(place, workspace, settings))
-    build_anyway = settings.if_unavailable == "build"
+            else:
+                mirrors.append(open_readable(place, workspace, settings))
     return Resolver(
-        settings.root,
-        own,
-        home,
-        mirrors,
-        push_to,
-        workspace,
-        settings.readonly,
-        rehash,
-        build_anyway,
-        reopen,
+        home=home,
+        mirrors=mirrors,
+        push_to=push_to,
+        workspace=workspace,
+        memos=workspace if shared and not settings.readonly else lambda: own,
+        readonly=settings.readonly,
+        rehash=rehash,
+        build_if_unavailable=settings.if_unavailable == "build",
+        reopen=reopen,
     )
 
 
-def _is_shared(settings: Settings) -> bool:
+def is_shared(settings: Settings) -> bool:
+    """Say whether the root is to be used as a folder that several hosts share."""
     root = settings.root
     kind = layout.kind_of(root) if root else None
     if kind == MIRROR or not root:

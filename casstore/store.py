@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, Typ
 from .config import settings as configuration
 from .config.locations import is_url, location, locations
 from .config.settings import Settings
-from .errors import InvalidInput, Miss, ReadOnly, Unsupported, storage_errors
+from .errors import InvalidInput, Miss, ReadOnly, storage_errors
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
+from .model.policy import Policy
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
-from .opening import open_resolver
+from .opening import is_shared, open_resolver
 
 if TYPE_CHECKING:
     from .cache.build import Recipe
@@ -96,7 +97,10 @@ class Store:
     def _open(self, settings: Settings) -> None:
         self._settings = settings
         with storage_errors(f"open the store {settings.root}"):
-            self._resolver = open_resolver(settings, (_artifact, (_changed(settings),)))
+            self._shared = is_shared(settings)
+            self._resolver = open_resolver(
+                settings, self._shared, (_artifact, (_changed(settings),))
+            )
 
     @property
     def root(self) -> Path:
@@ -117,7 +121,7 @@ class Store:
     @property
     def shared(self) -> bool:
         """Whether the root is a folder that several hosts share."""
-        return self._resolver.shared is not None
+        return self._shared
 
     def __repr__(self) -> str:
         return f"Store({self._settings.root!r})"
@@ -133,8 +137,7 @@ class Store:
 
     def close(self) -> None:
         """Give back the ref table's descriptors early. The store and its artifacts stay usable."""
-        if own := self._resolver.own:
-            own.table.close()
+        self._resolver.home.close()
 
     # Reading
 
@@ -142,7 +145,7 @@ class Store:
         """The artifact, from here or the first mirror that has it; or `Miss`, with the reason."""
         resolver, reading = self._resolver, _reading()
         with storage_errors("look up a ref"):
-            address = reading.freeze(description, resolver.memo_store()).address(name)
+            address = reading.freeze(description, resolver.memos()).address(name)
             return reading.Artifact(resolver, resolver.open(address, touch=True), address)
 
     def artifact(self, id: str) -> Artifact:
@@ -181,7 +184,7 @@ class Store:
         """The current version, then the overwritten ones that gc has kept, newest first."""
         address = self._freeze(description).address(name)
         with storage_errors(f"read the history of {address}"):
-            return self._own("history", address).history(address)
+            return self._resolver.home.history(address)
 
     def explain(self, name: str, description: object = None) -> Explanation:
         """Why this would miss: what became of the ref, or how the nearest ones differ."""
@@ -270,7 +273,7 @@ class Store:
         """Make the previous version current again. A second rollback undoes the first."""
         address = self._freeze(description).address(name)
         with storage_errors(f"roll back {address}"):
-            opened = self._own("rollback", address).rollback(address)
+            opened = self._resolver.home.rollback(address)
         return _reading().Artifact(self._resolver, opened, address)
 
     def pin(self, name: str, description: object = None) -> None:
@@ -283,7 +286,7 @@ class Store:
     def _set_pinned(self, name: str, description: object, pinned: bool) -> None:
         address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
-            self._own(action, address).set_pinned(address, pinned)
+            self._resolver.home.set_pinned(address, pinned)
 
     # Caching
 
@@ -364,7 +367,7 @@ class Store:
         from .mirror.transfer import push
 
         with storage_errors("push"):
-            return push(self._resolver, self._settings, location(mirror), prefix, overwrite)
+            return push(self._resolver, location(mirror), prefix, overwrite)
 
     def pull(self, mirror: Place, prefix: str = "", *, overwrite: bool = False) -> Transfer:
         """Copy refs and their objects into this store, after which it needs no mirror for them."""
@@ -384,37 +387,18 @@ class Store:
         keep_history: Age | None = None,
     ) -> GcReport:
         """Free what nothing needs. Only `max_size` and `older_than` remove refs."""
-        from .local.gc.collect import collect
-        from .local.gc.plan import Policy
-
-        resolver, size = self._resolver, None if max_size is None else parse_size(max_size)
-        age = None if older_than is None else parse_age(older_than)
-        history = parse_age(_KEEP_HISTORY if keep_history is None else keep_history)
+        policy = Policy(
+            keep_history=parse_age(_KEEP_HISTORY if keep_history is None else keep_history),
+            max_size=None if max_size is None else parse_size(max_size),
+            older_than=None if older_than is None else parse_age(older_than),
+        )
         with storage_errors("collect garbage"):
-            if not resolver.shared:
-                size = self._settings.max_size if size is None else size
-                return collect(self._own("gc"), Policy(size, age, history), dry_run=dry_run)
-            if size is not None or age is not None:
-                self._own("gc with max_size or older_than")
-            from .mirror.api import Mirror
-
-            if not dry_run:
-                resolver.require_writable("collect garbage")
-            pruned = Mirror(resolver.root).prune(grace=history, dry_run=dry_run)
-            return pruned + collect(resolver.workspace(), Policy(None, None, 0), dry_run=dry_run)
+            return self._resolver.home.collect(policy, dry_run=dry_run)
 
     def verify(self, *, repair: bool = False) -> VerifyReport:
         """Rehash everything. `repair` quarantines damage, mends modes and rebuilds the table."""
-        from .local.verify import verify
-
         with storage_errors("verify the store"):
-            if not self._resolver.shared:
-                return verify(self._own("verify"), mend=repair)
-            from .mirror.api import Mirror
-
-            if repair:
-                self._resolver.require_writable("repair")
-            return Mirror(self._resolver.root).verify(repair=repair)
+            return self._resolver.home.verify(repair=repair)
 
     def doctor(self) -> DoctorReport:
         """Check the filesystem, locks, permissions, free space, leftovers and mirrors."""
@@ -439,26 +423,14 @@ class Store:
 
     def _freeze(self, description: object) -> Description:
         with storage_errors("read a description's files"):
-            return _reading().freeze(description, self._resolver.memo_store())
+            return _reading().freeze(description, self._resolver.memos())
 
     @property
     def _own_root(self) -> str | None:
         """A folder that is being stored may hold the store itself, which is then left out."""
-        return self._resolver.root if self._resolver.own else None
-
-    def _own(self, feature: str, address: Address | None = None) -> LocalStore:
-        resolver = self._resolver
-        if resolver.shared:
-            raise Unsupported(
-                f"{feature} is not offered by {resolver.root}, a root shared between hosts, which "
-                "keeps no history, pins or last use",
-                advice="use a store on a local disk, with push_to",
-            )
-        if resolver.own is None:
-            if address:
-                raise Miss(f"there is no ref {address}")
-            raise ReadOnly(f"{feature} needs a store, and there is none in {resolver.root}")
-        return resolver.own
+        return (
+            self._resolver.root if not self._shared and os.path.isdir(self._resolver.root) else None
+        )
 
 
 class _Reading(NamedTuple):

@@ -110,7 +110,7 @@ def get_or_build(
             f"{_why(resolver, address, found)}; building is off (CASSTORE_NO_BUILD)", found.broken
         )
     try:
-        resolver.require_writable("build it")
+        resolver.home.require_writable("build it")
     except ReadOnly as error:
         raise ReadOnly(
             f"{_why(resolver, address, found)}; {error.reason}", advice=error.advice
@@ -160,12 +160,11 @@ def _only_builder(resolver: Resolver, address: Address, timeout: float | None) -
                     advice="give the inner step another name or description",
                 )
             stack.enter_context(workspace.locks.hold(lock, f"building {address}", timeout))
-            if mirror := resolver.push_to or resolver.shared:
-                left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
-                try:
-                    stack.enter_context(mirror.build_lock(address, left))
-                except Unavailable as error:
-                    log().warning("building %s without the mirror's build lock: %s", address, error)
+            left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
+            try:
+                stack.enter_context((resolver.push_to or resolver.home).build_lock(address, left))
+            except Unavailable as error:
+                log().warning("building %s without the mirror's build lock: %s", address, error)
         stack.callback(_building.reset, _building.set((*_building.get(), (mine, os.getpid()))))
         yield
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from ..errors import Corrupt, Miss, Unavailable, storage_errors
 from ..events import log
@@ -16,11 +16,8 @@ from ..model.ids import short
 from ..model.manifest import ARRAY, Entry, Manifest
 from ..model.refs import Address
 from ..model.units import first_few
-from .resolver import rehash
-
-if TYPE_CHECKING:
-    from .repository import OpenArtifact
-    from .resolver import Resolver
+from .repository import OpenArtifact, require_hashes
+from .resolver import Resolver
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
 
@@ -38,12 +35,10 @@ class Artifact(Mapping[str, Any]):
         self._resolver = resolver
         self._opened = opened
         self._address = address
-        self._also_open: list[OpenArtifact] = []
+        self._also_open: list[object] = []  # copies and leases, which end when they are dropped
         self._paths: dict[str, str] = {}
         self._arrays: dict[str, Any] = {}
-        own = resolver.own  # a hit there has nothing to fetch, and by default nothing to check
-        at_hand = own and opened.repository is own and not resolver.rehash
-        self._own_path = own.objects.path if own and at_hand else None
+        self._path_of = None if resolver.rehash else opened.path_of
 
     @property
     def id(self) -> str:
@@ -128,7 +123,7 @@ class Artifact(Mapping[str, Any]):
                 view_at(self.manifest, self.locate, os.fsdecode(folder))
                 return Path(folder)
             workspace = self._resolver.workspace()
-            self._also_open.append(workspace.lease(self.manifest))
+            self._also_open.append(workspace.leases.on_artifact(self.id))
             return Path(view_in(self.manifest, self.locate, workspace))
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
@@ -142,7 +137,7 @@ class Artifact(Mapping[str, Any]):
         return [self._paths[entry.id] for entry in entries]
 
     def _locate_one(self, entry: Entry) -> str:
-        return self._own_path(entry.id) if self._own_path else self.locate([entry])[0]
+        return self._path_of(entry.id) if self._path_of else self.locate([entry])[0]
 
     def other_copies(self, entry: Entry) -> Iterator[str]:
         """Where else a member can be read, for a caller who has found it damaged."""
@@ -153,7 +148,7 @@ class Artifact(Mapping[str, Any]):
     def _learn(self, opened: OpenArtifact, entries: Sequence[Entry]) -> None:
         paths = opened.locate(entries)
         if self._resolver.rehash:
-            rehash(entries, paths)
+            require_hashes(entries, paths)
         self._paths.update(zip([entry.id for entry in entries], paths, strict=True))
 
     def _fall_through(self, entries: Sequence[Entry], error: Exception) -> None:

@@ -127,7 +127,7 @@ def ingest(
         raise InvalidInput(f"attempts must be 1 or more, not {attempts!r}")
     if ready is not None and (not isinstance(ready, str | os.PathLike) or "\0" in str(ready)):
         raise InvalidInput(f"ready must name a marker, like '_SUCCESS', not {ready!r:.80}")
-    store = resolver.memo_store()
+    store = resolver.memos()
     remembered = source.memo = memos.load(store, source.identity)
     snapshot = _Snapshot(source, ready, timeout, attempts)
     with Publisher(resolver) as publisher:

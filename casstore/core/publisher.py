@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 from ..errors import SPELLING, Conflict, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
+from ..local.staging import Staging
+from ..local.supply import Supply
 from ..model.ids import ObjectId, is_id
+from ..model.manifest import Entry, Manifest
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
-
-if TYPE_CHECKING:
-    from ..local.staging import Staging
-    from ..model.manifest import Manifest
-    from .content import Content
-    from .describe import Description
-    from .repository import OpenArtifact
-    from .resolver import Resolver
+from .content import Content
+from .describe import Description
+from .repository import OpenArtifact, Repository, commit
+from .resolver import Resolver
 
 
-@dataclass(frozen=True)
-class _Draft:
+class _Draft(NamedTuple):
     change: Change
     description: Description | None = None
     same: OpenArtifact | None = None
@@ -70,8 +68,8 @@ class Publisher:
 
     def staging(self, action: str) -> Staging:
         if self._staging is None:
-            self.resolver.require_writable(action)
-            self._staging = self.resolver.workspace().staging()
+            self.resolver.home.require_writable(action)
+            self._staging = Staging(self.resolver.workspace())
         return self._staging
 
     def publish(
@@ -86,14 +84,13 @@ class Publisher:
         """Add one publish and commit it."""
         address = description.address(name)
         self._drafts.clear()
-        self.add(address, description, content, overwrite=overwrite, expect=expect)
-        (draft,) = self._drafts.values()
-        manifest, own = draft.change.manifest, self.resolver.own
-        assert manifest
+        manifest = self.add(address, description, content, overwrite=overwrite, expect=expect)
+        self.commit()
         with storage_errors(f"publish {address}"):
-            opened = draft.same or (own.lease(manifest) if own else None)
-            self.commit()
-            return Artifact(self.resolver, opened or self.resolver.open_id(manifest.id), address)
+            opened = self._drafts[address.identity].same or self.resolver.home.open_committed(
+                manifest
+            )
+        return Artifact(self.resolver, opened, address)
 
     def add(
         self,
@@ -107,21 +104,18 @@ class Publisher:
         """Stage what the ref needs. The files in `description` are checked at the commit."""
         change = Change(address, None, overwrite, expected_id(expect))
         with storage_errors(f"publish {address}"):
-            if earlier := self._drafts.get(address[:2]):
+            if earlier := self._drafts.get(address.identity):
                 draft = self._revise(earlier.change, change, content)
             else:
                 draft = self._draft(change, content)
-        self._drafts[address[:2]] = _Draft(draft.change, description, draft.same)
+        self._drafts[address.identity] = _Draft(draft.change, description, draft.same)
         assert draft.change.manifest
         return draft.change.manifest
 
     def remove(self, address: Address) -> None:
-        earlier = self._drafts.pop(address[:2], None)
-        home = self.resolver.home
-        if not earlier or (
-            home and any(r.key == address.key for r in home.refs(address.name, exact=True))
-        ):
-            self._drafts[address[:2]] = _Draft(Change(address, None))
+        earlier = self._drafts.pop(address.identity, None)
+        if not earlier or self.resolver.home.ref(address):
+            self._drafts[address.identity] = _Draft(Change(address, None))
 
     def _draft(self, change: Change, content: Content) -> _Draft:
         resolver = self.resolver
@@ -160,64 +154,68 @@ class Publisher:
         return change._replace(manifest=manifest)
 
     def commit(self) -> None:
-        changes = [draft.change for draft in self._drafts.values()]
+        changes, resolver = [draft.change for draft in self._drafts.values()], self.resolver
         if not changes:
             return
         for draft in self._drafts.values():
             if draft.description:
                 draft.description.check_sources()
-        resolver = self.resolver
         with storage_errors(f"commit {changes[0].address}"):
-            if resolver.push_to and resolver.own:  # what we would refuse must not be pushed
-                for change in changes:
-                    change.moves(resolver.own.ref(change.address))
-            try:
-                self._push()  # first, so that of two hosts the same one wins everywhere
-            except Unavailable as error:
-                self._commit_home(changes)
-                message = f"{error}; {changes[0].address} is in {resolver.root}, to push later"
-                if not resolver.build_if_unavailable:
-                    raise Unavailable(message) from None
-                log().warning("%s", message)
-            else:
-                self._commit_home(changes)
+            if resolver.readonly:
+                if self._would_move(changes):
+                    resolver.home.require_writable(f"change {changes[0].address}")
+                return
+            unpushed = None
+            if resolver.push_to:
+                self._would_move(changes)  # what our home would refuse must not be pushed
+                try:
+                    self._push(resolver.push_to)  # first, so that all hosts agree on the winner
+                except Unavailable as error:
+                    unpushed = f"{error}; {changes[0].address} is in {resolver.root}"
+            self._commit(resolver.home, changes)
+        if unpushed and not resolver.build_if_unavailable:
+            raise Unavailable(unpushed, advice="push it later")
+        if unpushed:
+            log().warning("%s; push it later", unpushed)
 
-    def _commit_home(self, changes: list[Change]) -> None:
-        resolver = self.resolver
-        if resolver.own:
-            resolver.own.commit(changes, self._staging)
-        elif resolver.shared:
-            resolver.shared.commit(changes, self._locate)
-        elif any([change.moves(None) for change in changes]):
-            resolver.require_writable(f"change {changes[0].address}")
+    def _would_move(self, changes: list[Change]) -> bool:
+        """Say whether a commit at home would write anything now, or raise what it would raise."""
+        return any([change.moves(self.resolver.home.ref(change.address)) for change in changes])
 
-    def _push(self) -> None:
-        push_to = self.resolver.push_to
-        if push_to is None or self.resolver.readonly:
-            return
+    def _push(self, mirror: Repository) -> None:
         changes = []
-        for draft in self._drafts.values():
-            change = draft.change
-            if change.manifest and not (draft.same and change.inherited):
-                found = self.resolver.only(push_to).find(change.address)
-                broken = found.broken if isinstance(found, Miss) else None
-                expect = None if isinstance(found, Miss) else change.expect
-                changes.append(change._replace(broken=broken, expect=expect, inherited=None))
-        if changes:
-            try:
-                push_to.commit(changes, self._locate)
-            except Conflict as error:
-                raise Conflict(
-                    f"in {push_to.location}, {error.reason}",
-                    error.current,
-                    advice=f"to take that version, pull it with {SPELLING['overwrite']}",
-                ) from None
+        for change, _, same in self._drafts.values():
+            if change.manifest and not (same and change.inherited):
+                # `expect` binds in the mirror only if that has the ref.
+                binds = change.expect and self.resolver.alone(mirror).find(change.address)
+                expect = None if isinstance(binds, Miss) else change.expect
+                changes.append(change._replace(expect=expect, broken=None, inherited=None))
+        try:
+            if changes:
+                self._commit(mirror, changes)
+        except Conflict as error:
+            raise Conflict(
+                f"in {mirror.location}, {error.reason}",
+                error.current,
+                advice=f"to take that version, pull it with {SPELLING['overwrite']}",
+            ) from None
 
-    def _locate(self, id: ObjectId) -> str:
-        if self._staging and (path := self._staging.locate(id)):
+    def _commit(self, repository: Repository, changes: list[Change]) -> None:
+        unchanged = [draft.same for draft in self._drafts.values() if draft.same]
+        supply = supply_from(unchanged, self._staging)
+        commit(repository, changes, supply, rehash=self.resolver.rehash)
+
+
+def supply_from(artifacts: Sequence[OpenArtifact], staging: Staging | None = None) -> Supply:
+    """Supply a commit with the members of open artifacts, and with what was staged."""
+    members: dict[ObjectId, tuple[OpenArtifact, Entry]] = {}
+
+    def locate(id: ObjectId) -> str:
+        if staging and (path := staging.locate(id)):
             return path
-        if self.resolver.own:  # unstaged, so the same as an artifact that we hold there
-            return self.resolver.own.objects.path(id)
-        raise Conflict(
-            "a ref moved while it was being published unchanged", advice="publish it again"
-        )
+        if not members:  # most commits never ask
+            members.update({e.id: (each, e) for each in artifacts for e in each.manifest.members})
+        artifact, entry = members[id]
+        return artifact.locate([entry])[0]
+
+    return Supply(locate, staging)

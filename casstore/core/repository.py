@@ -1,56 +1,148 @@
-"""What stores and mirrors have in common."""
+"""The interface that stores and mirrors share, and the one way to write to either."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 from typing import TYPE_CHECKING, Protocol
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from contextlib import AbstractContextManager
+from ..errors import REPAIR, Conflict, Corrupt, Miss
+from ..model.ids import ObjectId
+from ..model.policy import Policy
+from ..model.refs import Address, Change, Ref
 
-    from ..model.ids import ObjectId
+if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
+    from ..local.supply import Supply
     from ..model.manifest import Entry, Manifest
-    from ..model.refs import Address, Change, Ref
+    from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 
 
 class OpenArtifact(Protocol):
-    """An open artifact, kept alive as well as its repository can."""
+    """An artifact in one repository, which keeps it alive as well as it can until `close`."""
 
     @property
     def manifest(self) -> Manifest: ...
 
     @property
-    def repository(self) -> Repository: ...
+    def repository(self) -> Readable: ...
+
+    @property
+    def path_of(self) -> Callable[[ObjectId], str] | None:
+        """A short cut for `locate` where nothing needs fetching. It saves a tenth of a hit."""
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
-        """Local paths of these members, fetched if need be. Raises `Corrupt` or `Unavailable`."""
+        """Return these members' local paths, or raise `Corrupt` or `Unavailable`."""
 
     def close(self) -> None: ...
 
 
-class Repository(Protocol):
-    """Somewhere to read from."""
+class Readable(Protocol):
+    """The reading half of a repository, which is all that a look-up needs of a mirror."""
 
     @property
     def location(self) -> str: ...
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
-        """Raises `Miss` unless the ref is there and whole. `touch` counts this as a use."""
+        """Raise `Miss` unless the ref is there and whole. `touch` counts this as a use."""
 
     def open_id(self, id: ObjectId) -> OpenArtifact: ...
 
-    def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]: ...
+    def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
+        """Yield the refs by name and key. With `exact`, `prefix` is the whole name."""
 
     def ids(self, prefix: str) -> list[ObjectId]:
-        """The artifact ids that start so."""
+        """Return the ids of the artifacts that start with `prefix`."""
 
 
-class Shared(Repository, Protocol):
-    """A mirror that we write to."""
+class Repository(Readable, Protocol):
+    """A place that holds refs and their objects: a store, or a mirror."""
 
-    def commit(self, changes: Sequence[Change], locate: Callable[[ObjectId], str]) -> None:
-        """Upload what is missing from the paths that `locate` gives; then all changes or none."""
+    def ref(self, address: Address) -> Ref | None:
+        """Return the ref's current version, whether or not it is whole."""
+
+    def is_whole(self, ref: Ref) -> bool:
+        """Say whether every object of this version is there, with the right size."""
+
+    def require_writable(self, action: str) -> None: ...
+
+    def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
+        """Durably apply all the changes or none, as `Change.moves` decides. See `commit` below."""
+
+    def open_committed(self, manifest: Manifest) -> OpenArtifact:
+        """Open an artifact that the caller has just committed, and whose supply is still open."""
 
     def build_lock(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
-        """Wait until no other host is building this ref, or until it is there."""
+        """Wait until no other host is building this ref, and keep them waiting in turn."""
+
+    def history(self, address: Address) -> list[Ref]:
+        """Return the current version, and then the overwritten ones, newest first."""
+
+    def rollback(self, address: Address) -> OpenArtifact:
+        """Make the version before the current one current, as a new entry in the history."""
+
+    def set_pinned(self, address: Address, pinned: bool) -> None: ...
+
+    def collect(self, policy: Policy, *, dry_run: bool) -> GcReport: ...
+
+    def verify(self, *, repair: bool) -> VerifyReport: ...
+
+    def findings(self) -> list[Finding]:
+        """Check the set-up rather than the data, for `doctor`."""
+
+    def close(self) -> None:
+        """Give back descriptors early. The repository stays usable."""
+
+
+def commit(
+    repository: Repository, changes: Sequence[Change], supply: Supply, *, rehash: bool = False
+) -> Transfer:
+    """Commit the changes. A damaged ref counts as missing, so it is never a conflict.
+
+    Damage is looked for only after a conflict, because looking costs a request for each member.
+    """
+    try:
+        return repository.commit(changes, supply)
+    except Conflict:
+        healing = [_healing(repository, change, rehash) for change in changes]
+        if healing == list(changes):
+            raise
+    return repository.commit(healing, supply)
+
+
+def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
+    """Return the change, with leave to replace the ref's version if that is damaged."""
+    ref = repository.ref(change.address)
+    if not ref or not change.manifest or ref.id == change.manifest.id:
+        return change
+    whole = repository.is_whole(ref)
+    if whole and rehash:
+        try:
+            open_rehashed(repository, change.address).close()
+        except Miss as miss:
+            whole = not ref.is_version(miss.broken)
+    return change if whole else change._replace(broken=ref)
+
+
+def open_rehashed(repository: Readable, address: Address, *, touch: bool = False) -> OpenArtifact:
+    """Like `open`, but a member that does not match its hash also makes the ref a `Miss`."""
+    opened = repository.open(address, touch=touch)
+    members = opened.manifest.members
+    try:
+        require_hashes(members, opened.locate(members))
+    except Corrupt as error:
+        with closing(opened):
+            refs = repository.refs(address.name, exact=True)
+            same = [ref for ref in refs if (ref.key, ref.id) == (address.key, opened.manifest.id)]
+        reason = f"{address} is damaged: {error.reason}"
+        raise Miss(reason, same[0] if same else None, advice=error.advice) from None
+    return opened
+
+
+def require_hashes(entries: Sequence[Entry], paths: Sequence[str]) -> None:
+    from ..local.hashing import hash_file
+
+    for entry, path in zip(entries, paths, strict=True):
+        if hash_file(path)[0] != entry.id:
+            raise Corrupt(
+                f"the member {entry.name!r} does not match its hash ({path})", advice=REPAIR
+            )

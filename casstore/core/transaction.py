@@ -17,7 +17,7 @@ class Transaction:
     """Commits when its `with` block ends without an error. It holds no lock until then."""
 
     def __init__(self, resolver: Resolver) -> None:
-        self._own = resolver.memo_store()
+        self._own = resolver.memos()
         self._publisher = Publisher(resolver)
         self._open = False
 

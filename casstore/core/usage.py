@@ -12,6 +12,7 @@ from ..errors import Corrupt, Miss
 from ..model.manifest import Manifest
 from ..model.refs import Ref
 from ..model.reports import NameUsage, Usage
+from ..posix import disk
 
 
 def usage(root: str, refs: Iterable[Ref], manifest_of: Callable[[Ref], Manifest]) -> Usage:
@@ -26,13 +27,4 @@ def usage(root: str, refs: Iterable[Ref], manifest_of: Callable[[Ref], Manifest]
         referenced.update(objects)
     names.sort(key=lambda each: -each.size)
     free = shutil.disk_usage(root).free if os.path.isdir(root) else 0
-    return Usage(total_size(f"{root}/objects"), sum(referenced.values()), free, names)
-
-
-def total_size(path: str) -> int:
-    total = 0
-    for folder, _, files in os.walk(path) if os.path.isdir(path) else [("", [], [path])]:
-        for name in files:
-            with suppress(OSError):
-                total += os.lstat(os.path.join(folder, name)).st_size
-    return total
+    return Usage(disk.total_size(f"{root}/objects"), sum(referenced.values()), free, names)

@@ -14,6 +14,7 @@ from ..posix import disk
 from .reftable import journal, rows
 from .reftable.journal import Edit
 from .reftable.table import TABLE, build
+from .staging import Staging
 from .store import LocalStore
 
 QUARANTINE = "quarantine"
@@ -62,7 +63,7 @@ def rebuild_table(store: LocalStore) -> int | None:
     `lost+found/`, to keep it from gc; their number is returned.
     """
     table = store.table
-    with store.staging() as staging:
+    with Staging(store) as staging:
         table.lock.acquire(store.lock_timeout, exclusive=True)
         try:
             replay = journal.Replay(table.journal)

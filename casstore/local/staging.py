@@ -23,9 +23,9 @@ from . import hashing
 from .hashing import LARGE
 from .leases import PREFIX, Lease
 from .objects import read_file
+from .store import LocalStore
 
 if TYPE_CHECKING:
-    from .store import LocalStore
     from .writer import HashingWriter
 
 CLAIMS = ".claims"
@@ -247,8 +247,8 @@ class Staging:
             self._flush()
         return self._staged.get(id) or (self._objects.path(id) if id in self._stored else None)
 
-    def install(self, needed: Iterable[ObjectId]) -> None:
-        """Put these added or kept objects in the store. On return they survive a power cut.
+    def install(self, needed: Iterable[ObjectId]) -> list[ObjectId]:
+        """Put these added or kept objects in the store durably, and return those that are new.
 
         They stay claimed until `close`, so commit a ref to them before that.
         """
@@ -278,6 +278,7 @@ class Staging:
                 with suppress(OSError):
                     self._objects.distrust(id)
             raise
+        return moved
 
     def _sync(self, paths: list[str]) -> None:
         if self._fd < 0:

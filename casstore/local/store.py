@@ -1,35 +1,27 @@
-"""A store's refs and objects together: open an artifact, commit changes, move a ref."""
+"""The parts of a store on this host's own disk, and the ways into its ref table."""
 
 from __future__ import annotations
 
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from ..errors import SPELLING, Conflict, Corrupt, Error, Miss, ReadOnly
-from ..model.ids import ObjectId, short
-from ..model.refs import Address, Change, Ref
-from ..model.units import format_time
+from ..errors import ReadOnly, opened_readonly
+from ..model.ids import ObjectId
 from ..posix import disk
 from ..posix.forks import guard
 from ..posix.locks import NamedLocks
 from ..posix.modes import Modes
 from . import layout
-from .leases import Lease, LeaseProbe, Leases
+from .leases import LeaseProbe, Leases
 from .reftable import rows
 from .reftable.table import Table, Txn
 
 if TYPE_CHECKING:
-    from ..model.manifest import Entry, Manifest
     from .objects import Objects
-    from .staging import Staging
-
-TOUCH_EVERY = 3600.0
-"""Last use is recorded at most this often, so that hits almost never write."""
 
 GC_LOCK = "gc"
 
@@ -59,24 +51,8 @@ def _handles_for(root: str) -> _Handles:
         return known
 
 
-class LeasedArtifact:
-    """An open artifact in a store."""
-
-    __slots__ = ("_lease", "manifest", "repository")
-
-    def __init__(self, store: LocalStore, manifest: Manifest, lease: Lease) -> None:
-        self.repository, self.manifest, self._lease = store, manifest, lease
-
-    def locate(self, entries: Sequence[Entry]) -> list[str]:
-        path = self.repository.objects.path
-        return [path(entry.id) for entry in entries]
-
-    def close(self) -> None:
-        self._lease.release()
-
-
 class LocalStore:
-    """An existing store. Methods raise bare `OSError`s; callers say what they were doing."""
+    """An existing store. Its methods raise bare `OSError`s; callers say what they were doing."""
 
     def __init__(
         self,
@@ -88,7 +64,7 @@ class LocalStore:
         lock_timeout: float = 60.0,
         clock: Callable[[], float] = lambda: time.time(),
     ) -> None:
-        self.root = self.location = root
+        self.root = root
         self.readonly, self.durable, self.rehash = readonly, durable, rehash
         self.lock_timeout, self.clock = lock_timeout, clock
         self.modes = Modes(os.stat(root))
@@ -116,7 +92,7 @@ class LocalStore:
 
     def require_writable(self, action: str) -> None:
         if self.readonly:
-            raise ReadOnly(f"cannot {action}: {self.root} was opened with {SPELLING['readonly']}")
+            raise opened_readonly(action, self.root)
         if not self.writable:
             raise ReadOnly(
                 f"cannot {action}: you may only read {self.root}",
@@ -158,11 +134,6 @@ class LocalStore:
                 disk.sync_path(folder)
             self._handles.synced_folders = changed
 
-    def staging(self) -> Staging:
-        from .staging import Staging
-
-        return Staging(self)
-
     def probe(self) -> LeaseProbe:
         return LeaseProbe(self.leases.path)
 
@@ -180,157 +151,3 @@ class LocalStore:
         if self.locks.holder(GC_LOCK):
             with self.writing() as txn:
                 txn.edits[rows.NOTICE] = bytes.fromhex(id)
-
-    # Reading
-
-    def open(self, address: Address, *, touch: bool = False) -> LeasedArtifact:
-        with self.table.reading(self.lock_timeout) as txn:
-            row = txn.get(rows.REF + rows.slot(address.name, address.key))
-            if row is None:
-                raise self._absent(txn, address)
-            id, used, was_damaged = rows.glance(row)
-            lease = self.leases.on_artifact(id)  # while the ref still keeps it
-        try:
-            opened = self._checked(id, lease)
-        except Corrupt as error:
-            ref = rows.unpack(row, address.text)
-            raise Miss(f"{address} is damaged: {ref.damage or error}", ref) from None
-        if touch and (was_damaged or self.clock() - used >= TOUCH_EVERY) and self.writable:
-            self._touch(rows.unpack(row, address.text))
-        return opened
-
-    def open_id(self, id: ObjectId) -> LeasedArtifact:
-        lease = self.leases.on_artifact(id)
-        self.let_gc_notice()
-        try:
-            if self.objects.manifest_if_any(id) is None:
-                raise Miss(f"there is no artifact {short(id)}")
-            return self._checked(id, lease)
-        except (Corrupt, Miss) as error:
-            lease.release()
-            raise Miss(f"cannot open {short(id)} in {self.root}: {error.reason}") from None
-
-    def lease(self, manifest: Manifest) -> LeasedArtifact:
-        """Lease an artifact that the caller is keeping alive in some other way."""
-        return LeasedArtifact(self, manifest, self.leases.on_artifact(manifest.id))
-
-    def _checked(self, id: ObjectId, lease: Lease) -> LeasedArtifact:
-        try:
-            manifest = self.objects.manifest(id)
-            self.objects.check(manifest)
-        except BaseException:
-            lease.release()
-            raise
-        return LeasedArtifact(self, manifest, lease)
-
-    def _absent(self, txn: Txn, address: Address) -> Miss:
-        if gone := txn.get(rows.GONE + rows.slot(address.name, address.key)):
-            when, why = rows.unpack_gone(gone)
-            return Miss(f"{address} was {why} on {format_time(when)}", gone=True)
-        return Miss(f"there is no ref {address}")
-
-    def _touch(self, ref: Ref) -> None:
-        """A hit never fails or waits long for this."""
-        with (
-            suppress(Error, OSError),
-            self.table.writing(0.05, self.modes, durable=self.durable) as txn,
-        ):
-            found = rows.current(txn, ref.address)
-            if found and found == ref:
-                rows.update(txn, replace(found, used=self.clock(), damage=None))
-
-    def ref(self, address: Address) -> Ref | None:
-        with self.reading() as txn:
-            return rows.current(txn, address)
-
-    def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
-        """By name, in short transactions. With `exact`, the refs of just that name."""
-        start, after = rows.REF + rows.name_prefix(prefix + "\0" * exact), b""
-        while True:
-            batch, size = [], 0
-            with self.reading() as txn:
-                for after, value in txn.batch(start, after):  # noqa: B020
-                    batch.append(rows.unpack(value, rows.text(txn, after[1:])))
-                    if (size := size + len(batch[-1].text)) > 4 << 20:
-                        break
-            if not batch:
-                return
-            for ref in batch:
-                if ref.name == prefix or (not exact and ref.name.startswith(prefix)):
-                    yield ref
-
-    def ids(self, prefix: str) -> list[ObjectId]:
-        return [id for id in self.objects.ids(prefix) if self.objects.manifest_if_any(id)]
-
-    def history(self, address: Address) -> list[Ref]:
-        """The current version, then the overwritten ones, newest first."""
-        with self.reading() as txn:
-            ref = self._existing(txn, address)
-            older = rows.history(txn, rows.slot(address.name, address.key))
-        return [ref, *(rows.unpack(value, address.text) for _, value in reversed(older))]
-
-    def _existing(self, txn: Txn, address: Address) -> Ref:
-        if ref := rows.current(txn, address):
-            return ref
-        raise self._absent(txn, address)
-
-    # Writing
-
-    def commit(self, changes: Sequence[Change], staging: Staging | None) -> None:
-        """Apply all changes or none. Their objects are in `staging`, or leased by the caller."""
-        needed = {id: None for c in changes if c.manifest for id in c.manifest.objects()}
-        if staging is None:
-            with self.reading() as txn:
-                moves = [change.moves(rows.current(txn, change.address)) for change in changes]
-            if self.durable and self.writable:
-                # A killed writer may have healed one of these refs, and not synced its object.
-                for shard in sorted({id[0] for id in needed}):
-                    disk.sync_path(f"{self.objects.folder}/{shard}")
-            if not any(moves):
-                return
-            self.require_writable(f"change {changes[0].address}")
-        else:
-            staging.install(needed)
-        freeing = not any(change.manifest for change in changes)
-        with self.writing(freeing=freeing) as txn:
-            now = self.clock()
-            for change in changes:
-                self._apply(txn, change, now)
-
-    def _apply(self, txn: Txn, change: Change, now: float) -> None:
-        (name, key, text), manifest = change.address, change.manifest
-        old = rows.current(txn, change.address)
-        if not change.moves(old):
-            return
-        if manifest is None:
-            rows.remove(txn, rows.slot(name, key), now, f"removed by uid {os.geteuid()}")
-        else:
-            pinned = old is not None and old.pinned
-            new = Ref(name, key, manifest.id, manifest.size, now, now, pinned, None, text)
-            rows.move(txn, new, old, keep_old=not (old and old.is_version(change.broken)))
-
-    def set_pinned(self, address: Address, pinned: bool) -> None:
-        with self.reading() as txn:
-            if self._existing(txn, address).pinned == pinned:
-                return
-        self.require_writable(f"{'pin' if pinned else 'unpin'} {address}")
-        with self.writing(freeing=True) as txn:  # unpinning is a step towards free space
-            rows.update(txn, replace(self._existing(txn, address), pinned=pinned))
-
-    def rollback(self, address: Address) -> LeasedArtifact:
-        """Make the version before the current one current, as a new entry in the history."""
-        self.require_writable(f"roll back {address}")
-        current, *older = self.history(address)
-        if not older:
-            raise Miss(f"{address} has no earlier version; gc keeps them for keep_history")
-        opened = self.open_id(older[0].id)
-        with self.writing() as txn:
-            found = self._existing(txn, address)
-            if not found.is_version(current):
-                raise Conflict(
-                    f"{address} moved during the rollback", found.id, advice="look again and retry"
-                )
-            now = self.clock()
-            restored = replace(older[0], created=now, used=now, pinned=found.pinned, damage=None)
-            rows.move(txn, restored, found, keep_old=True)
-        return opened

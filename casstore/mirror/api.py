@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..config.locations import location
+from ..core.repository import commit
 from ..errors import InvalidInput, storage_errors
+from ..local.supply import Supply
 from ..model.names import check_prefix
+from ..model.policy import Policy
 from ..model.refs import Change, Ref
 from ..model.units import Age, parse_age
-from .index import Index
+from .repository import MirrorRepository
 
 if TYPE_CHECKING:
     from ..model.reports import GcReport, VerifyReport
@@ -23,7 +26,7 @@ class Mirror:
 
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = location(url)
-        self._index = Index(self.url)
+        self._repository = MirrorRepository(self.url)
 
     def __repr__(self) -> str:
         return f"Mirror({self.url!r})"
@@ -38,15 +41,14 @@ class Mirror:
         """`refs` in constant memory. With `exact`, `prefix` is the whole name."""
         check_prefix(prefix)
         with storage_errors(f"read {self.url}"):
-            yield from self._index.refs(prefix + "\0" * exact)
+            yield from self._repository.refs(prefix, exact=exact)
 
     def remove(self, name: str, description: object = None) -> None:
         """Unpublish a ref. Its files stay until `prune`."""
         from ..core.describe import freeze
-        from .write import commit
 
         with storage_errors(f"write to {self.url}"):
-            commit(self._index, [Change(freeze(description).address(name), None)], str)
+            commit(self._repository, [Change(freeze(description).address(name), None)], Supply())
 
     def upload(self, *, expires: Age = "24h") -> Upload:
         """Begin an artifact that workers write. The mirror is created if there is none."""
@@ -56,18 +58,14 @@ class Mirror:
         if (seconds := parse_age(expires)) > parse_age("1y"):
             raise InvalidInput(f"expires={expires!r} is over the limit of a year")
         with storage_errors(f"write to {self.url}"):
-            return Upload(self.url, open_upload(self._index, seconds))
+            return Upload(self.url, open_upload(self._repository.index, seconds))
 
     def prune(self, *, grace: Age = "7d", dry_run: bool = False) -> GcReport:
         """Condemn what no ref needs, and delete what was condemned at least `grace` ago."""
-        from .prune import prune
-
         with storage_errors(f"prune {self.url}"):
-            return prune(self._index, parse_age(grace), dry_run=dry_run)
+            return self._repository.collect(Policy(parse_age(grace)), dry_run=dry_run)
 
     def verify(self, *, repair: bool = False) -> VerifyReport:
         """Rehash every object. `repair` removes damaged ones, which the next push replaces."""
-        from .verify import verify
-
         with storage_errors(f"verify {self.url}"):
-            return verify(Index(self.url), repair=repair)  # a new one, with nothing cached
+            return self._repository.verify(repair=repair)

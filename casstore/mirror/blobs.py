@@ -10,7 +10,7 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from ..errors import Corrupt
@@ -51,6 +51,13 @@ def parse_name(name: str) -> tuple[str, str] | None:
 def is_temporary(name: str) -> bool:
     """Whether a name at the top of a mirror is one of our temporary ones."""
     return re.fullmatch(r"[0-9a-f]{12,16}\.tmp", name) is not None
+
+
+def has_size(backend: Backend, name: str, size: int) -> bool:
+    try:
+        return backend.size(name) == size
+    except FileNotFoundError:
+        return False
 
 
 def read_pieces(

@@ -12,6 +12,7 @@ from .. import events
 from ..errors import Corrupt
 from ..local.hashing import LARGE
 from ..local.layout import DOWNLOADS
+from ..local.staging import Staging
 from ..local.store import LocalStore
 from ..local.writer import HashingWriter
 from ..model.ids import ObjectId, short
@@ -60,7 +61,7 @@ def _fetch_small(
 
     with (
         store.locks.hold(f"fetch group {group}", f"downloading {short(group)}"),
-        store.staging() as staging,
+        Staging(store) as staging,
     ):
         lacking = staging.lacking({id: record.size for id, record in wanted.items()})
         try:
@@ -80,7 +81,7 @@ def _resumable(store: LocalStore, id: ObjectId) -> int:
 
 
 def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: ObjectRecord) -> None:
-    with store.locks.hold(f"fetch {id}", f"downloading {short(id)}"), store.staging() as staging:
+    with store.locks.hold(f"fetch {id}", f"downloading {short(id)}"), Staging(store) as staging:
         if not staging.lacking({id: record.size}):
             return
         path, rereads = f"{downloads_folder(store)}/{id}", RereadPolicy(backend, cheap=False)
@@ -100,7 +101,8 @@ def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: Obje
                 if found == id:
                     store.modes.apply(fd, store.modes.immutable)
                     staging.take(id, record.size, path, fd)
-                    return staging.install([id])
+                    staging.install([id])
+                    return
             finally:
                 os.close(fd)
             name = f"{backend.location}/{blobs.file_name(id, record.token)}"

@@ -6,22 +6,21 @@ import os
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from ..core.repository import Readable
 from ..errors import Corrupt
 from ..local.layout import DOWNLOADS
 from ..local.objects import size_problem
-from ..model.ids import ObjectId, object_id
+from ..local.staging import Staging
+from ..local.store import LocalStore
+from ..model.ids import ObjectId, object_id, short
 from ..model.manifest import Entry, Manifest
+from ..posix import threads
 from . import blobs
 from .blobs import Vanished
+from .index import Index
 from .index.generation import Generation
 from .index.records import ObjectRecord
-
-if TYPE_CHECKING:
-    from ..local.store import LocalStore
-    from .index import Index
-    from .repository import MirrorRepository
 
 
 def records_of(
@@ -35,15 +34,29 @@ def records_of(
     return found
 
 
+def require_members(index: Index, head: Generation, manifest: Manifest) -> None:
+    """Raise `Corrupt` unless the mirror has a file of the right size for every member."""
+
+    def require(item: tuple[ObjectId, ObjectRecord]) -> None:
+        if not blobs.has_size(index.backend, blobs.file_name(item[0], item[1].token), item[1].size):
+            raise Vanished(f"the object {short(item[0])} is missing, or has another size")
+
+    threads.every(require, records_of(index, head, manifest.members).items())
+
+
 class MappedArtifact:
     """A mirror has no leases. Prune's grace time keeps the paths; a map outlasts even that."""
 
-    def __init__(self, repository: MirrorRepository, manifest: Manifest, head: Generation) -> None:
-        self.repository, self.manifest = repository, manifest
+    path_of = None
+
+    def __init__(
+        self, repository: Readable, index: Index, head: Generation, manifest: Manifest
+    ) -> None:
+        self.repository, self._index, self.manifest = repository, index, manifest
         self._paths = self._checked(head, manifest.members)
 
     def _checked(self, head: Generation, entries: Sequence[Entry]) -> dict[ObjectId, str]:
-        index = self.repository.index
+        index = self._index
         records = records_of(index, head, entries)
         paths = {
             id: f"{index.backend.folder}/{blobs.file_name(id, r.token)}"
@@ -64,9 +77,7 @@ class MappedArtifact:
         if moved := [
             entry for entry in entries if not _is_whole(self._paths[entry.id], entry.size)
         ]:
-            self._paths |= self.repository.index.consistently(
-                lambda head: self._checked(head, moved)
-            )
+            self._paths |= self._index.consistently(lambda head: self._checked(head, moved))
         return [self._paths[entry.id] for entry in entries]
 
     def close(self) -> None:
@@ -84,14 +95,22 @@ def _is_whole(path: str, size: int) -> bool:
 class FetchedArtifact:
     """Members are fetched into a local store, where a lease keeps them while this is open."""
 
+    path_of = None
+
     def __init__(
-        self, repository: MirrorRepository, manifest: Manifest, head: Generation, store: LocalStore
+        self,
+        repository: Readable,
+        index: Index,
+        head: Generation,
+        manifest: Manifest,
+        store: LocalStore,
     ) -> None:
-        self.repository, self.manifest, self._head, self._store = repository, manifest, head, store
-        self._local = store.lease(manifest)
+        self.repository, self._index, self.manifest = repository, index, manifest
+        self._head, self._store = head, store
+        self._lease = store.leases.on_artifact(manifest.id)
         store.let_gc_notice()
         if store.objects.manifest_if_any(manifest.id) is None:
-            with store.staging() as staging:
+            with Staging(store) as staging:
                 staging.install([staging.add_bytes(manifest.data)])
                 store.announce(manifest.id)
         # A member that failed once must make the ref a miss from then on, or nothing would heal.
@@ -105,7 +124,7 @@ class FetchedArtifact:
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         from .fetch import downloads_folder, fetch
 
-        store, index = self._store, self.repository.index
+        store, index = self._store, self._index
 
         def download(head: Generation) -> None:
             self._head = head
@@ -119,7 +138,7 @@ class FetchedArtifact:
                     downloads_folder(store)
                     store.modes.write(self._failed, b"", store.modes.immutable, sync=False)
                 raise
-        return self._local.locate(entries)
+        return [store.objects.path(entry.id) for entry in entries]
 
     def close(self) -> None:
-        self._local.close()
+        self._lease.release()

@@ -1,41 +1,48 @@
-"""A mirror, or someone's live store, as one of the places that a `Store` looks in."""
+"""A mirror as a `Repository`. What only writers need is imported when it is used."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, suppress
+from typing import NoReturn
 
-from ..config.locations import is_url
-from ..config.settings import Settings
-from ..errors import Corrupt, Error, Miss, Unavailable
-from ..local import layout
+from ..core.repository import OpenArtifact
+from ..errors import Corrupt, Miss, Unsupported
 from ..local.store import LocalStore
+from ..local.supply import Supply
 from ..model.ids import ObjectId, short
-from ..model.marker import STORE
+from ..model.manifest import Manifest
+from ..model.policy import Policy
 from ..model.refs import Address, Change, Ref
-from ..posix import filesystems
+from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from .index import Index
 from .index.generation import Generation
 from .index.records import ObjectRecord, RefRecord
-from .read import FetchedArtifact, MappedArtifact
-
-if TYPE_CHECKING:
-    from ..core.repository import OpenArtifact, Repository
+from .read import FetchedArtifact, MappedArtifact, require_members
 
 
 class MirrorRepository:
+    """`workspace` returns the store that a remote mirror's members are fetched into.
+
+    With `may_be_new`, a folder that does not exist yet reads as an empty mirror.
+    """
+
     def __init__(
         self,
         location: str,
-        workspace: Callable[[], LocalStore],
-        settings: Settings,
+        workspace: Callable[[], LocalStore] | None = None,
         *,
         may_be_new: bool = False,
+        claim_timeout: float = 30.0,
     ) -> None:
         self.location = location
         self.index = Index(location, may_be_new=may_be_new)
-        self._workspace, self._settings = workspace, settings
+        self._workspace, self._claim_timeout = workspace, claim_timeout
+
+    def close(self) -> None:
+        return None
+
+    # Reading
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         found: RefRecord | None = None
@@ -71,14 +78,32 @@ class MirrorRepository:
             ) from None
 
     def _open(self, head: Generation, id: ObjectId, ref: RefRecord | None) -> OpenArtifact:
-        if self.index.backend.folder:
-            return MappedArtifact(self, self.index.manifest(head, id, ref), head)
+        index = self.index
+        if index.backend.folder:
+            return MappedArtifact(self, index, head, index.manifest(head, id, ref))
+        assert self._workspace
         store = self._workspace()
-        manifest = store.objects.manifest_if_any(id) or self.index.manifest(head, id, ref)
-        return FetchedArtifact(self, manifest, head, store)
+        manifest = store.objects.manifest_if_any(id) or index.manifest(head, id, ref)
+        return FetchedArtifact(self, index, head, manifest, store)
+
+    def ref(self, address: Address) -> Ref | None:
+        record = self.index.consistently(lambda head: self.index.ref(head, address))
+        return record.ref(address) if record else None
+
+    def is_whole(self, ref: Ref) -> bool:
+        index = self.index
+        try:
+            index.consistently(
+                lambda head: require_members(index, head, index.manifest(head, ref.id))
+            )
+            if self._workspace:  # an earlier download may have found a member damaged
+                self.open_id(ref.id).close()
+        except (Corrupt, Miss):
+            return False
+        return True
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
-        return self.index.refs(prefix + "\0" * exact)
+        return self.index.refs(prefix + "\0" if exact else prefix)
 
     def ids(self, prefix: str) -> list[ObjectId]:
         def listed(head: Generation) -> list[ObjectId]:
@@ -89,10 +114,18 @@ class MirrorRepository:
 
         return self.index.consistently(listed)
 
-    def commit(self, changes: Sequence[Change], locate: Callable[[ObjectId], str]) -> None:
+    # Writing
+
+    def require_writable(self, action: str) -> None:
+        return None  # only the attempt can tell
+
+    def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
         from . import write
 
-        write.commit(self.index, changes, locate)
+        return write.commit(self.index, changes, supply)
+
+    def open_committed(self, manifest: Manifest) -> OpenArtifact:
+        return self.open_id(manifest.id)
 
     def build_lock(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
         from . import build_lock
@@ -104,60 +137,43 @@ class MirrorRepository:
             return False
 
         self.index.create()
-        return build_lock.held(
-            self.index.backend, address, is_built, self._settings.claim_timeout, timeout
+        return build_lock.held(self.index.backend, address, is_built, self._claim_timeout, timeout)
+
+    def history(self, address: Address) -> NoReturn:
+        raise self._not_offered("history")
+
+    def rollback(self, address: Address) -> NoReturn:
+        raise self._not_offered("rollback")
+
+    def set_pinned(self, address: Address, pinned: bool) -> NoReturn:
+        raise self._not_offered("pin" if pinned else "unpin")
+
+    def _not_offered(self, feature: str) -> Unsupported:
+        return Unsupported(
+            f"{feature} is not offered by {self.location}, a root shared between hosts, which "
+            "keeps no history, pins or last use",
+            advice="use a store on a local disk, with push_to",
         )
 
+    # Maintenance
 
-class _Folder:
-    """A mirror or a live store. Which, is found out on use: it may not be mounted yet."""
+    def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
+        from .prune import prune
 
-    def __init__(self, mirror: MirrorRepository, lock_timeout: float) -> None:
-        self.location = mirror.location
-        self._mirror, self._lock_timeout = mirror, lock_timeout
-        self._found: Repository | None = None
+        if policy.max_size is not None or policy.older_than is not None:
+            raise self._not_offered("gc with max_size or older_than")
+        if not dry_run:
+            self.require_writable("collect garbage")
+        return prune(self.index, policy.keep_history, dry_run=dry_run)
 
-    @contextmanager
-    def _repository(self) -> Iterator[Repository]:
-        try:
-            self._found = self._found or self._recognise()
-            yield self._found or self._mirror
-        except OSError as error:
-            self._found = None
-            reason = error if isinstance(error, Error) else error.strerror
-            raise Unavailable(f"cannot read the mirror {self.location}: {reason}") from None
+    def verify(self, *, repair: bool) -> VerifyReport:
+        from .verify import verify
 
-    def _recognise(self) -> Repository | None:
-        kind = layout.kind_of(self.location)
-        if kind != STORE:
-            return self._mirror if kind else None
-        if filesystems.is_network(filesystem := filesystems.type_of(self.location)):
-            raise Unavailable(
-                f"{self.location} is another host's store, on {filesystem}, where its ref table "
-                "cannot be read safely",
-                advice="push it to a mirror",
-            )
-        return LocalStore(self.location, readonly=True, lock_timeout=self._lock_timeout)
+        if repair:
+            self.require_writable("repair")
+        return verify(Index(self.location), repair=repair)  # a new index has nothing cached
 
-    def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
-        with self._repository() as repository:
-            return repository.open(address)
+    def findings(self) -> list[Finding]:
+        from ..core.doctor import check_mirror
 
-    def open_id(self, id: ObjectId) -> OpenArtifact:
-        with self._repository() as repository:
-            return repository.open_id(id)
-
-    def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
-        with self._repository() as repository:
-            yield from repository.refs(prefix, exact=exact)
-
-    def ids(self, prefix: str) -> list[ObjectId]:
-        with self._repository() as repository:
-            return repository.ids(prefix)
-
-
-def open_repository(
-    location: str, workspace: Callable[[], LocalStore], settings: Settings
-) -> Repository:
-    mirror = MirrorRepository(location, workspace, settings)
-    return mirror if is_url(location) else _Folder(mirror, settings.lock_timeout)
+        return [check_mirror(self)]

@@ -9,19 +9,19 @@ from dataclasses import replace
 from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.content import Copy
-from ..core.publisher import Publisher
-from ..core.repository import OpenArtifact, Repository
+from ..core.publisher import Publisher, supply_from
+from ..core.repository import OpenArtifact, Readable, commit
 from ..core.resolver import Resolver
 from ..errors import Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
-from ..model.refs import Address, Change, Ref
+from ..model.refs import Address, Change
 from ..model.reports import Transfer
-from . import write
-from .repository import MirrorRepository, open_repository
+from .readable import open_readable
+from .repository import MirrorRepository
 
 
-def _opened(source: Repository, prefix: str) -> Iterator[tuple[Address, OpenArtifact]]:
+def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifact]]:
     check_prefix(prefix)
     for ref in source.refs(prefix):
         try:
@@ -34,43 +34,20 @@ def _opened(source: Repository, prefix: str) -> Iterator[tuple[Address, OpenArti
                 ) from None
 
 
-def push(
-    resolver: Resolver, settings: Settings, location: str, prefix: str, overwrite: bool
-) -> Transfer:
-    target = MirrorRepository(location, resolver.workspace, settings, may_be_new=True)
-    held = list(_opened(resolver.home, prefix)) if resolver.home else []
-    paths: dict[ObjectId, str] = {}
-    changes = []
-    for address, opened in held:
-        members = opened.manifest.members
-        paths.update(zip([entry.id for entry in members], opened.locate(members), strict=True))
-        changes.append(
-            Change(
-                address, opened.manifest, overwrite, broken=_broken_there(target, address, opened)
-            )
-        )
+def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Transfer:
+    target = MirrorRepository(location, resolver.workspace, may_be_new=True)
+    ours = dict(_opened(resolver.home, prefix))
+    changes = [Change(address, opened.manifest, overwrite) for address, opened in ours.items()]
     if not changes:
         target.index.create()
-    return write.commit(target.index, changes, paths.__getitem__)
-
-
-def _broken_there(target: MirrorRepository, address: Address, ours: OpenArtifact) -> Ref | None:
-    """A different artifact that has lost objects is no conflict."""
-    record = target.index.consistently(lambda head: target.index.ref(head, address))
-    if record and record.id != ours.manifest.id:
-        try:
-            target.open(address).close()
-        except Miss as miss:
-            broken: Ref | None = miss.broken
-            return broken
-    return None
+    return commit(target, changes, supply_from(list(ours.values())), rehash=resolver.rehash)
 
 
 def pull(
     resolver: Resolver, settings: Settings, location: str, prefix: str, overwrite: bool
 ) -> Transfer:
-    resolver.require_writable("pull")
-    source = open_repository(location, resolver.workspace, settings)
+    resolver.home.require_writable("pull")
+    source = open_readable(location, resolver.workspace, settings)
     # The other mirrors stand by for damaged objects, but only our own refs can conflict.
     reading = replace(resolver, mirrors=[source, *resolver.mirrors])
     alone, store = resolver.alone(), resolver.workspace()

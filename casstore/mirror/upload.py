@@ -8,21 +8,22 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ..core.artifact import Artifact
 from ..core.describe import freeze
 from ..core.publisher import expected_id
-from ..errors import Conflict, Error, InvalidInput, Unavailable, storage_errors
+from ..core.repository import commit
+from ..errors import Error, InvalidInput, Unavailable, storage_errors
 from ..formats import registry
 from ..formats.files import file_entry
 from ..local.hashing import hash_file, hash_stream
+from ..local.supply import Supply
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
-from ..posix import threads
 from . import blobs, write
-from .index import Index
+from .repository import MirrorRepository
 
 _IN_MEMORY = 64 << 20
 
@@ -48,8 +49,8 @@ class Upload:
         self.location, self.token = location, token
 
     @cached_property
-    def _index(self) -> Index:
-        return Index(self.location)
+    def _mirror(self) -> MirrorRepository:
+        return MirrorRepository(self.location)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Upload, (self.location, self.token)
@@ -73,7 +74,7 @@ class Upload:
                 entry, source = _copy(os.fsdecode(value), spill), spill
             else:
                 entry, source = _encode(value, spill)
-            self._index.backend.write(blobs.file_name(entry.id, self.token), source)
+            self._mirror.index.backend.write(blobs.file_name(entry.id, self.token), source)
         return Receipt(entry.id, entry.size, entry.kind, entry.attributes_text, self.token)
 
     def publish(
@@ -91,22 +92,23 @@ class Upload:
         manifest = Manifest.of(self._entries(receipts), make_head(meta))
         change = Change(frozen.address(name), manifest, overwrite, expected_id(expect))
         frozen.check_sources()
-        index, plan = self._index, write.Commit(self._index, [change])
+
+        def absent(id: ObjectId) -> NoReturn:
+            # A worker on another host may have seen another folder under the same path.
+            name = next(entry.name for entry in manifest.members if entry.id == id)
+            raise Unavailable(
+                f"the member {name!r} is not in {self.location}",
+                advice="check that every worker sees that mirror",
+            )
+
         with storage_errors(f"publish {change.address}"):
-            index.consistently(plan.missing)
-            threads.every(self._require_sent, manifest.members)
-            for id, data in plan.in_memory.items():
-                index.backend.write(blobs.file_name(id, self.token), data)
-            try:
-                index.commit(lambda head: plan.edit(head, self.token, plan.sizes))
-            except write.Overtaken:
-                raise self._closed() from None
+            commit(self._mirror, [change], Supply(absent, upload=self.token))
         return manifest.id
 
     def abort(self) -> None:
         """Give up, so that prune can free what was added. It deletes nothing itself."""
         with storage_errors(f"write to {self.location}"):
-            write.close_upload(self._index, self.token)
+            write.close_upload(self._mirror.index, self.token)
 
     def _entries(self, receipts: Mapping[str, Receipt]) -> list[Entry]:
         if not isinstance(receipts, Mapping):
@@ -128,34 +130,12 @@ class Upload:
 
         def start(count: int) -> bytes:
             name = blobs.file_name(entry.id, self.token)
-            return blobs.read_whole(self._index.backend, name, count)[:count]
+            return blobs.read_whole(self._mirror.index.backend, name, count)[:count]
 
         with storage_errors(f"read {entry.name!r} from {self.location}"):
             return file_entry(
                 entry.name, entry.id, entry.size, start, executable=bool(entry.attributes_text)
             )
-
-    def _require_sent(self, entry: Entry) -> None:
-        """A worker on another host may have seen another folder under the same path."""
-        index = self._index
-        with suppress(FileNotFoundError):
-            if index.backend.size(blobs.file_name(entry.id, self.token)) == entry.size:
-                return
-        head = index.head()
-        if not index.object(head, entry.id):
-            if self.token not in head.uploads:
-                raise self._closed()
-            raise Unavailable(
-                f"the member {entry.name!r} is not in {self.location}",
-                advice="check that every worker sees that mirror",
-            )
-
-    def _closed(self) -> Conflict:
-        return Conflict(
-            f"the upload to {self.location} has expired, or was aborted or published; nothing was "
-            "committed",
-            advice="start another, with a longer `expires`",
-        )
 
 
 def _encode(value: object, spill: str) -> tuple[Entry, bytes | str]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import compress
 
 from .. import events
-from ..errors import REPAIR, Corrupt, Error, Unavailable
+from ..errors import REPAIR, Conflict, Corrupt, Error, Unavailable
 from ..local.hashing import hash_file
+from ..local.supply import Supply
 from ..model.ids import ObjectId, short
 from ..model.refs import KEY_PREFIX, Change
 from ..model.reports import Transfer
@@ -23,7 +26,7 @@ _EXPIRIES = (0.0, 3600.0, 86400.0, 7 * 86400.0)
 _ROUNDS = 20
 
 
-class Overtaken(Exception):
+class _Overtaken(Exception):
     """Prune has condemned an object that the commit needs, or closed the upload."""
 
 
@@ -36,16 +39,7 @@ def close_upload(index: Index, token: str) -> None:
     index.commit(lambda head: Edit(close={token}) if token in head.uploads else None)
 
 
-def send_file(index: Index, id: ObjectId, token: str, path: str) -> None:
-    with events.silenced():
-        found, size = hash_file(path)
-    if found != id:  # so that damage never spreads
-        raise Corrupt(f"the object {short(id)} is damaged here", advice=REPAIR)
-    index.backend.write(blobs.file_name(id, token), path)
-    events.advance(size)
-
-
-class Commit:
+class _Plan:
     """A set of changes, and the objects that they need."""
 
     def __init__(self, index: Index, changes: Sequence[Change]) -> None:
@@ -57,7 +51,8 @@ class Commit:
         self._sound: set[tuple[str, str]] = set()
         self.moved = 0
         for change in changes:
-            if manifest := change.manifest:
+            # What another mirror offers is only checked here, so it needs no objects.
+            if (manifest := change.manifest) and manifest.id != change.inherited:
                 self.sizes.update(manifest.objects())
                 self.in_memory[manifest.id] = manifest.data
                 if len(change.address.text) > INLINE_DESCRIPTION:
@@ -78,12 +73,11 @@ class Commit:
 
     def _is_sound(self, file: tuple[ObjectId, str]) -> bool:
         backend, name, size = self._index.backend, blobs.file_name(*file), self.sizes[file[0]]
-        try:
-            if file[0] in self.in_memory:
-                return blobs.read_whole(backend, name, size) == self.in_memory[file[0]]
-            return backend.size(name) == size
-        except FileNotFoundError:
-            return False
+        if (data := self.in_memory.get(file[0])) is None:
+            return blobs.has_size(backend, name, size)
+        with suppress(FileNotFoundError):
+            return blobs.read_whole(backend, name, size) == data
+        return False
 
     def _moving(self, head: Generation) -> list[Change]:
         moving = []
@@ -100,7 +94,7 @@ class Commit:
             record = self._index.object(head, id)
             if not record or (id, record.token) in self._unusable:
                 if token is None or token not in head.uploads or id not in sent:
-                    raise Overtaken
+                    raise _Overtaken
                 record = edit.objects[id] = ObjectRecord(
                     token, self.sizes[id], id in self._manifests
                 )
@@ -124,34 +118,41 @@ class Commit:
         return edit if edit.refs or edit.objects or edit.close else None
 
 
-def commit(index: Index, changes: Sequence[Change], locate: Callable[[ObjectId], str]) -> Transfer:
-    """All the refs appear together, or none does. If nothing differs, nothing is written."""
-    plan, expiries = Commit(index, changes), iter(_EXPIRIES)
-    token: str | None = None
-    sent: set[ObjectId] = set()
+def commit(index: Index, changes: Sequence[Change], supply: Supply) -> Transfer:
+    """Make all the refs appear together, or none. If nothing differs, nothing is written."""
+    plan, expiries = _Plan(index, changes), iter(_EXPIRIES)
+    token, sent = supply.upload, set[ObjectId]()
     objects = size = 0
 
-    def send(item: tuple[ObjectId, bytes | str]) -> None:
+    def uploaded(id: ObjectId) -> bool:
         assert token
-        if isinstance(item[1], str):
-            return send_file(index, item[0], token, item[1])
-        index.backend.write(blobs.file_name(item[0], token), item[1])
+        return blobs.has_size(index.backend, blobs.file_name(id, token), plan.sizes[id])
 
     try:
         for _ in range(_ROUNDS):
             head, missing = index.consistently(lambda head: (head, plan.missing(head)))
             if missing and token not in head.uploads:
+                if supply.upload:
+                    raise Conflict(
+                        f"the upload to {index.location} has expired, or was aborted or "
+                        "published; nothing was committed",
+                        advice="start another, with a longer `expires`",
+                    )
                 token, sent = open_upload(index, next(expiries, _EXPIRIES[-1])), set()
-            unsent = [
-                (id, plan.in_memory.get(id) or locate(id)) for id in missing if id not in sent
-            ]
-            events.begin("uploading", sum(plan.sizes[id] for id, _ in unsent))
-            threads.every(send, unsent)
-            sent.update(missing)
-            objects, size = objects + len(unsent), size + sum(plan.sizes[id] for id, _ in unsent)
-            with suppress(Overtaken):
-                if token or index.consistently(lambda head: plan.edit(head, None, ()), head):
-                    index.commit(lambda head: plan.edit(head, token, sent))  # noqa: B023
+            if supply.upload:
+                sent.update(compress(missing, threads.every(uploaded, missing)))
+            unsent = {
+                id: plan.in_memory.get(id) or supply.locate(id) for id in missing if id not in sent
+            }
+            travelling = sum(plan.sizes[id] for id in unsent)
+            events.begin("uploading", travelling)
+            threads.every(partial(_send, index, str(token)), unsent.items())
+            sent.update(unsent)
+            objects, size = objects + len(unsent), size + travelling
+            with suppress(_Overtaken):
+                edit = partial(plan.edit, token=token, sent=sent)
+                if token or index.consistently(edit, head):
+                    index.commit(edit)
                 else:
                     index.settle(head)
                 return Transfer(plan.moved, len(changes) - plan.moved, objects, size)
@@ -160,7 +161,20 @@ def commit(index: Index, changes: Sequence[Change], locate: Callable[[ObjectId],
             advice="give it a longer grace time",
         )
     except Exception as error:
-        if token and not isinstance(error, Unavailable):
+        if token and not supply.upload and not isinstance(error, Unavailable):
             with suppress(Error, OSError):
                 close_upload(index, token)
         raise
+
+
+def _send(index: Index, token: str, item: tuple[ObjectId, bytes | str]) -> None:
+    """Write an object, from memory or from a local file. A damaged file is never sent."""
+    id, source = item
+    size = 0
+    if isinstance(source, str):
+        with events.silenced():
+            found, size = hash_file(source)
+        if found != id:
+            raise Corrupt(f"the object {short(id)} is damaged here", advice=REPAIR)
+    index.backend.write(blobs.file_name(id, token), source)
+    events.advance(size)

@@ -42,6 +42,11 @@ class Address(NamedTuple):
         return label(self.name, self.key)
 
     @property
+    def identity(self) -> tuple[str, Key]:
+        """The name and the key, which are all that tells one ref from another."""
+        return self.name, self.key
+
+    @property
     def description(self) -> Any:
         from .decoding import decode
 

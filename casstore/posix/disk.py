@@ -13,6 +13,7 @@ import stat
 import struct
 import sys
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
 from typing import TypeAlias
@@ -221,3 +222,13 @@ def remove_all(path: str, removed: Callable[[int], object] = lambda _: None) -> 
             errors.append(error)
     if errors:
         raise errors[0]
+
+
+def total_size(path: str) -> int:
+    """Return the bytes in a file, or in all the files under a folder."""
+    total = 0
+    for folder, _, files in os.walk(path) if os.path.isdir(path) else [("", [], [path])]:
+        for name in files:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(folder, name)).st_size
+    return total

@@ -59,7 +59,7 @@ MUTANTS = [
     Mutant("sync: the shards of reused objects", second_writer("publish_small"),
            "local/staging.py", "def install", "{id[0] for id in ids}", "{id[0] for id in fresh}"),
     Mutant("sync: the shards of a ref found whole", second_writer("heal"),
-           "local/store.py", "def commit", "disk.sync_path(", "("),
+           "local/repository.py", "def commit", "disk.sync_path(", "("),
     Mutant("sync: the layout, before a commit", second_writer("create"),
            "local/store.py", "def _sync_layout", "disk.sync_path(folder)"),
     Mutant("sync: the journal", f"{JOURNAL}[overwrite]",
@@ -115,7 +115,7 @@ MUTANTS = [
     Mutant("claim: a few are not leased", interleaving("collect-transact_again"),
            "local/staging.py", "def _claim(", "map(self._store.leases.on_artifact, new)", "[]"),
     Mutant("commit: expect is checked only beforehand", interleaving("swap_to_a2-swap_to_a3"),
-           "local/store.py", "def _apply", "change.moves(old)",
+           "local/repository.py", "def _apply", "change.moves(old)",
            "change._replace(expect=None, overwrite=True).moves(old)"),
 ]
 # fmt: on

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 
 from ... import events
 from ...model.ids import ObjectId
+from ...model.policy import Policy
 from ...model.reports import Evicted, GcReport
 from ..hashing import LARGE
 from ..reftable import audit, journal, rows
@@ -16,7 +17,7 @@ from ..store import GC_LOCK, LocalStore
 from . import compaction, leftovers
 from .leftovers import Tally
 from .marking import Marks
-from .plan import Doomed, Plan, Planner, Policy
+from .plan import Doomed, Plan, Planner
 
 _BATCH_SECONDS = 0.01
 _BATCH_ROWS = 128

@@ -9,6 +9,7 @@ from ...posix import disk
 from ..reftable import journal
 from ..reftable.journal import Record
 from ..reftable.table import RESERVE
+from ..staging import Staging
 from ..store import LocalStore
 
 
@@ -31,7 +32,7 @@ def compact(store: LocalStore) -> None:
     table = store.table
     with store.reading() as txn:
         version, offset = txn.version, journal.size(table.journal)
-    with store.staging() as staging:
+    with Staging(store) as staging:
         path = staging.new_path()
         fd = store.modes.create(path, store.modes.mutable)
         old = -1

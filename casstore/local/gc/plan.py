@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ... import events
 from ...errors import Corrupt
+from ...model.policy import Policy
 from ...model.refs import Ref
 from ...model.units import format_size
 from ..reftable import rows
@@ -16,13 +17,6 @@ from .marking import Marks
 
 _REMEMBER_GONE = 30 * 86400.0
 _RANK = struct.Struct(">dH")  # as bytes, positive doubles sort by value
-
-
-@dataclass(frozen=True)
-class Policy:
-    max_size: int | None
-    older_than: float | None
-    keep_history: float
 
 
 class Doomed(NamedTuple):

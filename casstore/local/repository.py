@@ -1,0 +1,253 @@
+"""A store as a `Repository`: open an artifact, commit changes, move a ref."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..errors import Conflict, Corrupt, Error, Miss
+from ..model.ids import ObjectId, short
+from ..model.policy import Policy
+from ..model.refs import Address, Change, Ref
+from ..model.units import format_time
+from ..posix import disk
+from .leases import Lease
+from .reftable import rows
+from .reftable.table import Txn
+from .store import LocalStore
+
+if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
+    from ..model.manifest import Entry, Manifest
+    from ..model.reports import Finding, GcReport, Transfer, VerifyReport
+    from .supply import Supply
+
+TOUCH_EVERY = 3600.0
+"""Last use is recorded at most this often, so that hits almost never write."""
+
+_BATCH_BYTES = 4 << 20
+
+
+class LeasedArtifact:
+    """An open artifact in a store. Its lease keeps gc away."""
+
+    __slots__ = ("_lease", "manifest", "path_of", "repository")
+
+    def __init__(self, repository: LocalRepository, manifest: Manifest, lease: Lease) -> None:
+        self.repository, self.manifest, self._lease = repository, manifest, lease
+        self.path_of = repository._store.objects.path
+
+    def locate(self, entries: Sequence[Entry]) -> list[str]:
+        return [self.path_of(entry.id) for entry in entries]
+
+    def close(self) -> None:
+        self._lease.release()
+
+
+class LocalRepository:
+    """`max_size` is the configured size that gc evicts down to when it is given none."""
+
+    def __init__(self, store: LocalStore, max_size: int | None = None) -> None:
+        self._store, self._max_size = store, max_size
+        self.location = store.root
+
+    def close(self) -> None:
+        self._store.table.close()
+
+    # Reading
+
+    def open(self, address: Address, *, touch: bool = False) -> LeasedArtifact:
+        with self._store.reading() as txn:
+            row = txn.get(rows.REF + rows.slot(address.name, address.key))
+            if row is None:
+                raise self._absent(txn, address)
+            id, used, was_damaged = rows.glance(row)
+            lease = self._store.leases.on_artifact(id)  # while the ref still keeps it
+        try:
+            opened = self._checked(id, lease)
+        except Corrupt as error:
+            ref = rows.unpack(row, address.text)
+            raise Miss(f"{address} is damaged: {ref.damage or error}", ref) from None
+        if (
+            touch
+            and (was_damaged or self._store.clock() - used >= TOUCH_EVERY)
+            and self._store.writable
+        ):
+            self._touch(rows.unpack(row, address.text))
+        return opened
+
+    def open_id(self, id: ObjectId) -> LeasedArtifact:
+        lease = self._store.leases.on_artifact(id)
+        self._store.let_gc_notice()
+        try:
+            if self._store.objects.manifest_if_any(id) is None:
+                raise Miss(f"there is no artifact {short(id)}")
+            return self._checked(id, lease)
+        except (Corrupt, Miss) as error:
+            lease.release()
+            raise Miss(f"cannot open {short(id)} in {self.location}: {error.reason}") from None
+
+    def _checked(self, id: ObjectId, lease: Lease) -> LeasedArtifact:
+        try:
+            manifest = self._store.objects.manifest(id)
+            self._store.objects.check(manifest)
+        except BaseException:
+            lease.release()
+            raise
+        return LeasedArtifact(self, manifest, lease)
+
+    def _absent(self, txn: Txn, address: Address) -> Miss:
+        if gone := txn.get(rows.GONE + rows.slot(address.name, address.key)):
+            when, why = rows.unpack_gone(gone)
+            return Miss(f"{address} was {why} on {format_time(when)}", gone=True)
+        return Miss(f"there is no ref {address}")
+
+    def _touch(self, ref: Ref) -> None:
+        """Record a use, if that can be done at once. A hit never fails or waits long for it."""
+        with (
+            suppress(Error, OSError),
+            self._store.table.writing(0.05, self._store.modes, durable=self._store.durable) as txn,
+        ):
+            found = rows.current(txn, ref.address)
+            if found and found == ref:
+                rows.update(txn, replace(found, used=self._store.clock(), damage=None))
+
+    def ref(self, address: Address) -> Ref | None:
+        with self._store.reading() as txn:
+            return rows.current(txn, address)
+
+    def is_whole(self, ref: Ref) -> bool:
+        try:
+            self._store.objects.check(self._store.objects.manifest(ref.id))
+        except Corrupt:
+            return False
+        return True
+
+    def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
+        start, after = rows.REF + rows.name_prefix(prefix + "\0" if exact else prefix), b""
+        while batch := self._batch(start, after):
+            for after, ref in batch:  # noqa: B007
+                if ref.name == prefix or (not exact and ref.name.startswith(prefix)):
+                    yield ref
+
+    def _batch(self, start: bytes, after: bytes) -> list[tuple[bytes, Ref]]:
+        """Read as many refs, with their rows' keys, as one short transaction can."""
+        batch, size = [], 0
+        with self._store.reading() as txn:
+            for key, value in txn.batch(start, after):
+                batch.append((key, ref := rows.unpack(value, rows.text(txn, rows.slot_of(key)))))
+                if (size := size + len(ref.text)) > _BATCH_BYTES:
+                    break
+        return batch
+
+    def ids(self, prefix: str) -> list[ObjectId]:
+        return [
+            id for id in self._store.objects.ids(prefix) if self._store.objects.manifest_if_any(id)
+        ]
+
+    def history(self, address: Address) -> list[Ref]:
+        with self._store.reading() as txn:
+            ref = self._existing(txn, address)
+            older = rows.history(txn, rows.slot(address.name, address.key))
+        return [ref, *(rows.unpack(value, address.text) for _, value in reversed(older))]
+
+    def _existing(self, txn: Txn, address: Address) -> Ref:
+        if ref := rows.current(txn, address):
+            return ref
+        raise self._absent(txn, address)
+
+    # Writing
+
+    def require_writable(self, action: str) -> None:
+        self._store.require_writable(action)
+
+    def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
+        from ..model.reports import Transfer
+
+        store, installed = self._store, []
+        needed = {id: n for c in changes if c.manifest for id, n in c.manifest.objects().items()}
+        if supply.staging:
+            installed = supply.staging.install(needed)
+        else:
+            with store.reading() as txn:
+                moves = [change.moves(rows.current(txn, change.address)) for change in changes]
+            if store.durable and store.writable:
+                # A killed writer may have healed one of these refs, and not synced its object.
+                for shard in sorted({id[0] for id in needed}):
+                    disk.sync_path(f"{store.objects.folder}/{shard}")
+            if not any(moves):
+                return Transfer(0, len(changes), 0, 0)
+            store.require_writable(f"change {changes[0].address}")
+        with store.writing(freeing=not needed) as txn:
+            now = store.clock()
+            moved = sum(self._apply(txn, change, now) for change in changes)
+        return Transfer(
+            moved, len(changes) - moved, len(installed), sum(map(needed.__getitem__, installed))
+        )
+
+    def _apply(self, txn: Txn, change: Change, now: float) -> bool:
+        (name, key, text), manifest = change.address, change.manifest
+        old = rows.current(txn, change.address)
+        if not change.moves(old):
+            return False
+        if manifest is None:
+            rows.remove(txn, rows.slot(name, key), now, f"removed by uid {os.geteuid()}")
+        else:
+            pinned = old is not None and old.pinned
+            new = Ref(name, key, manifest.id, manifest.size, now, now, pinned, None, text)
+            rows.move(txn, new, old, keep_old=not (old and old.is_version(change.broken)))
+        return True
+
+    def open_committed(self, manifest: Manifest) -> LeasedArtifact:
+        lease = self._store.leases.on_artifact(manifest.id)
+        self._store.let_gc_notice()
+        return LeasedArtifact(self, manifest, lease)
+
+    def build_lock(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
+        return nullcontext()  # no other host uses a store
+
+    def set_pinned(self, address: Address, pinned: bool) -> None:
+        with self._store.reading() as txn:
+            if self._existing(txn, address).pinned == pinned:
+                return
+        self.require_writable(f"{'pin' if pinned else 'unpin'} {address}")
+        with self._store.writing(freeing=True) as txn:  # unpinning is a step towards free space
+            rows.update(txn, replace(self._existing(txn, address), pinned=pinned))
+
+    def rollback(self, address: Address) -> LeasedArtifact:
+        self.require_writable(f"roll back {address}")
+        current, *older = self.history(address)
+        if not older:
+            raise Miss(f"{address} has no earlier version; gc keeps them for keep_history")
+        opened = self.open_id(older[0].id)
+        with self._store.writing() as txn:
+            found = self._existing(txn, address)
+            if not found.is_version(current):
+                raise Conflict(
+                    f"{address} moved during the rollback", found.id, advice="look again and retry"
+                )
+            now = self._store.clock()
+            restored = replace(older[0], created=now, used=now, pinned=found.pinned, damage=None)
+            rows.move(txn, restored, found, keep_old=True)
+        return opened
+
+    # Maintenance, which is imported when it is used
+
+    def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
+        from .gc.collect import collect
+
+        if policy.max_size is None:
+            policy = policy._replace(max_size=self._max_size)
+        return collect(self._store, policy, dry_run=dry_run)
+
+    def verify(self, *, repair: bool) -> VerifyReport:
+        from .verify import verify
+
+        return verify(self._store, mend=repair)
+
+    def findings(self) -> list[Finding]:
+        from .doctor import check_filesystem, check_store
+
+        return [check_filesystem(self.location), *check_store(self._store)]

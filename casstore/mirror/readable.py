@@ -1,0 +1,72 @@
+"""Opens a location that a `Store` only reads: a mirror, or someone's live store."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..config.locations import is_url
+from ..config.settings import Settings
+from ..core.repository import OpenArtifact, Readable
+from ..errors import Error, Unavailable
+from ..local import layout
+from ..local.repository import LocalRepository
+from ..local.store import LocalStore
+from ..model.ids import ObjectId
+from ..model.marker import STORE
+from ..model.refs import Address, Ref
+from ..posix import filesystems
+from .repository import MirrorRepository
+
+
+class _Folder:
+    """A folder that is recognised when it is first used, since it may not be mounted yet."""
+
+    def __init__(self, mirror: MirrorRepository, lock_timeout: float) -> None:
+        self.location = mirror.location
+        self._mirror, self._lock_timeout = mirror, lock_timeout
+        self._found: Readable | None = None
+
+    @contextmanager
+    def _repository(self) -> Iterator[Readable]:
+        try:
+            self._found = self._found or self._recognise()
+            yield self._found or self._mirror
+        except OSError as error:
+            self._found = None
+            reason = error if isinstance(error, Error) else error.strerror
+            raise Unavailable(f"cannot read the mirror {self.location}: {reason}") from None
+
+    def _recognise(self) -> Readable | None:
+        kind = layout.kind_of(self.location)
+        if kind != STORE:
+            return self._mirror if kind else None
+        if filesystems.is_network(filesystem := filesystems.type_of(self.location)):
+            raise Unavailable(
+                f"{self.location} is another host's store, on {filesystem}, where its ref table "
+                "cannot be read safely",
+                advice="push it to a mirror",
+            )
+        store = LocalStore(self.location, readonly=True, lock_timeout=self._lock_timeout)
+        return LocalRepository(store)
+
+    def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
+        with self._repository() as repository:
+            return repository.open(address)
+
+    def open_id(self, id: ObjectId) -> OpenArtifact:
+        with self._repository() as repository:
+            return repository.open_id(id)
+
+    def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
+        with self._repository() as repository:
+            yield from repository.refs(prefix, exact=exact)
+
+    def ids(self, prefix: str) -> list[ObjectId]:
+        with self._repository() as repository:
+            return repository.ids(prefix)
+
+
+def open_readable(
+    location: str, workspace: Callable[[], LocalStore], settings: Settings
+) -> Readable:
+    mirror = MirrorRepository(location, workspace)
+    return mirror if is_url(location) else _Folder(mirror, settings.lock_timeout)

@@ -1,0 +1,41 @@
+"""A `Store`'s root on a network filesystem: a folder mirror that alone holds the refs."""
+
+from collections.abc import Callable
+
+from ..config.settings import Settings
+from ..errors import opened_readonly
+from ..local import layout
+from ..local.repository import LocalRepository
+from ..local.store import LocalStore
+from ..model.policy import Policy
+from ..model.reports import Finding, GcReport
+from ..posix import filesystems
+from .repository import MirrorRepository
+
+
+class SharedRoot(MirrorRepository):
+    """It also looks after the scratch store, in which this host stages and locks."""
+
+    def __init__(self, settings: Settings, scratch: Callable[[], LocalStore]) -> None:
+        root = settings.root
+        super().__init__(root, scratch, may_be_new=True, claim_timeout=settings.claim_timeout)
+        self._scratch, self._readonly = scratch, settings.readonly
+        if not settings.readonly and layout.kind_of(root) is None:
+            layout.make_root(root, sync=True)  # the umask sets its mode, as for any store
+            self.index.create()
+
+    def require_writable(self, action: str) -> None:
+        if self._readonly:
+            raise opened_readonly(action, self.location)
+
+    def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
+        pruned = super().collect(policy, dry_run=dry_run)
+        return pruned + LocalRepository(self._scratch()).collect(Policy(0), dry_run=dry_run)
+
+    def findings(self) -> list[Finding]:
+        from ..local.doctor import check_store
+
+        kind = filesystems.type_of(self.location)
+        detail = f"{self.location} is on {kind}, used as a folder shared between hosts"
+        scratch = [] if self._readonly else check_store(self._scratch())
+        return [Finding("filesystem", True, detail), *scratch, *super().findings()]
