@@ -68,7 +68,7 @@ def _locks(store: LocalStore) -> Iterator[Finding]:
 
 
 def _table(store: LocalStore) -> Iterator[Finding]:
-    audit.check_table(store)
+    audit.check_table(store.table, store.lock_timeout)
     yield Finding("table", True, "the ref table is sound")
 
 

@@ -105,7 +105,7 @@ class _Verification:
     def _check_table(self) -> bool:
         store = self._store
         try:
-            audit.check_table(store, locked=self._mend)
+            audit.check_table(store.table, store.lock_timeout, locked=self._mend)
             for _ in store.table.rows(store.lock_timeout):
                 pass
         except Corrupt as error:

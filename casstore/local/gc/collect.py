@@ -29,12 +29,12 @@ _ORPHANS = "objects that nothing needs"
 def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
     collection = _Collection(store, Tally(dry_run=dry_run))
     if dry_run:
-        audit.check_table(store)
+        audit.check_table(store.table, store.lock_timeout)
         collection.run(Planner(store, policy).plan())
         return collection.report()
     store.require_writable("collect garbage")
     with store.locks.hold(GC_LOCK, "collecting garbage or repairing"):
-        audit.check_table(store)
+        audit.check_table(store.table, store.lock_timeout)
         _close_journal(store)
         while True:
             freed, plan = collection.tally.size, Planner(store, policy).plan()

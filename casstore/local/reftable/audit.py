@@ -6,47 +6,45 @@ import os
 
 from lmdb.verify import verify as walk_pages
 
-from ..store import LocalStore
 from . import journal
-from .table import damaged
+from .table import Table, damaged
 
 
-def check_table(store: LocalStore, *, locked: bool = False) -> None:
+def check_table(table: Table, timeout: float, *, locked: bool = False) -> None:
     """Raise `Corrupt` for a table whose pages are garbled, or that has lost commits.
 
     LMDB follows a garbled page into SIGBUS, so its pages are first walked in pure Python. That
     is too slow to do under the lock unless `locked` asks for it; a finding then counts only if
     no commit came in between. Each row's checksum is checked whenever it is read.
     """
-    table = store.table
     if locked:
-        table.lock.acquire(store.lock_timeout, exclusive=False)
+        table.lock.acquire(timeout, exclusive=False)
         try:
             problem = _page_problem(table.path)
         finally:
             table.lock.release()
     else:
-        before = _meta_pages(store)
+        before = _meta_pages(table, timeout)
         problem = _page_problem(table.path)
-        if problem and _meta_pages(store) != before:
+        if problem and _meta_pages(table, timeout) != before:
             problem = None
     if problem:
         raise damaged(table.path, problem)
-    with store.reading() as txn:
+    with table.reading(timeout) as txn:
         if journal.committed_in(table.journal) > txn.version:
             raise damaged(table.path, "is older than its journal")
 
 
-def _meta_pages(store: LocalStore) -> bytes:
+def _meta_pages(table: Table, timeout: float) -> bytes:
     """They change with every commit."""
-    store.table.lock.acquire(store.lock_timeout, exclusive=False)
+    table.lock.acquire(timeout, exclusive=False)
     try:
-        with open(store.table.path, "rb") as file:
+        with open(table.path, "rb") as file:
             return file.read(2 * os.sysconf("SC_PAGE_SIZE"))
     except (FileNotFoundError, IsADirectoryError):
         return b""
     finally:
-        store.table.lock.release()
+        table.lock.release()
 
 
 def _page_problem(path: str) -> str | None:
