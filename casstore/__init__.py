@@ -27,6 +27,8 @@ if sys.platform == "win32":
         "casstore needs POSIX locks and renames, which Windows lacks; use it in WSL 2"
     )
 
+from .posix import forks, interrupts  # noqa: F401  # from now on, a fork waits for our imports
+
 if TYPE_CHECKING:
     from .cache.explain import Explanation
     from .core.artifact import Artifact
@@ -104,6 +106,7 @@ __all__ = [
 
 if not TYPE_CHECKING:  # or a misspelt name would type-check
 
+    @interrupts.uninterrupted
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():
             if name in names:

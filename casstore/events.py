@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    import logging
-
-
-def log() -> logging.Logger:
-    """The "casstore" logger. `logging` is slow to import, so it waits for the first message."""
-    import logging
-
-    return logging.getLogger("casstore")
+log = logging.getLogger("casstore")
 
 
 class Progress(Protocol):

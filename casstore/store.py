@@ -19,6 +19,7 @@ from .model.policy import Policy
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import is_shared, open_resolver
+from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_methods
 
 if TYPE_CHECKING:
     from .cache.build import Recipe
@@ -38,6 +39,7 @@ Place = str | os.PathLike[str]
 _KEEP_HISTORY = "7d"
 
 
+@uninterrupted_methods
 class Store:
     """A content-addressed store in the folder `root`, with mirrors to look in after it.
 
@@ -178,7 +180,7 @@ class Store:
         check_prefix(prefix)
         resolver = self._resolver if mirrors else self._resolver.alone()
         with storage_errors("list refs"):
-            yield from resolver.refs(prefix, exact=exact)
+            yield from uninterrupted_items(resolver.refs(prefix, exact=exact))
 
     def history(self, name: str, description: object = None) -> list[Ref]:
         """The current version, then the overwritten ones that gc has kept, newest first."""
@@ -320,8 +322,8 @@ class Store:
         """Cache a function by its arguments and its code. `name` defaults to the function's."""
         from .cache.decorator import cached
 
-        if callable(name):
-            return cached(self, self._own_root, name, None, version, ignore, sys._getframe(1))
+        if callable(name):  # the caller is two frames up, past `uninterrupted`
+            return cached(self, self._own_root, name, None, version, ignore, sys._getframe(2))
         return lambda function: cached(
             self, self._own_root, function, name, version, ignore, sys._getframe(1)
         )
@@ -461,6 +463,7 @@ def _changed(settings: Settings) -> dict[str, Any]:
     return {k: v for k, v in settings._asdict().items() if k not in defaults or v != defaults[k]}
 
 
+@uninterrupted
 def _store(settings: dict[str, Any]) -> Store:
     """Pickles name this function and `_artifact`, so neither may move."""
     store = Store.__new__(Store)
@@ -468,6 +471,7 @@ def _store(settings: dict[str, Any]) -> Store:
     return store
 
 
+@uninterrupted
 def _artifact(settings: dict[str, Any], id: str, ref: tuple[str, ...] | None) -> Artifact:
     try:
         store = _store(settings)

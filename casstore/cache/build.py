@@ -7,11 +7,9 @@ first publisher wins.
 from __future__ import annotations
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -36,10 +34,9 @@ from ..model.ids import short
 from ..model.manifest import Manifest
 from ..model.refs import Address
 from ..model.units import first_few
+from ..posix.interrupts import calling_out, is_in_handler
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
-
-_building: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("casstore_building", default=())
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,9 @@ class Recipe:
                 f"build must be a function, not a {type(build).__name__}", advice="pass it uncalled"
             )
         return (
-            cls(fill=build) if staged else cls(make=lambda: content_of(build(), None, store_root))
+            cls(fill=build)
+            if staged
+            else cls(make=lambda: content_of(calling_out(build), None, store_root))
         )
 
     def measure(self, resolver: Resolver) -> Manifest:
@@ -82,7 +81,7 @@ class Recipe:
 
     def _filled(self, stage: Stage) -> Stage:
         assert self.fill
-        returned = self.fill(stage)
+        returned = calling_out(self.fill, stage)
         if isinstance(returned, Mapping) and not isinstance(returned, Artifact):
             for member, value in returned.items():
                 stage.add(member, value)
@@ -120,8 +119,8 @@ def get_or_build(
         if isinstance(found, Artifact):
             return found
         level = logging.WARNING if found.broken else logging.INFO
-        if log().isEnabledFor(level):
-            log().log(level, "building: %s", _why(resolver, address, found))
+        if log.isEnabledFor(level):
+            log.log(level, "building: %s", _why(resolver, address, found))
         description.check_sources()  # the wait may have been long
         with recipe.built(resolver, name, description) as publish:
             for _ in range(_LOST_RACES):
@@ -147,25 +146,24 @@ def _why(resolver: Resolver, address: Address, miss: Miss) -> str:
 
 @contextmanager
 def _only_builder(resolver: Resolver, address: Address, timeout: float | None) -> Iterator[None]:
-    """First among this host's processes, then, through a mirror, among hosts."""
+    """Wait to be the only builder: first on this host, and then, through a mirror, among hosts."""
     start = time.monotonic()
     with ExitStack() as stack:
         with storage_errors(f"take the lock for building {address}"):
-            workspace = resolver.workspace()
-            lock = f"build {address.key} {address.name}"
-            mine = f"{os.path.realpath(workspace.root)} {lock}"
-            if (mine, workspace.locks.holder(lock)) in _building.get():
+            name, activity = f"build {address.key} {address.name}", f"building {address}"
+            if stack.enter_context(resolver.workspace().locks.hold(name, activity, timeout)):
+                left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
+                try:
+                    stack.enter_context(
+                        (resolver.push_to or resolver.home).build_lock(address, left)
+                    )
+                except Unavailable as error:
+                    log.warning("%s without the mirror's build lock: %s", activity, error)
+            elif not is_in_handler():  # a handler builds beside the build that it has interrupted
                 raise InvalidInput(
                     f"the build of {address} asks for {address} itself",
                     advice="give the inner step another name or description",
                 )
-            stack.enter_context(workspace.locks.hold(lock, f"building {address}", timeout))
-            left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
-            try:
-                stack.enter_context((resolver.push_to or resolver.home).build_lock(address, left))
-            except Unavailable as error:
-                log().warning("building %s without the mirror's build lock: %s", address, error)
-        stack.callback(_building.reset, _building.set((*_building.get(), (mine, os.getpid()))))
         yield
 
 

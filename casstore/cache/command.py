@@ -15,6 +15,7 @@ from ..core.stage import Stage
 from ..errors import CommandFailed, InvalidInput
 from ..events import log
 from ..model.file import File
+from ..posix.interrupts import interruptibly, uninterrupted
 
 _GRACE = 5.0  # seconds between SIGTERM and SIGKILL
 
@@ -45,6 +46,7 @@ def description_of(
     return described if extra is None else {**described, "with": extra}
 
 
+@uninterrupted
 def run(command: list[str], stage: Stage) -> None:
     """Its output goes to stderr, and it gets no input: neither is part of the key."""
     environment = {**os.environ, "CASSTORE_OUT": str(stage.dir)}
@@ -66,14 +68,14 @@ def run(command: list[str], stage: Stage) -> None:
                 f"cannot start {command[0]}: {reason}", advice="check its name and mode"
             ) from None
         try:
-            status = child.wait()
+            status = interruptibly(child.wait)
         finally:
             _end(child, watchdog.pid, f"CASSTORE_OUT={stage.dir}")
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         raise CommandFailed(f"`{shlex.join(command):.200}` {how}; nothing was published", status)
     if stage.dir.is_dir() and not any(stage.dir.iterdir()):
-        log().warning("%s wrote nothing into $CASSTORE_OUT, so the result is empty", command[0])
+        log.warning("%s wrote nothing into $CASSTORE_OUT, so the result is empty", command[0])
 
 
 def _end(child: subprocess.Popen[bytes], group: int, variable: str) -> None:
@@ -81,7 +83,7 @@ def _end(child: subprocess.Popen[bytes], group: int, variable: str) -> None:
         if child.poll() is None:
             os.killpg(group, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
-                child.wait(_GRACE)
+                interruptibly(child.wait, _GRACE)
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)

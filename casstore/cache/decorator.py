@@ -28,6 +28,7 @@ from ..core.describe import Description, freeze
 from ..errors import InvalidInput
 from ..model.file import File
 from ..model.names import check_ref_name
+from ..posix.interrupts import calling_out, uninterrupted
 from . import code, structure
 from .build import Recipe
 
@@ -213,13 +214,16 @@ def cached(
     keying = _Keying(function, version, ignore, scope)
     ref_name = check_ref_name(function.__name__ if name is None else name)
 
+    @uninterrupted
     def describe(*args: Any, **kwargs: Any) -> Description:
         return store._freeze(keying.description(keying.bind(args, kwargs)))
 
     @functools.wraps(function)
+    @uninterrupted
     def call(*args: Any, **kwargs: Any) -> Any:
         def make() -> Content:
-            members, parts = structure.split(function(*args, **kwargs), keying.classes)
+            result = calling_out(lambda: function(*args, **kwargs))
+            members, parts = structure.split(result, keying.classes)
             return content_of(members, None, store_root, parts)
 
         description = describe(*args, **kwargs)

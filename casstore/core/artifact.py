@@ -16,12 +16,14 @@ from ..model.ids import short
 from ..model.manifest import ARRAY, Entry, Manifest
 from ..model.refs import Address
 from ..model.units import first_few
+from ..posix.interrupts import uninterrupted, uninterrupted_methods
 from .repository import OpenArtifact, require_hashes
 from .resolver import Resolver
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
 
 
+@uninterrupted_methods
 class Artifact(Mapping[str, Any]):
     """A read-only mapping from member names to arrays, JSON values and bytes.
 
@@ -157,11 +159,12 @@ class Artifact(Mapping[str, Any]):
                 self._learn(copy, entries)
             except (Corrupt, Unavailable, FileNotFoundError):
                 continue
-            log().warning("using %s instead: %s", copy.repository.location, error)
+            log.warning("using %s instead: %s", copy.repository.location, error)
             self._also_open.append(copy)
             return
         raise self._lost(entries[0]) if isinstance(error, FileNotFoundError) else error
 
+    @uninterrupted
     def _relocate(self, entry: Entry) -> str:
         """The file failed since it was located. A mirror may have it under another name."""
         self._paths.pop(entry.id, None)

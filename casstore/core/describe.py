@@ -15,6 +15,7 @@ from ..model.file import File
 from ..model.ids import Key
 from ..model.names import check_ref_name
 from ..model.refs import Address, key_of
+from ..posix.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from ..local.store import LocalStore
@@ -41,6 +42,7 @@ class Description:
     def address(self, name: str) -> Address:
         return Address(check_ref_name(name), self.key, self.text)
 
+    @uninterrupted
     def check_sources(self) -> None:
         """Raise `SourceChanged` if a `File` in it no longer has the content it was keyed by."""
         for witness in self.witnesses:
@@ -68,11 +70,13 @@ def freeze(value: object, store: LocalStore | None = None) -> Description:
     return Description(canonical.encode(value, foreign), tuple(witnesses))
 
 
+@uninterrupted
 def describe(value: object) -> Description | None:
     """Freeze a description now, so that later changes to `value` cannot alter its key."""
     return None if value is None else freeze(value)
 
 
+@uninterrupted
 def differences(old: object, new: object) -> list[str]:
     """The fields in which two descriptions differ, as lines like `seq_len: 2048 → 4096`."""
     from ..model.difference import compare

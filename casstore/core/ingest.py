@@ -106,7 +106,7 @@ class _Snapshot:
                     advice="check the job that writes it, or raise the timeout",
                 )
             if not backoff.pauses:
-                log().warning("waiting for the marker %s of %s", name, self._source.root)
+                log.warning("waiting for the marker %s of %s", name, self._source.root)
             backoff.pause(left)
         return version
 

@@ -176,7 +176,7 @@ class Publisher:
         if unpushed and not resolver.build_if_unavailable:
             raise Unavailable(unpushed, advice="push it later")
         if unpushed:
-            log().warning("%s; push it later", unpushed)
+            log.warning("%s; push it later", unpushed)
 
     def _would_move(self, changes: list[Change]) -> bool:
         """Say whether a commit at home would write anything now, or raise what it would raise."""

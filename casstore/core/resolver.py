@@ -128,7 +128,7 @@ class Resolver:
                 advice=f"try again, or go on without it with {SPELLING['if_unavailable']}",
             )
         for problem in unreachable:
-            log().warning("going on without a mirror: %s", problem)
+            log.warning("going on without a mirror: %s", problem)
         if found:
             return found
         reason = "; ".join([ours.reason, *elsewhere])

@@ -20,6 +20,7 @@ from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, FILE, Entry, Manifest, attributes_text, make_head
 from ..model.names import check_member_name
 from ..posix import disk
+from ..posix.interrupts import uninterrupted, uninterrupted_methods
 from .artifact import Artifact
 from .content import part_for
 from .describe import Description, freeze
@@ -47,6 +48,7 @@ class _Sealed(NamedTuple):
         return self.whole
 
 
+@uninterrupted_methods
 class Stage:
     """A private workplace inside the store. Leaving it without publishing discards it.
 
@@ -216,6 +218,7 @@ class Stage:
     def _start_of(self, id: ObjectId, count: int) -> bytes:
         return read_file(str(self._staging.locate(id)), count)[:count]
 
+    @uninterrupted
     def _folder(self, name: str) -> Path:
         if name not in self._folders:
             self._require_open()

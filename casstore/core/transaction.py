@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from ..errors import InvalidInput, storage_errors
+from ..posix.interrupts import uninterrupted_methods
 from .artifact import Artifact
 from .content import content_of
 from .describe import freeze
@@ -13,6 +14,7 @@ from .publisher import Publisher
 from .resolver import Resolver
 
 
+@uninterrupted_methods
 class Transaction:
     """Commits when its `with` block ends without an error. It holds no lock until then."""
 

@@ -7,6 +7,7 @@ file in their place. The result is an ordinary `mmap` object that unmaps itself 
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 import sys
@@ -21,34 +22,33 @@ _PRIVATE = mmap.MAP_PRIVATE | (0x4000 if sys.platform == "linux" else 0x40)
 
 def read_only(path: str, size: int) -> mmap.mmap:
     pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    return _cover(pages, path, os.O_RDONLY, mmap.PROT_READ, mmap.MAP_SHARED)
+    return _cover(pages, path, "r", mmap.PROT_READ, mmap.MAP_SHARED)
 
 
 def copy_on_write(path: str, size: int) -> mmap.mmap:
     """A map that can be written to without changing the file."""
     pages = mmap.mmap(-1, size, _PRIVATE, _WRITABLE)
-    return _cover(pages, path, os.O_RDONLY, _WRITABLE, _PRIVATE)
+    return _cover(pages, path, "r", _WRITABLE, _PRIVATE)
 
 
 def writable(path: str, size: int) -> mmap.mmap:
     pages = mmap.mmap(-1, size, _PRIVATE, _WRITABLE)
-    return _cover(pages, path, os.O_RDWR, _WRITABLE, mmap.MAP_SHARED)
+    return _cover(pages, path, "r+", _WRITABLE, mmap.MAP_SHARED)
 
 
 def detach(pages: mmap.mmap, path: str) -> None:
     """Make a writable map copy-on-write, in place. Arrays over it stay valid."""
     if sys.platform != "linux":  # where the map and the file share one cache
         pages.flush()
-    _cover(pages, path, os.O_RDONLY, _WRITABLE, _PRIVATE)
+    _cover(pages, path, "r", _WRITABLE, _PRIVATE)
 
 
-def _cover(pages: mmap.mmap, path: str, access: int, protection: int, flags: int) -> mmap.mmap:
-    fd = os.open(path, access)
-    try:
-        if os.lseek(fd, 0, os.SEEK_END) != len(pages):  # a page past the end would be SIGBUS
+def _cover(pages: mmap.mmap, path: str, mode: str, protection: int, flags: int) -> mmap.mmap:
+    """Put a file in the place of `pages`. Reading a member is not `uninterrupted`, to keep it
+    quick, so this uses a file object: Ctrl-C could leak a bare descriptor.
+    """
+    with io.FileIO(path, mode) as file:
+        if file.seek(0, os.SEEK_END) != len(pages):  # a page past the end would be SIGBUS
             raise Corrupt(f"{path} has the wrong size", advice=REPAIR)
-        address = libc.address_of(pages)
-        libc.map_over(address, len(pages), protection, flags, fd)
-    finally:
-        os.close(fd)
+        libc.map_over(libc.address_of(pages), len(pages), protection, flags, file.fileno())
     return pages

@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import REPAIR, Corrupt, Error, InvalidInput, missing_extra
 from ..model import jsonvalue
 from ..model.manifest import ARRAY, FILE, JSON, Entry
+from ..posix.interrupts import calling_out, uninterrupted
 from .codec import Codec, Encoded
 
 # kind: (the library whose values it takes, our module, its class, the extra to install)
@@ -35,6 +36,7 @@ def register_codec(codec: Codec) -> None:
 
 
 @cache
+@uninterrupted
 def _built_in(kind: str) -> Codec:
     _, module, name, extra = _BUILT_IN[kind]
     try:
@@ -67,7 +69,9 @@ def encode(name: str, value: object) -> tuple[str, Encoded]:
             data = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
             return FILE, Encoded(lambda emit: emit(data), {})
         if codec := codec_for(value):
-            return codec.kind, codec.encode(value)
+            return codec.kind, calling_out(
+                codec.encode, value
+            ) if codec.kind in _registered else codec.encode(value)
         text = jsonvalue.encode(value, "it")
         return JSON, Encoded(lambda emit: emit(text), {})
     except InvalidInput as error:
@@ -78,6 +82,7 @@ def encode(name: str, value: object) -> tuple[str, Encoded]:
 
 
 @lru_cache(maxsize=256)
+@uninterrupted
 def _array_reader(attributes: str) -> Callable[[str, int], Any]:
     """Arrays are the hot path, and a job meets the same few types again and again."""
     from .arrays import reader
@@ -90,8 +95,10 @@ def decode(entry: Entry, path: str) -> Any:
         if entry.kind == ARRAY:
             return _array_reader(entry.attributes_text)(path, entry.size)
         kind = entry.kind
-        if codec := _built_in(kind) if kind in _BUILT_IN else _registered.get(kind):
-            return codec.decode(path, entry.size, entry.attributes)
+        if kind in _BUILT_IN:
+            return uninterrupted(_built_in(kind).decode)(path, entry.size, entry.attributes)
+        if codec := _registered.get(kind):
+            return calling_out(codec.decode, path, entry.size, entry.attributes)
         with open(path, "rb") as file:
             data = file.read(entry.size + 1)
         if len(data) != entry.size:

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from ..errors import REPAIR, SPELLING, Error, storage_errors
 from ..model.reports import Finding
@@ -54,12 +55,8 @@ def _locks(store: LocalStore) -> Iterator[Finding]:
     leases_work = store.probe().staging(token)
     lease.release()
     other = LockFile(store.table.lock.file.path)
-    store.table.lock.acquire(min(store.lock_timeout, 5), exclusive=False)
-    try:
+    with store.table.lock.held(min(store.lock_timeout, 5), exclusive=False), closing(other):
         flock_works = not disk.try_flock(other.fd, exclusive=True)
-    finally:
-        other.close()
-        store.table.lock.release()
     if leases_work and flock_works:
         yield Finding("locks", True, "flock and byte locks both exclude")
     else:

@@ -13,6 +13,7 @@ from blake3 import blake3
 from .. import events
 from ..formats.codec import Emit
 from ..model.ids import ObjectId
+from ..posix.interrupts import checkpoint
 
 Stream = Callable[[Emit], object]
 """A function that passes some bytes, piece by piece, to the function that it is given."""
@@ -60,6 +61,7 @@ def hash_stream(stream: Stream) -> tuple[ObjectId, int]:
     def update(data: bytes | memoryview) -> None:
         for start in range(0, len(data), _WINDOW):
             with memoryview(data)[start : start + _WINDOW] as window:
+                checkpoint()
                 digest.update(window)
                 events.advance(len(window))
 

@@ -63,25 +63,21 @@ def rebuild_table(store: LocalStore) -> int | None:
     `lost+found/`, to keep it from gc; their number is returned.
     """
     table = store.table
-    with Staging(store) as staging:
-        table.lock.acquire(store.lock_timeout, exclusive=True)
-        try:
-            replay = journal.Replay(table.journal)
-            replay.skim()
-            lost = None if replay.whole else _nameless(store, replay)
-            edits: Iterable[Edit] = journal.Replay(table.journal)
-            path = staging.new_path()
-            build(path, store.modes, chain(edits, lost or ()), replay.version, sync=store.durable)
-            table.close()
-            with suppress(OSError):
-                disk.link_if_absent(table.path, _quarantined(store, TABLE))
-            if os.path.isdir(table.path):
-                disk.rename(table.path, _quarantined(store, TABLE))
-            disk.rename(path, table.path)
-            if store.durable:
-                disk.sync_path(store.root)
-        finally:
-            table.lock.release()
+    with Staging(store) as staging, table.lock.held(store.lock_timeout, exclusive=True):
+        replay = journal.Replay(table.journal)
+        replay.skim()
+        lost = None if replay.whole else _nameless(store, replay)
+        edits: Iterable[Edit] = journal.Replay(table.journal)
+        path = staging.new_path()
+        build(path, store.modes, chain(edits, lost or ()), replay.version, sync=store.durable)
+        table.close()
+        with suppress(OSError):
+            disk.link_if_absent(table.path, _quarantined(store, TABLE))
+        if os.path.isdir(table.path):
+            disk.rename(table.path, _quarantined(store, TABLE))
+        disk.rename(path, table.path)
+        if store.durable:
+            disk.sync_path(store.root)
     return None if lost is None else len(lost)
 
 

@@ -181,6 +181,8 @@ class LocalRepository:
                 return Transfer(0, len(changes), 0, 0)
             store.require_writable(f"change {changes[0].address}")
         with store.writing(freeing=not needed) as txn:
+            if supply.staging:
+                supply.staging.require_open()  # only its claims have kept gc away until now
             now = store.clock()
             moved = sum(self._apply(txn, change, now) for change in changes)
         return Transfer(

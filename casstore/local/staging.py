@@ -12,21 +12,21 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from .. import events
+from ..errors import InvalidInput
 from ..model.ids import ObjectId, object_id
 from ..posix import disk
+from ..posix.interrupts import checkpoint, uninterrupted
 from . import hashing
 from .hashing import LARGE
 from .leases import PREFIX, Lease
 from .objects import read_file
 from .store import LocalStore
-
-if TYPE_CHECKING:
-    from .writer import HashingWriter
+from .writer import HashingWriter
 
 CLAIMS = ".claims"
 
@@ -45,6 +45,7 @@ class Staging:
         self._synced: set[ObjectId] = set()
         self._claimed: set[ObjectId] = set()
         self._stored: set[ObjectId] = set()  # claimed, and then found in the store
+        self._leases: list[Lease] = []
         self._count = self._claims_written = 0
         self._pid = os.getpid()
         self._fd = self._claims = -1
@@ -52,7 +53,7 @@ class Staging:
         self._created: set[str] = set()  # directly in staging/
         token, top = os.urandom(8).hex()[:PREFIX], f"{store.root}/staging"
         self._prefix = f"{top}/{token}"
-        self._leases: list[Lease] = [store.leases.on_staging(token)]  # before gc can see a name
+        self._leases.append(store.leases.on_staging(token))  # before gc can see a name
         try:
             self._fd = os.open(top, os.O_RDONLY)
         except FileNotFoundError:  # some copy tools leave empty folders out
@@ -65,6 +66,12 @@ class Staging:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """Clean up after a Ctrl-C that struck between the caller's `with` and our `__exit__`."""
+        if not finalizing() and self._leases:
+            self.close()
+
+    @uninterrupted
     def close(self) -> None:
         for fd in (self._fd, self._claims):
             if fd >= 0:
@@ -73,8 +80,16 @@ class Staging:
         while self._created and self._pid == os.getpid():  # not in a forked worker
             with suppress(OSError):  # what is left is gc's
                 disk.remove_all(self._created.pop())
-        for lease in self._leases:
-            lease.release()
+        while self._leases:
+            self._leases.pop().release()
+
+    def require_open(self) -> None:
+        """Refuse to go on after a signal handler has closed this, or has forked."""
+        if not self._leases or self._pid != os.getpid():
+            raise InvalidInput(
+                "this stage or transaction was closed, or belongs to another process",
+                advice="start another",
+            )
 
     def _own(self, suffix: str) -> str:
         self._created.add(path := self._prefix + suffix)
@@ -113,8 +128,6 @@ class Staging:
             if writer is None:
                 if len(start) + len(data) < LARGE:
                     return start.extend(data)
-                from .writer import HashingWriter
-
                 path = self.new_path()
                 fd = self._modes.create(path, self._modes.immutable)
                 writer = HashingWriter(fd, durable=self._store.durable)
@@ -190,6 +203,7 @@ class Staging:
         unknown = [id for id in sizes if not any(id in each for each in held)]
         self._claim(unknown)
         for id in unknown:
+            checkpoint()
             if self._objects.can_reuse(id, sizes[id]) and (
                 not self._store.rehash or hashing.hash_file(self._objects.path(id))[0] == id
             ):
@@ -215,9 +229,11 @@ class Staging:
             self._claims_written = os.lseek(self._claims, 0, os.SEEK_END) // 32 * 32
 
     def _flush(self) -> None:
+        self.require_open()
         self._claim(self._buffered)
         early_start = self._store.durable and len(self._buffered) < disk.MANY_FILES
-        for id, data in self._buffered.items():
+        for id, data in list(self._buffered.items()):
+            checkpoint()
             if id in self._staged or self._is_stored(id, data):
                 continue
             path = self.new_path()

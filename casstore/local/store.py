@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ..errors import ReadOnly, opened_readonly
 from ..model.ids import ObjectId
 from ..posix import disk
-from ..posix.forks import guard
+from ..posix.interrupts import guard
 from ..posix.locks import NamedLocks
 from ..posix.modes import Modes
 from . import layout

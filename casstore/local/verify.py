@@ -6,10 +6,9 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from .. import events
-from ..errors import Corrupt
+from ..errors import Corrupt, Unsupported
 from ..model.ids import ObjectId, short
 from ..model.marker import MARKER
 from ..model.refs import Ref
@@ -23,11 +22,16 @@ from .store import GC_LOCK, LocalStore
 
 
 def verify(store: LocalStore, *, mend: bool) -> VerifyReport:
-    with ExitStack() as stack:
-        if mend:
-            store.require_writable("repair")
-            store.restore_folders()
-            stack.enter_context(store.locks.hold(GC_LOCK, "collecting garbage or repairing"))
+    if not mend:
+        return _Verification(store, mend).run()
+    store.require_writable("repair")
+    store.restore_folders()
+    with store.locks.hold(GC_LOCK, "collecting garbage or repairing") as alone:
+        if not alone:  # it could replace the journal under the call that it interrupted
+            raise Unsupported(
+                "a signal handler cannot repair a store while gc or repair is under way in it",
+                advice="repair it afterwards",
+            )
         return _Verification(store, mend).run()
 
 

@@ -7,7 +7,8 @@ import threading
 
 from .. import events
 from ..model.ids import ObjectId
-from ..posix import disk
+from ..posix import disk, threads
+from ..posix.interrupts import checkpoint
 from . import hashing
 
 _STRIDE = 8 << 20  # long enough for the disk to stream, short enough to stay in cache
@@ -23,8 +24,7 @@ class HashingWriter:
         self._fd, self._durable = fd, durable
         self.size, self._handed_over = resume_at, resume_at - resume_at % _STRIDE
         self._digest = hashing.Digest()
-        self._read_back(0, self._handed_over)
-        self._ranges: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
+        self._ends: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
 
@@ -33,6 +33,7 @@ class HashingWriter:
         if len(view) >= _STRIDE // 2:  # one extent at once is cheaper than page after page
             disk.reserve(self._fd, self.size, len(view))
         while view:
+            checkpoint()
             room = self._handed_over + _STRIDE - self.size
             piece, view = view[:room], view[room:]
             disk.write_all(self._fd, piece)
@@ -47,31 +48,30 @@ class HashingWriter:
         self.close()
         if self._error:
             raise self._error
-        self._read_back(self._handed_over, self.size)
+        self._read_back(self.size)
         return self._digest.id
 
     def close(self) -> None:
         if self._thread:
-            self._ranges.put(None)
+            self._ends.put(None)
             self._thread.join()
             self._thread = None
 
     def _hand_over(self) -> None:
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._hash, name="casstore-hash")
-            self._thread.start()
-        self._ranges.put((self._handed_over, self.size))
+        self._thread = self._thread or threads.start("hash", self._hash)
+        self._ends.put(self.size)
         if self._durable:
             disk.start_writeback(self._fd, self._handed_over, _STRIDE)
         self._handed_over = self.size
 
-    def _read_back(self, start: int, end: int) -> None:
-        for piece in hashing.map_pieces(self._fd, start, end):
+    def _read_back(self, end: int) -> None:
+        """Hash the file from where the last call stopped, up to `end`."""
+        for piece in hashing.map_pieces(self._fd, self._digest.size, end):
             self._digest.update(piece)
 
     def _hash(self) -> None:
         try:
-            while span := self._ranges.get():
-                self._read_back(*span)
+            while end := self._ends.get():
+                self._read_back(end)
         except BaseException as error:  # handed to the writing thread
             self._error = error

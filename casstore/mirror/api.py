@@ -14,6 +14,7 @@ from ..model.names import check_prefix
 from ..model.policy import Policy
 from ..model.refs import Change, Ref
 from ..model.units import Age, parse_age
+from ..posix.interrupts import uninterrupted_items, uninterrupted_methods
 from .repository import MirrorRepository
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .upload import Upload
 
 
+@uninterrupted_methods
 class Mirror:
     """A folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL."""
 
@@ -41,7 +43,7 @@ class Mirror:
         """`refs` in constant memory. With `exact`, `prefix` is the whole name."""
         check_prefix(prefix)
         with storage_errors(f"read {self.url}"):
-            yield from self._repository.refs(prefix, exact=exact)
+            yield from uninterrupted_items(self._repository.refs(prefix, exact=exact))
 
     def remove(self, name: str, description: object = None) -> None:
         """Unpublish a ref. Its files stay until `prune`."""

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from ..errors import Corrupt
 from ..model.ids import object_id, short
+from ..posix.interrupts import interruptibly
 from .backends.base import Backend
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ class RereadPolicy:
         self._seen[outcome] += 1
         enough = self._seen[outcome] >= (max(self._same, 3) if outcome == "missing" else self._same)
         if not enough and outcome == "missing":
-            time.sleep(0.005)
+            interruptibly(time.sleep, 0.005)
         return enough or self._seen.total() >= 30
 
 

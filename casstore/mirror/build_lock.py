@@ -18,6 +18,7 @@ from ..errors import Error, Timeout
 from ..events import log
 from ..model.ids import object_id
 from ..model.refs import Address
+from ..posix import threads
 from ..posix.backoff import Backoff
 from . import blobs
 from .backends.base import Backend
@@ -48,8 +49,10 @@ class _BuildLock:
         self._holder = f"pid {os.getpid()} on {os.uname().nodename}"
         self._nonce = os.urandom(8).hex()
         self._takeover: str | None = None
+        self._written = False
 
     def _body(self) -> bytes:
+        self._written = True  # from here on, whatever becomes of the request
         fields = {
             "holder": self._holder,
             "nonce": self._nonce,
@@ -83,7 +86,7 @@ class _BuildLock:
                         return True
                 elif holder != told:
                     told = holder
-                    log().warning("waiting for %s, which is building %s", holder, self._address)
+                    log.warning("waiting for %s, which is building %s", holder, self._address)
             if timeout is not None and now >= timeout:
                 raise Timeout(
                     errno.ETIMEDOUT,
@@ -95,9 +98,8 @@ class _BuildLock:
 
     def _take_over(self, stale: bytes) -> bool:
         """Of all who saw this lock go stale, one creates the file that is named after it."""
-        name = f"{self._name}.{object_id(stale)[:16]}"
-        self._takeover = name if self._create(name) else None
-        return self._takeover is not None
+        self._takeover = f"{self._name}.{object_id(stale)[:16]}"
+        return self._create(self._takeover)
 
     def renew_until(self, stop: threading.Event) -> None:
         while not stop.wait(self._lifetime / 4):
@@ -107,10 +109,9 @@ class _BuildLock:
 
     def release(self) -> None:
         with suppress(Error, OSError):
-            if self._is_ours(self._name):
-                self._backend.delete(self._name)
-            if self._takeover:
-                self._backend.delete(self._takeover)
+            for name in filter(None, [self._name, self._takeover]):
+                if self._written and self._is_ours(name):
+                    self._backend.delete(name)
 
 
 @contextmanager
@@ -121,17 +122,20 @@ def held(
     lifetime: float,
     timeout: float | None,
 ) -> Iterator[None]:
-    ours, pid = _BuildLock(backend, address, max(lifetime, 0.1)), os.getpid()
-    if not ours.acquire(is_built, timeout):
-        yield
-        return
-    stop = threading.Event()
-    renewer = threading.Thread(target=ours.renew_until, args=(stop,), name="casstore-renew")
-    renewer.start()
+    """Hold the lock on building a ref, unless the ref appears while this waits for it."""
+    lock, pid = _BuildLock(backend, address, max(lifetime, 0.1)), os.getpid()
+    stop, renewer = threading.Event(), None
     try:
+        if lock.acquire(is_built, timeout):
+            renewer = threads.start("renew", lambda: lock.renew_until(stop))
         yield
     finally:
         if os.getpid() == pid:
             stop.set()
-            renewer.join()
-            ours.release()
+            if renewer:
+                renewer.join()
+            try:
+                lock.release()
+            except BaseException:  # a signal handler raised during one of its requests
+                lock.release()
+                raise

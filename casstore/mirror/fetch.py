@@ -81,12 +81,17 @@ def _resumable(store: LocalStore, id: ObjectId) -> int:
 
 
 def _fetch_large(backend: Backend, store: LocalStore, id: ObjectId, record: ObjectRecord) -> None:
-    with store.locks.hold(f"fetch {id}", f"downloading {short(id)}"), Staging(store) as staging:
+    with (
+        store.locks.hold(f"fetch {id}", f"downloading {short(id)}") as alone,
+        Staging(store) as staging,
+    ):
         if not staging.lacking({id: record.size}):
             return
-        path, rereads = f"{downloads_folder(store)}/{id}", RereadPolicy(backend, cheap=False)
+        # A signal handler leaves the file of the download that it has interrupted alone.
+        path = f"{downloads_folder(store)}/{id}" if alone else staging.new_path()
+        rereads = RereadPolicy(backend, cheap=False)
         while True:
-            have = _resumable(store, id)
+            have = _resumable(store, id) if alone else 0
             if not 0 < have <= record.size:
                 have = 0
                 with suppress(FileNotFoundError):

@@ -60,7 +60,7 @@ def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
     except InvalidInput as error:
         raise error if may_be_new else Unavailable(error.reason, advice=error.advice) from None
     if not may_be_new:  # an unmounted filesystem looks just like this
-        log().warning("the mirror %s is empty: nothing was pushed to it yet", backend.location)
+        log.warning("the mirror %s is empty: nothing was pushed to it yet", backend.location)
 
 
 def create(backend: Backend) -> None:

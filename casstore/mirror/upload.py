@@ -22,6 +22,7 @@ from ..local.supply import Supply
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
+from ..posix.interrupts import uninterrupted_methods
 from . import blobs, write
 from .repository import MirrorRepository
 
@@ -39,6 +40,7 @@ class Receipt:
     upload: str
 
 
+@uninterrupted_methods
 class Upload:
     """Pickle it to the workers. Prune leaves its files alone until it is closed or expires.
 

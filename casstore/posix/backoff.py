@@ -4,6 +4,8 @@ import math
 import os
 import time
 
+from .interrupts import interruptibly
+
 
 class Backoff:
     """Pauses that grow from `first` to `longest` seconds. Callers decide when to give up.
@@ -31,4 +33,5 @@ class Backoff:
         return min(length, at_most) * (os.urandom(1)[0] / 255 if self._jitter else 1)
 
     def pause(self, at_most: float = math.inf) -> None:
-        time.sleep(self.next(at_most))
+        """Sleep until the next attempt. This is a safe point for signal handlers."""
+        interruptibly(time.sleep, self.next(at_most))

@@ -14,9 +14,9 @@ import struct
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cache
-from types import ModuleType
 from typing import TypeAlias
+
+from . import libc
 
 AnyPath: TypeAlias = str | bytes
 
@@ -25,14 +25,6 @@ _LINUX = sys.platform == "linux"
 MANY_FILES = 64
 """From here on, one `syncfs` replaces an `fsync` each. It is several times faster for small
 files, but also waits for other people's data, so small batches do without it."""
-
-
-@cache
-def system() -> ModuleType:
-    """`libc`, whose ctypes a mere listing should not pay for."""
-    from . import libc
-
-    return libc
 
 
 def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
@@ -67,7 +59,7 @@ def sync_paths(paths: Collection[AnyPath], folder: int) -> None:
 
     `folder` must have been opened before they were written: `syncfs` reports the errors since.
     """
-    if len(paths) >= MANY_FILES and _syncfs_reports_errors() and system().syncfs(folder):
+    if len(paths) >= MANY_FILES and _syncfs_reports_errors() and libc.syncfs(folder):
         return
     for path in paths:
         sync_path(path, dir_fd=folder)
@@ -80,13 +72,13 @@ def _syncfs_reports_errors() -> bool:
 
 def start_writeback(fd: int, offset: int = 0, length: int = 0) -> None:
     """Let the disk work while we do. This promises nothing; `sync` must follow."""
-    system().start_writeback(fd, offset, length)
+    libc.start_writeback(fd, offset, length)
 
 
 def extend(fd: int, size: int) -> None:
     """Grow a file with real blocks, so that filling it in later cannot run out of space."""
     start = os.fstat(fd).st_size
-    if size > start and not system().allocate(fd, start, size - start, keep_size=False):
+    if size > start and not libc.allocate(fd, start, size - start, keep_size=False):
         os.lseek(fd, start, os.SEEK_SET)
         for offset in range(start, size, 1 << 20):
             write_all(fd, bytes(min(1 << 20, size - offset)))
@@ -94,7 +86,7 @@ def extend(fd: int, size: int) -> None:
 
 def reserve(fd: int, offset: int, length: int) -> None:
     """Set blocks aside past the end of a file, where the filesystem can."""
-    system().allocate(fd, offset, length, keep_size=True)
+    libc.allocate(fd, offset, length, keep_size=True)
 
 
 def clone(source: int, target: int) -> bool:

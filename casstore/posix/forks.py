@@ -1,36 +1,35 @@
-"""Keeps `fork` from copying locks.
+"""Keeps `fork` from copying locks: the kernel's, ours, and those of imports that are under way.
 
-A lock belongs to an open file, which a forked child shares. If the child kept it, a killed
+A kernel lock belongs to an open file, which a forked child shares. If the child kept it, a killed
 builder's orphaned workers would hold its lock for ever; if the child unlocked it, the parent
 would lose it. So the child closes what it inherited, and nothing else.
+
+casstore imports its parts as they are used. A child that was forked while another thread imported
+one would wait for ever for that import, so a fork waits for it first.
 """
 
-from __future__ import annotations
-
+import _imp
+import logging  # noqa: F401  # its fork hook takes a lock that imports need, so ours must run first
 import os
+import sys
 import threading
+import time
+import traceback
 import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
-guard = threading.RLock()
-"""A fork waits for this, so a child never sees half of what is done under it.
+from . import interrupts
+from .interrupts import guard
 
-OpenArtifact it only over system calls that end by themselves: never wait, log or import under it.
-"""
+with suppress(RuntimeError):  # pyarrow imports this on first use, which Python refuses at exit
+    import concurrent.futures.thread  # noqa: F401
 
-
-def is_held(lock: threading.RLock) -> bool:
-    """By this thread."""
-    return bool(lock._is_owned())  # type: ignore[attr-defined]
-
-
-def let_go(lock: threading.RLock) -> None:
-    """Release it however often this thread took it, which an interrupt can leave uncertain."""
-    while is_held(lock):
-        lock.release()
+_PATIENCE = 30.0  # seconds; an import that takes longer may be waiting for the forking thread
 
 
 class ForkAware:
-    """Hears about every fork. The hooks run under `guard`."""
+    """An object that hears about every fork. Its hooks run under `guard`."""
 
     def __init__(self) -> None:
         with guard:
@@ -47,7 +46,7 @@ class ForkAware:
 
 
 class LockFile(ForkAware):
-    """A descriptor to lock through. It opens when needed, and a child gets its own."""
+    """A descriptor to lock through. It is opened when needed, and a child gets its own."""
 
     def __init__(self, path: str, flags: int = os.O_RDONLY) -> None:
         self._fd: int | None = None
@@ -74,31 +73,64 @@ class LockFile(ForkAware):
                 os.close(fd)
 
     after_fork_in_child = close
-    __del__ = close
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit the modules may be gone, and a frozen daemon thread may have the guard.
+        if not finalizing() and self._fd is not None:
+            os.close(self._fd)
 
 
 _aware: weakref.WeakSet[ForkAware] = weakref.WeakSet()
-_forking: list[ForkAware] = []
+_forking = threading.local()  # what this thread's fork has taken, and whom it has told
+
+
+def _other_threads_inside() -> list[bool]:
+    """For each other thread that is in a call to casstore, say whether it is importing."""
+    found = []
+    for thread, innermost in sys._current_frames().items():
+        importing = False
+        for frame, _ in traceback.walk_stack(innermost) if thread != threading.get_ident() else ():
+            importing |= frame.f_code.co_name == "_find_and_load"
+            if str(frame.f_globals.get("__name__")).partition(".")[0] == "casstore":
+                found.append(importing)
+    return found
+
+
+def _quiesce() -> ExitStack:
+    """Return holding `guard`, with no other thread importing for casstore or able to begin."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        with ExitStack() as held:
+            held.enter_context(guard)
+            if _other_threads_inside():
+                _imp.acquire_lock()
+                held.callback(_imp.release_lock)
+            if not any(_other_threads_inside()) or time.monotonic() > deadline:
+                return held.pop_all()
+        time.sleep(0.001)
 
 
 def _before() -> None:
-    guard.acquire()
-    _forking[:] = _aware
-    for each in _forking:
+    _forking.deferred = interrupts.defer()
+    _forking.held = _quiesce()
+    _forking.told = list(_aware)
+    for each in _forking.told:
         each.before_fork()
 
 
-def _after(hook: str) -> None:
+def _after(*, in_child: bool) -> None:
+    state = vars(_forking)  # it is empty if Ctrl-C struck as `_before` began
     try:
-        for each in _forking:
-            getattr(each, hook)()
+        with state.pop("held", ExitStack()):
+            for each in state.pop("told", list(_aware) if in_child else ()):
+                each.after_fork_in_child() if in_child else each.after_fork_in_parent()
     finally:
-        _forking.clear()
-        guard.release()
+        if state.pop("deferred", False) or in_child:
+            interrupts.resume(forget=in_child)
 
 
 os.register_at_fork(
     before=_before,
-    after_in_parent=lambda: _after("after_fork_in_parent"),
-    after_in_child=lambda: _after("after_fork_in_child"),
+    after_in_parent=lambda: _after(in_child=False),
+    after_in_child=lambda: _after(in_child=True),
 )

@@ -65,10 +65,11 @@ def allocate(fd: int, offset: int, length: int, *, keep_size: bool) -> bool:
 def address_of(pages: mmap.mmap) -> int:
     """ctypes' own way to ask needs a writable buffer, so this goes through the C API."""
     view = _Buffer()
-    _get_buffer(pages, view, 0)
-    address = view[0] or 0
-    _release_buffer(view)
-    return address
+    try:
+        _get_buffer(pages, view, 0)
+        return view[0] or 0
+    finally:
+        _release_buffer(view)
 
 
 def map_over(address: int, length: int, protection: int, flags: int, fd: int) -> None:

@@ -1,4 +1,4 @@
-"""The lock round the ref table, and the named locks that save duplicate work.
+"""Waiting for an `flock`, and the named locks that save duplicate work.
 
 Waits poll rather than block, so that they can name the holder and time out.
 """
@@ -10,15 +10,19 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from blake3 import blake3
 
 from ..errors import SPELLING, Timeout
 from ..events import log
-from . import disk
+from . import disk, interrupts
 from .backoff import Backoff
 from .forks import LockFile
 from .processes import flock_holders, identify, is_stopped
+
+_held: ContextVar[tuple[tuple[int, str, int], ...]] = ContextVar("casstore_locks", default=())
+"""The named locks of the calls that this one is nested in: the file's inode, the name, the pid."""
 
 _COMPLAIN_AFTER = 2.0  # seconds; a healthy transaction takes milliseconds
 
@@ -31,12 +35,17 @@ class Wait:
         self._backoff = Backoff(0.00005, 0.01)
         self._complained = timeout < 0.1  # a caller who waits so briefly is merely trying
 
-    def pause(self, usual: float = 0.002) -> None:
-        """Sleep until the next attempt, for up to `usual` seconds unless the wait is long."""
+    def pause(self, usual: float = 0.002, give_way: Callable[[], object] = bool) -> None:
+        """Sleep until the next attempt, for up to `usual` seconds unless the wait is long.
+
+        `give_way` must release what the caller has got so far. It is called before a signal
+        handler or a log handler runs, since either may want the same locks.
+        """
         waited = self._backoff.waited
         if not self._complained and waited >= min(_COMPLAIN_AFTER, self._timeout / 2):
             self._complained = True
-            log().warning("waiting for %s, held by %s", self._what, flock_holders(*self._paths))
+            give_way()
+            log.warning("waiting for %s, held by %s", self._what, flock_holders(*self._paths))
         if waited >= self._timeout:
             raise Timeout(
                 errno.ETIMEDOUT,
@@ -46,6 +55,9 @@ class Wait:
             )
         # A long wait means a crowd, whose polling would take the holder's processor.
         time.sleep(self._backoff.next(usual if waited < 0.02 else 5 * usual))
+        if interrupts.are_pending():
+            give_way()
+            interrupts.checkpoint()
 
 
 class NamedLocks:
@@ -82,12 +94,24 @@ class NamedLocks:
             yield take()
 
     @contextmanager
-    def hold(self, name: str, activity: str, timeout: float | None = None) -> Iterator[None]:
-        """Wait for as long as the holder is running, or until `timeout`."""
+    def hold(self, name: str, activity: str, timeout: float | None = None) -> Iterator[bool]:
+        """Take the lock, waiting for as long as its holder is running, or until `timeout`.
+
+        Give False at once if the holder is a call that this one interrupted or is part of,
+        because that cannot go on before this one has ended.
+        """
+        inode = os.stat(self._path).st_ino
         with self._opened(name) as take:
             if not take():
+                if (inode, name, self.holder(name)) in _held.get():
+                    yield False
+                    return
                 self._wait(take, name, activity, timeout)
-            yield
+            token = _held.set((*_held.get(), (inode, name, os.getpid())))
+            try:
+                yield True
+            finally:
+                _held.reset(token)
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[Callable[[], bool]]:
@@ -113,7 +137,7 @@ class NamedLocks:
                 running_at = running_at if stopped else now
                 if (pid, stopped) != told or now - told_at > self._REMIND_EVERY:
                     told, told_at = (pid, stopped), now
-                    log().warning("waiting for %s, which is %s", identify(pid), activity)
+                    log.warning("waiting for %s, which is %s", identify(pid), activity)
                 if (timeout is not None and now >= timeout) or now - running_at > self._patience:
                     raise Timeout(
                         errno.ETIMEDOUT,

@@ -1,52 +1,82 @@
-"""Requests side by side, on threads that end with the call, also on an error or Ctrl-C."""
-
-from __future__ import annotations
+"""Threads that end with their call, and that are done without where Python can start none."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from contextlib import suppress
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from .interrupts import cancellation, checkpoint
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 THREADS = 8
 
-_cancelled: ContextVar[tuple[threading.Event, ...]] = ContextVar("casstore_cancelled", default=())
 
+def start(name: str, target: Callable[[], object]) -> threading.Thread | None:
+    """Start a thread in the caller's context, or return None if there is none to be had.
 
-class _Cancelled(Exception):
-    pass
-
-
-def check_cancelled() -> None:
-    """Long transfers call this between pieces."""
-    if any(event.is_set() for event in _cancelled.get()):
-        raise _Cancelled
+    That is so at the process's limit of threads, and in some Pythons once `atexit` has begun.
+    """
+    thread = threading.Thread(target=copy_context().run, args=(target,), name=f"casstore-{name}")
+    try:
+        thread.start()
+    except RuntimeError:
+        return None
+    return thread
 
 
 def each(function: Callable[[T], R], items: Collection[T]) -> Iterator[R]:
-    """Like `map`, in order, and never far ahead of the consumer."""
-    if len(items) <= 1:
+    """Like `map`, on several threads, in order, and never far ahead of the consumer.
+
+    `concurrent.futures` would refuse the work once the main thread has ended.
+    """
+    tasks: SimpleQueue[tuple[T, SimpleQueue[Any]] | None] = SimpleQueue()
+    replies: deque[SimpleQueue[Any]] = deque()
+    stop = threading.Event()
+
+    def work() -> None:
+        cancellation.set((*cancellation.get(), stop))
+        while task := tasks.get():
+            try:
+                checkpoint()
+                task[1].put((function(task[0]), None))
+            except BaseException as error:
+                task[1].put((None, error))
+
+    wanted = min(THREADS, len(items)) if len(items) > 1 else 0
+    workers = [thread for _ in range(wanted) if (thread := start("worker", work))]
+    if not workers:
         yield from map(function, items)
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    stop, context = threading.Event(), copy_context()
-    context.run(_cancelled.set, (*_cancelled.get(), stop))
-    pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(THREADS, "casstore-mirror")
     try:
         for item in items:
-            pending.append(pool.submit(context.copy().run, function, item))
-            if len(pending) >= 4 * THREADS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            replies.append(SimpleQueue())
+            tasks.put((item, replies[-1]))
+            if len(replies) >= 4 * THREADS:
+                yield _result(replies.popleft())
+        while replies:
+            yield _result(replies.popleft())
     finally:
         stop.set()
-        pool.shutdown(cancel_futures=True)
+        for _ in workers:
+            tasks.put(None)
+        for thread in workers:
+            thread.join()
+
+
+def _result(reply: SimpleQueue[Any]) -> Any:
+    while True:
+        checkpoint()
+        with suppress(Empty):
+            value, error = reply.get(timeout=0.02)
+            break
+    if error:
+        raise error
+    return value
 
 
 def every(function: Callable[[T], R], items: Collection[T]) -> list[R]:

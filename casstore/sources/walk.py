@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..errors import InvalidInput
 from ..model import names
 from ..model.manifest import FILE, FOLDER, LINK, MAX_MEMBERS, Entry, attributes_text
+from ..posix.interrupts import checkpoint
 
 Stamp = tuple[int, int, int, int, int]
 """Inode, size, mtime, ctime and mode. No program can set ctime back."""
@@ -77,6 +78,7 @@ def walk(root: str, *, skip: str | None = None) -> Listing:
     try:
         walker.pending.append(_Folder(root, "", "", (status,), followed=False))
         while walker.pending:
+            checkpoint()
             walker.read(walker.pending.pop())
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.EINVAL):

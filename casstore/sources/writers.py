@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from ..posix import disk, filesystems
+from ..posix.interrupts import interruptibly
 from .walk import Item
 
 _TICK = 11_000_000  # nanoseconds; the kernel stamps files from a clock of 100 Hz or faster
@@ -28,7 +29,7 @@ def outwait_tick(items: Iterable[Item], root: str) -> None:
     if remaining < tick and filesystems.is_network(filesystems.type_of(root)):
         remaining = tick  # the server's clock is not ours, so only elapsed time counts
     if remaining > 0:
-        time.sleep(min(remaining, tick) / 1e9)
+        interruptibly(time.sleep, min(remaining, tick) / 1e9)
 
 
 class Writers:

@@ -53,7 +53,7 @@ MUTANTS = [
     Mutant("sync: a large object", cut("publish_large"),
            "local/staging.py", "def take", "disk.sync(fd)"),
     Mutant("sync: a batch, by syncfs", cut("publish_many"),
-           "posix/disk.py", "def sync_paths", "system().syncfs(folder)", "True"),
+           "posix/disk.py", "def sync_paths", "libc.syncfs(folder)", "True"),
     Mutant("sync: the shards", cut("publish_small"),
            "local/staging.py", "def install", "self._sync([f", "([f"),
     Mutant("sync: the shards of reused objects", second_writer("publish_small"),

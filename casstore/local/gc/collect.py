@@ -11,6 +11,7 @@ from ... import events
 from ...model.ids import ObjectId
 from ...model.policy import Policy
 from ...model.reports import Evicted, GcReport
+from ...posix.interrupts import checkpoint, interruptibly
 from ..hashing import LARGE
 from ..reftable import audit, journal, rows
 from ..store import GC_LOCK, LocalStore
@@ -33,7 +34,7 @@ def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
         collection.run(Planner(store, policy).plan())
         return collection.report()
     store.require_writable("collect garbage")
-    with store.locks.hold(GC_LOCK, "collecting garbage or repairing"):
+    with store.locks.hold(GC_LOCK, "collecting garbage or repairing") as alone:
         audit.check_table(store.table, store.lock_timeout)
         _close_journal(store)
         while True:
@@ -42,7 +43,8 @@ def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
             if collection.run(plan) or collection.tally.size == freed:
                 break
         with suppress(OSError):  # it needs room, and can wait for the next gc
-            if compaction.is_due(store, plan.row_bytes):
+            # A gc that a signal handler interrupted to run this one is still reading the journal.
+            if alone and compaction.is_due(store, plan.row_bytes):
                 compaction.compact(store)
     return collection.report()
 
@@ -107,6 +109,7 @@ class _Collection:
                 for row in plan.doomed[done:]:
                     _spare(row, plan.marks)
                 return
+            checkpoint()
             done += len(batch)
             for key, value, why in gone:
                 self._dropped += key.startswith(rows.HISTORY)
@@ -159,7 +162,7 @@ class _Collection:
                     opened += self._delete_object(id, large)
                     if more := time.monotonic() > deadline or opened >= _BATCH_OPEN_FILES:
                         break
-            time.sleep(0.002 if more else 0)  # the longest that a waiter sleeps between polls
+            interruptibly(time.sleep, 0.002 if more else 0)  # lets in a writer that is polling
 
     def _delete_object(self, id: ObjectId, large: ExitStack) -> bool:
         path = self._store.objects.path(id)

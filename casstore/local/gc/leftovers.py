@@ -13,6 +13,7 @@ from contextlib import suppress
 from ...model.ids import is_id
 from ...model.reports import Freed
 from ...posix import disk
+from ...posix.interrupts import checkpoint
 from ...posix.processes import user_name
 from ..layout import DOWNLOADS, MEMOS, VIEWS
 from ..store import LocalStore
@@ -48,6 +49,7 @@ class Tally:
         self.failures.append(f"cannot remove {path} ({reason}); ask {user_name(owner)} to run gc")
 
     def remove(self, path: str, why: str) -> None:
+        checkpoint()
         try:
             owner = os.lstat(path).st_uid
         except FileNotFoundError:

@@ -11,6 +11,7 @@ from ...errors import Corrupt
 from ...model.policy import Policy
 from ...model.refs import Ref
 from ...model.units import format_size
+from ...posix.interrupts import checkpoint
 from ..reftable import rows
 from ..store import LocalStore
 from .marking import Marks
@@ -97,6 +98,7 @@ class Planner:
         """Keep the most recently used for as long as they fit; return the rest, oldest first."""
         contenders.sort()
         while contenders:
+            checkpoint()
             key, value = _unranked(contenders[-1])
             ref = rows.unpack(value)
             try:

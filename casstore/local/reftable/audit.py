@@ -6,6 +6,7 @@ import os
 
 from lmdb.verify import verify as walk_pages
 
+from ...posix.interrupts import interruptibly
 from . import journal
 from .table import Table, damaged
 
@@ -18,14 +19,11 @@ def check_table(table: Table, timeout: float, *, locked: bool = False) -> None:
     no commit came in between. Each row's checksum is checked whenever it is read.
     """
     if locked:
-        table.lock.acquire(timeout, exclusive=False)
-        try:
+        with table.lock.held(timeout, exclusive=False):
             problem = _page_problem(table.path)
-        finally:
-            table.lock.release()
     else:
         before = _meta_pages(table, timeout)
-        problem = _page_problem(table.path)
+        problem = interruptibly(_page_problem, table.path)
         if problem and _meta_pages(table, timeout) != before:
             problem = None
     if problem:
@@ -36,15 +34,12 @@ def check_table(table: Table, timeout: float, *, locked: bool = False) -> None:
 
 
 def _meta_pages(table: Table, timeout: float) -> bytes:
-    """They change with every commit."""
-    table.lock.acquire(timeout, exclusive=False)
+    """Return LMDB's first two pages, which change with every commit."""
     try:
-        with open(table.path, "rb") as file:
+        with table.lock.held(timeout, exclusive=False), open(table.path, "rb") as file:
             return file.read(2 * os.sysconf("SC_PAGE_SIZE"))
     except (FileNotFoundError, IsADirectoryError):
         return b""
-    finally:
-        table.lock.release()
 
 
 def _page_problem(path: str) -> str | None:

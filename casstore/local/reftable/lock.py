@@ -1,9 +1,14 @@
 """The lock round the ref table."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
+from ...errors import Unsupported
 from ...posix import disk
-from ...posix.forks import ForkAware, LockFile, is_held, let_go
+from ...posix.forks import ForkAware, LockFile
+from ...posix.interrupts import guard
 from ...posix.locks import Wait
 
 
@@ -11,44 +16,69 @@ class TableLock(ForkAware):
     """Shared to read the ref table, exclusive to write it. Both need read access only.
 
     `flock` lets a stream of readers starve a writer, so everyone first passes a turnstile:
-    whoever waits for the real lock holds the turnstile, and newcomers queue behind.
+    whoever waits for the real lock holds the turnstile, and newcomers queue behind. The holder
+    also has `guard`, so neither a fork nor a signal handler can come between it and its release.
     """
 
     def __init__(self, folder: str) -> None:
         self._turnstile = LockFile(f"{folder}/turnstile")
         self.file = LockFile(f"{folder}/table")
-        self._threads = threading.RLock()  # they share the descriptors, so they take turns
+        self._threads: Any = threading.RLock()  # they share the descriptors, so they take turns
         super().__init__()
 
     def after_fork_in_child(self) -> None:
         self._threads = threading.RLock()
 
     def acquire(self, timeout: float, *, exclusive: bool) -> None:
-        """It never nests. A thread that has it already lost its release to a KeyboardInterrupt."""
+        if guard._is_owned() or self._threads._is_owned():
+            raise Unsupported(
+                "casstore was called from a finaliser, in the middle of one of its transactions",
+                advice="close things explicitly, rather than in __del__",
+            )
         wait = None
         try:
-            while not self._threads.acquire(timeout=min(timeout, 0.05)):
-                (wait := wait or self._wait(timeout)).pause(0)
-            turnstile, lock = self._turnstile.fd, self.file.fd
-            while not disk.try_flock(turnstile, exclusive=True):
-                (wait := wait or self._wait(timeout)).pause()
-            while not disk.try_flock(lock, exclusive=exclusive):
-                (wait := wait or self._wait(timeout)).pause(2e-4)
-            disk.unflock(turnstile)
+            while (pause := self._advance(exclusive)) is not None:
+                wait = wait or Wait(
+                    "the ref table's lock", timeout, self.file.path, self._turnstile.path
+                )
+                wait.pause(pause, give_way=self._retreat)
+            guard.acquire()
         except BaseException:
-            if is_held(self._threads) and self._turnstile.is_open:
-                disk.unflock(self._turnstile.fd)
-            self.release()
+            self._retreat()
             raise
 
-    def release(self) -> None:
-        """Does nothing unless this thread has the lock."""
-        if is_held(self._threads):
-            try:
-                if self.file.is_open:
-                    disk.unflock(self.file.fd)
-            finally:
-                let_go(self._threads)
+    def _advance(self, exclusive: bool) -> float | None:
+        """Take as much as is free. Return None with the lock, or else how long to pause."""
+        if not (self._threads._is_owned() or self._threads.acquire(timeout=0.02)):
+            return 0
+        if not disk.try_flock(self._turnstile.fd, exclusive=True):
+            return 0.002
+        if not disk.try_flock(self.file.fd, exclusive=exclusive):
+            return 0.0002  # only one process polls here, and all the others wait for it
+        disk.unflock(self._turnstile.fd)
+        return None
 
-    def _wait(self, timeout: float) -> Wait:
-        return Wait("the ref table's lock", timeout, self.file.path, self._turnstile.path)
+    def _retreat(self) -> None:
+        if self._threads._is_owned():
+            try:
+                for file in (self.file, self._turnstile):
+                    if file.is_open:
+                        disk.unflock(file.fd)
+            finally:
+                self._threads.release()
+
+    def release(self) -> None:
+        try:
+            disk.unflock(self.file.fd)
+        finally:
+            self._threads.release()
+            guard.release()
+
+    @contextmanager
+    def held(self, timeout: float, *, exclusive: bool) -> Iterator[None]:
+        """Hold the lock without a transaction, to look at the table's file or to replace it."""
+        self.acquire(timeout, exclusive=exclusive)
+        try:
+            yield
+        finally:
+            self.release()

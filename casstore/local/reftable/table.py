@@ -17,7 +17,8 @@ import lmdb
 
 from ...errors import REPAIR, Corrupt
 from ...posix import disk
-from ...posix.forks import ForkAware, guard, let_go
+from ...posix.forks import ForkAware
+from ...posix.interrupts import checkpoint, guard
 from ...posix.modes import Modes
 from . import journal
 from .journal import Edit
@@ -173,7 +174,6 @@ class Table(ForkAware):
         self.path = f"{root}/{TABLE}"
         self.journal = f"{root}/{JOURNAL}"
         self.lock = TableLock(f"{root}/locks")
-        self.reader = 0  # the id of the `_Reading` that has the lock
         self._env: lmdb.Environment | None = None
         self._file = (0, 0)  # the inode and size that `_env` was opened on
         self._syncs: bool | None = None  # None while it is open for reading only
@@ -187,9 +187,25 @@ class Table(ForkAware):
 
     after_fork_in_child = close
 
-    def reading(self, timeout: float, *, exclusive: bool = False) -> _Reading:
-        """A context that gives a `Txn`. Keep it short, and run no caller's code in it."""
-        return _Reading(self, timeout, exclusive)
+    @contextmanager
+    def reading(self, timeout: float, *, exclusive: bool = False) -> Iterator[Txn]:
+        """Give a `Txn` under the lock. Keep it short, and run no caller's code in it."""
+        self.lock.acquire(timeout, exclusive=exclusive)
+        transaction = None
+        try:
+            transaction = self._begin()
+            yield Txn(transaction, self.path)
+        finally:
+            if transaction is not None:
+                transaction.abort()
+            self.lock.release()
+
+    def _begin(self) -> Any:
+        try:
+            return self._environment().begin()
+        except lmdb.Error as error:
+            self.close()
+            raise _translated(error, self.path) from None
 
     @contextmanager
     def writing(
@@ -199,14 +215,11 @@ class Table(ForkAware):
 
         Only a `freeing` transaction may use up the reserve.
         """
-        disk.system()  # which imports, and so must not first happen under the guard
-
-        reading = _Reading(self, timeout, exclusive=True)
-        with reading as txn:
+        with self.reading(timeout, exclusive=True) as txn:
             yield txn
             if txn.edits:
                 version = txn.version
-                reading.end_transaction()
+                txn._transaction.abort()
                 self._commit(list(txn.edits.items()), version + 1, modes, durable, freeing)
 
     def rows(self, timeout: float, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
@@ -217,15 +230,9 @@ class Table(ForkAware):
                 batch = txn.batch(prefix, after)
             if not batch:
                 return
+            checkpoint()
             yield from batch
             after = batch[-1][0]
-
-    def begin(self) -> Any:
-        try:
-            return self._environment().begin()
-        except lmdb.Error as error:
-            self.close()
-            raise _translated(error, self.path) from None
 
     def _environment(self, syncs: bool | None = None) -> lmdb.Environment:
         try:
@@ -312,53 +319,3 @@ class Table(ForkAware):
             disk.extend(fd, _rounded(size))
         finally:
             os.close(fd)
-
-
-class _Reading:
-    """A class rather than a generator, because every hit passes through it.
-
-    A KeyboardInterrupt can land before the first line of `__exit__`. The lock is then released
-    when this object dies, or by the thread's next transaction, whichever comes first.
-    """
-
-    __slots__ = ("_exclusive", "_table", "_timeout", "_transaction")
-
-    def __init__(self, table: Table, timeout: float, exclusive: bool) -> None:
-        self._transaction: Any = None
-        self._table, self._timeout, self._exclusive = table, timeout, exclusive
-
-    def __enter__(self) -> Txn:
-        table = self._table
-        try:
-            table.lock.acquire(self._timeout, exclusive=self._exclusive)
-            table.reader = id(self)
-            guard.acquire()
-            self._transaction = table.begin()
-            return Txn(self._transaction, table.path)
-        except BaseException:
-            self._release()
-            raise
-
-    def end_transaction(self) -> None:
-        transaction, self._transaction = self._transaction, None
-        if transaction is not None:
-            transaction.abort()
-
-    def __exit__(self, *_: object) -> None:
-        if hasattr(self, "_table") and self._table.reader == id(self):
-            self._release()
-
-    __del__ = __exit__
-
-    def _release(self) -> None:
-        table = self._table
-        try:
-            self.end_transaction()
-            let_go(guard)
-            if table.reader == id(self):
-                table.reader = 0
-            table.lock.release()
-        except BaseException:
-            let_go(guard)
-            table.lock.release()
-            raise

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import NamedTuple, Protocol, TypeVar
 
 from ...errors import Unavailable
 from ...posix.backoff import Backoff
-from ...posix.threads import check_cancelled
+from ...posix.interrupts import checkpoint, interruptibly
 
 T = TypeVar("T")
+Pieces = Generator[bytes, None, None]
 
 
 class Transient(Exception):
@@ -33,7 +35,7 @@ class Backend(Protocol):
     folder: str | None
     """Where the files can be mapped in place, if they can."""
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
         """With `fresh`, look past caches: the file may have changed or appeared just now."""
 
     def size(self, name: str) -> int: ...
@@ -68,7 +70,6 @@ class _Budget:
 
     def spend(self, error: Transient) -> None:
         """Pause after a failure, or raise `Unavailable` if it was one too many."""
-        check_cancelled()
         failures = self._backoff.pauses + 1
         self._unreachable = self._unreachable + 1 if error.unreachable else 0
         if (
@@ -83,36 +84,48 @@ class _Budget:
 
 
 class Retrying:
-    """A backend that never raises `Transient`. A cut read goes on where it stopped."""
+    """A backend that never raises `Transient`. A cut read goes on where it stopped.
+
+    Each request to a server is a safe point for signal handlers, since it may take long.
+    """
 
     def __init__(self, inner: Backend) -> None:
         self._inner = inner
         self.location, self.folder = inner.location, inner.folder
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
         budget = _Budget(self.location)
         while True:
             try:
-                for piece in self._inner.read(name, start, fresh=fresh):
-                    start += len(piece)
-                    budget.reset()
-                    check_cancelled()
-                    yield piece
+                with closing(self._inner.read(name, start, fresh=fresh)) as pieces:
+                    while (piece := self._ask(lambda: next(pieces, None))) is not None:
+                        start += len(piece)
+                        budget.reset()
+                        yield piece
                 return
             except Transient as error:
                 budget.spend(error)
 
     def size(self, name: str) -> int:
-        return retry(self.location, lambda: self._inner.size(name))
+        return self._retry(lambda: self._inner.size(name))
 
     def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
-        return retry(self.location, lambda: self._inner.write(name, source, if_absent=if_absent))
+        return self._retry(lambda: self._inner.write(name, source, if_absent=if_absent))
 
     def delete(self, name: str) -> None:
-        retry(self.location, lambda: self._inner.delete(name))
+        self._retry(lambda: self._inner.delete(name))
 
     def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
-        return iter(retry(self.location, lambda: [*self._inner.list(folder, deep=deep)]))
+        return iter(self._retry(lambda: [*self._inner.list(folder, deep=deep)]))
+
+    def _retry(self, request: Callable[[], T]) -> T:
+        return retry(self.location, lambda: self._ask(request))
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        if not self.folder:
+            return interruptibly(request)
+        checkpoint()
+        return request()
 
 
 def retry(location: str, call: Callable[[], T]) -> T:

@@ -12,9 +12,9 @@ from functools import partial
 from ...errors import Corrupt, ReadOnly, Unavailable, Unsupported
 from ...local import hashing
 from ...posix import atomic, disk
+from ...posix.interrupts import checkpoint
 from ...posix.modes import Modes
-from ...posix.threads import check_cancelled
-from .base import Listed, Transient
+from .base import Listed, Pieces, Transient
 
 
 class FolderBackend:
@@ -34,7 +34,7 @@ class FolderBackend:
                 raise Transient(str(error.strerror)) from None
             raise Unavailable(f"cannot read the mirror {self._root}: {error.strerror}") from None
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
         with self._reading():
             if fresh:
                 self._revalidate(name)
@@ -111,6 +111,7 @@ class FolderBackend:
                 for child in children:
                     name = f"{folder}/{child.name}".lstrip("/")
                     if deep and child.is_dir(follow_symlinks=False):
+                        checkpoint()
                         yield from self.list(name)
                         continue
                     with suppress(FileNotFoundError):
@@ -140,7 +141,7 @@ def _write_file(path: str, source: bytes | str, modes: Modes) -> None:
         try:
             if not disk.clone(file.fileno(), fd):
                 for piece in hashing.read_pieces(file.fileno(), 0, os.fstat(file.fileno()).st_size):
-                    check_cancelled()
+                    checkpoint()
                     disk.write_all(fd, piece)
             disk.sync(fd)
         finally:

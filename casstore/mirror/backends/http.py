@@ -14,7 +14,7 @@ from urllib.parse import quote
 from urllib.request import Request, build_opener
 
 from ...errors import ReadOnly, Unavailable
-from .base import Listed, Transient
+from .base import Listed, Pieces, Transient
 
 TIMEOUT = 30.0
 PIECE = 1 << 20
@@ -59,7 +59,7 @@ class HttpBackend:
                 str(cause) or type(cause).__name__, unreachable=isinstance(cause, hopeless)
             ) from None
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
         headers = {"Range": f"bytes={start}-"} if start else {}
         headers |= {"Cache-Control": "no-cache"} if fresh else {}
         # Many caches ignore that header, and none has seen this query. Static servers ignore it.

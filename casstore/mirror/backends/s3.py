@@ -9,14 +9,16 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ...errors import Error, InvalidInput, ReadOnly, Unavailable, Unsupported, missing_extra
-from ...posix.threads import THREADS, check_cancelled
-from .base import Listed, Transient, retry
+from ...posix.interrupts import checkpoint, uninterrupted
+from ...posix.threads import THREADS
+from .base import Listed, Pieces, Transient, retry
 from .http import PIECE, TIMEOUT
 
 try:
@@ -40,9 +42,16 @@ _TRY_AGAIN = {
 }
 
 
+_on_main_thread: list[object] = []
+"""The requests that the main thread is in. A signal handler may have stopped it inside one."""
+
+
 @lru_cache(maxsize=8)
-def _client(pid: int, environment: int) -> Any:
-    """One for each process, since a fork would share its sockets, and each set of settings."""
+@uninterrupted
+def _client(pid: int, environment: int, depth: int) -> Any:
+    """Return the client for these AWS settings. A forked child must not share its sockets, and a
+    signal handler must not wait for a lock in the client that it has interrupted.
+    """
     config = Config(
         retries={"total_max_attempts": 1},
         connect_timeout=10,
@@ -72,8 +81,14 @@ class S3Backend:
     @contextmanager
     def _calling(self, *, writing: bool = False) -> Iterator[Any]:
         settings = hash(tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+        requests = _on_main_thread if threading.current_thread() is threading.main_thread() else []
+        client, depth = partial(_client, os.getpid(), settings, len(_on_main_thread)), len(requests)
         try:
-            yield _client(os.getpid(), settings)
+            requests.append(self)
+            yield client()
+        except (KeyboardInterrupt, SystemExit):  # which can leave a lock in the client taken
+            _client.cache_clear()
+            raise
         except exceptions.ClientError as error:
             raise self._refusal(error.response, writing) from None
         except exceptions.ParamValidationError:
@@ -98,6 +113,8 @@ class S3Backend:
                 f"cannot use the mirror {self.location} ({type(error).__name__})",
                 advice="check the AWS credentials, region and endpoint",
             ) from None
+        finally:
+            del requests[depth:]
 
     def _refusal(self, response: dict[str, Any], writing: bool) -> Exception:
         code = str(response.get("Error", {}).get("Code", ""))[:60]
@@ -122,7 +139,7 @@ class S3Backend:
             advice="check its name and your AWS credentials",
         )
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Iterator[bytes]:
+    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
         with suppress(EOFError), self._calling() as s3:
             part = {"Range": f"bytes={start}-"} if start else {}
             body = s3.get_object(**self._at(name), **part)["Body"]
@@ -164,7 +181,7 @@ class S3Backend:
         parts = []
         try:
             for number, offset in enumerate(range(0, size, step), 1):
-                check_cancelled()
+                checkpoint()
                 data = os.pread(fd, step, offset)
                 sent = send(
                     "upload_part",

@@ -1,0 +1,230 @@
+"""Keeps signal handlers out of casstore's own code, except at safe points.
+
+Python runs a handler in the main thread between any two bytecodes. The handler may raise, as
+Ctrl-C does, or call casstore again, as a checkpoint does. No code can be right at every bytecode
+under both, so each public call is `uninterrupted`: it puts a stand-in in each handler's place,
+which only notes the signal. The real handlers are put back, and run, when the call ends or reaches
+a *safe point*:
+
+    checkpoint()        between the pieces of long work
+    interruptibly(f)    round a sleep, or a wait for the network
+    calling_out(f)      round the caller's own code, such as a builder
+
+At a safe point the thread holds no lock but named ones, which it can tell are its own, and
+everything that it has opened is inside a `with` or a `try`.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps these in enums, at ten times the cost
+import ctypes
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from itertools import compress, islice
+from types import FrameType, FunctionType
+from typing import Any, ParamSpec, TypeVar
+
+from ..errors import Unsupported
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+guard: Any = threading.RLock()
+"""While a thread holds this it has no safe points, and a fork waits for it.
+
+Hold it only over work that ends by itself: never wait, log or run a caller's code under it.
+"""
+
+cancellation: ContextVar[tuple[threading.Event, ...]] = ContextVar("casstore_stop", default=())
+"""In a worker thread, the events that tell it to give up at its next safe point."""
+
+_NUMBERS = range(1, _signal.NSIG)
+_INSISTENT = 1.0  # seconds that a Ctrl-C has waited, after which another one does not wait
+_sigaction = ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_char * 256  # room for any platform's `struct sigaction`
+
+
+class Cancelled(Exception):
+    """Ends a worker thread whose call has failed or was interrupted. Nobody sees it."""
+
+
+class _StandIn:
+    """Takes the place of the Python-level handlers for one stretch between safe points."""
+
+    __slots__ = ("handlers", "pending")
+
+    def __init__(self) -> None:
+        self.handlers: dict[int, Any] = {}
+        self.pending: dict[int, float] = {}  # when each signal first arrived
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self is _current:
+            waited = time.monotonic() - self.pending.setdefault(number, time.monotonic())
+            if number != _signal.SIGINT or waited < _INSISTENT or guard._is_owned():
+                return
+            del self.pending[number]
+        self.handlers[number](number, frame)
+
+    def withdraw(self) -> None:
+        for number, handler in self.handlers.items():
+            if _signal.getsignal(number) is self:
+                _swap(number, handler)
+
+
+_current: _StandIn | None = None
+
+
+def _swap(number: int, handler: object) -> Any:
+    """Replace a Python-level handler, and leave the kernel's view of the signal as it was.
+
+    `signal.signal` alone would drop a native library's handler, and the effect of `siginterrupt`.
+    """
+    action = _Action()
+    _sigaction(number, None, action)
+    try:
+        return _signal.signal(number, handler)
+    finally:
+        if callable(handler) and _signal.getsignal(number) is handler:
+            _sigaction(number, action, None)
+
+
+def _on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def defer() -> bool:
+    """Hold the handlers back until `resume`. Return False if that is done already, or needless."""
+    global _current
+    if _current or not _on_main_thread():
+        return False
+    stand_in = _StandIn()
+    try:
+        for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
+            stand_in.handlers[number] = _signal.getsignal(number)  # for a signal during the swap
+            stand_in.handlers[number] = _swap(number, stand_in)
+        _current = stand_in
+    except ValueError:  # an embedded interpreter, whose first thread is not the process's
+        stand_in.withdraw()
+    except BaseException:
+        stand_in.withdraw()
+        raise
+    return _current is stand_in
+
+
+def resume(*, forget: bool = False) -> None:
+    """Put the handlers back, and run those whose signals have arrived, unless told to `forget`."""
+    global _current
+    stand_in, _current = _current, None
+    if stand_in:
+        try:
+            stand_in.withdraw()
+        except BaseException:  # from a handler that was back already
+            stand_in.withdraw()
+            raise
+        finally:
+            if stand_in.pending and not forget:
+                _run_handlers(list(stand_in.pending))
+
+
+def _run_handlers(numbers: list[int]) -> None:
+    try:
+        if callable(handler := _signal.getsignal(numbers[0])):
+            handler(numbers[0], sys._getframe())
+    finally:
+        if numbers[1:]:
+            _run_handlers(numbers[1:])
+
+
+def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a function hold the handlers back while it runs. Such calls can nest."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        deferred = defer()
+        try:
+            with guard:  # a fork that has found no thread in casstore lets none enter
+                pass
+            return function(*args, **kwargs)
+        finally:
+            if deferred:
+                resume()
+
+    return call
+
+
+def uninterrupted_methods(cls: type[T]) -> type[T]:
+    """Make a class's public methods, its constructor and its `__exit__` `uninterrupted`."""
+    for name, method in list(vars(cls).items()):
+        if isinstance(method, FunctionType) and (
+            name[0] != "_" or name in ("__init__", "__exit__")
+        ):
+            setattr(cls, name, uninterrupted(method))
+    return cls
+
+
+def uninterrupted_items(items: Iterator[T]) -> Iterator[T]:
+    """Advance an iterator `uninterrupted`, several items at a time to share the cost."""
+    take = uninterrupted(lambda: list(islice(items, 64)))
+    while batch := take():
+        yield from batch
+
+
+def calling_out(function: Callable[..., T], *args: object) -> T:
+    """Call a function with the real handlers in place."""
+    if not _can_resume():
+        return function(*args)
+    try:
+        resume()
+        return function(*args)
+    finally:
+        try:
+            defer()
+        except BaseException:  # the clean-up that follows needs its protection all the same
+            defer()
+            raise
+
+
+def interruptibly(function: Callable[..., T], *args: object) -> T:
+    """Like `calling_out`, in the middle of work that a forked child must not carry on with."""
+    if any(event.is_set() for event in cancellation.get()):
+        raise Cancelled
+    pid = os.getpid()
+    result = calling_out(function, *args)
+    if os.getpid() != pid:
+        raise Unsupported(
+            "a signal handler forked during this call, which the parent goes on with",
+            advice="end the child in the handler, or make the call again",
+        )
+    return result
+
+
+def checkpoint() -> None:
+    """Run the handlers whose signals have arrived, or end a worker thread that was cancelled."""
+    if are_pending() or cancellation.get():
+        interruptibly(bool)
+
+
+def are_pending() -> bool:
+    stand_in = _current
+    return bool(stand_in and stand_in.pending and _on_main_thread())
+
+
+def _can_resume() -> bool:
+    return _current is not None and _on_main_thread() and not guard._is_owned()
+
+
+def is_in_handler() -> bool:
+    """Say whether a signal handler has begun since casstore last called out.
+
+    A handler is known by its last argument, which is the very frame that it was called from.
+    """
+    frame: FrameType = sys._getframe()
+    while frame.f_back and frame.f_code is not calling_out.__code__:
+        for value in frame.f_locals.values():
+            if frame.f_back is (value[-1] if type(value) is tuple and value else value):
+                return True
+        frame = frame.f_back
+    return False
