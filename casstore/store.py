@@ -217,7 +217,7 @@ class Store:
         from .core.publisher import Publisher
 
         frozen = self._freeze(description)
-        content = content_of(members, meta, self._own_root)
+        content = content_of(members, meta, self._resolver.writes_to)
         with Publisher(self._resolver) as publisher:
             return publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
 
@@ -248,22 +248,22 @@ class Store:
 
         `ready` names a marker to wait for, for up to `timeout`.
         """
-        from .core.ingest import ingest, open_source
+        from .core.ingest import ingest
 
         frozen = self._freeze(description)
         frozen.address(name)
         with storage_errors(f"ingest {name}"):
-            opened = open_source(source, self._own_root, storage_options)
             return ingest(
                 self._resolver,
                 name,
-                opened,
+                source,
                 frozen,
                 ready=ready,
                 timeout=parse_age(timeout),
                 attempts=attempts,
                 overwrite=overwrite,
                 expect=expect,
+                storage_options=storage_options,
             )
 
     def remove(self, name: str, description: object = None) -> None:
@@ -307,7 +307,7 @@ class Store:
         """
         from .cache.build import Recipe
 
-        recipe = Recipe.of(build, staged, self._own_root)
+        recipe = Recipe.of(build, staged, self._resolver.writes_to)
         return self._get_or_build(name, self._freeze(description), recipe, timeout)
 
     @overload
@@ -323,9 +323,11 @@ class Store:
         from .cache.decorator import cached
 
         if callable(name):  # the caller is two frames up, past `uninterrupted`
-            return cached(self, self._own_root, name, None, version, ignore, sys._getframe(2))
+            return cached(
+                self, self._resolver.writes_to, name, None, version, ignore, sys._getframe(2)
+            )
         return lambda function: cached(
-            self, self._own_root, function, name, version, ignore, sys._getframe(1)
+            self, self._resolver.writes_to, function, name, version, ignore, sys._getframe(1)
         )
 
     def run(
@@ -426,13 +428,6 @@ class Store:
     def _freeze(self, description: object) -> Description:
         with storage_errors("read a description's files"):
             return _reading().freeze(description, self._resolver.memos())
-
-    @property
-    def _own_root(self) -> str | None:
-        """A folder that is being stored may hold the store itself, which is then left out."""
-        return (
-            self._resolver.root if not self._shared and os.path.isdir(self._resolver.root) else None
-        )
 
 
 class _Reading(NamedTuple):

@@ -35,6 +35,7 @@ from ..model.manifest import Manifest
 from ..model.refs import Address
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
+from ..sources.walk import LeaveOut
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
 
@@ -47,7 +48,7 @@ class Recipe:
     fill: Callable[[Stage], object] | None = None
 
     @classmethod
-    def of(cls, build: Callable[..., Any], staged: bool, store_root: str | None) -> Recipe:
+    def of(cls, build: Callable[..., Any], staged: bool, leave_out: LeaveOut) -> Recipe:
         if not callable(build):
             raise InvalidInput(
                 f"build must be a function, not a {type(build).__name__}", advice="pass it uncalled"
@@ -55,7 +56,7 @@ class Recipe:
         return (
             cls(fill=build)
             if staged
-            else cls(make=lambda: content_of(calling_out(build), None, store_root))
+            else cls(make=lambda: content_of(calling_out(build), None, leave_out))
         )
 
     def measure(self, resolver: Resolver) -> Manifest:

@@ -29,6 +29,7 @@ from ..errors import InvalidInput
 from ..model.file import File
 from ..model.names import check_ref_name
 from ..posix.interrupts import calling_out, uninterrupted
+from ..sources.walk import LeaveOut
 from . import code, structure
 from .build import Recipe
 
@@ -199,7 +200,7 @@ class _Keying:
 
 def cached(
     store: Backing,
-    store_root: str | None,
+    leave_out: LeaveOut,
     function: Callable[P, T],
     name: str | None,
     version: object,
@@ -224,7 +225,7 @@ def cached(
         def make() -> Content:
             result = calling_out(lambda: function(*args, **kwargs))
             members, parts = structure.split(result, keying.classes)
-            return content_of(members, None, store_root, parts)
+            return content_of(members, None, leave_out, parts)
 
         description = describe(*args, **kwargs)
         # A build also returns what was stored, so that it cannot differ from a hit.

@@ -6,32 +6,60 @@ from collections.abc import Iterable
 
 from ..errors import InvalidInput
 
+_SCHEME = r"[a-zA-Z][\w+.-]*"
+
+
+def text_of(place: object, what: str = "a path or a URL") -> str:
+    text = os.fsdecode(place) if isinstance(place, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise InvalidInput(f"expected {what}, not {place!r:.80}")
+    return text
+
+
+def is_url(text: str) -> bool:
+    return "://" in text and re.match(f"{_SCHEME}://", text) is not None
+
 
 def location(place: object, *, base: str = "") -> str:
-    """A URL as it is, and a path made absolute, so that a later `chdir` cannot move it."""
-    text = os.fsdecode(place) if isinstance(place, str | os.PathLike) else ""
-    if not text or "\0" in text:
-        raise InvalidInput(f"expected a path or a URL, not {place!r:.80}")
-    if is_url(text) and not text.startswith("file://"):
-        return text.rstrip("/")
+    """Return a URL as it is, and a path made absolute, so that a later `chdir` cannot move it."""
+    text = text_of(place)
     if text.startswith("file://"):
-        from urllib.parse import unquote
-
-        text = unquote(text.removeprefix("file://"), errors="surrogateescape")
+        text = _path_in(text)
+    elif is_url(text):
+        return text.rstrip("/")
     path = os.path.join(base, os.path.expanduser(text))
     # `abspath` folds `..` as text, and what precedes it may be a link.
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
 
 
-def is_url(text: str) -> bool:
-    return "://" in text and re.match(r"[a-zA-Z][\w+.-]*://", text) is not None
+def locations(places: object) -> tuple[str, ...]:
+    """Return the `location` of one place, or of each of several, without repeats."""
+    if isinstance(places, str | bytes | os.PathLike) or not isinstance(places, Iterable):
+        return (location(places),)
+    return tuple(dict.fromkeys(map(location, places)))
 
 
-def locations(places: Iterable[object] | str | os.PathLike[str]) -> tuple[str, ...]:
-    several = [places] if isinstance(places, str | os.PathLike) else places
-    return tuple(dict.fromkeys(map(location, several)))
+def source_path(place: object) -> str | None:
+    """Return the absolute path of a source on this host, or None for a URL that fsspec reads."""
+    text = text_of(place, "the source's path or URL")
+    if (
+        not isinstance(place, str)
+        or os.path.lexists(text)
+        or not re.match(f"{_SCHEME}(://|::)", text)
+    ):
+        return absolute(text)
+    scheme, _, path = text.partition("://")
+    if scheme == "file" and not os.path.lexists(path):  # fsspec's own file URLs are not escaped
+        path = _path_in(text)
+    return absolute(path) if scheme in ("file", "local") else None
 
 
 def absolute(path: str) -> str:
-    """Unlike `abspath`, it leaves `..` to the kernel: what precedes it may be a link."""
+    """Like `abspath`, but leave `..` to the kernel, since what precedes it may be a link."""
     return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
+
+
+def _path_in(url: str) -> str:
+    from urllib.parse import unquote
+
+    return unquote(re.sub("^file://(localhost(?=/))?", "", url), errors="surrogateescape")

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from .. import events
+from ..config.locations import absolute
 from ..errors import Corrupt, InvalidInput
 from ..formats import registry
 from ..formats.files import file_entry
 from ..local.hashing import LARGE, hash_stream
+from ..local.staging import Staging
 from ..model.ids import ObjectId
 from ..model.manifest import (
     FILE,
@@ -24,10 +26,10 @@ from ..model.manifest import (
     make_head,
 )
 from ..model.names import check_member_name
+from ..sources.files import LocalSource
+from ..sources.snapshot import Snapshot
+from ..sources.walk import LeaveOut
 from .artifact import Artifact
-
-if TYPE_CHECKING:
-    from ..local.staging import Staging
 
 
 class Content(Protocol):
@@ -44,15 +46,15 @@ class Part(Protocol):
     def entries(self, staging: Staging | None) -> list[Entry]: ...
 
 
-def part_for(name: str, value: object, store_root: str | None) -> Part:
+def part_for(name: str, value: object, leave_out: LeaveOut) -> Part:
     check_member_name(name)
     if isinstance(value, os.PathLike):
-        return _PathPart(name, os.fsdecode(value), store_root)
+        return _PathPart(name, os.fsdecode(value), leave_out)
     return _ValuePart(name, value)
 
 
 def content_of(
-    members: object, meta: object, store_root: str | None, result: object = None
+    members: object, meta: object, leave_out: LeaveOut, result: object = None
 ) -> Content:
     """Check everything that can be checked before a byte is written."""
     if isinstance(members, Artifact):
@@ -64,7 +66,7 @@ def content_of(
         )
     if len(members) > MAX_MEMBERS:
         raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it")
-    parts = [part_for(name, value, store_root) for name, value in members.items()]
+    parts = [part_for(name, value, leave_out) for name, value in members.items()]
     return Parts(parts, make_head(meta, result))
 
 
@@ -98,20 +100,17 @@ class _ValuePart:
 
 
 class _PathPart:
-    def __init__(self, name: str, path: str, store_root: str | None) -> None:
-        from ..config.locations import absolute
-        from ..sources.snapshot import Tree
-
+    def __init__(self, name: str, path: str, leave_out: LeaveOut) -> None:
         self._name = name
         # A caller who hands over a file that they still have open vouches for it.
-        self._tree = Tree(absolute(path), tolerate="this process", skip=store_root, file_name=name)
+        self._source = LocalSource(
+            absolute(path), tolerate="this process", leave_out=leave_out, file_name=name
+        )
+        self._snapshot = Snapshot(self._source)
 
     def entries(self, staging: Staging | None) -> list[Entry]:
-        from ..sources.snapshot import until_still
-
-        tree = self._tree
-        entries = until_still(tree.root, lambda: tree.read(staging)).entries.values()
-        if not tree.listing.is_folder:
+        entries = self._snapshot.manifest(staging).entries.values()
+        if not self._source.listing.is_folder:
             return list(entries)
         inside = [entry._replace(name=f"{self._name}/{entry.name}") for entry in entries]
         return inside or [Entry(self._name, FOLDER)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing import Any
 
 from ..errors import SPELLING, Corrupt, Miss, Unavailable
 from ..events import log
+from ..local.layout import is_root
 from ..local.store import LocalStore
 from ..model.ids import ObjectId, short
 from ..model.refs import Address, Ref
@@ -41,6 +43,14 @@ class Resolver:
     @property
     def repositories(self) -> list[Readable]:
         return [self.home, *self.mirrors]
+
+    def writes_to(self, folder: str) -> bool:
+        """Say whether a folder is one that publishing changes, and so is no part of a source."""
+        if not is_root(folder):
+            return False
+        ours = [each.location for each in (self.home, self.push_to) if each]
+        ours += [scratch.root] if (scratch := self.memos()) else []
+        return any(os.path.isdir(place) and os.path.samefile(folder, place) for place in ours)
 
     def alone(self, home: Repository | None = None) -> Resolver:
         """Return a resolver that knows no mirrors, and has this home or another."""

@@ -16,11 +16,13 @@ from .. import events
 from ..errors import InvalidInput, SourceChanged, storage_errors
 from ..formats.files import file_entry
 from ..local.objects import read_file
+from ..local.staging import Staging
 from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, FILE, Entry, Manifest, attributes_text, make_head
 from ..model.names import check_member_name
 from ..posix import disk
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
+from ..sources.walk import Moving, walk
 from .artifact import Artifact
 from .content import part_for
 from .describe import Description, freeze
@@ -29,8 +31,6 @@ from .resolver import Resolver
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
-
-    from ..local.staging import Staging
 
 
 class _Array(NamedTuple):
@@ -61,6 +61,7 @@ class Stage:
         with storage_errors("create a stage"):
             self._staging = self._publisher.staging("create a stage")
             self._store = resolver.workspace()
+        self._leave_out = resolver.writes_to
         self._entries: list[Entry] = []
         self._names: set[str] = set()
         self._arrays: dict[str, _Array] = {}
@@ -144,7 +145,7 @@ class Stage:
         """Copy in any value that `publish` takes."""
         self._require_new(member)
         with storage_errors(f"stage {member!r}"):
-            self._entries += part_for(member, value, self._store.root).entries(self._staging)
+            self._entries += part_for(member, value, self._leave_out).entries(self._staging)
         self._names.add(member)
 
     def publish(
@@ -189,10 +190,8 @@ class Stage:
             self._entries.append(Entry(member, ARRAY, id, size, attributes_text(attributes)))
 
     def _seal_folder(self, folder: str) -> None:
-        from ..sources.walk import Moving, walk
-
         try:
-            items = walk(folder, skip=self._store.root).items
+            items = walk(folder, self._leave_out).items
         except Moving as moving:
             raise SourceChanged(
                 f"something is still writing in the stage ({moving})", advice="wait for it"
@@ -202,10 +201,10 @@ class Stage:
             if item.kind != FILE:
                 self._entries.append(item.bare_entry())
             elif item.followed:
-                part = part_for(item.name, Path(item.path), self._store.root)
+                part = part_for(item.name, Path(item.path), self._leave_out)
                 self._entries += part.entries(self._staging)
             else:
-                self._adopt(item.name, item.path, executable=bool(item.stamp[4] & 0o100))
+                self._adopt(item.name, item.path, executable=item.stamp.is_executable)
 
     def _adopt(self, member: str, path: str, *, executable: bool = False) -> None:
         id, size = self._staging.adopt(path)

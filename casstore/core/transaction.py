@@ -19,7 +19,7 @@ class Transaction:
     """Commits when its `with` block ends without an error. It holds no lock until then."""
 
     def __init__(self, resolver: Resolver) -> None:
-        self._own = resolver.memos()
+        self._resolver = resolver
         self._publisher = Publisher(resolver)
         self._open = False
 
@@ -32,7 +32,7 @@ class Transaction:
         with self._publisher:
             if error is None:
                 self._publisher.commit()
-        self._publisher = Publisher(self._publisher.resolver)
+        self._publisher = Publisher(self._resolver)
 
     def publish(
         self,
@@ -46,15 +46,15 @@ class Transaction:
     ) -> str:
         """As `Store.publish`. The members are copied now; returns the id that they will have."""
         self._require_open()
-        frozen = freeze(description, self._own)
+        frozen = freeze(description, self._resolver.memos())
         address = frozen.address(name)
-        content = content_of(members, meta, self._own.root if self._own else None)
+        content = content_of(members, meta, self._resolver.writes_to)
         return self._publisher.add(address, frozen, content, overwrite=overwrite, expect=expect).id
 
     def remove(self, name: str, description: object = None) -> None:
         self._require_open()
         with storage_errors(f"remove {name}"):
-            self._publisher.remove(freeze(description, self._own).address(name))
+            self._publisher.remove(freeze(description, self._resolver.memos()).address(name))
 
     def _require_open(self) -> None:
         if not self._open:

@@ -6,7 +6,7 @@ import json
 import os
 from contextlib import suppress
 
-from ..errors import Corrupt, InvalidInput, Unsupported
+from ..errors import Corrupt, Error, InvalidInput, Unsupported
 from ..model.marker import MARKER, MIRROR, STORE, check_format, marker_for
 from ..posix import disk
 from ..posix.forks import LockFile
@@ -36,6 +36,14 @@ def kind_of(root: str) -> str | None:
         if isinstance(error, Unsupported):
             raise
         raise _lost_marker(root, "damaged") from None
+
+
+def is_root(folder: str) -> bool:
+    """Say whether a folder is a store or a mirror, of any format."""
+    try:
+        return kind_of(folder) is not None
+    except (Error, OSError) as error:
+        return isinstance(error, Unsupported)
 
 
 def _lost_marker(root: str, how: str) -> Corrupt:

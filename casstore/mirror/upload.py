@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +23,10 @@ from ..local.supply import Supply
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
-from ..posix.interrupts import uninterrupted_methods
+from ..posix.interrupts import interruptibly, uninterrupted_methods
+from ..sources.files import LocalSource
+from ..sources.snapshot import Snapshot, until_still
+from ..sources.walk import Moving
 from . import blobs, write
 from .repository import MirrorRepository
 
@@ -155,18 +159,13 @@ def _encode(value: object, spill: str) -> tuple[Entry, bytes | str]:
 
 
 def _copy(path: str, spill: str) -> Entry:
-    import shutil
-
-    from ..sources.snapshot import Tree, until_still
-    from ..sources.walk import Moving
-
     if os.path.isdir(path):
         raise InvalidInput(f"{path} is a folder", advice="add its files one by one")
-    tree = Tree(path, tolerate="this process")
+    snapshot = Snapshot(LocalSource(path, tolerate="this process"))
 
     def attempt() -> Entry:
-        (entry,) = tree.read(None).members
-        shutil.copyfile(path, spill)
+        (entry,) = snapshot.attempt(None).members
+        interruptibly(shutil.copyfile, path, spill)
         if hash_file(spill)[0] != entry.id:
             raise Moving("it was written to")
         return entry

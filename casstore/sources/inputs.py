@@ -1,72 +1,87 @@
 """What a `File` stood for when it was described, and whether it still does."""
 
-from __future__ import annotations
-
 import os
+from typing import Any
 
 from ..errors import InvalidInput, SourceChanged, storage_errors
+from ..local.layout import is_root
 from ..local.store import LocalStore
 from ..model.canonical import Opaque, encode, tagged
 from ..model.file import File
 from ..model.ids import object_id
 from ..model.manifest import Manifest
 from . import memos
-from .snapshot import Tree, until_still
-from .walk import Item, Listing, Moving
+from .files import LocalSource
+from .memos import Memo
+from .snapshot import Snapshot, until_still
+from .walk import Listing, Moving
 
 
 class InputCheck:
-    def __init__(self, file: File, store: LocalStore | None) -> None:
-        self._file = file
-        real = os.path.realpath(file.path)
-        source = f"file {real}"
-        memo = memos.load(store, source) if file.by == "content" else None
-        self._tree = tree = Tree(
-            str(file.path),
-            tolerate="anybody",
-            skip=store.root if store else None,
-            memo=memo,
-            plain=True,
-        )
-        if file.by == "stat":
-            self._listing = until_still(tree.root, tree.list)
-            facts = [(i.name, i.kind, i.target, *i.stamp[1:3]) for i in self._listing.items]
-            digest = object_id("\n".join(map(encode, (real, *facts))).encode())
-            self.value = tagged("stat", digest)
-        else:
-            self.value = self._content(until_still(tree.root, lambda: tree.read(None)))
-            self._listing = tree.listing
-            if tree.memo and tree.memo != memo:
-                memos.save(store, source, tree.memo)
+    """Reads a `File` now, and can tell later whether it has changed. `store` remembers hashes."""
 
-    def _content(self, manifest: Manifest) -> Opaque:
-        if self._tree.listing.is_folder:
-            return tagged("folder", manifest.id)
-        return tagged("file", manifest.members[0].id)
+    def __init__(self, file: File, store: LocalStore | None) -> None:
+        source, real = _source(file), os.path.realpath(file.path)
+        self.file, self._memo = file, None
+        if file.by == "stat":
+            until_still(source.location, source.versions)
+            facts = [
+                (i.name, i.kind, i.target, i.stamp.size, i.stamp.mtime)
+                for i in source.listing.items
+            ]
+            self.value = tagged("stat", object_id("\n".join(map(encode, (real, *facts))).encode()))
+        else:
+            snapshot = Snapshot(source, remembered := memos.load(store, f"file {real}"))
+            self.value = _content(snapshot.manifest(None), source.listing)
+            if snapshot.memo and snapshot.memo is not remembered:
+                memos.save(store, f"file {real}", snapshot.memo)
+            self._memo = snapshot.memo and tuple(snapshot.memo)  # a pickle should not name `Memo`
+        self._writes = writes_in(source.listing)
 
     def check(self) -> None:
         try:
-            with storage_errors(f"read {self._file}"):
-                unchanged = self._unchanged()
+            with storage_errors(f"read {self.file}"):
+                unchanged = self._is_unchanged()
         except (Moving, InvalidInput):
             unchanged = False
         if not unchanged:
             raise SourceChanged(
-                f"{self._file} changed after it was described, so the result may not belong to "
+                f"{self.file} changed after it was described, so the result may not belong to "
                 "that description; nothing was published",
                 advice="run it again",
             )
 
-    def _unchanged(self) -> bool:
+    def _is_unchanged(self) -> bool:
+        source = _source(self.file)
+        if self.file.by == "stat":
+            source.versions()
+        else:
+            manifest = Snapshot(source, Memo._make(self._memo) if self._memo else None).attempt(
+                None
+            )
+            if _content(manifest, source.listing) != self.value:
+                return False
         # A file that was changed and changed back has its old hash, yet the build may have
         # read it in between. So a write counts by itself; only a chmod or a new link is excused.
-        if _writes(self._tree.list()) != _writes(self._listing):
-            return False
-        return self._file.by == "stat" or self._content(self._tree.read(None)) == self.value
+        return writes_in(source.listing) == self._writes
 
 
-def _writes(listing: Listing) -> list[tuple[object, ...]]:
-    def facts(item: Item) -> tuple[object, ...]:
-        return item.name, item.kind, item.target, *item.stamp[:3]
+def _source(file: File) -> LocalSource:
+    # Every store is left out, and not just the caller's, so that all callers get the same key.
+    return LocalSource(str(file.path), tolerate="anybody", leave_out=is_root, plain=True)
 
-    return [facts(item) for item in listing.items]
+
+def _content(manifest: Manifest, listing: Listing) -> Opaque:
+    return (
+        tagged("folder", manifest.id)
+        if listing.is_folder
+        else tagged("file", manifest.members[0].id)
+    )
+
+
+def writes_in(listing: Listing) -> list[tuple[Any, ...]]:
+    """Return the parts of a listing that only a write changes."""
+    return [
+        (i.name, i.kind, i.target, i.stamp.inode, i.stamp.size, i.stamp.mtime)
+        for i in listing.items
+    ]

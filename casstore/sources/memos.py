@@ -23,13 +23,15 @@ _IN_PROCESS = 256
 
 
 class Memo(NamedTuple):
-    """`versions` has a line for each entry of the manifest: the same line, the same content."""
+    """A snapshot, and the version that each of its entries had, where that can be believed."""
 
     manifest: Manifest
     versions: dict[str, str]
 
-    def recall(self, name: str, version: str) -> Entry | None:
-        return self.manifest.entries[name] if self.versions.get(name) == version else None
+    def recall(self, versions: dict[str, str]) -> dict[str, Entry]:
+        """Return the entries whose versions are still the same."""
+        entries = self.manifest.entries
+        return {name: entries[name] for name, _ in self.versions.items() & versions.items()}
 
 
 _recent: dict[str, Memo] = {}  # for callers with nowhere to write

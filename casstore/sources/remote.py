@@ -1,8 +1,7 @@
-"""One version of a file or folder behind any fsspec URL.
+"""A file or folder behind any fsspec URL as a `Source`.
 
-The method is the local one: list, read, list again. What differs is how far a listing's version
-can be believed. An S3 ETag or an HDFS file id changes with every write; a timestamp only once
-its second has passed; and without either, all we can do is read twice.
+Filesystems differ in how far a version can be believed. An S3 ETag or an HDFS file id changes with
+every write, and a timestamp only once its second has passed. Without either, a file is read twice.
 """
 
 from __future__ import annotations
@@ -10,9 +9,8 @@ from __future__ import annotations
 import posixpath
 import re
 import time
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from .. import events
@@ -20,9 +18,10 @@ from ..errors import Error, InvalidInput, Unavailable, Unsupported, missing_extr
 from ..formats.codec import Emit
 from ..formats.files import file_entry
 from ..local.hashing import hash_stream, stream_of
-from ..model.manifest import FOLDER, MAX_ATTRIBUTES, Entry, Manifest
+from ..local.staging import Staging
+from ..model.manifest import FOLDER, MAX_ATTRIBUTES, Entry
 from ..model.names import check_member_name
-from .memos import Memo
+from ..posix.interrupts import interruptibly
 from .walk import Moving
 
 try:
@@ -30,63 +29,61 @@ try:
 except ImportError as error:
     raise missing_extra("ingesting from a URL", "remote") from error
 
-if TYPE_CHECKING:
-    from ..local.staging import Staging
 
+T = TypeVar("T")
 Info = dict[str, Any]
 
 _PIECE = 8 << 20
 _TICK = 1.1  # seconds; HTTP dates, and the ETags that nginx makes of them, are whole seconds
 _EXACT = ("fileId", "ETag", "etag", "generation", "sha", "Content-MD5", "Digest")
 _TIMES = ("modificationTime", "Last-Modified", "mtime", "modify", "last_modified", "created")
+_FIELDS = ("size", *_EXACT, *_TIMES)
 
 
 def _without_secrets(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
 
 
-class Remote:
+class RemoteSource:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.root = _without_secrets(url)
+        self.location = _without_secrets(url)
         self.identity = f"ingest {url} {options.get('endpoint_url', '')}"  # kept only as a hash
-        self.memo: Memo | None = None
+        self._listing: dict[str, Info] = {}
         self._seen = False
         settings = {"skip_instance_cache": True, "use_listings_cache": False, **options}
         try:
             self._fs, self._path = fsspec.core.url_to_fs(url, **settings)
         except ImportError as error:
-            raise Unsupported(f"cannot read {self.root}: {error}") from None
+            raise Unsupported(f"cannot read {self.location}: {error}") from None
         except (ValueError, TypeError, OSError) as error:
             raise InvalidInput(
-                f"cannot open {self.root} ({type(error).__name__})", advice="check its scheme"
+                f"cannot open {self.location} ({type(error).__name__})", advice="check its scheme"
             ) from None
         protocols = self._fs.protocol
         self._protocol = protocols if isinstance(protocols, str) else protocols[0]
         self._is_http = self._protocol in ("http", "https")
 
-    @contextmanager
-    def _asking(self) -> Iterator[None]:
-        """Each filesystem has its own errors, and their text may quote a signed URL."""
+    def _ask(self, request: Callable[[], T]) -> T:
+        """Make a request, and replace its error, whose text may quote a signed URL."""
         try:
-            yield
+            return interruptibly(request)
         except (Error, Moving):
             raise
         except Exception as error:
             cause = error.__cause__ if self._is_http and error.__cause__ else error
             status = getattr(cause, "status", None)
             if isinstance(cause, FileNotFoundError) or status in (404, 410):
-                raise FileNotFoundError(self.root) from None
+                raise FileNotFoundError(self.location) from None
             reason = f"HTTP {status}" if status else type(cause).__name__
             raise Unavailable(
-                f"cannot read {self.root} ({reason})",
+                f"cannot read {self.location} ({reason})",
                 advice="check the address and your access to it",
             ) from None
 
     def _info(self, path: str) -> Info | None:
         self._fs.invalidate_cache()
         try:
-            with self._asking():
-                return dict(self._fs.info(path))
+            return dict(self._ask(lambda: self._fs.info(path)))
         except FileNotFoundError:
             return None
 
@@ -97,23 +94,22 @@ class Remote:
             posixpath.join(posixpath.dirname(self._path) if is_file else self._path, name)
         )
         # A marker is empty, so its ETag never changes. Its time does.
-        return info and (_version(info), str(info.get("LastModified")))
+        return info and [str(info.get(field)) for field in (*_FIELDS, "LastModified")]
 
     def _list(self) -> dict[str, Info]:
-        """By member name. A folder is listed only if it is empty."""
+        """Return what fsspec says of each file and empty folder, by member name."""
         top = self._info(self._path)
         if top is None:
             if self._seen:
                 raise Moving("it was removed")
-            raise InvalidInput(f"{self.root} does not exist", advice="check the address")
+            raise InvalidInput(f"{self.location} does not exist", advice="check the address")
         self._seen = True
         if top["type"] != "directory":
             name = posixpath.basename(self._path.partition("?")[0])
             name = posixpath.basename(unquote(name)) if self._is_http else name
             return {name or "data": {**top, "name": self._path}}
         try:
-            with self._asking():
-                found = self._fs.find(self._path, withdirs=True, detail=True)
+            found = self._ask(lambda: self._fs.find(self._path, withdirs=True, detail=True))
         except FileNotFoundError:
             raise Moving("a part of it was removed") from None
         start = len(self._path.strip("/"))
@@ -128,50 +124,35 @@ class Remote:
             if name and name not in parents
         }
 
-    def read(self, staging: Staging | None) -> Manifest:
-        listing = self._list()
-        versions = _versions(listing)
-        entries = {name: Entry(name, FOLDER) for name, info in listing.items() if _is_folder(info)}
-        for name, version in versions.items() if self.memo else ():
-            if self.memo and name not in entries and (entry := self.memo.recall(name, version)):
-                entries[name] = entry
-        if staging:
-            lacking = staging.lacking({e.id: e.size for e in entries.values() if e.kind != FOLDER})
-            entries = {name: entry for name, entry in entries.items() if entry.id not in lacking}
-        unread = {name: info for name, info in listing.items() if name not in entries}
-        if any(self._is_timed(info) for info in unread.values()):
-            time.sleep(_TICK)
-        events.begin("downloading", sum(info.get("size") or 0 for info in unread.values()))
+    def versions(self) -> dict[str, str]:
+        self._listing = self._list()
+        return {name: _version(info) for name, info in self._listing.items()}
+
+    def read(self, names: list[str], staging: Staging | None) -> Iterator[tuple[Entry, bool]]:
+        files = {name: self._listing[name] for name in names if not _is_folder(self._listing[name])}
+        if any(map(self._is_timed, files.values())):
+            interruptibly(time.sleep, _TICK)
+        events.begin("downloading", sum(info.get("size") or 0 for info in files.values()))
         try:
-            entries |= {name: self._read(name, info, staging) for name, info in unread.items()}
-        except (Unavailable, InvalidInput, FileNotFoundError) as error:
-            self._require_same(versions)  # the likeliest cause
-            raise (
-                Moving("a part of it was removed") if isinstance(error, OSError) else error
-            ) from None
-        self._require_same(versions)
-        believed = {name: versions[name] for name, info in listing.items() if _is_versioned(info)}
-        manifest = Manifest.of(entries.values())
-        if unread or not self.memo or self.memo.manifest.id != manifest.id:
-            self.memo = Memo(manifest, believed)
-        return manifest
+            for name in names:
+                if info := files.get(name):
+                    yield self._read(name, info, staging), _is_versioned(info)
+                else:
+                    yield Entry(name, FOLDER), True
+        except FileNotFoundError:
+            raise Moving("a part of it was removed") from None
 
     def _is_timed(self, info: Info) -> bool:
         exact = any(info.get(field) for field in _EXACT) and not self._is_http
         return _is_versioned(info) and not exact
-
-    def _require_same(self, before: dict[str, str]) -> None:
-        if changed := set(before.items()) ^ set(_versions(self._list()).items()):
-            raise Moving(f"{min(changed)[0]!r} was written to, added or removed")
 
     def _read(self, name: str, info: Info, staging: Staging | None) -> Entry:
         start = bytearray()  # enough for any .npy header
 
         def copy(emit: Emit) -> None:
             for piece in self._pieces(info):
-                start.extend(
-                    piece[: max(0, MAX_ATTRIBUTES - len(start))] if name.endswith(".npy") else b""
-                )
+                if name.endswith(".npy"):
+                    start.extend(piece[: MAX_ATTRIBUTES - len(start)])
                 emit(piece)
 
         id, size = staging.add(copy) if staging else hash_stream(copy)
@@ -184,12 +165,14 @@ class Remote:
         return file_entry(name, id, size, lambda count: bytes(start[:count]))
 
     def _pieces(self, info: Info) -> Generator[bytes, None, None]:
-        # HTTP in one request, which a server answers from one open file. s3fs sends If-Match.
+        # HTTP is read in one request, which a server answers from one open file.
         options = {"block_size": 0} if self._is_http else {"cache_type": "none"}
-        with self._asking(), self._fs.open(info["name"], "rb", **options) as file:
-            if self._protocol == "s3" and file.details.get("ETag") != info.get("ETag"):
+        with self._ask(lambda: self._fs.open(info["name"], "rb", **options)) as file:
+            if self._protocol == "s3" and self._ask(lambda: file.details).get("ETag") != info.get(
+                "ETag"
+            ):
                 raise Moving(f"{info['name']} was replaced")
-            while piece := file.read(_PIECE):
+            while piece := self._ask(lambda: file.read(_PIECE)):
                 yield piece
 
     def _require_closed(self, name: str, info: Info) -> None:
@@ -197,9 +180,8 @@ class Remote:
 
         fsspec's files stop at the reported length, so this is a request of our own.
         """
-        with self._asking():
-            more = self._fs._call("OPEN", path=info["name"], offset=info["size"], length=1).content
-        if more:
+        past_the_end = {"path": info["name"], "offset": info["size"], "length": 1}
+        if self._ask(lambda: self._fs._call("OPEN", **past_the_end).content):
             raise Moving(f"{name!r} is still being written")
 
 
@@ -212,8 +194,6 @@ def _is_versioned(info: Info) -> bool:
 
 
 def _version(info: Info) -> str:
-    return ascii([str(info.get(field)) for field in ("size", *_EXACT, *_TIMES)])
-
-
-def _versions(listing: dict[str, Info]) -> dict[str, str]:
-    return {name: "" if _is_folder(info) else _version(info) for name, info in listing.items()}
+    if _is_folder(info):
+        return "folder"
+    return ascii([str(info.get(field)) for field in _FIELDS])

@@ -1,40 +1,55 @@
-"""One version of a local file or folder, whole, or `SourceChanged`.
+"""The one way to read a source that may be changing: one whole version, or `SourceChanged`.
 
-    list → wait out the clock tick → read each file that has no writer → list again
+    wait for the marker → list → read what is not remembered → list again → look at the marker
 
-If the two listings are equal, every file held the content we read at the moment between them.
+A listing gives each file a version, which every write changes. So if the two listings are equal,
+every file held the content that was read, at the moment between them.
 """
 
-from __future__ import annotations
-
 import errno
-import os
-import struct
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, TypeVar
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Protocol, TypeVar
 
-from .. import events
-from ..errors import InvalidInput, SourceChanged
-from ..formats.files import file_entry
-from ..local import hashing
+from ..errors import InvalidInput, SourceChanged, Timeout, Unavailable
+from ..events import log
+from ..local.staging import Staging
 from ..model.ids import ObjectId
-from ..model.manifest import FILE, Entry, Manifest
+from ..model.manifest import NO_OBJECT, Entry, Manifest
 from ..posix.backoff import Backoff
 from .memos import Memo
-from .walk import Item, Listing, Moving, stamp_of, walk
-from .writers import Writers, outwait_tick
-
-if TYPE_CHECKING:
-    from ..local.staging import Staging
+from .walk import Moving
 
 T = TypeVar("T")
 
 ATTEMPTS = 5
 
-_STAMP = struct.Struct("<QqqqI")
+Tree = SimpleNamespace  # pickles of release 0.1.0 name this; see core/witness.py
+
+
+class Source(Protocol):
+    """A file or folder. Its methods raise `Moving` when they notice a change."""
+
+    location: str
+    """Names it in messages, so it holds no credentials."""
+    identity: str
+    """Names its memo."""
+
+    def versions(self) -> dict[str, str]:
+        """List it, and return the version of each file, link and empty folder by name."""
+
+    def read(self, names: list[str], staging: Staging | None) -> Iterator[tuple[Entry, bool]]:
+        """Hash, and with `staging` also copy, these items of the last listing.
+
+        Yield each entry, and whether its content cannot change without its version.
+        """
+
+    def marker(self, name: str) -> object:
+        """Return the version of a marker in the folder or beside the file, or None without one."""
 
 
 def until_still(source: str, attempt: Callable[[], T], attempts: int = ATTEMPTS) -> T:
+    """Repeat `attempt` for as long as it raises `Moving`, up to `attempts` times."""
     backoff = Backoff(0.025, 5.0, growth=3)  # five attempts take a second, as a save might
     while True:
         try:
@@ -49,160 +64,99 @@ def until_still(source: str, attempt: Callable[[], T], attempts: int = ATTEMPTS)
             backoff.pause()
 
 
-def _version(item: Item) -> str:
-    if item.kind != FILE:
-        return ascii(item.target)
-    try:
-        return _STAMP.pack(*item.stamp).hex()
-    except struct.error:  # a time after the year 2262
-        return ascii(item.stamp)
+class Snapshot:
+    """Reads a source, and remembers it in `memo`, so that another pass reads only what changed.
 
-
-class Tree:
-    """A local source. It remembers what it has read, so a second pass reads only what changed.
-
-    `tolerate` says whose open-for-writing files may be read. They are never remembered.
-    With `plain`, `.npy` files are not told from other files. A source that is one file is
-    listed as `file_name`, by default its own.
+    `ready` names a marker to wait for, for up to `timeout` seconds in all.
     """
 
     def __init__(
         self,
-        root: str,
-        *,
-        tolerate: Literal["nobody", "this process", "anybody"],
-        skip: str | None = None,
+        source: Source,
         memo: Memo | None = None,
-        plain: bool = False,
-        file_name: str | None = None,
+        *,
+        ready: str | None = None,
+        timeout: float = 0,
+        attempts: int = ATTEMPTS,
     ) -> None:
-        self.root, self.memo = root, memo
-        self._tolerate, self._skip, self._plain = tolerate, skip, plain
-        self._read: dict[str, tuple[str, Entry]] = {}  # in this call, with the version
-        self._file_name = file_name
-        self._seen = False
-        self.listing = Listing(False, [])
+        self._source, self.memo = source, memo
+        self._ready, self._timeout, self._attempts = ready, timeout, attempts
+        self._waiting = Backoff(0.02, 2.0)
+        self._read: dict[str, tuple[str, Entry]] = {}  # with its version, also in failed attempts
 
-    def list(self) -> Listing:
+    def manifest(self, staging: Staging | None) -> Manifest:
+        """Return one version. With `staging`, every one of its objects ends up added or kept."""
+        return until_still(self._source.location, lambda: self._marked(staging), self._attempts)
+
+    def attempt(self, staging: Staging | None) -> Manifest:
+        """Like `manifest`, but try only once, and raise `Moving` if that fails."""
+        versions, memo = self._list(), self.memo
+        if memo and memo.versions == versions and not _lacking(memo.manifest.members, staging):
+            return memo.manifest  # each file has been as it is since then, so one listing will do
+        entries, lasting = self._recall(versions, staging), dict(versions)
         try:
-            listing = walk(self.root, skip=self._skip)
-        except InvalidInput:
-            if self._seen and not os.path.lexists(self.root):
-                raise Moving("it was removed") from None
-            raise
-        self._seen = True
-        if self._file_name and not listing.is_folder:
-            return Listing(False, [listing.items[0]._replace(name=self._file_name)])
-        return listing
-
-    def read(self, staging: Staging | None) -> Manifest:
-        """One attempt; raises `Moving`. With `staging`, every object ends up added or kept."""
-        self.listing = listing = self.list()
-        versions = {item.name: _version(item) for item in listing.items}
-        memo = self.memo
-        if memo and memo.versions == versions:
-            # Each file has been as it is now since that snapshot, so one listing is enough.
-            sizes = {entry.id: entry.size for entry in memo.manifest.members}
-            if staging is None or not staging.lacking(sizes):
-                return memo.manifest
-        entries = self._recall(listing, versions, staging)
-        if unread := [item for item in listing.items if item.name not in entries]:
-            events.begin("copying" if staging else "hashing", sum(item.stamp[1] for item in unread))
-            outwait_tick(unread, self.root)
-            writers = Writers()
-            for item in unread:
-                entries[item.name], still = self._read_file(item, staging, writers)
-                if still:
-                    self._read[item.name] = versions[item.name], entries[item.name]
+            unread = [name for name in versions if name not in entries]
+            for entry, lasts in self._source.read(unread, staging):
+                entries[entry.name] = entry
+                if lasts:
+                    self._read[entry.name] = versions[entry.name], entry
                 else:
-                    del versions[item.name]
-        if listing.is_folder or unread:
-            _require_same(listing, self.list())
-        self.memo = Memo(Manifest.of(entries.values()), versions)
+                    del lasting[entry.name]
+        except (InvalidInput, Unavailable):  # a change is the likeliest cause of either
+            self._require_same(versions)
+            raise
+        self._require_same(versions)
+        self.memo = Memo(Manifest.of(entries.values()), lasting)
         return self.memo.manifest
 
-    def _recall(
-        self, listing: Listing, versions: dict[str, str], staging: Staging | None
-    ) -> dict[str, Entry]:
-        entries: dict[str, Entry] = {}
-        for item in listing.items:
-            name = item.name
-            if item.kind != FILE:
-                entries[name] = item.bare_entry()
-            elif name in self._read and self._read[name][0] == versions[name]:
-                entries[name] = self._read[name][1]
-            elif self.memo and (entry := self.memo.recall(name, versions[name])):
-                entries[name] = entry
-        if staging is None:
-            return entries
-        files = [item.name for item in listing.items if item.kind == FILE and item.name in entries]
-        lacking = staging.lacking({entries[name].id: entries[name].size for name in files})
+    def _list(self) -> dict[str, str]:
+        versions = self._source.versions()
+        self._read = {n: read for n, read in self._read.items() if versions.get(n) == read[0]}
+        return versions
+
+    def _require_same(self, before: dict[str, str]) -> None:
+        if (after := self._list()) != before:
+            name, _ = min(before.items() ^ after.items())
+            raise Moving(f"{name!r} was written to, added or removed")
+
+    def _recall(self, versions: dict[str, str], staging: Staging | None) -> dict[str, Entry]:
+        """Return the entries that need no read, because they are unchanged and still stored."""
+        entries = self.memo.recall(versions) if self.memo else {}
+        entries |= {name: entry for name, (_, entry) in self._read.items()}
+        lacking = _lacking(list(entries.values()), staging)
         return {name: entry for name, entry in entries.items() if entry.id not in lacking}
 
-    def _read_file(
-        self, item: Item, staging: Staging | None, writers: Writers
-    ) -> tuple[Entry, bool]:
+    def _marked(self, staging: Staging | None) -> Manifest:
+        """Make one attempt, which counts only if the marker is the same before and after it."""
+        if self._ready is None:
+            return self.attempt(staging)
+        before = self._wait_for(self._ready)
         try:
-            fd = os.open(item.path, os.O_RDONLY | os.O_NONBLOCK)  # it may be a FIFO by now
-        except OSError as error:
-            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.EWOULDBLOCK):
-                raise Moving(f"{item.path} was removed or replaced") from None
-            raise
-        try:
-            _require_unchanged(fd, item)
-            written = writers.any(fd)
-            if written and not self._tolerates(fd, writers):
-                raise Moving(f"{item.path} is open for writing")
-            expected = item.stamp[1]
-            id, size = (
-                staging.add_file(fd, expected)
-                if staging
-                else hashing.hash_stream(hashing.stream_of(hashing.read_pieces(fd, 0, expected)))
-            )
-            if size != expected or (not size and os.pread(fd, 1, 0)):  # as in /proc
-                raise Moving(f"{item.path} does not have the size it reports")
-            try:
-                return self._entry(item, id, fd), not written
-            except InvalidInput:  # a truncated array, unless it changed just now
-                _require_unchanged(fd, item)
+            manifest = self.attempt(staging)
+        except InvalidInput:  # a missing or half-written file is to be expected in a rewrite
+            if self._source.marker(self._ready) == before:
                 raise
-        except OSError as error:
-            if error.errno == errno.ESTALE:
-                raise Moving(f"{item.path} was replaced on its server") from None
-            raise
-        finally:
-            os.close(fd)
+        else:
+            if self._source.marker(self._ready) == before:
+                return manifest
+        raise Moving(f"its marker {self._ready} was removed or written again")
 
-    def _entry(self, item: Item, id: ObjectId, fd: int) -> Entry:
-        _, size, _, _, mode = item.stamp
-        if self._plain:
-            return Entry(item.name, FILE, id, size)
-        executable = bool(mode & 0o100)
-        return file_entry(
-            item.name,
-            id,
-            size,
-            lambda n: os.pread(fd, n, 0),
-            executable=executable,
-            origin=item.path,
-        )
-
-    def _tolerates(self, fd: int, writers: Writers) -> bool:
-        if self._tolerate == "this process":
-            return writers.this_process(fd)
-        return self._tolerate == "anybody"
+    def _wait_for(self, name: str) -> object:
+        waiting, what = self._waiting, f"the marker {name} of {self._source.location}"
+        while (version := self._source.marker(name)) is None:
+            if (left := self._timeout - waiting.waited) <= 0:
+                raise Timeout(
+                    errno.ETIMEDOUT,
+                    f"{what} did not appear within {self._timeout:g} s",
+                    advice="check the job that writes it, or raise the timeout",
+                )
+            if not waiting.pauses:
+                log.warning("waiting for %s", what)
+            waiting.pause(left)
+        return version
 
 
-def _require_unchanged(fd: int, item: Item) -> None:
-    if stamp_of(os.fstat(fd)) != item.stamp:
-        raise Moving(f"{item.path} was written to or replaced")
-
-
-def _require_same(before: Listing, after: Listing) -> None:
-    if before != after:
-        changed = set(before.items) ^ set(after.items)
-        raise Moving(
-            f"{min(changed).path} was written to, added or removed"
-            if changed
-            else "it was replaced"
-        )
+def _lacking(entries: list[Entry], staging: Staging | None) -> set[ObjectId]:
+    return (
+        staging.lacking({e.id: e.size for e in entries if e.id != NO_OBJECT}) if staging else set()
+    )

@@ -10,6 +10,7 @@ import errno
 import os
 import stat
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..errors import InvalidInput
@@ -17,10 +18,9 @@ from ..model import names
 from ..model.manifest import FILE, FOLDER, LINK, MAX_MEMBERS, Entry, attributes_text
 from ..posix.interrupts import checkpoint
 
-Stamp = tuple[int, int, int, int, int]
-"""Inode, size, mtime, ctime and mode. No program can set ctime back."""
+LeaveOut = Callable[[str], bool]
+"""Says whether the folder at a path is no part of the source, because it is a store."""
 
-_NO_STAMP = (0, 0, 0, 0, 0)
 _UTF8 = sys.getfilesystemencoding() == "utf-8"
 
 
@@ -28,17 +28,31 @@ class Moving(Exception):
     """The source changed while it was being read. The message says how."""
 
 
+class Stamp(NamedTuple):
+    """What `stat` says of a file, with times in nanoseconds. No program can set `ctime` back."""
+
+    inode: int = 0
+    size: int = 0
+    mtime: int = 0
+    ctime: int = 0
+    mode: int = 0
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.mode & stat.S_IXUSR)
+
+
 class Item(NamedTuple):
     name: str
     kind: str
     path: str
-    stamp: Stamp = _NO_STAMP
+    stamp: Stamp = Stamp()
     target: str = ""
     followed: bool = False
-    """Reached through a link, so it may lie outside the folder."""
+    """Whether it was reached through a link, and so may lie outside the folder."""
 
     def bare_entry(self) -> Entry:
-        """The entry of a link or an empty folder."""
+        """Return the entry of a link or an empty folder."""
         attributes = {"target": self.target} if self.kind == LINK else {}
         return Entry(self.name, self.kind, attributes_text=attributes_text(attributes))
 
@@ -49,7 +63,8 @@ class Listing(NamedTuple):
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode
+    fields = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode
+    return tuple.__new__(Stamp, fields)  # twice as fast as calling the class
 
 
 def _name(text: str) -> str:
@@ -64,8 +79,7 @@ def _not_a_file(path: str, mode: int) -> InvalidInput:
     )
 
 
-def walk(root: str, *, skip: str | None = None) -> Listing:
-    """List `root`, without the folder `skip` (the store, if it lies within)."""
+def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
     try:
         status = os.stat(root)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -74,7 +88,7 @@ def walk(root: str, *, skip: str | None = None) -> Listing:
         return Listing(False, [Item(_name(os.path.basename(root)), FILE, root, stamp_of(status))])
     if not stat.S_ISDIR(status.st_mode):
         raise _not_a_file(root, status.st_mode)
-    walker = _Walker(os.stat(skip) if skip else None)
+    walker = _Walker(leave_out)
     try:
         walker.pending.append(_Folder(root, "", "", (status,), followed=False))
         while walker.pending:
@@ -97,8 +111,8 @@ class _Folder(NamedTuple):
 
 
 class _Walker:
-    def __init__(self, skip: os.stat_result | None) -> None:
-        self._skip = skip
+    def __init__(self, leave_out: LeaveOut | None) -> None:
+        self._leave_out = leave_out
         self.items: list[Item] = []
         self.pending: list[_Folder] = []
 
@@ -147,7 +161,7 @@ class _Walker:
             raise InvalidInput(
                 f"{path} leads back to a folder that holds it", advice="remove the link"
             )
-        elif not (self._skip and os.path.samestat(status, self._skip)):
+        elif not (self._leave_out and self._leave_out(path)):
             self.pending.append(
                 _Folder(path, f"{full}/", within, (*folder.parents, status), followed)
             )

@@ -11,7 +11,8 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
+from glob import glob
 
 from ..posix import disk, filesystems
 from ..posix.interrupts import interruptibly
@@ -23,7 +24,7 @@ _COARSE_TICK = 2_010_000_000  # where timestamps are whole seconds, or, on FAT, 
 
 def outwait_tick(items: Iterable[Item], root: str) -> None:
     """Return once any further write to these files would change their ctime."""
-    ctimes = [item.stamp[3] for item in items]
+    ctimes = [item.stamp.ctime for item in items]
     tick = _TICK if any(ctime % 10**9 for ctime in ctimes) else _COARSE_TICK
     remaining = max(ctimes) + tick - time.time_ns()
     if remaining < tick and filesystems.is_network(filesystems.type_of(root)):
@@ -33,34 +34,28 @@ def outwait_tick(items: Iterable[Item], root: str) -> None:
 
 
 class Writers:
-    """Who has a file open for writing, during one pass over a source."""
+    """Knows who has a file open for writing, during one pass over a source."""
+
+    def __init__(self) -> None:
+        self._open_in = cache(_open_for_writing)
 
     def any(self, fd: int) -> bool:
-        """The kernel answers for our own files. For others', we see only our own processes."""
+        """Ask the kernel, which answers for our own files; for others, search our processes."""
         known = disk.has_writer(fd)
-        return _identity(os.fstat(fd)) in self._visible if known is None else known
+        return _identity(os.fstat(fd)) in self._open_in("[0-9]*") if known is None else known
 
     def this_process(self, fd: int) -> bool:
-        return _identity(os.fstat(fd)) in self._own
-
-    @cached_property
-    def _own(self) -> set[tuple[int, int]]:
-        return _open_for_writing(["self"])
-
-    @cached_property
-    def _visible(self) -> set[tuple[int, int]]:
-        pids = os.listdir("/proc") if os.path.isdir("/proc") else []
-        return _open_for_writing(filter(str.isdigit, pids))
+        return _identity(os.fstat(fd)) in self._open_in("self")
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _open_for_writing(pids: Iterable[str]) -> set[tuple[int, int]]:
+def _open_for_writing(processes: str) -> set[tuple[int, int]]:
     found = set()
-    for pid in pids:
-        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+    for process in glob(f"/proc/{processes}"):
+        with suppress(OSError), os.scandir(f"{process}/fd") as descriptors:
             for link in descriptors:
                 with suppress(OSError):  # the link's own mode tells how the file was opened
                     if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
