@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import re
@@ -12,17 +11,11 @@ from ..errors import InvalidInput
 from ..model.jsonvalue import MAX_BYTES
 
 _SYNTAXES = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml"}
-_BOMS = (  # UTF-32's starts with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _MAX_FILE = 4 * MAX_BYTES
 
 
 def read_document(path: str, syntax: str | None = None) -> Any:
-    """The syntax goes by the file's ending; without a known one, it must be JSON."""
+    """Parse a file. Its ending names the syntax, and without a known one it must be JSON."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_FILE + 1)
@@ -52,20 +45,17 @@ def parse(data: bytes, syntax: str) -> Any:
     except RecursionError:
         raise InvalidInput("it is nested too deeply", advice="flatten it") from None
     except ValueError as error:
-        hint = "; it holds a no-break space, which may be the cause" * ("\xa0" in text)
-        raise InvalidInput(f"it is not valid {syntax.upper()}: {error}{hint}") from None
+        advice = "replace its no-break spaces, which may be the cause" if "\xa0" in text else ""
+        raise InvalidInput(f"it is not valid {syntax.upper()}: {error}", advice=advice) from None
 
 
 def _text(data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:  # UTF-16 without its BOM
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInput(
-            f"line {line} is not {encoding.upper()}", advice="save the file as UTF-8"
+            f"line {line} is not {error.encoding.upper()}", advice="save the file as UTF-8"
         ) from None
     return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
 
@@ -92,6 +82,7 @@ def _toml(text: str) -> Any:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        # Before Python 3.14, tomllib says what is wrong, and where, only in its message.
         if not re.match("Cannot (overwrite|declare)|Duplicate", str(error)):
             raise
         at = re.search(r"line (\d+)", str(error))
