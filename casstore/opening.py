@@ -15,7 +15,7 @@ from .errors import SPELLING, ReadOnly, StorageError, Unsupported
 from .local import layout
 from .local.repository import LocalRepository
 from .local.store import LocalStore
-from .model.marker import MIRROR, STORE
+from .model.formatfile import MIRROR, STORE
 from .posix import filesystems
 
 

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from ..errors import Corrupt, Error, InvalidInput, Unsupported
-from ..model.marker import MARKER, MIRROR, STORE, check_format, marker_for
+from ..model.formatfile import FORMAT_FILE, MIRROR, STORE, check_format, format_line
 from ..posix import disk
 from ..posix.forks import LockFile
 from ..posix.locks import Wait
@@ -23,8 +23,8 @@ _HARMLESS = {"lost+found", ".DS_Store"}
 
 
 def kind_of(root: str) -> str | None:
-    """STORE, MIRROR, or None for a folder without a marker."""
-    path = f"{root}/{MARKER}"
+    """Return STORE, MIRROR, or None for a folder without a format file."""
+    path = f"{root}/{FORMAT_FILE}"
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return check_format(json.loads(file.read(1 << 16)), path)
@@ -35,7 +35,7 @@ def kind_of(root: str) -> str | None:
     except (ValueError, RecursionError) as error:
         if isinstance(error, Unsupported):
             raise
-        raise _lost_marker(root, "damaged") from None
+        raise _lost_format(root, "damaged") from None
 
 
 def is_root(folder: str) -> bool:
@@ -46,26 +46,26 @@ def is_root(folder: str) -> bool:
         return isinstance(error, Unsupported)
 
 
-def _lost_marker(root: str, how: str) -> Corrupt:
+def _lost_format(root: str, how: str) -> Corrupt:
     kind = MIRROR if os.path.isdir(f"{root}/generations") else STORE
     return Corrupt(
-        f"{root}/{MARKER} is {how}, so the format is unknown",
+        f"{root}/{FORMAT_FILE} is {how}, so the format is unknown",
         advice="if this version of casstore wrote the folder, put back the line "
-        f"{marker_for(kind).decode().strip()}",
+        f"{format_line(kind).decode().strip()}",
     )
 
 
 def check_unused(root: str, ours: set[str] | frozenset[str] = frozenset()) -> None:
-    """Refuse a folder that has no marker and holds anything but an unfinished creation."""
+    """Refuse a folder that has no format file and holds anything but an unfinished creation."""
     try:
         found = set(os.listdir(root)) - _HARMLESS
     except FileNotFoundError:
         return
     # A listing is not atomic, so ask again about the two names that a creator swaps.
-    if not found - ours or any(os.path.lexists(f"{root}/{n}") for n in (_UNFINISHED, MARKER)):
+    if not found - ours or any(os.path.lexists(f"{root}/{n}") for n in (_UNFINISHED, FORMAT_FILE)):
         return
     if {"objects", "locks"} <= found and found & {table.TABLE, table.JOURNAL}:
-        raise _lost_marker(root, "missing")
+        raise _lost_format(root, "missing")
     raise InvalidInput(
         f"{root} is not empty and is not casstore's (it holds {min(found - ours)!r})",
         advice="choose a new or empty folder",
@@ -86,9 +86,9 @@ def make_root(root: str, *, sync: bool) -> None:
 def create(root: str, timeout: float, *, sync: bool, disposable: bool = False) -> None:
     """Create a store, or finish one that another process began or is creating now.
 
-    The marker is written first under another name, which tells our leftovers from someone's
-    files, and renamed last, which is the moment the store exists. A `disposable` store that a
-    cleaner of old temporary files has gnawed at is started afresh.
+    The format file is written first under another name, which tells our leftovers from someone's
+    files. It is renamed last, which is the moment the store exists. A `disposable` store that has
+    lost files to a cleaner of temporary folders is started afresh.
     """
     if not disposable:
         check_unused(root)
@@ -109,9 +109,10 @@ def _fill(root: str, modes: Modes, folder: int, sync: bool) -> None:
         disk.remove_all(f"{root}/{name}")
     if os.path.lexists(f"{root}/{_UNFINISHED}"):
         if sync:
-            disk.sync(folder)  # or a power cut could keep the leftovers, and lose their excuse
+            # Sync the removals first: without that file, leftovers would look like someone's own.
+            disk.sync(folder)
         os.unlink(f"{root}/{_UNFINISHED}")
-    modes.write(f"{root}/{_UNFINISHED}", marker_for(STORE), modes.mutable, sync=sync)
+    modes.write(f"{root}/{_UNFINISHED}", format_line(STORE), modes.mutable, sync=sync)
     if sync:
         disk.sync(folder)
     for name in FOLDERS:
@@ -122,4 +123,4 @@ def _fill(root: str, modes: Modes, folder: int, sync: bool) -> None:
     modes.write(f"{root}/{table.JOURNAL}", journal.start(0, 0).pack(), modes.mutable, sync=sync)
     if sync:
         disk.sync_paths(["locks", "objects", "."], folder)
-    disk.rename(f"{root}/{_UNFINISHED}", f"{root}/{MARKER}")  # the first commit syncs this
+    disk.rename(f"{root}/{_UNFINISHED}", f"{root}/{FORMAT_FILE}")  # the first commit syncs this

@@ -7,8 +7,8 @@ import stat
 from contextlib import suppress
 
 from ..errors import ReadOnly
+from ..model.formatfile import FORMAT_FILE
 from ..model.ids import object_id
-from ..model.marker import MARKER
 from ..posix import filesystems
 from . import layout
 from .reftable.table import TABLE
@@ -42,6 +42,6 @@ def _private_folder() -> str:
 def scratch_store(root: str, *, rehash: bool, lock_timeout: float) -> LocalStore:
     """It holds no refs, so deleting it while no job runs loses nothing."""
     folder = f"{_private_folder()}/{object_id(os.fsencode(os.path.realpath(root)))[:16]}"
-    if not all(os.path.exists(f"{folder}/{name}") for name in (MARKER, TABLE)):
+    if not all(os.path.exists(f"{folder}/{name}") for name in (FORMAT_FILE, TABLE)):
         layout.create(folder, lock_timeout, sync=True, disposable=True)
     return LocalStore(folder, rehash=rehash, lock_timeout=lock_timeout)

@@ -121,7 +121,7 @@ class LocalStore:
                 self._sync_layout()
 
     def _sync_layout(self) -> None:
-        """Make the names of the marker, the table, the journal and the shards durable.
+        """Make the names of the format file, the table, the journal and the shards durable.
 
         That falls to whoever commits next, since whoever put them there may have been killed.
         """

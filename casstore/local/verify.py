@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from .. import events
 from ..errors import Corrupt, Unsupported
+from ..model.formatfile import FORMAT_FILE
 from ..model.ids import ObjectId, short
-from ..model.marker import MARKER
 from ..model.refs import Ref
 from ..model.reports import Problem, VerifyReport
 from . import layout, repair
@@ -39,7 +39,7 @@ def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
     """Everything but the objects, with the mode that it should have."""
     for name in (*layout.FOLDERS, layout.VIEWS, layout.MEMOS, layout.DOWNLOADS, repair.QUARANTINE):
         yield f"{store.root}/{name}", store.modes.folder
-    for name in (MARKER, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
+    for name in (FORMAT_FILE, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
         yield f"{store.root}/{name}", store.modes.mutable
 
 

@@ -10,8 +10,8 @@ from ..errors import Error, Unavailable
 from ..local import layout
 from ..local.repository import LocalRepository
 from ..local.store import LocalStore
+from ..model.formatfile import STORE
 from ..model.ids import ObjectId
-from ..model.marker import STORE
 from ..model.refs import Address, Ref
 from ..posix import filesystems
 from .repository import MirrorRepository

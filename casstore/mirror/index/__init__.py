@@ -18,7 +18,7 @@ from ...model.manifest import Manifest
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
 from ...posix.backoff import Backoff
-from .. import blobs, marker
+from .. import blobs, creation
 from ..backends import open_backend
 from ..blobs import Vanished
 from . import btree, generation
@@ -71,7 +71,7 @@ class Index:
         if known.number:
             self._known = known
         else:
-            marker.require_mirror(self.backend, may_be_new=self._may_be_new)
+            creation.require_mirror(self.backend, may_be_new=self._may_be_new)
         return known
 
     def _hinted(self) -> Generation:
@@ -104,7 +104,7 @@ class Index:
 
     def create(self) -> None:
         if not self._created:
-            marker.create(self.backend)
+            creation.create(self.backend)
             self._created = True
 
     def consistently(self, read: Callable[[Generation], T], head: Generation | None = None) -> T:

@@ -11,8 +11,8 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 
 from ...errors import Corrupt
+from ...model.formatfile import MIRROR, check_format, format_line
 from ...model.ids import object_id
-from ...model.marker import MIRROR, check_format, marker_for
 from ..blobs import generation_of, is_token
 from .btree import Pointer, is_pointer
 from .records import is_size, is_time
@@ -43,7 +43,7 @@ class Generation:
         return token in self.uploads or generation_of(token) > self.number
 
     def pack(self) -> bytes:
-        body = json.dumps({**json.loads(marker_for(MIRROR)), **asdict(self)}).encode()
+        body = json.dumps({**json.loads(format_line(MIRROR)), **asdict(self)}).encode()
         return object_id(body).encode() + b"\n" + body
 
     @classmethod

@@ -28,9 +28,9 @@ from casstore.local.reftable import journal
 from casstore.mirror import blobs as mirror_files
 from casstore.mirror.index import btree, generation, records
 from casstore.model import canonical, decoding, difference, units
+from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
 from casstore.model.ids import object_id
 from casstore.model.manifest import Entry, Manifest, make_head
-from casstore.model.marker import MARKER, MIRROR, STORE, marker_for
 from casstore.model.refs import PLAIN_KEY, Address
 from casstore.posix import filesystems
 from casstore.sources import memos
@@ -191,10 +191,10 @@ def ref_journal(data):
     assert sum(len(key) + len(value or b"") for key, value in edits) <= len(data)
 
 
-@target((Corrupt, InvalidInput), marker_for(STORE), marker_for(MIRROR))
-def format_marker(data):
+@target((Corrupt, InvalidInput), format_line(STORE), format_line(MIRROR))
+def format_file(data):
     with as_file(data) as path:
-        assert layout.kind_of(folder_with(MARKER, path).name) in (
+        assert layout.kind_of(folder_with(FORMAT_FILE, path).name) in (
             STORE,
             MIRROR,
         )

@@ -8,25 +8,25 @@ from typing import Any
 
 from ..errors import InvalidInput, ReadOnly, Unavailable, Unsupported
 from ..events import log
-from ..model.marker import MARKER, MIRROR, STORE, check_format, marker_for
+from ..model.formatfile import FORMAT_FILE, MIRROR, STORE, check_format, format_line
 from . import blobs
 from .backends.base import Backend
 
-_OURS = {MARKER, "latest", "objects", "generations", "claims", "lost+found", ".DS_Store"}
+_OURS = {FORMAT_FILE, "latest", "objects", "generations", "claims", "lost+found", ".DS_Store"}
 _MAX_BYTES = 1 << 16
 
 
-def _is_marked(backend: Backend) -> bool:
+def _has_format_file(backend: Backend) -> bool:
     def parsed(data: bytes) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(data)
 
     try:
-        fields = parsed(blobs.read_whole(backend, MARKER, _MAX_BYTES, fresh=True))
+        fields = parsed(blobs.read_whole(backend, FORMAT_FILE, _MAX_BYTES, fresh=True))
     except FileNotFoundError:
         return False
-    fields = fields or blobs.read_checked(backend, MARKER, _MAX_BYTES, parsed)
-    if check_format(fields, f"{backend.location}/{MARKER}") == STORE:
+    fields = fields or blobs.read_checked(backend, FORMAT_FILE, _MAX_BYTES, parsed)
+    if check_format(fields, f"{backend.location}/{FORMAT_FILE}") == STORE:
         raise InvalidInput(
             f"{backend.location} is a store, which serves as a mirror only for reading, as a "
             "folder on its own host",
@@ -46,7 +46,7 @@ def _require_unused(backend: Backend) -> None:
 
 def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
     """For a place without a generation: tell an empty mirror from a wrong address."""
-    if _is_marked(backend):
+    if _has_format_file(backend):
         return
     try:
         _require_unused(backend)
@@ -65,12 +65,12 @@ def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
 
 def create(backend: Backend) -> None:
     """Make the mirror if there is none, and check that a server can keep pushers apart."""
-    marker = marker_for(MIRROR)
-    if not _is_marked(backend):
+    line = format_line(MIRROR)
+    if not _has_format_file(backend):
         with suppress(FileNotFoundError):
             _require_unused(backend)
-        backend.write(MARKER, marker, if_absent=True)
-    if not backend.folder and backend.write(MARKER, marker, if_absent=True):
+        backend.write(FORMAT_FILE, line, if_absent=True)
+    if not backend.folder and backend.write(FORMAT_FILE, line, if_absent=True):
         raise Unsupported(
             f"{backend.location} ignores conditional writes (If-None-Match), so two pushers could "
             "lose each other's refs",

@@ -1,10 +1,10 @@
-"""The marker: the file at the top of every store and mirror that names its kind and format."""
+"""The format file, at the top of every store and mirror, which names its kind and its format."""
 
 import json
 
 from ..errors import Corrupt, Unsupported
 
-MARKER = "casstore.json"
+FORMAT_FILE = "casstore.json"
 FORMAT = 1
 FEATURES: frozenset[str] = frozenset()
 """The required features that this version understands."""
@@ -12,12 +12,13 @@ FEATURES: frozenset[str] = frozenset()
 STORE, MIRROR = "store", "mirror"
 
 
-def marker_for(kind: str) -> bytes:
+def format_line(kind: str) -> bytes:
+    """Return all that this version writes in the format file of a store or a mirror."""
     return json.dumps({"casstore": kind, "format": FORMAT, "requires": []}).encode() + b"\n"
 
 
 def check_format(fields: object, where: str) -> str:
-    """Return the kind that a marker names, or refuse a format that we might misread."""
+    """Return the kind that a format file names, or refuse a format that we might misread."""
     if not isinstance(fields, dict) or not isinstance(fields.get("requires"), list):
         raise Corrupt(f"{where} does not say which format it has", advice="restore it from a copy")
     if fields.get("format") != FORMAT or fields.get("casstore") not in (STORE, MIRROR):
