@@ -30,7 +30,7 @@ if sys.platform == "win32":
 from .posix import forks, interrupts  # noqa: F401  # from now on, a fork waits for our imports
 
 if TYPE_CHECKING:
-    from .cache.explain import Explanation
+    from .cache.explain import Explanation, Neighbour
     from .core.artifact import Artifact
     from .core.describe import Description, describe, differences
     from .core.stage import Stage
@@ -40,76 +40,67 @@ if TYPE_CHECKING:
     from .formats.registry import register_codec
     from .mirror.api import Mirror
     from .mirror.upload import Receipt, Upload
+    from .model.canonical import Opaque, Record
+    from .model.difference import Difference
     from .model.file import File
-    from .model.refs import Ref
-    from .model.reports import DoctorReport, GcReport, Transfer, Usage, VerifyReport
+    from .model.manifest import Entry, Manifest
+    from .model.refs import Address, Ref
+    from .model.reports import (
+        DoctorReport,
+        Evicted,
+        Finding,
+        Freed,
+        GcReport,
+        NameUsage,
+        Problem,
+        Transfer,
+        Usage,
+        VerifyReport,
+    )
+    from .sources.inputs import InputCheck
     from .store import Store
 
 __version__ = "0.1.0"
 
-# Imported on first use, so that a program pays only for the features it has.
+# These are imported on first use, so that a program pays only for the features that it uses.
 _LAZY = {
-    "cache.explain": ("Explanation",),
-    "core.artifact": ("Artifact",),
-    "core.describe": ("Description", "describe", "differences"),
-    "core.stage": ("Stage",),
-    "core.transaction": ("Transaction",),
-    "events": ("Progress", "reporting"),
-    "formats.codec": ("Codec", "Encoded"),
-    "formats.registry": ("register_codec",),
-    "mirror.api": ("Mirror",),
-    "mirror.upload": ("Receipt", "Upload"),
-    "model.file": ("File",),
-    "model.refs": ("Ref",),
-    "store": ("Store",),
-    "model.reports": ("DoctorReport", "GcReport", "Transfer", "Usage", "VerifyReport"),
+    "cache.explain": "Explanation Neighbour",
+    "core.artifact": "Artifact",
+    "core.describe": "Description describe differences",
+    "core.stage": "Stage",
+    "core.transaction": "Transaction",
+    "events": "Progress reporting",
+    "formats.codec": "Encoded Codec",
+    "formats.registry": "register_codec",
+    "mirror.api": "Mirror",
+    "mirror.upload": "Receipt Upload",
+    "model.canonical": "Opaque Record",
+    "model.difference": "Difference",
+    "model.file": "File",
+    "model.manifest": "Entry Manifest",
+    "model.refs": "Address Ref",
+    "sources.inputs": "InputCheck",
+    "store": "Store",
+    "model.reports": "DoctorReport Evicted Finding Freed GcReport NameUsage Problem Transfer "
+    "Usage VerifyReport",
 }
 
 __all__ = [
-    "Artifact",
-    "Codec",
-    "CommandFailed",
-    "Conflict",
-    "Corrupt",
-    "Description",
-    "DoctorReport",
-    "Encoded",
-    "Error",
-    "Explanation",
-    "File",
-    "GcReport",
-    "InvalidInput",
-    "Mirror",
-    "Miss",
-    "Nondeterministic",
-    "Progress",
-    "ReadOnly",
-    "Receipt",
-    "Ref",
-    "SourceChanged",
-    "Stage",
-    "StorageError",
-    "Store",
-    "Timeout",
-    "Transaction",
-    "Transfer",
-    "Unavailable",
-    "Unsupported",
-    "Upload",
-    "Usage",
-    "VerifyReport",
-    "describe",
-    "differences",
-    "register_codec",
-    "reporting",
-]
+    "Address", "Artifact", "Codec", "CommandFailed", "Conflict", "Corrupt", "Description",
+    "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted", "Explanation", "File",
+    "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput", "Manifest", "Mirror", "Miss",
+    "NameUsage", "Neighbour", "Nondeterministic", "Opaque", "Problem", "Progress", "ReadOnly",
+    "Receipt", "Record", "Ref", "SourceChanged", "Stage", "StorageError", "Store", "Timeout",
+    "Transaction", "Transfer", "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport",
+    "describe", "differences", "register_codec", "reporting",
+]  # fmt: skip
 
-if not TYPE_CHECKING:  # or a misspelt name would type-check
+if not TYPE_CHECKING:  # a type checker that saw this would accept a misspelt name
 
     @interrupts.uninterrupted
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():
-            if name in names:
+            if name in names.split():
                 value = globals()[name] = getattr(
                     importlib.import_module(f"{__name__}.{module}"), name
                 )

@@ -6,7 +6,10 @@ import errno
 import os
 from typing import Any
 
+from .public import public
 
+
+@public
 class Error(Exception):
     """The base of every casstore error. They all pickle.
 
@@ -20,6 +23,7 @@ class Error(Exception):
         super().__init__(*((*leading, f"{last}; {advice}") if advice else args))
 
 
+@public
 class Miss(Error, KeyError):
     """There is no whole artifact, or no such member, under that name.
 
@@ -41,6 +45,7 @@ class Miss(Error, KeyError):
         return str(self.args[0])  # KeyError would print its repr
 
 
+@public
 class Conflict(Error):
     """The ref points somewhere else than the caller allowed: to `current`, or to nothing."""
 
@@ -49,30 +54,37 @@ class Conflict(Error):
         self.current = current
 
 
+@public
 class Corrupt(Error):
     """Stored data is damaged."""
 
 
+@public
 class ReadOnly(Error):
     """The call needs to write, and this store or mirror cannot be written."""
 
 
+@public
 class InvalidInput(Error, ValueError):
     """An argument cannot be used. Nothing was changed."""
 
 
+@public
 class Unsupported(InvalidInput):
     """This platform, format or kind of store does not offer what was asked for."""
 
 
+@public
 class SourceChanged(Error):
     """A source did not hold still for long enough to be read as one version."""
 
 
+@public
 class Unavailable(Error):
     """A mirror or a remote source could not be reached."""
 
 
+@public
 class Nondeterministic(Error):
     """Check mode rebuilt a hit and got other content, in the `members` named."""
 
@@ -81,6 +93,7 @@ class Nondeterministic(Error):
         self.members = members
 
 
+@public
 class CommandFailed(Error):
     """The program given to `Store.run` ended with `returncode`. Nothing was published."""
 
@@ -89,6 +102,7 @@ class CommandFailed(Error):
         self.returncode = returncode
 
 
+@public
 class StorageError(Error, OSError):
     """The operating system refused; `errno` says how."""
 
@@ -96,6 +110,7 @@ class StorageError(Error, OSError):
         return self.strerror or super().__str__()
 
 
+@public
 class Timeout(StorageError, TimeoutError):
     """A lock, a builder or a ready file did not come in time. The message names it."""
 

@@ -20,6 +20,7 @@ from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import is_shared, open_resolver
 from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_methods
+from .public import public
 
 if TYPE_CHECKING:
     from .cache.build import Recipe
@@ -39,6 +40,7 @@ Place = str | os.PathLike[str]
 _KEEP_HISTORY = "7d"
 
 
+@public
 @uninterrupted_methods
 class Store:
     """A content-addressed store in the folder `root`, with mirrors to look in after it.
@@ -101,7 +103,7 @@ class Store:
         with storage_errors(f"open the store {settings.root}"):
             self._shared = is_shared(settings)
             self._resolver = open_resolver(
-                settings, self._shared, (_artifact, (_changed(settings),))
+                settings, self._shared, (Store._unpickle_artifact, (_changed(settings),))
             )
 
     @property
@@ -129,7 +131,7 @@ class Store:
         return f"Store({self._settings.root!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _store, (_changed(self._settings),)
+        return Store._unpickle, (_changed(self._settings),)
 
     def __enter__(self) -> Self:
         return self
@@ -140,6 +142,28 @@ class Store:
     def close(self) -> None:
         """Give back the ref table's descriptors early. The store and its artifacts stay usable."""
         self._resolver.home.close()
+
+    @classmethod
+    @uninterrupted
+    def _unpickle(cls, settings: dict[str, Any]) -> Store:
+        store = cls.__new__(cls)
+        store._open(Settings(**settings))
+        return store
+
+    @classmethod
+    @uninterrupted
+    def _unpickle_artifact(cls, settings: dict[str, Any], id: ObjectId, ref: Any) -> Artifact:
+        """`ref` is None, an `Address` as a tuple, or only the name and key of a long one."""
+        try:
+            store = cls._unpickle(settings)
+        except ReadOnly:  # on another host, where the root cannot exist and the mirrors must do
+            store = cls._unpickle({**settings, "readonly": True})
+        address = Address(*ref) if ref and len(ref) == 3 else None
+        if ref and not address:
+            found = store.iter_refs(ref[0], mirrors=True, exact=True)
+            address = next((each.address for each in found if each.address.identity == ref), None)
+        with storage_errors(f"open {short(id)}"):
+            return _reading().Artifact(store._resolver, store._resolver.open_id(id), address)
 
     # Reading
 
@@ -458,23 +482,4 @@ def _changed(settings: Settings) -> dict[str, Any]:
     return {k: v for k, v in settings._asdict().items() if k not in defaults or v != defaults[k]}
 
 
-@uninterrupted
-def _store(settings: dict[str, Any]) -> Store:
-    """Pickles name this function and `_artifact`, so neither may move."""
-    store = Store.__new__(Store)
-    store._open(Settings(**settings))
-    return store
-
-
-@uninterrupted
-def _artifact(settings: dict[str, Any], id: str, ref: tuple[str, ...] | None) -> Artifact:
-    try:
-        store = _store(settings)
-    except ReadOnly:  # on another host, where the root cannot exist and the mirrors must do
-        store = _store({**settings, "readonly": True})
-    address = Address(*ref) if ref and len(ref) == 3 else None  # type: ignore[arg-type]
-    if ref and not address:
-        found = store.iter_refs(ref[0], mirrors=True, exact=True)
-        address = next((each.address for each in found if each.key == ref[1]), None)
-    with storage_errors(f"open {short(id)}"):
-        return _reading().Artifact(store._resolver, store._resolver.open_id(ObjectId(id)), address)
+_store, _artifact = Store._unpickle, Store._unpickle_artifact  # as release 0.1.0 pickled them

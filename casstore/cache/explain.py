@@ -1,7 +1,5 @@
 """Why a look-up misses."""
 
-from __future__ import annotations
-
 import heapq
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +9,13 @@ from ..errors import Miss, Unavailable
 from ..model.difference import Difference, compare
 from ..model.ids import short
 from ..model.refs import Address, Ref
+from ..public import public
 
 _NEAREST = 3
 _SHOWN = 6
 
 
+@public
 @dataclass(frozen=True)
 class Neighbour:
     """A ref of the same name, and how its description differs from the one asked for."""
@@ -31,6 +31,7 @@ class Neighbour:
         )
 
 
+@public
 @dataclass(frozen=True)
 class Explanation:
     """`str()` gives a line, and one more for each further neighbour."""

@@ -218,10 +218,10 @@ class Artifact(Mapping[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         function, arguments = self._resolver.reopen
-        address = self._address and tuple(self._address)
-        if address and len(address[2]) > _PICKLED_DESCRIPTION:
-            address = address[:2]
-        return function, (*arguments, self.id, address)
+        address = self._address
+        is_long = address and len(address.text) > _PICKLED_DESCRIPTION
+        ref = address and (address.identity if is_long else tuple(address))
+        return function, (*arguments, self.id, ref)
 
     def __casstore_describe__(self) -> Opaque:
         return tagged("artifact", self.id)

@@ -1,14 +1,13 @@
 """From a caller's values to a frozen description, hashing the files and arrays in it."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import events
 from ..errors import InvalidInput, storage_errors
 from ..local.hashing import Stream, hash_stream
+from ..local.store import LocalStore
 from ..model import canonical
 from ..model.canonical import Opaque, tagged
 from ..model.file import File
@@ -16,18 +15,17 @@ from ..model.ids import Key
 from ..model.names import check_ref_name
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
-
-if TYPE_CHECKING:
-    from ..local.store import LocalStore
-    from ..sources.inputs import InputCheck
+from ..public import public
 
 
+@public
 @dataclass(frozen=True)
 class Description:
     """A description as it was at one moment. It can stand in for the original anywhere."""
 
     text: str
-    witnesses: tuple[InputCheck, ...] = field(default=(), compare=False, repr=False)
+    witnesses: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    """An `InputCheck` for each `File` in it."""
 
     @property
     def key(self) -> Key:
@@ -45,29 +43,29 @@ class Description:
     @uninterrupted
     def check_sources(self) -> None:
         """Raise `SourceChanged` if a `File` in it no longer has the content it was keyed by."""
-        for witness in self.witnesses:
-            witness.check()
+        for check in self.witnesses:
+            check.check()
 
 
 def freeze(value: object, store: LocalStore | None = None) -> Description:
     """`store` is where the hashes of files are remembered."""
     if isinstance(value, Description):
         return value
-    witnesses: list[InputCheck] = []
+    checks: list[Any] = []
 
     def foreign(item: Any) -> Any:
         if isinstance(item, Description):
-            witnesses.extend(item.witnesses)
+            checks.extend(item.witnesses)
             return Opaque(item.text)
         if isinstance(item, File):
             from ..sources.inputs import InputCheck
 
             with storage_errors(f"read {item}"):
-                witnesses.append(InputCheck(item, store))
-            return witnesses[-1].value
+                checks.append(InputCheck(item, store))
+            return checks[-1].value
         return _numeric(item)
 
-    return Description(canonical.encode(value, foreign), tuple(witnesses))
+    return Description(canonical.encode(value, foreign), tuple(checks))
 
 
 @uninterrupted

@@ -1,13 +1,14 @@
 """The interface between a kind of value and its bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
+
+from ..public import public
 
 Emit = Callable[[bytes | memoryview], object]
 
 
+@public
 class Encoded(NamedTuple):
     """A value on its way in. `write` emits its bytes, in pieces, and may be called again."""
 

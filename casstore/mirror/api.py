@@ -15,6 +15,7 @@ from ..model.policy import Policy
 from ..model.refs import Change, Ref
 from ..model.units import Age, parse_age
 from ..posix.interrupts import uninterrupted_items, uninterrupted_methods
+from ..public import public
 from .repository import MirrorRepository
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from .upload import Upload
 
 
+@public
 @uninterrupted_methods
 class Mirror:
     """A folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL."""

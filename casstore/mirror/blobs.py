@@ -11,7 +11,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..errors import Corrupt
 from ..model.ids import object_id, short
@@ -25,6 +25,9 @@ _TOKEN = r"[0-9]{1,18}-[0-9a-f]{16}"
 
 class Vanished(Corrupt):
     """A file that the index names is not there. Prune may have taken it: try a newer index."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Corrupt, self.args, vars(self)  # a pickle names public classes only
 
 
 def new_token(generation: int) -> str:

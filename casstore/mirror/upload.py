@@ -1,7 +1,5 @@
 """An artifact that many workers write and one driver commits."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile
@@ -24,6 +22,7 @@ from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
 from ..posix.interrupts import interruptibly, uninterrupted_methods
+from ..public import public
 from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot, until_still
 from ..sources.walk import Moving
@@ -33,6 +32,7 @@ from .repository import MirrorRepository
 _IN_MEMORY = 64 << 20
 
 
+@public
 @dataclass(frozen=True)
 class Receipt:
     """Proof that a value is in the mirror. A few hundred bytes, whatever the value's size."""
@@ -44,6 +44,7 @@ class Receipt:
     upload: str
 
 
+@public
 @uninterrupted_methods
 class Upload:
     """Pickle it to the workers. Prune leaves its files alone until it is closed or expires.

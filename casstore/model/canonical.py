@@ -5,8 +5,6 @@ value is `{"$tag": payload}`. A dict whose keys could pass for a tag is itself t
 docs/format.md lists the tags.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
@@ -18,11 +16,13 @@ from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
 from ..errors import InvalidInput
+from ..public import public
 from .jsonvalue import MAX_BYTES, MAX_DEPTH
 
 _EXACT = 2**53  # up to here, every JSON reader keeps an integer exact
 
 
+@public
 @dataclasses.dataclass(frozen=True)
 class Opaque:
     """A described value that cannot be rebuilt, such as a file's content. It keeps its key."""
@@ -33,6 +33,7 @@ class Opaque:
         return f"Opaque({self.text})"
 
 
+@public
 class Record(dict[str, Any]):
     """A described dataclass, model or named tuple: its fields, and its class's name as `type`."""
 

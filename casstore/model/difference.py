@@ -1,12 +1,11 @@
 """How two descriptions differ, field by field."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..public import public
 from .decoding import decode, tag_of, text_of
 
 _ABSENT = object()
@@ -14,6 +13,7 @@ _CONTENT = {"$file", "$folder", "$array", "$content", "$artifact"}
 _WIDTH = 60
 
 
+@public
 @dataclass(frozen=True)
 class Difference:
     field: str

@@ -1,15 +1,15 @@
 """A path that stands for its content."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ..errors import InvalidInput
+from ..public import public
 
 
+@public
 @dataclass(frozen=True, init=False)
 class File(os.PathLike[str]):
     """In a description, the content of a file or folder. Anywhere else, its path.

@@ -8,8 +8,6 @@ Lines, rather than one JSON document, keep the memory that an untrusted manifest
 proportion to its size, and let a hit skip what it doesn't use.
 """
 
-from __future__ import annotations
-
 import json
 import operator
 import posixpath
@@ -21,6 +19,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from ..errors import Corrupt, InvalidInput, Unsupported
+from ..public import public
 from . import jsonvalue, names
 from .ids import ObjectId, object_id, short
 
@@ -41,6 +40,7 @@ _LINE = re.compile(
 )
 
 
+@public
 class Entry(NamedTuple):
     """One member, empty folder or link. Only members have an object."""
 
@@ -76,6 +76,7 @@ def make_head(meta: object = None, result: object = None) -> bytes:
     return b"{%s}" % b",".join(parts)
 
 
+@public
 class Manifest:
     """Immutable. Holding one means that its names and links stay inside their folder."""
 
@@ -89,7 +90,7 @@ class Manifest:
         self.members = [entry for entry in entries if entry.id != NO_OBJECT]
 
     @classmethod
-    def of(cls, entries: Iterable[Entry], head: bytes = NO_HEAD) -> Manifest:
+    def of(cls, entries: Iterable[Entry], head: bytes = NO_HEAD) -> "Manifest":
         ordered = list(entries)
         if odd := [entry.name for entry in ordered if not isinstance(entry.name, str)]:
             names.check_member_name(odd[0])
@@ -110,7 +111,7 @@ class Manifest:
         return cls(data, head, ordered)
 
     @staticmethod
-    def parse(data: bytes, expected: str) -> Manifest:
+    def parse(data: bytes, expected: str) -> "Manifest":
         """Read untrusted bytes that should hash to `expected`."""
         try:
             if len(data) <= _SMALL:
@@ -155,7 +156,7 @@ class Manifest:
             entry = self.entries.get(posixpath.normpath(target))
         return None
 
-    def differing(self, other: Manifest) -> list[str]:
+    def differing(self, other: "Manifest") -> list[str]:
         """The names that either side lacks or holds differently."""
         every = {**self.entries, **other.entries}
         return [name for name in every if self.entries.get(name) != other.entries.get(name)]

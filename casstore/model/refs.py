@@ -1,13 +1,12 @@
 """Refs: how one is addressed, what it holds, and the rule for moving it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blake3 import blake3
 
 from ..errors import SPELLING, Conflict, Miss
+from ..public import public
 from .ids import Key, ObjectId, short
 
 if TYPE_CHECKING:
@@ -31,6 +30,7 @@ def label(name: str, key: str) -> str:
     return name if key == PLAIN_KEY else f"{name}@{short(key)}"
 
 
+@public
 class Address(NamedTuple):
     """A name and a description, as its key and canonical text."""
 
@@ -53,6 +53,7 @@ class Address(NamedTuple):
         return decode(self.text)
 
 
+@public
 @dataclass(frozen=True, slots=True)
 class Ref:
     """One version of a ref. Times are seconds since the epoch; `size` is the members' bytes."""
@@ -80,7 +81,7 @@ class Ref:
         """A fresh copy of the description. It encodes to the same key again."""
         return self.address.description
 
-    def is_version(self, other: Ref | None) -> bool:
+    def is_version(self, other: "Ref | None") -> bool:
         return other is not None and (self.id, self.created) == (other.id, other.created)
 
 
@@ -88,7 +89,7 @@ class Change(NamedTuple):
     """A request to point a ref at `manifest`, or, without one, to remove it."""
 
     address: Address
-    manifest: Manifest | None
+    manifest: "Manifest | None"
     overwrite: bool = False
     expect: ObjectId | None = None
     broken: Ref | None = None

@@ -1,10 +1,11 @@
 """What maintenance and transfers return. Reports are data; only the command line prints."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
+from ..public import public
 
+
+@public
 @dataclass(frozen=True)
 class Freed:
     """Files that went for one reason and belonged to one user."""
@@ -15,6 +16,7 @@ class Freed:
     size: int
 
 
+@public
 @dataclass(frozen=True)
 class Evicted:
     name: str
@@ -24,6 +26,7 @@ class Evicted:
     why: str
 
 
+@public
 @dataclass(frozen=True)
 class GcReport:
     dry_run: bool
@@ -37,11 +40,12 @@ class GcReport:
     condemned_bytes: int = 0
     """In a mirror: no longer needed, and waiting for the grace time to pass."""
 
-    def __add__(self, other: GcReport) -> GcReport:
+    def __add__(self, other: "GcReport") -> "GcReport":
         totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
         return GcReport(**{**totals, "dry_run": self.dry_run})
 
 
+@public
 @dataclass(frozen=True)
 class Problem:
     kind: str
@@ -54,6 +58,7 @@ class Problem:
         return f"{self.kind} {self.subject}: {self.detail}"
 
 
+@public
 @dataclass(frozen=True)
 class VerifyReport:
     ok: bool
@@ -70,6 +75,7 @@ class VerifyReport:
         return [problem.subject for problem in self.problems if problem.kind == "ref"]
 
 
+@public
 @dataclass(frozen=True)
 class Finding:
     check: str
@@ -78,12 +84,14 @@ class Finding:
     fix: str = ""
 
 
+@public
 @dataclass(frozen=True)
 class DoctorReport:
     ok: bool
     findings: list[Finding]
 
 
+@public
 @dataclass(frozen=True)
 class NameUsage:
     name: str
@@ -92,6 +100,7 @@ class NameUsage:
     """Of its current versions, with shared objects counted once."""
 
 
+@public
 @dataclass(frozen=True)
 class Usage:
     total_bytes: int
@@ -101,6 +110,7 @@ class Usage:
     names: list[NameUsage]
 
 
+@public
 @dataclass(frozen=True)
 class Transfer:
     """`refs` moved, and `unchanged` were there already; `objects` and `size` travelled."""

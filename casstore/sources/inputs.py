@@ -10,6 +10,7 @@ from ..model.canonical import Opaque, encode, tagged
 from ..model.file import File
 from ..model.ids import object_id
 from ..model.manifest import Manifest
+from ..public import public
 from . import memos
 from .files import LocalSource
 from .memos import Memo
@@ -17,6 +18,7 @@ from .snapshot import Snapshot, until_still
 from .walk import Listing, Moving
 
 
+@public
 class InputCheck:
     """Reads a `File` now, and can tell later whether it has changed. `store` remembers hashes."""
 

@@ -1,6 +1,8 @@
 """What a release pickled still loads, and works."""
 
+import io
 import pickle
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -100,3 +102,25 @@ def test_a_mirror_lists_and_an_upload_accepts_its_receipt(load):
 def test_an_encoded_value_writes_its_bytes(load):
     load("Encoded").write((pieces := []).append)
     assert pieces == [b"data"]
+
+
+@pytest.mark.parametrize("label", FROZEN)
+def test_a_new_pickle_names_only_what_casstore_exports(label, load, fresh):
+    named = set()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module, name))
+            return super().find_class(module, name)
+
+    for value in (fresh[label], load(label)):
+        Unpickler(io.BytesIO(pickle.dumps(value))).load()
+    ours = {(module, name) for module, name in named if module.startswith("casstore")}
+    assert ours
+    assert ours <= {("casstore", name) for name in casstore.__all__}
+
+
+def test_the_fields_of_exported_classes_keep_their_types():
+    classes = [name for name in casstore.__all__ if name[0].isupper()]
+    hints = {name: typing.get_type_hints(getattr(casstore, name)) for name in classes}
+    assert hints["GcReport"]["freed"] == list[casstore.Freed]
