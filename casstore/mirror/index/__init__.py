@@ -60,18 +60,28 @@ class Index:
     # Generations
 
     def head(self) -> Generation:
-        known = self._known or self._hinted()
-        first, step, absent = known.number, 1, None  # gallop to one that is absent, then bisect
+        """Return the newest generation, which is the empty one before the first commit."""
+        known = self._known
+        newest = self._newest_from(known or self._hinted())
+        if newest is known and self._probe(known.number) != known:
+            # The mirror was restored from a backup or made anew, so all that we knew is void.
+            self.trees, self._created = btree.Trees(self.backend), False
+            newest = self._newest_from(self._hinted())
+        self._known = newest if newest.number else None
+        if not newest.number:
+            self._created = False
+            creation.require_mirror(self.backend, may_be_new=self._may_be_new)
+        return newest
+
+    def _newest_from(self, known: Generation) -> Generation:
+        """Take doubling steps up to a generation that is absent, and then bisect."""
+        first, step, absent = known.number, 1, None
         while absent is None or absent - known.number > 1:
             number = known.number + step if absent is None else (known.number + absent) // 2
             if found := self._probe(number):
                 known, step = found, max(1, found.number - first)
             else:
                 absent = number
-        if known.number:
-            self._known = known
-        else:
-            creation.require_mirror(self.backend, may_be_new=self._may_be_new)
         return known
 
     def _hinted(self) -> Generation:
@@ -124,9 +134,6 @@ class Index:
         `edit_for` may raise, or return None for no change.
         """
         self.create()
-        if self._known and self._probe(self._known.number) != self._known:  # replaced under us
-            self._known, self._created = None, False
-            self.create()
         start, backoff = time.monotonic(), None
         while not (committed := self.consistently(lambda head: self._try(head, edit_for(head)))):
             if backoff is None:  # it counts in attempts, so that slow and fast mirrors both settle
@@ -166,6 +173,7 @@ class Index:
         self.settle(head)
         if edit is None:
             return head
+        self.create()  # again, if the mirror has just turned out to be another
         new, rewrite = self.next_generation(head, edit)
         data = new.pack()
         if len(data) > generation.MAX_BYTES:
