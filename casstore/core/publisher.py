@@ -125,8 +125,10 @@ class Publisher:
         current = found.manifest
         if found.repository is not resolver.home:
             ours = resolver.alone().find(change.address)
-            broken = ours.broken if isinstance(ours, Miss) else None
-            change = change._replace(inherited=current.id, broken=broken)
+            change = change._replace(broken=ours.broken if isinstance(ours, Miss) else None)
+            if not found.is_whole():
+                return _Draft(self._staged(change, content))
+            change = change._replace(inherited=current.id)
         change.require_expected(current.id)
         manifest = content.manifest(None)
         if manifest.id == current.id:

@@ -33,6 +33,9 @@ class OpenArtifact(Protocol):
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """Return these members' local paths, or raise `Corrupt` or `Unavailable`."""
 
+    def is_whole(self) -> bool:
+        """Check the members that opening did not, because each costs a request to a server."""
+
     def close(self) -> None: ...
 
 

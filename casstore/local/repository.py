@@ -42,6 +42,9 @@ class LeasedArtifact:
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         return [self.path_of(entry.id) for entry in entries]
 
+    def is_whole(self) -> bool:
+        return True
+
     def close(self) -> None:
         self._lease.release()
 

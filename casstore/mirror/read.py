@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..core.repository import Readable
-from ..errors import Corrupt
+from ..errors import Corrupt, Unavailable
 from ..local.layout import DOWNLOADS
 from ..local.objects import size_problem
 from ..local.staging import Staging
@@ -34,14 +34,22 @@ def records_of(
     return found
 
 
-def require_members(index: Index, head: Generation, manifest: Manifest) -> None:
-    """Raise `Corrupt` unless the mirror has a file of the right size for every member."""
+def has_members(index: Index, id: ObjectId) -> bool:
+    """Say whether the mirror has this manifest, and a file of the right size for each member."""
 
     def require(item: tuple[ObjectId, ObjectRecord]) -> None:
-        if not blobs.has_size(index.backend, blobs.file_name(item[0], item[1].token), item[1].size):
-            raise Vanished(f"the object {short(item[0])} is missing, or has another size")
+        id, (token, size, _) = item
+        if not blobs.has_size(index.backend, blobs.file_name(id, token), size):
+            raise Vanished(f"the object {short(id)} is missing, or has another size")
 
-    threads.every(require, records_of(index, head, manifest.members).items())
+    def require_all(head: Generation) -> None:
+        threads.every(require, records_of(index, head, index.manifest(head, id).members).items())
+
+    try:
+        index.consistently(require_all)
+    except Corrupt:
+        return False
+    return True
 
 
 class MappedArtifact:
@@ -63,7 +71,7 @@ class MappedArtifact:
             for id, r in records.items()
         }
         for entry in entries:
-            if not _is_whole(paths[entry.id], entry.size):
+            if not _has_size(paths[entry.id], entry.size):
                 with suppress(FileNotFoundError):  # a network filesystem may know better by now
                     name = blobs.file_name(entry.id, records[entry.id].token)
                     next(index.backend.read(name, entry.size, fresh=True), None)
@@ -75,16 +83,19 @@ class MappedArtifact:
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         if moved := [
-            entry for entry in entries if not _is_whole(self._paths[entry.id], entry.size)
+            entry for entry in entries if not _has_size(self._paths[entry.id], entry.size)
         ]:
             self._paths |= self._index.consistently(lambda head: self._checked(head, moved))
         return [self._paths[entry.id] for entry in entries]
+
+    def is_whole(self) -> bool:
+        return True
 
     def close(self) -> None:
         return None
 
 
-def _is_whole(path: str, size: int) -> bool:
+def _has_size(path: str, size: int) -> bool:
     try:
         status = os.lstat(path)
     except OSError:
@@ -139,6 +150,11 @@ class FetchedArtifact:
                     store.modes.write(self._failed, b"", store.modes.immutable, sync=False)
                 raise
         return [store.objects.path(entry.id) for entry in entries]
+
+    def is_whole(self) -> bool:
+        with suppress(Unavailable):
+            return has_members(self._index, self.manifest.id)
+        return False
 
     def close(self) -> None:
         self._lease.release()

@@ -18,7 +18,7 @@ from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from .index import Index
 from .index.generation import Generation
 from .index.records import ObjectRecord, RefRecord
-from .read import FetchedArtifact, MappedArtifact, require_members
+from .read import FetchedArtifact, MappedArtifact, has_members
 
 
 class MirrorRepository:
@@ -91,16 +91,12 @@ class MirrorRepository:
         return record.ref(address) if record else None
 
     def is_whole(self, ref: Ref) -> bool:
-        index = self.index
         try:
-            index.consistently(
-                lambda head: require_members(index, head, index.manifest(head, ref.id))
-            )
             if self._workspace:  # an earlier download may have found a member damaged
                 self.open_id(ref.id).close()
-        except (Corrupt, Miss):
+        except Miss:
             return False
-        return True
+        return has_members(self.index, ref.id)
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         return self.index.refs(prefix + "\0" if exact else prefix)

@@ -1,0 +1,74 @@
+"""Every way of writing to a mirror treats a damaged ref, and content that is there, alike."""
+
+import pytest
+
+import casstore
+from casstore.mirror.backends import open_backend
+from tests.kit import fingerprint
+
+
+def by_upload(host, url, value):
+    with casstore.Mirror(url).upload() as upload:
+        upload.publish("a", {"v": upload.add(value)})
+
+
+def by_push(host, url, value):
+    store = host()
+    store.publish("a", {"v": value})
+    store.push(url)
+
+
+def by_push_to(host, url, value):
+    store = host()
+    store.publish("a", {"v": value})
+    casstore.Store(store.root, push_to=url).publish("a", {"v": value})
+
+
+def by_publish(host, url, value):
+    host(push_to=url).publish("a", {"v": value})
+
+
+WAYS = pytest.mark.parametrize("write", [by_upload, by_push, by_push_to, by_publish])
+
+
+@WAYS
+@pytest.mark.parametrize("lost", ["member", "manifest"])
+@pytest.mark.parametrize("value", [b"first", b"other"])
+def test_a_write_heals_a_damaged_ref(host, url, write, lost, value):
+    first, files = host(push_to=url).publish("a", {"v": b"first"}), open_backend(url)
+    id = first.id if lost == "manifest" else first.manifest.members[0].id
+    (name,) = [each.name for each in files.list("objects") if id in each.name]
+    files.delete(name)
+
+    write(host, url, value)
+    assert host(mirrors=[url]).get("a")["v"] == value
+
+
+@WAYS
+def test_a_write_of_other_content_over_a_whole_ref_is_a_conflict(host, url, write):
+    first = host(push_to=url).publish("a", {"v": b"first"})
+    with pytest.raises(casstore.Conflict) as refused:
+        write(host, url, b"other")
+    assert refused.value.current == casstore.Mirror(url).refs()[0].id == first.id
+
+
+def test_a_shared_root_pushes_what_it_had_already(host, url, tmp_path):
+    casstore.Store(tmp_path / "shared", shared=True).publish("a", {"v": b"1"})
+    casstore.Store(tmp_path / "shared", push_to=url).publish("a", {"v": b"1"})
+    assert host(mirrors=[url]).get("a")["v"] == b"1"
+
+
+def test_a_shared_root_writes_nothing_for_what_a_mirror_offers(host, url, tmp_path):
+    offered = host(push_to=url).publish("a", {"v": b"1"})
+    store = casstore.Store(tmp_path / "shared", shared=True, mirrors=[url])
+    before = fingerprint(store.root)
+    assert store.publish("a", {"v": b"1"}) == offered
+    assert fingerprint(store.root) == before
+
+
+def test_a_shared_root_that_was_opened_read_only_removes_nothing(tmp_path):
+    casstore.Store(tmp_path / "shared", shared=True).publish("a", {"v": 1})
+    store = casstore.Store(tmp_path / "shared", readonly=True)
+    with pytest.raises(casstore.ReadOnly):
+        store.remove("a")
+    assert store.publish("a", {"v": 1})["v"] == 1
