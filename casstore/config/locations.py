@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
 
 from ..errors import InvalidInput
+from ..model.names import several
 
 _SCHEME = r"[a-zA-Z][\w+.-]*"
 
@@ -34,9 +34,8 @@ def location(place: object, *, base: str = "") -> str:
 
 def locations(places: object) -> tuple[str, ...]:
     """Return the `location` of one place, or of each of several, without repeats."""
-    if isinstance(places, str | bytes | os.PathLike) or not isinstance(places, Iterable):
-        return (location(places),)
-    return tuple(dict.fromkeys(map(location, places)))
+    listed = several(places, "a mirror's path or URL", str, bytes, os.PathLike)
+    return tuple(dict.fromkeys(map(location, listed)))
 
 
 def source_path(place: object) -> str | None:
@@ -49,7 +48,8 @@ def source_path(place: object) -> str | None:
     ):
         return absolute(text)
     scheme, _, path = text.partition("://")
-    if scheme == "file" and not os.path.lexists(path):  # fsspec's own file URLs are not escaped
+    # fsspec's own file URLs are not escaped, so a `%` may stand for itself.
+    if scheme == "file" and (os.path.lexists(_path_in(text)) or not os.path.lexists(path)):
         path = _path_in(text)
     return absolute(path) if scheme in ("file", "local") else None
 

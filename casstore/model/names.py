@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from ..errors import InvalidInput
 
 MAX_REF_NAME = 1024
@@ -34,6 +37,14 @@ def check_ref_name(name: object) -> str:
 def check_prefix(prefix: object) -> None:
     if not isinstance(prefix, str):
         raise InvalidInput(f"the prefix must be a string, not {prefix!r:.80}")
+
+
+def several(value: object, what: str, *kinds: type) -> list[Any]:
+    """Return an argument that is one item of these kinds, or any number of them, as a list."""
+    items = [*value] if isinstance(value, Iterable) and not isinstance(value, kinds) else [value]
+    if odd := [item for item in items if not isinstance(item, kinds)]:
+        raise InvalidInput(f"expected {what}, not {odd[0]!r:.80}")
+    return items
 
 
 def to_bytes(name: str) -> bytes:

@@ -172,3 +172,17 @@ def test_a_path_that_climbs_out_of_a_link_is_the_file_that_open_reads(store, tmp
     (tmp_path / "link").symlink_to(folder / "sub")
     (tmp_path / "a").write_bytes(b"another file")
     assert store.ingest("a", tmp_path / "link/../a")["a"] == b"1"
+
+
+@pytest.mark.parametrize("name", ["a b", "é#?", "100%", "a%20b", os.fsdecode(b"\xff")])
+def test_a_file_url_names_its_file_whether_or_not_it_is_escaped(store, tmp_path, name):
+    (path := tmp_path / name).write_bytes(b"text")
+    urls = [path.as_uri(), path.as_uri().replace("file://", "file://localhost"), f"file://{path}"]
+    for url in urls:
+        assert dict(store.ingest("a", url)) == {name: b"text"}
+
+
+def test_a_file_url_that_could_name_two_files_names_the_unescaped_one(store, tmp_path):
+    (tmp_path / "a b").write_bytes(b"meant")
+    (tmp_path / "a%20b").write_bytes(b"other")
+    assert dict(store.ingest("a", (tmp_path / "a b").as_uri())) == {"a b": b"meant"}
