@@ -1,7 +1,9 @@
 """The entry point: global options, the table of commands, and errors as exit codes."""
 
 import contextlib
+import errno
 import importlib
+import os
 import signal
 import sys
 from typing import Annotated, Any
@@ -113,7 +115,19 @@ def _terminate(number: int, frame: object) -> None:
     raise SystemExit(128 + number)
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Keep a store's files off descriptors 0 to 2, where stray output would land in them."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            # Results must not be lost in silence, so writing to this stdout fails.
+            os.dup2(os.open(os.devnull, os.O_RDWR if name == "stderr" else os.O_RDONLY), fd)
+            os.set_inheritable(fd, True)
+            if name != "stdin":
+                setattr(sys, name, open(fd, "w", closefd=False))  # noqa: SIM115
+
+
 def main() -> None:
+    _stand_in_for_closed_streams()
     SPELLING.update(_SPELLING)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # leave `nohup` its choice
@@ -132,6 +146,8 @@ def main() -> None:
             sys.stdout.close()  # or Python would try the same write again on its way out
         if isinstance(error, BrokenPipeError):
             sys.exit(1)
+        if error.errno == errno.EBADF and not error.filename:
+            fail("cannot print the result: stdout is closed; redirect it to /dev/null instead", 1)
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except Exception as error:
         fail(f"unexpected {type(error).__name__}: {error}; this is a bug, please report it", 1)
