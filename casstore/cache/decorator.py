@@ -27,7 +27,7 @@ from ..core.content import Content, content_of
 from ..core.describe import Description, freeze
 from ..errors import InvalidInput
 from ..model.file import File
-from ..model.names import check_ref_name
+from ..model.names import check_ref_name, several
 from ..posix.interrupts import calling_out, uninterrupted
 from ..sources.walk import LeaveOut
 from . import code, structure
@@ -139,7 +139,7 @@ class _Keying:
                 advice="wrap it in one",
             )
         self._signature = inspect.signature(function)
-        self._ignore = {ignore} if isinstance(ignore, str) else set(ignore)
+        self._ignore = set(several(ignore, "the names of arguments to ignore", str))
         parameters = self._signature.parameters
         self._extra = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
         if (unknown := self._ignore - set(parameters)) and not self._extra:
@@ -157,17 +157,18 @@ class _Keying:
                 self._wrappers.append([code.fingerprint(layer), code.captured(layer)])
             layer = layer.__wrapped__
         self._version = None if version is None else freeze(version)
+        # Annotations are read at the first call, when the names that they use exist. Python
+        # 3.11's `cached_property` would do that under a lock, which a fork can copy.
+        self.classes = functools.cache(self._find_classes)
+        self._files = functools.cache(self._find_files)
 
-    # Annotations are read at the first call, when the names that they use exist.
     def _names(self) -> dict[str, Any]:
         return {**self._function.__globals__, **self._scope}
 
-    @functools.cached_property
-    def classes(self) -> dict[str, type]:
+    def _find_classes(self) -> dict[str, type]:
         return structure.classes_in(self._signature.return_annotation, self._names())
 
-    @functools.cached_property
-    def _files(self) -> set[str]:
+    def _find_files(self) -> set[str]:
         parameters = self._signature.parameters.values()
         return {p.name for p in parameters if _mentions_file(p.annotation, self._names())}
 
@@ -183,12 +184,12 @@ class _Keying:
             if name == self._extra:
                 value = {key: item for key, item in value.items() if key not in self._ignore}
             if name not in self._ignore:
-                fields[name] = _as_files(value) if name in self._files else value
+                fields[name] = _as_files(value) if name in self._files() else value
         optional = {
             "@version": self._version,
             "@closure": {**self._surroundings, **code.captured(self._function)},
             "@wrappers": self._wrappers or None,
-            "@returns": dict(structure.outline(self.classes)),
+            "@returns": dict(structure.outline(self.classes())),
             "@self": getattr(self._function, "__self__", None),
         }
         return {
@@ -224,14 +225,14 @@ def cached(
     def call(*args: Any, **kwargs: Any) -> Any:
         def make() -> Content:
             result = calling_out(lambda: function(*args, **kwargs))
-            members, parts = structure.split(result, keying.classes)
+            members, parts = structure.split(result, keying.classes())
             return content_of(members, None, leave_out, parts)
 
         description = describe(*args, **kwargs)
         # A build also returns what was stored, so that it cannot differ from a hit.
         with store._get_or_build(ref_name, description, Recipe(make)) as artifact:
             artifact.locate(artifact.manifest.members)
-            return structure.join(artifact.manifest.result, artifact, keying.classes)
+            return structure.join(artifact.manifest.result, artifact, keying.classes())
 
     vars(call).update(
         describe=describe, explain=lambda *a, **k: store.explain(ref_name, describe(*a, **k))

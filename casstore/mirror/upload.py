@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NoReturn, Self
 
 from ..core.artifact import Artifact
@@ -54,10 +53,7 @@ class Upload:
 
     def __init__(self, location: str, token: str) -> None:
         self.location, self.token = location, token
-
-    @cached_property
-    def _mirror(self) -> MirrorRepository:
-        return MirrorRepository(self.location)
+        self._mirror = MirrorRepository(location)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Upload, (self.location, self.token)
