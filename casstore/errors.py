@@ -164,3 +164,8 @@ def missing_extra(what: str, extra: str) -> Unsupported:
 
 def opened_readonly(action: str, root: str) -> ReadOnly:
     return ReadOnly(f"cannot {action}: {root} was opened with {SPELLING['readonly']}")
+
+
+def store_is_gone(root: str) -> StorageError:
+    reason = f"the store {root} was moved or deleted while open"
+    return StorageError(errno.ESTALE, reason, advice="open it again")

@@ -1,4 +1,4 @@
-"""From settings to the places behind a `Store`: its root, its mirrors and its workspace."""
+"""From settings to the repositories behind a `Store`. Only this module tells their kinds apart."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ from .posix import filesystems
 
 
 def open_resolver(
-    settings: Settings, shared: bool, reopen: tuple[Callable[..., Any], tuple[Any, ...]]
+    settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any, ...]], kind: str | None = None
 ) -> Resolver:
-    """This is the only place that knows which kind of repository is in the root."""
-    own = None if shared else _own_store(settings)
+    """`kind` says what is in the root, in place of a format file that was lost."""
+    kind = kind or (layout.kind_of(settings.root) if settings.root else None)
+    shared = _is_shared(settings, kind)
+    own = None if shared else _own_store(settings, exists=kind is not None)
     rehash = settings.verify == "full"
 
     @cache
@@ -59,6 +61,7 @@ def open_resolver(
         push_to=push_to,
         workspace=workspace,
         memos=workspace if shared and not settings.readonly else lambda: own,
+        shared=shared,
         readonly=settings.readonly,
         rehash=rehash,
         build_if_unavailable=settings.if_unavailable == "build",
@@ -66,10 +69,9 @@ def open_resolver(
     )
 
 
-def is_shared(settings: Settings) -> bool:
+def _is_shared(settings: Settings, kind: str | None) -> bool:
     """Say whether the root is to be used as a folder that several hosts share."""
     root = settings.root
-    kind = layout.kind_of(root) if root else None
     if kind == MIRROR or not root:
         return bool(root)
     filesystem = filesystems.type_of(root)
@@ -83,9 +85,9 @@ def is_shared(settings: Settings) -> bool:
     return network or bool(settings.shared)
 
 
-def _own_store(settings: Settings) -> LocalStore | None:
+def _own_store(settings: Settings, *, exists: bool) -> LocalStore | None:
     root = settings.root
-    if not root or layout.kind_of(root) is None:
+    if not exists:
         if settings.readonly:
             if root:
                 layout.check_unused(root)

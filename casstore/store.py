@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, Typ
 from .config import settings as configuration
 from .config.locations import is_url, location, locations
 from .config.settings import Settings
-from .errors import InvalidInput, Miss, ReadOnly, storage_errors
+from .core.resolver import Resolver
+from .errors import Corrupt, InvalidInput, Miss, ReadOnly, storage_errors
+from .local.layout import apparent_kind
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
-from .opening import is_shared, open_resolver
+from .opening import open_resolver
 from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_methods
 from .public import public
 
@@ -100,11 +102,22 @@ class Store:
 
     def _open(self, settings: Settings) -> None:
         self._settings = settings
-        with storage_errors(f"open the store {settings.root}"):
-            self._shared = is_shared(settings)
-            self._resolver = open_resolver(
-                settings, self._shared, (Store._unpickle_artifact, (_changed(settings),))
-            )
+        self._opened: Resolver | None = None
+        try:
+            self._opened = self._resolve()
+        except Corrupt:  # if `verify` can mend the format file, every other call raises this again
+            if not apparent_kind(settings.root):
+                raise
+
+    def _resolve(self, kind: str | None = None) -> Resolver:
+        reopen = Store._unpickle_artifact, (_changed(self._settings),)
+        with storage_errors(f"open the store {self._settings.root}"):
+            return open_resolver(self._settings, reopen, kind)
+
+    @property
+    def _resolver(self) -> Resolver:
+        self._opened = self._opened or self._resolve()
+        return self._opened
 
     @property
     def root(self) -> Path:
@@ -125,7 +138,7 @@ class Store:
     @property
     def shared(self) -> bool:
         """Whether the root is a folder that several hosts share."""
-        return self._shared
+        return self._resolver.shared
 
     def __repr__(self) -> str:
         return f"Store({self._settings.root!r})"
@@ -141,7 +154,8 @@ class Store:
 
     def close(self) -> None:
         """Give back the ref table's descriptors early. The store and its artifacts stay usable."""
-        self._resolver.home.close()
+        if self._opened:
+            self._opened.home.close()
 
     @classmethod
     @uninterrupted
@@ -426,7 +440,8 @@ class Store:
     def verify(self, *, repair: bool = False) -> VerifyReport:
         """Rehash everything. `repair` quarantines damage, mends modes and rebuilds the table."""
         with storage_errors("verify the store"):
-            return self._resolver.home.verify(repair=repair)
+            resolver = self._opened or self._resolve(apparent_kind(self._settings.root))
+            return resolver.home.verify(repair=repair)
 
     def doctor(self) -> DoctorReport:
         """Check the filesystem, locks, permissions, free space, leftovers and mirrors."""

@@ -15,6 +15,7 @@ from ..core.stage import Stage
 from ..errors import CommandFailed, InvalidInput
 from ..events import log
 from ..model.file import File
+from ..model.names import several
 from ..posix.interrupts import interruptibly, uninterrupted
 
 _GRACE = 5.0  # seconds between SIGTERM and SIGKILL
@@ -24,7 +25,7 @@ _WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _; kill -s KILL 
 
 
 def arguments_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
-    if isinstance(command, str | bytes | os.PathLike) or not command:
+    if isinstance(command, str | bytes) or not isinstance(command, Iterable) or not command:
         raise InvalidInput("the command must be a list of words, like ['sh', '-c', 'make data']")
     words = list(command)
     if odd := [word for word in words if not isinstance(word, str | bytes | os.PathLike)]:
@@ -37,8 +38,7 @@ def arguments_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
 def description_of(
     command: list[str], inputs: Iterable[str | os.PathLike[str]], extra: object
 ) -> dict[str, Any]:
-    if isinstance(inputs, str | os.PathLike):
-        inputs = [inputs]
+    inputs = several(inputs, "the paths of the command's inputs", str, bytes, os.PathLike)
     files = {
         os.path.normpath(path): path if isinstance(path, File) else File(path) for path in inputs
     }

@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from ..config.locations import text_of
 from ..errors import Corrupt, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import registry
 from ..model.canonical import Opaque, tagged
 from ..model.ids import short
 from ..model.manifest import ARRAY, Entry, Manifest
+from ..model.names import several
 from ..model.refs import Address
 from ..model.units import first_few
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
@@ -70,7 +72,7 @@ class Artifact(Mapping[str, Any]):
         return self._opened.manifest
 
     def __getitem__(self, member: str) -> Any:
-        if (array := self._arrays.get(member)) is None:
+        if not isinstance(member, str) or (array := self._arrays.get(member)) is None:
             entry = self._entry(member)
             try:
                 array = registry.decode(entry, self._locate_one(entry))
@@ -110,8 +112,8 @@ class Artifact(Mapping[str, Any]):
         from .checkout import checkout
 
         with storage_errors(f"check out to {folder}"):
-            checkout(self.manifest, self.locate, os.fsdecode(folder))
-        return Path(folder)
+            checkout(self.manifest, self.locate, text_of(folder, "a folder"))
+        return Path(os.fsdecode(folder))
 
     def view(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """A folder of links under the members' names, for tools that want one.
@@ -122,14 +124,15 @@ class Artifact(Mapping[str, Any]):
 
         with storage_errors(f"make a view of {short(self.id)}"):
             if folder is not None:
-                view_at(self.manifest, self.locate, os.fsdecode(folder))
-                return Path(folder)
+                view_at(self.manifest, self.locate, text_of(folder, "a folder"))
+                return Path(os.fsdecode(folder))
             workspace = self._resolver.workspace()
             self._also_open.append(workspace.leases.on_artifact(self.id))
             return Path(view_in(self.manifest, self.locate, workspace))
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """The paths of several members at once, which lets a mirror fetch them in parallel."""
+        entries = several(entries, "entries of the artifact's manifest", Entry)
         if unknown := [entry for entry in entries if entry.id not in self._paths]:
             with storage_errors("read a member"):
                 try:
@@ -180,7 +183,7 @@ class Artifact(Mapping[str, Any]):
         )
 
     def _entry(self, member: str) -> Entry:
-        if entry := self._opened.manifest.resolve(member):
+        if isinstance(member, str) and (entry := self._opened.manifest.resolve(member)):
             return entry
         if self._is_folder(member):
             raise Miss(

@@ -27,6 +27,12 @@ class Description:
     witnesses: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     """An `InputCheck` for each `File` in it."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InvalidInput(
+                f"{self.text!r:.80} is no description's text", advice="use describe()"
+            )
+
     @property
     def key(self) -> Key:
         return key_of(self.text)

@@ -30,6 +30,8 @@ class Resolver:
     """Returns a writable store for staging, downloads and views: the root's, or a scratch one."""
     memos: Callable[[], LocalStore | None]
     """Returns the store that remembers the hashes of source files, if there is one."""
+    shared: bool
+    """Whether several hosts use the root. It is here for `Store.shared`, and decides nothing."""
     readonly: bool
     rehash: bool
     build_if_unavailable: bool

@@ -27,6 +27,12 @@ _registered: dict[str, Codec] = {}
 
 def register_codec(codec: Codec) -> None:
     """Let members be values of another type. Where it isn't registered, they read as bytes."""
+    if not isinstance(getattr(codec, "kind", None), str) or not all(
+        callable(getattr(codec, name, None)) for name in ("accepts", "encode", "decode")
+    ):
+        raise InvalidInput(
+            f"{codec!r:.80} is not a codec", advice="give it a kind, accepts, encode and decode"
+        )
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,30}\.[a-z0-9_.-]{1,32}", codec.kind):
         raise InvalidInput(
             f"the kind {codec.kind!r} must be lower case with a dot, like 'acme.graph'",

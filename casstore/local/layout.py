@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 from contextlib import suppress
 
-from ..errors import Corrupt, Error, InvalidInput, Unsupported
-from ..model.formatfile import FORMAT_FILE, MIRROR, STORE, check_format, format_line
+from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported, store_is_gone
+from ..model.formatfile import (
+    FORMAT_FILE,
+    MAX_BYTES,
+    MIRROR,
+    STORE,
+    format_line,
+    kind_in,
+)
 from ..posix import disk
 from ..posix.forks import LockFile
 from ..posix.locks import Wait
@@ -24,18 +30,22 @@ _HARMLESS = {"lost+found", ".DS_Store"}
 
 def kind_of(root: str) -> str | None:
     """Return STORE, MIRROR, or None for a folder without a format file."""
-    path = f"{root}/{FORMAT_FILE}"
+    data = _read_format_file(root)
+    if data is None:
+        return None
+    if (kind := kind_in(data, f"{root}/{FORMAT_FILE}")) is None:
+        raise _lost_format(root, "damaged")
+    return kind
+
+
+def _read_format_file(root: str) -> bytes | None:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return check_format(json.loads(file.read(1 << 16)), path)
+        with open(os.open(f"{root}/{FORMAT_FILE}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(MAX_BYTES)
     except FileNotFoundError:
         return None
     except NotADirectoryError:
         raise InvalidInput(f"{root} is not a folder", advice="choose another root") from None
-    except (ValueError, RecursionError) as error:
-        if isinstance(error, Unsupported):
-            raise
-        raise _lost_format(root, "damaged") from None
 
 
 def is_root(folder: str) -> bool:
@@ -46,13 +56,31 @@ def is_root(folder: str) -> bool:
         return isinstance(error, Unsupported)
 
 
+def apparent_kind(root: str) -> str | None:
+    """Return what a folder's other files show it to be, in this format, if they show anything."""
+    if os.path.isdir(f"{root}/generations"):  # each of them repeats the format file
+        return MIRROR
+    path = f"{root}/{table.JOURNAL}"
+    return STORE if os.path.isfile(path) and next(journal.records(path), None) else None
+
+
 def _lost_format(root: str, how: str) -> Corrupt:
-    kind = MIRROR if os.path.isdir(f"{root}/generations") else STORE
-    return Corrupt(
-        f"{root}/{FORMAT_FILE} is {how}, so the format is unknown",
-        advice="if this version of casstore wrote the folder, put back the line "
-        f"{format_line(kind).decode().strip()}",
-    )
+    line = format_line(STORE).decode().strip()
+    by_hand = f"if this version of casstore wrote the store, put back the line {line}"
+    reason = f"{root}/{FORMAT_FILE} is {how}, so the format is unknown"
+    return Corrupt(reason, advice=REPAIR if apparent_kind(root) else by_hand)
+
+
+def require_present(root: str) -> None:
+    if not os.path.isdir(root):
+        raise store_is_gone(root)
+
+
+def format_problem(root: str) -> str | None:
+    """Say what is wrong with a store's format file, if anything is."""
+    if (data := _read_format_file(root)) is None:
+        return "is missing"
+    return None if kind_in(data, f"{root}/{FORMAT_FILE}") else "is damaged"
 
 
 def check_unused(root: str, ours: set[str] | frozenset[str] = frozenset()) -> None:
@@ -64,7 +92,7 @@ def check_unused(root: str, ours: set[str] | frozenset[str] = frozenset()) -> No
     # A listing is not atomic, so ask again about the two names that a creator swaps.
     if not found - ours or any(os.path.lexists(f"{root}/{n}") for n in (_UNFINISHED, FORMAT_FILE)):
         return
-    if {"objects", "locks"} <= found and found & {table.TABLE, table.JOURNAL}:
+    if "objects" in found and found & {table.TABLE, table.JOURNAL, "generations"}:
         raise _lost_format(root, "missing")
     raise InvalidInput(
         f"{root} is not empty and is not casstore's (it holds {min(found - ours)!r})",

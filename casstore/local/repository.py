@@ -14,6 +14,7 @@ from ..model.policy import Policy
 from ..model.refs import Address, Change, Ref
 from ..model.units import format_time
 from ..posix import disk
+from .layout import require_present
 from .leases import Lease
 from .reftable import rows
 from .reftable.table import Txn
@@ -243,6 +244,7 @@ class LocalRepository:
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
         from .gc.collect import collect
 
+        require_present(self.location)
         if policy.max_size is None:
             policy = policy._replace(max_size=self._max_size)
         return collect(self._store, policy, dry_run=dry_run)
@@ -250,6 +252,7 @@ class LocalRepository:
     def verify(self, *, repair: bool) -> VerifyReport:
         from .verify import verify
 
+        require_present(self.location)
         return verify(self._store, mend=repair)
 
     def findings(self) -> list[Finding]:

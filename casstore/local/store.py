@@ -94,6 +94,7 @@ class LocalStore:
         if self.readonly:
             raise opened_readonly(action, self.root)
         if not self.writable:
+            layout.require_present(self.root)
             raise ReadOnly(
                 f"cannot {action}: you may only read {self.root}",
                 advice="use a store of your own, with this one as a mirror",

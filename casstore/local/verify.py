@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from .. import events
 from ..errors import Corrupt, Unsupported
-from ..model.formatfile import FORMAT_FILE
+from ..model.formatfile import FORMAT_FILE, STORE, format_line
 from ..model.ids import ObjectId, short
 from ..model.refs import Ref
 from ..model.reports import Problem, VerifyReport
@@ -60,6 +60,7 @@ class _Verification:
         self._objects = self._size = self._refs = 0
 
     def run(self) -> VerifyReport:
+        self._check_format_file()
         for path, mode in fixed_modes(self._store):
             if os.path.exists(path):
                 self._check_mode(path, os.stat(path), mode)
@@ -73,6 +74,14 @@ class _Verification:
         return VerifyReport(
             ok, self._objects, self._size, self._refs, self._problems, self._awaiting
         )
+
+    def _check_format_file(self) -> None:
+        store, modes = self._store, self._store.modes
+        if wrong := layout.format_problem(store.root):
+            if self._mend:
+                path, via = f"{store.root}/{FORMAT_FILE}", f"{store.root}/staging"
+                modes.place(path, format_line(STORE), modes.mutable, via=via, sync=store.durable)
+            self._problems.append(Problem("format", FORMAT_FILE, wrong, self._mend))
 
     def _check_mode(self, path: str, status: os.stat_result, mode: int) -> None:
         if wrong := self._store.modes.problem(status, mode):

@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
-from ..errors import InvalidInput, ReadOnly, Unavailable, Unsupported
+from ..errors import Corrupt, InvalidInput, ReadOnly, Unavailable, Unsupported
 from ..events import log
-from ..model.formatfile import FORMAT_FILE, MIRROR, STORE, check_format, format_line
+from ..model.formatfile import (
+    FORMAT_FILE,
+    MAX_BYTES,
+    MIRROR,
+    STORE,
+    format_line,
+    kind_in,
+)
 from . import blobs
 from .backends.base import Backend
 
 _OURS = {FORMAT_FILE, "latest", "objects", "generations", "claims", "lost+found", ".DS_Store"}
-_MAX_BYTES = 1 << 16
 
 
 def _has_format_file(backend: Backend) -> bool:
-    def parsed(data: bytes) -> Any:
-        with suppress(ValueError, RecursionError):
-            return json.loads(data)
-
+    kind = partial(kind_in, where=f"{backend.location}/{FORMAT_FILE}")
     try:
-        fields = parsed(blobs.read_whole(backend, FORMAT_FILE, _MAX_BYTES, fresh=True))
+        data = blobs.read_whole(backend, FORMAT_FILE, MAX_BYTES, fresh=True)
     except FileNotFoundError:
         return False
-    fields = fields or blobs.read_checked(backend, FORMAT_FILE, _MAX_BYTES, parsed)
-    if check_format(fields, f"{backend.location}/{FORMAT_FILE}") == STORE:
+    if (kind(data) or blobs.read_checked(backend, FORMAT_FILE, MAX_BYTES, kind)) == STORE:
         raise InvalidInput(
             f"{backend.location} is a store, which serves as a mirror only for reading, as a "
             "folder on its own host",
             advice="push it to a mirror",
         )
     return True
+
+
+def format_problem(backend: Backend) -> str | None:
+    """Say what is wrong with a mirror's format file, if anything is."""
+    try:
+        return None if _has_format_file(backend) else "is missing"
+    except Corrupt:
+        return "is damaged"
 
 
 def _require_unused(backend: Backend) -> None:

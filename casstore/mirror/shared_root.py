@@ -1,5 +1,6 @@
 """A `Store`'s root on a network filesystem: a folder mirror that alone holds the refs."""
 
+import os
 from collections.abc import Callable
 
 from ..config.settings import Settings
@@ -7,8 +8,9 @@ from ..errors import opened_readonly
 from ..local import layout
 from ..local.repository import LocalRepository
 from ..local.store import LocalStore
+from ..model.formatfile import FORMAT_FILE
 from ..model.policy import Policy
-from ..model.reports import Finding, GcReport
+from ..model.reports import Finding, GcReport, VerifyReport
 from ..posix import filesystems
 from .repository import MirrorRepository
 
@@ -20,7 +22,11 @@ class SharedRoot(MirrorRepository):
         root = settings.root
         super().__init__(root, scratch, may_be_new=True, claim_timeout=settings.claim_timeout)
         self._scratch, self._readonly = scratch, settings.readonly
-        if not settings.readonly and layout.kind_of(root) is None:
+        if (
+            not settings.readonly
+            and not os.path.lexists(f"{root}/{FORMAT_FILE}")
+            and not layout.apparent_kind(root)
+        ):
             layout.make_root(root, sync=True)  # the umask sets its mode, as for any store
             self.index.create()
 
@@ -29,8 +35,13 @@ class SharedRoot(MirrorRepository):
             raise opened_readonly(action, self.location)
 
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
+        layout.require_present(self.location)
         pruned = super().collect(policy, dry_run=dry_run)
         return pruned + LocalRepository(self._scratch()).collect(Policy(0), dry_run=dry_run)
+
+    def verify(self, *, repair: bool) -> VerifyReport:
+        layout.require_present(self.location)
+        return super().verify(repair=repair)
 
     def findings(self) -> list[Finding]:
         from ..local.doctor import check_store

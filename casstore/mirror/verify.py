@@ -5,11 +5,12 @@ from __future__ import annotations
 from .. import events
 from ..errors import Corrupt
 from ..local.hashing import LARGE, hash_stream, stream_of
+from ..model.formatfile import FORMAT_FILE, MIRROR, format_line
 from ..model.ids import short
 from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
 from ..posix import threads
-from . import blobs
+from . import blobs, creation
 from .blobs import RereadPolicy, Vanished
 from .index import Index
 from .index.generation import Generation
@@ -39,6 +40,10 @@ def _verify(
     )
     damaged = {id: why for id, record in objects.items() if (why := checked[id, record])}
     problems, refs = [], 0
+    if head.number and (wrong := creation.format_problem(index.backend)):
+        if repair:  # the generation that we have read names the format too
+            index.backend.write(FORMAT_FILE, format_line(MIRROR))
+        problems.append(Problem("format", FORMAT_FILE, wrong, repair))
     for name, key, record in index.records(head):
         refs += 1
         if why := _broken(index, head, key, record, objects, damaged):
@@ -52,7 +57,7 @@ def _verify(
             index.backend.delete(blobs.file_name(id, objects[id].token))
         problems.append(Problem("object", id, why + "; removed" * (repair and why != "is missing")))
     size = sum(record.size for record in objects.values())
-    return VerifyReport(not problems, len(objects), size, refs, problems)
+    return VerifyReport(all(each.repaired for each in problems), len(objects), size, refs, problems)
 
 
 def _damage(index: Index, id: str, record: ObjectRecord) -> str | None:

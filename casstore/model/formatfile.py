@@ -1,10 +1,13 @@
 """The format file, at the top of every store and mirror, which names its kind and its format."""
 
 import json
+import re
+from contextlib import suppress
 
 from ..errors import Corrupt, Unsupported
 
 FORMAT_FILE = "casstore.json"
+MAX_BYTES = 1 << 16
 FORMAT = 1
 FEATURES: frozenset[str] = frozenset()
 """The required features that this version understands."""
@@ -30,3 +33,20 @@ def check_format(fields: object, where: str) -> str:
     if unknown := set(map(str, fields["requires"])) - FEATURES:
         raise Unsupported(f"{where} requires {sorted(unknown)!r:.200}", advice="upgrade casstore")
     return str(fields["casstore"])
+
+
+def kind_in(data: bytes, where: str) -> str | None:
+    """Return the kind that a format file names, or None if the file is cut or garbled.
+
+    Remains that point to another format are refused, as the whole file would have been.
+    """
+    fields = None
+    with suppress(ValueError, RecursionError):
+        fields = json.loads(data)
+    with suppress(Corrupt):
+        return check_format(fields, where)
+    if re.search(rb'"format": *(?!%d\b)\d|"requires": *\[ *"' % FORMAT, data):
+        raise Unsupported(
+            f"{where} is damaged, and names a newer format", advice="upgrade casstore"
+        )
+    return None

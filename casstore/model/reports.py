@@ -49,7 +49,7 @@ class GcReport:
 @dataclass(frozen=True)
 class Problem:
     kind: str
-    """`object`, `ref`, `history`, `table`, `journal`, `index` or `mode`."""
+    """`object`, `ref`, `history`, `table`, `journal`, `index`, `format` or `mode`."""
     subject: str
     detail: str
     repaired: bool = False

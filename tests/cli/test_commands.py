@@ -157,6 +157,32 @@ def test_a_full_or_closed_stdout_is_no_traceback(cli, store):
         assert len(done.stderr.splitlines()) <= 1
 
 
+def test_with_a_closed_stream_a_command_works_or_says_that_it_cannot_print(cli, store):
+    def run(script):
+        command = ["sh", "-c", f'"$@" {script}', "sh", *cli.command]
+        done = subprocess.run(command, capture_output=True, text=True, **cli.options)
+        return done.returncode, done.stderr
+
+    store.publish("a", {"v": b"1"})
+    for printing in ("ls", "ls --json", "cat a", "path a", "du", "--version", "--help"):
+        code, error = run(f"{printing} >&-")
+        assert (code, "stdout is closed" in error, error.count("\n")) == (1, True, 1), error
+    assert run("pin a >&-") == (0, "")
+    assert run("get absent copy 2>&-") == (3, "")
+    assert run("put b - <&-")[0] == 2
+    assert run("run c -- sh -c 'echo noise && touch $CASSTORE_OUT/f' <&- 2>&-") == (0, "")
+    assert store.refs("a")[0].pinned and store.verify().ok
+
+
+def test_repair_puts_back_the_format_file(cli, store):
+    store.publish("a", {"v": b"1"})
+    (store.root / "casstore.json").unlink()
+    assert "verify --repair" in cli.error(5, "ls")
+    assert "casstore.json is missing" in cli("doctor", code=1)
+    assert "repaired format casstore.json" in cli("verify", "--repair")
+    assert cli("cat", "a") == "1"
+
+
 def test_ls_imports_neither_numpy_nor_rich(cli, store):
     store.publish("a", {"x": np.ones(1)})
     cli.command.insert(1, "-Ximporttime")

@@ -119,3 +119,9 @@ def test_windows_gets_a_clear_message():
             print(error)
     """
     assert "WSL" in python(code)
+
+
+def test_a_root_whose_name_is_not_utf8_works(tmp_path):
+    store = casstore.Store(tmp_path / os.fsdecode(b"\xff"))
+    assert store.publish("a", {"v": 1})["v"] == 1
+    assert store.verify(repair=True).ok

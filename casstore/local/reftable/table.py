@@ -15,7 +15,7 @@ from typing import Any
 
 import lmdb
 
-from ...errors import REPAIR, Corrupt
+from ...errors import REPAIR, Corrupt, store_is_gone
 from ...posix import disk
 from ...posix.forks import ForkAware
 from ...posix.interrupts import checkpoint, guard
@@ -46,7 +46,7 @@ def _rounded(size: int) -> int:
 
 def _open(path: str, size: int, *, readonly: bool, sync: bool) -> lmdb.Environment:
     return lmdb.open(
-        path,
+        os.fsencode(path),  # it would refuse a name that is not UTF-8
         map_size=size - size % _STEP or _STEP,
         subdir=False,
         create=False,
@@ -259,7 +259,7 @@ class Table(ForkAware):
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(self.lock.file.fd), os.stat(self.lock.file.path)):
                 return
-        raise OSError(errno.ESTALE, "the store was moved or deleted while open; open it again")
+        raise store_is_gone(os.path.dirname(self.path))
 
     def _commit(
         self, edits: list[Edit], version: int, modes: Modes, durable: bool, freeing: bool
