@@ -85,3 +85,19 @@ def test_a_store_that_was_restored_refuses_to_acknowledge(store, tmp_path):
     restore(store.root, tmp_path / "backup")
     with pytest.raises(casstore.StorageError, match="open it again"):
         store.publish("lost", {"v": 1})
+
+
+@pytest.mark.parametrize("restored", ["generations", "generations objects"])
+def test_a_hint_that_is_newer_than_the_restored_generations_is_ignored(host, tmp_path, restored):
+    folder = tmp_path / "m"
+    store = casstore.Store(folder, shared=True)
+    store.publish("kept", {"v": 1})
+    shutil.copytree(folder, tmp_path / "backup")
+    store.publish("lost", {"v": 2})
+    for name in restored.split():
+        restore(folder / name, tmp_path / "backup" / name)
+    assert [ref.name for ref in casstore.Mirror(folder).refs()] == ["kept"]
+
+    store.publish("lost", {"v": 2})
+    (folder / "latest").unlink()
+    assert host(mirrors=[folder]).get("lost")["v"] == 2

@@ -28,7 +28,7 @@ from .records import ObjectRecord, RefRecord, ref_key, split_ref_key
 T = TypeVar("T")
 
 HINT = "latest"
-"""A copy of a recent generation. It may be stale, damaged or missing; readers probe past it."""
+"""This file is a copy of a recent generation. It may be wrong or missing, so readers check it."""
 
 _COMMIT_SECONDS = 600.0
 _FORGET_UPLOADS = 7 * 86400.0  # after they expire, so that generations stay tiny without prune
@@ -61,12 +61,15 @@ class Index:
 
     def head(self) -> Generation:
         """Return the newest generation, which is the empty one before the first commit."""
-        known = self._known
-        newest = self._newest_from(known or self._hinted())
-        if newest is known and self._probe(known.number) != known:
-            # The mirror was restored from a backup or made anew, so all that we knew is void.
+        start = self._known or self._hinted()
+        newest = self._newest_from(start)
+        # A first read over HTTP believes the hint, which keeps a cold look-up at six requests.
+        believed = not self._known and self.location.startswith(("http://", "https://"))
+        if newest is start and start.number and not believed and self._probe(start.number) != start:
+            # The mirror was restored from a backup or made anew, so all that we knew is void. So
+            # is the hint, which a backup may have copied later than the generations.
             self.trees, self._created = btree.Trees(self.backend), False
-            newest = self._newest_from(self._hinted())
+            newest = self._newest_from(Generation())
         self._known = newest if newest.number else None
         if not newest.number:
             self._created = False
