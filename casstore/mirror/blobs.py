@@ -58,6 +58,9 @@ def is_temporary(name: str) -> bool:
 
 
 def has_size(backend: Backend, name: str, size: int) -> bool:
+    """Say whether a file is there with this size. A link does not count, as readers refuse it."""
+    if backend.folder and os.path.islink(f"{backend.folder}/{name}"):
+        return False
     try:
         return backend.size(name) == size
     except FileNotFoundError:

@@ -75,7 +75,7 @@ class _Plan:
         backend, name, size = self._index.backend, blobs.file_name(*file), self.sizes[file[0]]
         if (data := self.in_memory.get(file[0])) is None:
             return blobs.has_size(backend, name, size)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, Corrupt):
             return blobs.read_whole(backend, name, size) == data
         return False
 

@@ -45,6 +45,24 @@ def test_a_write_heals_a_damaged_ref(host, url, write, lost, value):
 
 
 @WAYS
+@pytest.mark.parametrize("replaced", ["member by a link", "manifest by a folder"])
+@pytest.mark.parametrize("value", [b"first", b"other"])
+def test_a_write_heals_an_object_that_is_no_longer_a_file(host, tmp_path, write, replaced, value):
+    folder = tmp_path / "m"
+    first = host(push_to=folder).publish("a", {"v": b"first"})
+    if replaced == "member by a link":
+        (path,) = folder.glob(f"objects/*/{first.manifest.members[0].id}.*")
+        path.symlink_to(path.rename(tmp_path / "moved"))
+    else:
+        (path,) = folder.glob(f"objects/*/{first.id}.*")
+        path.unlink()
+        path.mkdir()
+
+    write(host, folder, value)
+    assert host(mirrors=[folder]).get("a")["v"] == value
+
+
+@WAYS
 def test_a_write_of_other_content_over_a_whole_ref_is_a_conflict(host, url, write):
     first = host(push_to=url).publish("a", {"v": b"first"})
     with pytest.raises(casstore.Conflict) as refused:
