@@ -22,16 +22,18 @@ def format_line(kind: str) -> bytes:
 
 def check_format(fields: object, where: str) -> str:
     """Return the kind that a format file names, or refuse a format that we might misread."""
+    unclear = Corrupt(f"{where} does not say which format it has", advice="restore it from a copy")
     if not isinstance(fields, dict) or not isinstance(fields.get("requires"), list):
-        raise Corrupt(f"{where} does not say which format it has", advice="restore it from a copy")
-    if fields.get("format") != FORMAT or fields.get("casstore") not in (STORE, MIRROR):
+        raise unclear
+    if fields.get("format", FORMAT) != FORMAT:
         raise Unsupported(
-            f"{where} has format {fields.get('format')!r:.20} and this casstore reads format "
-            f"{FORMAT}",
+            f"{where} has format {fields['format']!r:.20} and this casstore reads format {FORMAT}",
             advice="upgrade casstore",
         )
     if unknown := set(map(str, fields["requires"])) - FEATURES:
         raise Unsupported(f"{where} requires {sorted(unknown)!r:.200}", advice="upgrade casstore")
+    if "format" not in fields or fields.get("casstore") not in (STORE, MIRROR):
+        raise unclear
     return str(fields["casstore"])
 
 

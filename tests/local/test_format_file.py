@@ -11,6 +11,8 @@ LOSSES = {
     "empty": b"",
     "cut": b'{"casstore": "',
     "cut late": b'{"casstore": "store", "format": 1, "requires": [',
+    "garbled kind": b'{"casstore": "stoRe", "format": 1, "requires": []}',
+    "garbled key": b'{"casstore": "store", "formaT": 1, "requires": []}',
     "zeroed": bytes(50),
     "emptied": b"{}",
 }
@@ -75,3 +77,9 @@ def test_a_folder_that_does_not_show_its_format_is_refused_untouched(tmp_path):
     with pytest.raises(casstore.Corrupt, match="put back the line"):
         casstore.Store(tmp_path)
     assert fingerprint(tmp_path) == before
+
+
+def test_the_line_to_put_back_in_an_empty_shared_root_is_a_mirrors(tmp_path):
+    lose(casstore.Store(tmp_path / "root", shared=True).root, b"")
+    with pytest.raises(casstore.Corrupt, match='"casstore": "mirror"'):
+        casstore.Store(tmp_path / "root")
