@@ -12,7 +12,6 @@ from typing import Any
 
 from ..errors import SPELLING, Corrupt, Miss, Unavailable
 from ..events import log
-from ..local.layout import is_root
 from ..local.store import LocalStore
 from ..model.ids import ObjectId, short
 from ..model.refs import Address, Ref
@@ -48,8 +47,6 @@ class Resolver:
 
     def writes_to(self, folder: str) -> bool:
         """Say whether a folder is one that publishing changes, and so is no part of a source."""
-        if not is_root(folder):
-            return False
         ours = [each.location for each in (self.home, self.push_to) if each]
         ours += [scratch.root] if (scratch := self.memos()) else []
         return any(os.path.isdir(place) and os.path.samefile(folder, place) for place in ours)

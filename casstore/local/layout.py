@@ -38,9 +38,13 @@ def kind_of(root: str) -> str | None:
     return kind
 
 
+def _open_without_blocking(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # a FIFO would wait for its writer
+
+
 def _read_format_file(root: str) -> bytes | None:
     try:
-        with open(os.open(f"{root}/{FORMAT_FILE}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(f"{root}/{FORMAT_FILE}", "rb", opener=_open_without_blocking) as file:
             return file.read(MAX_BYTES)
     except FileNotFoundError:
         return None
@@ -52,8 +56,10 @@ def is_root(folder: str) -> bool:
     """Say whether a folder is a store or a mirror, of any format."""
     try:
         return kind_of(folder) is not None
-    except (Error, OSError) as error:
-        return isinstance(error, Unsupported)
+    except (Corrupt, Unsupported):  # without objects beside it, it is only a file of that name
+        return os.path.isdir(f"{folder}/objects")
+    except (Error, OSError):
+        return False
 
 
 def apparent_kind(root: str) -> str | None:
@@ -65,7 +71,7 @@ def apparent_kind(root: str) -> str | None:
 
 
 def _lost_format(root: str, how: str) -> Corrupt:
-    line = format_line(STORE).decode().strip()
+    line = format_line(STORE if os.path.isdir(f"{root}/locks") else MIRROR).decode().strip()
     by_hand = f"if this version of casstore wrote the store, put back the line {line}"
     reason = f"{root}/{FORMAT_FILE} is {how}, so the format is unknown"
     return Corrupt(reason, advice=REPAIR if apparent_kind(root) else by_hand)

@@ -1,5 +1,7 @@
 """A store that lies inside a source is no part of it."""
 
+import os
+
 import pytest
 
 import casstore
@@ -46,3 +48,31 @@ def test_ingest_keeps_other_stores_and_files_that_only_have_the_name(store):
     (store.root.parent / "notes/casstore.json").write_text("{}")
     assert {"other/casstore.json", "notes/casstore.json"} < set(store.ingest("a", "."))
     assert casstore.describe(casstore.File(".")) != before
+
+
+@pytest.mark.parametrize("text", ['{"format": 2}', '{"requires": ["numpy"]}'])
+def test_a_folder_whose_own_file_looks_like_a_newer_format_counts_in_the_key(tmp_path, text):
+    notes = tmp_path / "data/notes"
+    notes.mkdir(parents=True)
+    (notes / "casstore.json").write_text(text)
+    before = casstore.describe(casstore.File(notes.parent))
+    (notes / "more").touch()
+    assert casstore.describe(casstore.File(notes.parent)) != before
+
+
+def test_a_folder_named_like_the_format_file_leaks_no_descriptor(tmp_path):
+    (tmp_path / "data/notes/casstore.json").mkdir(parents=True)
+    first, before = casstore.describe(casstore.File(tmp_path / "data")), os.listdir("/dev/fd")
+    assert casstore.describe(casstore.File(tmp_path / "data")) == first
+    assert len(os.listdir("/dev/fd")) <= len(before)
+
+
+def test_it_is_left_out_without_its_format_file(store):
+    (store.root / "casstore.json").unlink()
+    assert list(store.ingest("a", ".")) == ["text"]
+
+
+def test_a_mirror_that_is_still_an_empty_folder_is_left_out(tmp_path):
+    (tmp_path / "data/team").mkdir(parents=True)
+    store = casstore.Store(tmp_path / "own", push_to=tmp_path / "data/team")
+    assert store.ingest("a", tmp_path / "data") == store.ingest("a", tmp_path / "data")
