@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from casstore import Artifact, Conflict, InvalidInput, Miss, Store
+from casstore.errors import storage_errors
 from casstore.model.names import check_ref_name
 
 from .context import Json, Overwrite, commands, open_store
@@ -71,7 +72,7 @@ def put(
             )
         else:
             check_ref_name(name)  # before the input is used up
-            with store.stage() as stage:
+            with store.stage() as stage, storage_errors("store stdin"):
                 shutil.copyfileobj(sys.stdin.buffer, stage.open(member), 1 << 20)
                 artifact = stage.publish(name, described, overwrite=overwrite, expect=expected)
     report(artifact, as_json)

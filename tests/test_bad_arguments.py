@@ -94,3 +94,9 @@ def test_maintaining_a_deleted_store_says_that_it_was_deleted(tmp_path, shared):
         with pytest.raises(casstore.StorageError, match="moved or deleted"):
             call()
     assert not store.root.exists()
+
+
+def test_a_path_that_the_locale_cannot_encode_is_refused(store):
+    for call in (casstore.Store, store.push, store.publish("a", {}).checkout):
+        with pytest.raises(casstore.InvalidInput, match="cannot be a file name in UTF-8"):
+            call("\ud800")

@@ -13,6 +13,11 @@ def text_of(place: object, what: str = "a path or a URL") -> str:
     text = os.fsdecode(place) if isinstance(place, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
         raise InvalidInput(f"expected {what}, not {place!r:.80}")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        reason = f"{text!a:.200} cannot be a file name in {error.encoding.upper()}"
+        raise InvalidInput(reason, advice="rename it, or use a UTF-8 locale") from None
     return text
 
 
@@ -41,17 +46,16 @@ def locations(places: object) -> tuple[str, ...]:
 def source_path(place: object) -> str | None:
     """Return the absolute path of a source on this host, or None for a URL that fsspec reads."""
     text = text_of(place, "the source's path or URL")
-    if (
-        not isinstance(place, str)
-        or os.path.lexists(text)
-        or not re.match(f"{_SCHEME}(://|::)", text)
-    ):
+    if not isinstance(place, str) or os.path.lexists(text):
         return absolute(text)
-    scheme, _, path = text.partition("://")
-    # fsspec's own file URLs are not escaped, so a `%` may stand for itself.
-    if scheme == "file" and (os.path.lexists(_path_in(text)) or not os.path.lexists(path)):
-        path = _path_in(text)
-    return absolute(path) if scheme in ("file", "local") else None
+    # Java and Hadoop write a file URL with one slash.
+    if file_url := re.fullmatch("file:(?://|(?=/))(.*)", text, re.DOTALL):
+        # fsspec's own file URLs are not escaped, so a `%` may stand for itself.
+        path, literal = _path_in(text), file_url[1]
+        return absolute(literal if os.path.lexists(literal) and not os.path.lexists(path) else path)
+    if text.startswith("local://"):
+        return absolute(text_of(text.removeprefix("local://"), f"a path in {text}"))
+    return None if re.match(f"{_SCHEME}(://|::)", text) else absolute(text)
 
 
 def absolute(path: str) -> str:
@@ -62,4 +66,5 @@ def absolute(path: str) -> str:
 def _path_in(url: str) -> str:
     from urllib.parse import unquote
 
-    return unquote(re.sub("^file://(localhost(?=/))?", "", url), errors="surrogateescape")
+    path = re.sub("^file:(//(localhost(?=/))?)?", "", url)
+    return text_of(unquote(path, errors="surrogateescape"), f"a path in {url}")

@@ -170,6 +170,7 @@ def test_with_a_closed_stream_a_command_works_or_says_that_it_cannot_print(cli, 
     assert run("pin a >&-") == (0, "")
     assert run("get absent copy 2>&-") == (3, "")
     assert run("put b - <&-")[0] == 2
+    assert "cannot store stdin" in run("put b - 0>/dev/null")[1]
     assert run("run c -- sh -c 'echo noise && touch $CASSTORE_OUT/f' <&- 2>&-") == (0, "")
     assert store.refs("a")[0].pinned and store.verify().ok
 

@@ -186,3 +186,16 @@ def test_a_file_url_that_could_name_two_files_names_the_unescaped_one(store, tmp
     (tmp_path / "a b").write_bytes(b"meant")
     (tmp_path / "a%20b").write_bytes(b"other")
     assert dict(store.ingest("a", (tmp_path / "a b").as_uri())) == {"a b": b"meant"}
+
+
+def test_a_file_url_may_have_one_slash(store, tmp_path):
+    (tmp_path / "a b").write_bytes(b"1")
+    assert store.ingest("a", f"file:{tmp_path}/a%20b")["a b"] == b"1"
+
+
+@pytest.mark.parametrize("url", ["file://", "file:///a%00b"])
+def test_a_file_url_without_a_usable_path_is_refused(store, tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    for call in (lambda: store.ingest("a", url), lambda: casstore.Store(url)):
+        with pytest.raises(casstore.InvalidInput, match="expected a path in file://"):
+            call()
