@@ -1,7 +1,5 @@
 """Everything casstore raises. Each message says what happened, to what, and what to do."""
 
-from __future__ import annotations
-
 import errno
 import os
 from typing import Any

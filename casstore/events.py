@@ -1,7 +1,5 @@
 """How the library tells the outside what it is doing: a logger and a progress listener."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -1,7 +1,5 @@
 """From settings to the repositories behind a `Store`. Only this module tells their kinds apart."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from functools import cache

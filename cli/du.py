@@ -36,10 +36,8 @@ def du(context: typer.Context, prefix: Prefix = "", as_json: Json = False) -> No
         for n in usage.names
     ]
     if (rest := usage.total_bytes - usage.referenced_bytes) > 0:
-        rows.append(
-            (format_size(rest), bar(rest), f"({'other names, ' * bool(prefix)}history and garbage)")
-        )
+        what = "other names, history and garbage" if prefix else "history and garbage"
+        rows.append((format_size(rest), bar(rest), f"({what})"))
     table(rows, "><<")
-    say(
-        f"{format_size(usage.total_bytes)} in all, {format_size(usage.free_bytes)} free on the disk"
-    )
+    total, free = format_size(usage.total_bytes), format_size(usage.free_bytes)
+    say(f"{total} in all, {free} free on the disk")

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 import typer
 
 import casstore
-from casstore import Artifact
+from casstore import Artifact, Store
 from casstore.model.difference import render
 from casstore.model.manifest import NO_OBJECT, Entry
 from casstore.model.units import count, format_size, format_time
 
 from . import selecting
 from .context import Json, commands, open_store
-from .output import emit, ref_fields, say, table
-from .selecting import DescriptionFile, Fields, Name, Readable, description_from
+from .output import artifact_fields, emit, ref_fields, say, table
+from .selecting import Chosen, DescriptionFile, Fields, Readable, description_from, ref_command
 
 app = commands()
 
@@ -48,12 +48,7 @@ def show(
             for e in manifest.entries.values()
         ]
         described = json.loads(text, object_hook=_plain_floats)
-        head = {
-            "name": artifact.name,
-            "key": artifact.key,
-            "id": artifact.id,
-            "size": manifest.size,
-        }
+        head = artifact_fields(artifact)
         return emit({**head, "description": described, "meta": artifact.meta, "members": members})
     facts = {
         "name": artifact.name,
@@ -63,27 +58,20 @@ def show(
         "size": f"{format_size(manifest.size)} in {count(len(manifest.members), 'member')}",
         "meta": json.dumps(artifact.meta, ensure_ascii=False) if artifact.meta != {} else None,
     }
-    table([fact for fact in facts.items() if fact[1] is not None], "<<")
+    table([(fact, value) for fact, value in facts.items() if value is not None], "<<")
     say("")
     table([(e.name, format_size(e.size), _summary(e)) for e in manifest.entries.values()], "<><")
 
 
-@app.command()
-def log(
-    context: typer.Context,
-    name: Name,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    as_json: Json = False,
-) -> None:
+@ref_command(app)
+def log(store: Store, ref: Chosen, as_json: bool) -> None:
     """List a ref's versions, newest first.
 
     \b
     Example:
       casstore log corpus/latest
     """
-    store = open_store(context)
-    versions = store.history(*selecting.own_ref(store, name, description_from(description, fields)))
+    versions = store.history(*ref)
     if as_json:
         return emit([ref_fields(version) for version in versions])
     rows = [
@@ -154,4 +142,4 @@ def _summary(entry: Entry) -> str:
         return f"{entry.kind}, {attributes['rows']} rows"
     if "target" in attributes:
         return f"link to {attributes['target']}"
-    return entry.kind + ", executable" * bool(attributes.get("executable"))
+    return f"{entry.kind}, executable" if attributes.get("executable") else entry.kind

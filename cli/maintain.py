@@ -93,7 +93,8 @@ def doctor(context: typer.Context, as_json: Json = False) -> None:
         rows = []
         for finding in report.findings:
             rows.append(("ok" if finding.ok else "PROBLEM", finding.check, finding.detail))
-            rows += [("", "", f"fix: {finding.fix}")] * bool(finding.fix)
+            if finding.fix:
+                rows.append(("", "", f"fix: {finding.fix}"))
         table(rows, "<<<")
     if not report.ok:
         raise typer.Exit(1)

@@ -45,7 +45,7 @@ def export(
     folder: Folder,
     prefer: Annotated[
         list[str] | None,
-        typer.Option(metavar="ID", help="Where artifacts claim one name, take this; repeatable."),
+        typer.Option(metavar="ID", help="Where artifacts share one name, take this; repeatable."),
     ] = None,
     as_json: Json = False,
 ) -> None:

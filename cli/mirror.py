@@ -1,5 +1,6 @@
 """`mirror ls`, `rm`, `prune` and `verify`. They need no store."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -41,16 +42,14 @@ def rm(
       casstore mirror rm /shared/caches gpt/index@3fa9
     """
     target = Mirror(mirror)
-    ref = choose(
-        name, description_from(description, fields), lambda each: target.iter_refs(each, exact=True)
-    )
+    ref = choose(name, description_from(description, fields), partial(target.iter_refs, exact=True))
     if ref is None:
         raise Miss(
             f"there is no ref {name} in {target.url}", advice="`casstore mirror ls` lists them"
         )
     target.remove(*ref)
     if as_json:
-        emit({"name": ref[0], "removed": 1})
+        emit({"name": ref.name, "removed": 1})
 
 
 @app.command()

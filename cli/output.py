@@ -4,8 +4,10 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any, NoReturn
 
+import casstore
 from casstore import Ref
 from casstore.model.units import format_size, format_time
 
@@ -44,8 +46,6 @@ def fail(message: str, code: int) -> NoReturn:
 
 
 def emit(value: Any) -> None:
-    from dataclasses import asdict
-
     print(json.dumps(value, indent=2, default=asdict))
 
 
@@ -57,11 +57,18 @@ def table(rows: Iterable[Sequence[object]], align: str) -> None:
         print("  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True)).rstrip())
 
 
+def artifact_fields(artifact: "casstore.Artifact") -> dict[str, Any]:
+    size = artifact.manifest.size
+    return {"name": artifact.name, "key": artifact.key, "id": artifact.id, "size": size}
+
+
+def print_id(artifact: "casstore.Artifact", as_json: bool) -> None:
+    emit(artifact_fields(artifact)) if as_json else say(artifact.id)
+
+
 def ref_fields(ref: Ref) -> dict[str, Any]:
-    return {
-        name: getattr(ref, name)
-        for name in ("name", "key", "id", "size", "created", "used", "pinned")
-    }
+    names = ("name", "key", "id", "size", "created", "used", "pinned")
+    return {name: getattr(ref, name) for name in names}
 
 
 def list_refs(refs: Iterable[Ref], as_json: bool) -> None:
@@ -72,10 +79,8 @@ def list_refs(refs: Iterable[Ref], as_json: bool) -> None:
             sys.stdout.write(f"{opening}\n  {json.dumps(ref_fields(ref))}")
             opening = ","
         else:
-            notes = "  (pinned)" * ref.pinned + "  (damaged)" * bool(ref.damage)
-            print(
-                f"{ref.id[:12]}  {format_size(ref.size):>10}  {format_time(ref.created)}  "
-                f"{safe(ref)}{notes}"
-            )
+            notes = ("  (pinned)" if ref.pinned else "") + ("  (damaged)" if ref.damage else "")
+            size, created = format_size(ref.size), format_time(ref.created)
+            print(f"{ref.id[:12]}  {size:>10}  {created}  {safe(ref)}{notes}")
     if as_json:
         print("[]" if opening == "[" else "\n]")

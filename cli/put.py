@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from casstore import Artifact, Conflict, InvalidInput, Miss, Store
+from casstore import Conflict, InvalidInput, Miss, Store
 from casstore.errors import storage_errors
 from casstore.model.names import check_ref_name
 
 from .context import Json, Overwrite, commands, open_store
-from .output import emit, say
+from .output import print_id
 from .progress import working
 from .selecting import DescriptionFile, Fields, description_from
 
@@ -75,7 +75,7 @@ def put(
             with store.stage() as stage, storage_errors("store stdin"):
                 shutil.copyfileobj(sys.stdin.buffer, stage.open(member), 1 << 20)
                 artifact = stage.publish(name, described, overwrite=overwrite, expect=expected)
-    report(artifact, as_json)
+    print_id(artifact, as_json)
 
 
 def _whole_id(store: Store, text: str | None) -> str | None:
@@ -89,17 +89,3 @@ def _whole_id(store: Store, text: str | None) -> str | None:
             f"no artifact starts with {text}, so the ref has moved",
             advice="read it again and retry",
         ) from None
-
-
-def report(artifact: Artifact, as_json: bool) -> None:
-    if as_json:
-        emit(
-            {
-                "name": artifact.name,
-                "key": artifact.key,
-                "id": artifact.id,
-                "size": artifact.manifest.size,
-            }
-        )
-    else:
-        say(artifact.id)

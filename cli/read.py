@@ -36,10 +36,9 @@ def get(
     Example:
       casstore get corpus ./copy
     """
+    store, described = open_store(context), description_from(description, fields)
     with working():
-        artifact = selecting.artifact(
-            open_store(context), name, description_from(description, fields)
-        )
+        artifact = selecting.artifact(store, name, described)
         folder = artifact.checkout(dest)
     if as_json:
         emit({"id": artifact.id, "path": str(folder.absolute())})
@@ -59,10 +58,9 @@ def cat(
     Example:
       casstore cat corpus part-0.txt | wc
     """
+    store, described = open_store(context), description_from(description, fields)
     with working():
-        artifact = selecting.artifact(
-            open_store(context), name, description_from(description, fields)
-        )
+        artifact = selecting.artifact(store, name, described)
         member = member or _only_member(artifact)
         if member is None:
             raise InvalidInput(
@@ -92,10 +90,9 @@ def path(
     Example:
       python train.py --data "$(casstore path corpus --view)"
     """
+    store, described = open_store(context), description_from(description, fields)
     with working():
-        artifact = selecting.artifact(
-            open_store(context), name, description_from(description, fields)
-        )
+        artifact = selecting.artifact(store, name, described)
         member = member or (None if view else _only_member(artifact))
         found = artifact.path(member) if member else artifact.view()
     emit({"id": artifact.id, "path": str(found)}) if as_json else say_path(found)

@@ -4,14 +4,13 @@ from typing import Annotated
 
 import typer
 
-from casstore import Description, InvalidInput
+from casstore import Description, InvalidInput, Store
 
 from . import selecting
 from .context import Json, Overwrite, commands, open_store
-from .output import emit
+from .output import emit, print_id
 from .progress import working
-from .put import report
-from .selecting import DescriptionFile, Fields, Name, description_from
+from .selecting import Chosen, DescriptionFile, Fields, Name, description_from, ref_command
 
 app = commands()
 
@@ -41,7 +40,7 @@ def tag(
     with working():
         artifact = selecting.artifact(store, source, description_from(description, fields))
         tagged = store.publish(name, artifact, overwrite=overwrite)
-    report(tagged, as_json)
+    print_id(tagged, as_json)
 
 
 @app.command()
@@ -64,75 +63,48 @@ def rm(
     store, described = open_store(context), description_from(description, fields)
     if every and (described is not None or "@" in name):
         raise InvalidInput("--all takes a bare name", advice="drop it, or the key or description")
-    refs = (
-        [(ref.name, Description(ref.text)) for ref in store.iter_refs(name, exact=True)]
-        if every
-        else []
-    )
+    named = store.iter_refs(name, exact=True) if every else ()
+    refs = [Chosen(ref.name, Description(ref.text)) for ref in named]
     refs = refs or [selecting.own_ref(store, name, described)]
     with store.transaction() as transaction:
         for ref in refs:
             transaction.remove(*ref)
     if as_json:
-        emit({"name": refs[0][0], "removed": len(refs)})
+        emit({"name": refs[0].name, "removed": len(refs)})
 
 
-@app.command()
-def rollback(
-    context: typer.Context,
-    name: Name,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    as_json: Json = False,
-) -> None:
+@ref_command(app)
+def rollback(store: Store, ref: Chosen, as_json: bool) -> None:
     """Make the previous version current again, and print its id.
 
     \b
     Example:
       casstore rollback corpus/latest
     """
-    store = open_store(context)
-    report(
-        store.rollback(*selecting.own_ref(store, name, description_from(description, fields))),
-        as_json,
-    )
+    print_id(store.rollback(*ref), as_json)
 
 
-@app.command()
-def pin(
-    context: typer.Context,
-    name: Name,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    as_json: Json = False,
-) -> None:
+@ref_command(app)
+def pin(store: Store, ref: Chosen, as_json: bool) -> None:
     """Keep a ref whatever gc's --max-size and --older-than say.
 
     \b
     Example:
       casstore pin corpus/latest
     """
-    store = open_store(context)
-    store.pin(*(ref := selecting.own_ref(store, name, description_from(description, fields))))
+    store.pin(*ref)
     if as_json:
-        emit({"name": ref[0], "pinned": True})
+        emit({"name": ref.name, "pinned": True})
 
 
-@app.command()
-def unpin(
-    context: typer.Context,
-    name: Name,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    as_json: Json = False,
-) -> None:
+@ref_command(app)
+def unpin(store: Store, ref: Chosen, as_json: bool) -> None:
     """Let gc evict a ref again.
 
     \b
     Example:
       casstore unpin corpus/latest
     """
-    store = open_store(context)
-    store.unpin(*(ref := selecting.own_ref(store, name, description_from(description, fields))))
+    store.unpin(*ref)
     if as_json:
-        emit({"name": ref[0], "pinned": False})
+        emit({"name": ref.name, "pinned": False})

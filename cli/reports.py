@@ -24,17 +24,11 @@ def print_freed(report: GcReport, as_json: bool) -> None:
     if report.dropped_versions:
         say(f"{dropped} {count(report.dropped_versions, 'earlier version')}")
     for part in report.freed:
-        say(
-            f"{format_size(part.size):>10}  {part.why} "
-            f"({count(part.files, 'file')} of {part.owner})"
-        )
-    waiting = f"; {format_size(report.condemned_bytes)} awaits the grace time" * bool(
-        report.condemned_bytes
-    )
-    say(
-        f"{freed} {format_size(report.freed_bytes)}; "
-        f"{format_size(report.kept_bytes)} is in use{waiting}"
-    )
+        files = count(part.files, "file")
+        say(f"{format_size(part.size):>10}  {part.why} ({files} of {part.owner})")
+    total = f"{freed} {format_size(report.freed_bytes)}; {format_size(report.kept_bytes)} is in use"
+    waiting = report.condemned_bytes
+    say(f"{total}; {format_size(waiting)} awaits the grace time" if waiting else total)
     for failure in report.failures:
         warn(failure)
 
@@ -43,11 +37,11 @@ def print_verified(report: VerifyReport, as_json: bool, *, repaired: bool) -> No
     if as_json:
         emit({**vars(report), "broken_refs": report.broken_refs})
     else:
-        say(*(f"{'repaired ' * problem.repaired}{problem}" for problem in report.problems))
+        say(*(f"repaired {each}" if each.repaired else each for each in report.problems))
         say(*(f"ref {ref} awaits its rebuild" for ref in report.awaiting_rebuild))
         checked = f"{count(report.refs, 'ref')}, {count(report.objects, 'object')}, "
         checked += format_size(report.size)
-        advice = "; run it again with --repair" * (bool(report.problems) and not repaired)
+        advice = "; run it again with --repair" if report.problems and not repaired else ""
         say(f"{'ok' if report.ok else 'DAMAGED'}: {checked}{advice}")
     if not report.ok:
         raise typer.Exit(_CORRUPT)

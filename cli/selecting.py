@@ -1,7 +1,8 @@
 """From what a user types to a description, a ref or an artifact."""
 
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -12,6 +13,8 @@ from casstore.model.difference import render
 from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
 from casstore.model.refs import PLAIN_KEY
+
+from .context import Json, open_store
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A ref: NAME, or NAME@KEYPREFIX.")]
 Readable = Annotated[
@@ -33,6 +36,13 @@ Fields = Annotated[
 ]
 
 _LISTED = 20
+
+
+class Chosen(NamedTuple):
+    """The ref that a user means, as the arguments that the library's calls take."""
+
+    name: str
+    description: Any = None
 
 
 def description_from(file: str | None, fields: list[str] | None) -> Any:
@@ -63,7 +73,7 @@ def _value(text: str) -> Any:
 
 def choose(
     text: str, description: Any, refs_named: Callable[[str], Iterable[Ref]]
-) -> tuple[str, Any] | None:
+) -> Chosen | None:
     """The name and description that the user means, or None if no ref fits."""
     name, at, prefix = text.partition("@")
     check_ref_name(name)
@@ -72,37 +82,53 @@ def choose(
             f"after '@' in {text} comes the start of a key, as in `ls`, and no description"
         )
     if description is not None:
-        return name, description
+        return Chosen(name, description)
     found = [ref for ref in refs_named(name) if ref.key.startswith(prefix.lower())]
     if not at and any(ref.key == PLAIN_KEY for ref in found):
-        return name, None
+        return Chosen(name)
     if len(found) > 1:
         lines = [f"  {name}@{ref.key[:12]}  {render(ref.text):.100}" for ref in found[:_LISTED]]
-        lines += [f"  and {len(found) - _LISTED} more"] * (len(found) > _LISTED)
+        if len(found) > _LISTED:
+            lines.append(f"  and {len(found) - _LISTED} more")
         raise InvalidInput(
             "\n".join([f"{text} could be {len(found)} refs; name one of them:", *lines])
         )
-    return (name, casstore.Description(found[0].text)) if found else None
+    return Chosen(name, casstore.Description(found[0].text)) if found else None
 
 
-def _absent(text: str) -> tuple[str, None]:
+def _absent(text: str) -> Chosen:
     """A bare name goes on to the library, which knows what became of it."""
     if "@" in text:
         raise Miss(f"there is no ref {text}", advice="`casstore ls` lists them")
-    return text, None
+    return Chosen(text)
 
 
-def own_ref(store: Store, text: str, description: Any) -> tuple[str, Any]:
-    return choose(text, description, lambda name: store.iter_refs(name, exact=True)) or _absent(
-        text
-    )
+def own_ref(store: Store, text: str, description: Any) -> Chosen:
+    return choose(text, description, partial(store.iter_refs, exact=True)) or _absent(text)
 
 
-def any_ref(store: Store, text: str, description: Any) -> tuple[str, Any] | None:
-    """Mirrors are asked only if the store has no such ref, so that it works offline."""
-    return choose(text, description, lambda name: store.iter_refs(name, exact=True)) or choose(
-        text, None, lambda name: store.iter_refs(name, exact=True, mirrors=True)
-    )
+def any_ref(store: Store, text: str, description: Any) -> Chosen | None:
+    """Choose a ref, and ask the mirrors only if the store has none, so that it works offline."""
+    named = partial(store.iter_refs, exact=True)
+    return choose(text, description, named) or choose(text, None, partial(named, mirrors=True))
+
+
+def ref_command(app: typer.Typer) -> Callable[[Callable[[Store, Chosen, bool], None]], None]:
+    """Return a decorator that makes a command of a function of one of the store's own refs."""
+
+    def register(action: Callable[[Store, Chosen, bool], None]) -> None:
+        @app.command(action.__name__, help=action.__doc__)
+        def command(
+            context: typer.Context,
+            name: Name,
+            description: DescriptionFile = None,
+            fields: Fields = None,
+            as_json: Json = False,
+        ) -> None:
+            store = open_store(context)
+            action(store, own_ref(store, name, description_from(description, fields)), as_json)
+
+    return register
 
 
 def artifact(store: Store, text: str, description: Any = None) -> Artifact:

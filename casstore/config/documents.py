@@ -1,7 +1,5 @@
 """JSON, YAML and TOML files as people save them: any BOM, UTF-16, any line ending."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

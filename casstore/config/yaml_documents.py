@@ -4,8 +4,6 @@ PyYAML follows 1.1, which reads both the other way round and `010` as eight. Tho
 file another key than the Python dict that its author had in mind.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

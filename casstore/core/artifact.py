@@ -1,7 +1,5 @@
 """An open artifact."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

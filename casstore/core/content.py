@@ -1,7 +1,5 @@
 """Whatever can be published: it can be hashed without writing, or written to staging."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,17 +13,8 @@ from ..formats.files import file_entry
 from ..local.hashing import LARGE, hash_stream
 from ..local.staging import Staging
 from ..model.ids import ObjectId
-from ..model.manifest import (
-    FILE,
-    FOLDER,
-    MAX_MEMBERS,
-    NO_HEAD,
-    Entry,
-    Manifest,
-    attributes_text,
-    make_head,
-)
-from ..model.names import check_member_name
+from ..model.manifest import FILE, FOLDER, NO_HEAD, Entry, Manifest, attributes_text, make_head
+from ..model.names import check_count, check_member_name
 from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot
 from ..sources.walk import LeaveOut
@@ -64,8 +53,7 @@ def content_of(
             f"members must map names to values, like {{'tokens': array}}, not be a "
             f"{type(members).__name__}"
         )
-    if len(members) > MAX_MEMBERS:
-        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it")
+    check_count(len(members))
     parts = [part_for(name, value, leave_out) for name, value in members.items()]
     return Parts(parts, make_head(meta, result))
 
@@ -127,9 +115,8 @@ class Copy:
     def manifest(self, staging: Staging | None) -> Manifest:
         if staging is not None:
             entries = {entry.id: entry for entry in self._manifest.members}
-            wanted = [
-                entries[id] for id in staging.lacking({e.id: e.size for e in entries.values()})
-            ]
+            sizes = {id: entry.size for id, entry in entries.items()}
+            wanted = [entries[id] for id in staging.lacking(sizes)]
             paths = dict(zip([e.id for e in wanted], self._artifact.locate(wanted), strict=True))
             # Locating may have downloaded them into this very store.
             lacking = staging.lacking({entry.id: entry.size for entry in wanted})

@@ -1,7 +1,5 @@
 """Publishing: decide as early as possible, write as little as possible, commit once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -51,7 +49,7 @@ class Publisher:
 
     def __init__(self, resolver: Resolver, *, tolerant: bool = False) -> None:
         self.resolver = resolver
-        self._tolerant = tolerant  # of unreachable mirrors
+        self._tolerant = tolerant  # whether an unreachable mirror counts as empty
         self._staging: Staging | None = None
         self._drafts: dict[tuple[str, str], _Draft] = {}
 
@@ -87,9 +85,8 @@ class Publisher:
         manifest = self.add(address, description, content, overwrite=overwrite, expect=expect)
         self.commit()
         with storage_errors(f"publish {address}"):
-            opened = self._drafts[address.identity].same or self.resolver.home.open_committed(
-                manifest
-            )
+            same = self._drafts[address.identity].same
+            opened = same or self.resolver.home.open_committed(manifest)
         return Artifact(self.resolver, opened, address)
 
     def add(
@@ -108,7 +105,7 @@ class Publisher:
                 draft = self._revise(earlier.change, change, content)
             else:
                 draft = self._draft(change, content)
-        self._drafts[address.identity] = _Draft(draft.change, description, draft.same)
+        self._drafts[address.identity] = draft._replace(description=description)
         assert draft.change.manifest
         return draft.change.manifest
 

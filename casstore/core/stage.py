@@ -9,6 +9,7 @@ import operator
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
@@ -196,7 +197,8 @@ class Stage:
             raise SourceChanged(
                 f"something is still writing in the stage ({moving})", advice="wait for it"
             ) from None
-        # What a link leads to is the user's, so it is copied; and first, as it may be in here.
+        # What a link leads to is the user's, so it is copied rather than moved. That comes first,
+        # because the link may lead to a file in this folder, which is about to be moved.
         for item in sorted(items, key=lambda item: not item.followed):
             if item.kind != FILE:
                 self._entries.append(item.bare_entry())
@@ -208,11 +210,8 @@ class Stage:
 
     def _adopt(self, member: str, path: str, *, executable: bool = False) -> None:
         id, size = self._staging.adopt(path)
-        self._entries.append(
-            file_entry(
-                member, id, size, lambda count: self._start_of(id, count), executable=executable
-            )
-        )
+        read_start = partial(self._start_of, id)
+        self._entries.append(file_entry(member, id, size, read_start, executable=executable))
 
     def _start_of(self, id: ObjectId, count: int) -> bytes:
         return read_file(str(self._staging.locate(id)), count)[:count]

@@ -1,7 +1,5 @@
 """Where the bytes are."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Callable, Iterable

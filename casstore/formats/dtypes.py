@@ -1,7 +1,5 @@
 """Which dtypes can be stored, their one spelling, and which of their bytes carry no value."""
 
-from __future__ import annotations
-
 import ast
 from functools import lru_cache
 from typing import Any

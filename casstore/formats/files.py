@@ -1,7 +1,5 @@
 """Files as members: plain bytes, unless they are whole `.npy` arrays."""
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Callable
@@ -62,18 +60,14 @@ def _array_attributes(name: str, size: int, read: ReadStart) -> dict[str, Any] |
         return None
     try:
         fields = ast.literal_eval(read(offset)[begin:].decode("utf8" if version == 3 else "latin1"))
-        dtype, shape, fortran = (
-            descr_to_dtype(fields["descr"]),
-            fields["shape"],
-            fields["fortran_order"],
-        )
+        dtype, shape = descr_to_dtype(fields["descr"]), fields["shape"]
         if (
             dtype.shape
             or len(shape) > 64
             or not all(type(n) is int and 0 <= n < 2**63 for n in shape)
         ):
             return None
-        attributes = attributes_of(dtype, shape, bool(fortran), offset)
+        attributes = attributes_of(dtype, shape, bool(fields["fortran_order"]), offset)
     except (
         ValueError,
         SyntaxError,

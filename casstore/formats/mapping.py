@@ -5,8 +5,6 @@ would exhaust the limit. We let it map anonymous pages, which need none, and hav
 file in their place. The result is an ordinary `mmap` object that unmaps itself when it dies.
 """
 
-from __future__ import annotations
-
 import io
 import mmap
 import os

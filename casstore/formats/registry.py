@@ -1,7 +1,5 @@
 """The table of codecs, which picks one for each value and for each stored member."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import re
@@ -75,9 +73,9 @@ def encode(name: str, value: object) -> tuple[str, Encoded]:
             data = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
             return FILE, Encoded(lambda emit: emit(data), {})
         if codec := codec_for(value):
-            return codec.kind, calling_out(
-                codec.encode, value
-            ) if codec.kind in _registered else codec.encode(value)
+            if codec.kind in _registered:
+                return codec.kind, calling_out(codec.encode, value)
+            return codec.kind, codec.encode(value)
         text = jsonvalue.encode(value, "it")
         return JSON, Encoded(lambda emit: emit(text), {})
     except InvalidInput as error:

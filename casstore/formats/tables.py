@@ -1,7 +1,5 @@
 """Arrow tables and pandas frames, as Arrow IPC streams that are read in place."""
 
-from __future__ import annotations
-
 import io
 import json
 from typing import Any

@@ -1,7 +1,5 @@
 """Torch tensors, as `.npy` files. A dtype that numpy lacks is stored as integers of its width."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

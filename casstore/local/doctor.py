@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 
 from ..errors import REPAIR, SPELLING, Error, storage_errors
@@ -29,23 +29,20 @@ def check_filesystem(root: str) -> Finding:
 
 
 def check_store(store: LocalStore) -> list[Finding]:
+    findings: list[Finding] = []
     checks = {
         "locks": _locks,
         "table": _table,
         "permissions": _permissions,
         "leftovers": _leftovers,
     }
-    return [finding for name, check in checks.items() for finding in _attempt(name, check, store)]
-
-
-def _attempt(
-    name: str, check: Callable[[LocalStore], Iterator[Finding]], store: LocalStore
-) -> list[Finding]:
-    try:
-        with storage_errors(f"check the {name}"):
-            return list(check(store))
-    except Error as error:
-        return [Finding(name, False, error.reason, error.advice or REPAIR)]
+    for name, check in checks.items():
+        try:
+            with storage_errors(f"check the {name}"):
+                findings += list(check(store))
+        except Error as error:
+            findings.append(Finding(name, False, error.reason, error.advice or REPAIR))
+    return findings
 
 
 def _locks(store: LocalStore) -> Iterator[Finding]:
@@ -76,9 +73,8 @@ def _permissions(store: LocalStore) -> Iterator[Finding]:
         if os.path.exists(path) and (problem := store.modes.problem(os.stat(path), mode))
     ]
     if wrong:
-        detail = wrong[0] + (
-            f", and {len(wrong) - 1} more differ from the root" if wrong[1:] else ""
-        )
+        first, *more = wrong
+        detail = f"{first}, and {len(more)} more differ from the root" if more else first
         yield Finding("permissions", False, detail, "run `casstore verify --repair` as their owner")
     else:
         access = "read and write" if store.writable else "only read"

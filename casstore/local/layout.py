@@ -1,19 +1,10 @@
 """What a root folder holds, how to recognise one, and how to create one under any fault."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 
 from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported, store_is_gone
-from ..model.formatfile import (
-    FORMAT_FILE,
-    MAX_BYTES,
-    MIRROR,
-    STORE,
-    format_line,
-    kind_in,
-)
+from ..model.formatfile import FORMAT_FILE, MAX_BYTES, MIRROR, STORE, format_line, kind_in
 from ..posix import disk
 from ..posix.forks import LockFile
 from ..posix.locks import Wait
@@ -89,19 +80,19 @@ def format_problem(root: str) -> str | None:
     return None if kind_in(data, f"{root}/{FORMAT_FILE}") else "is damaged"
 
 
-def check_unused(root: str, ours: set[str] | frozenset[str] = frozenset()) -> None:
+def check_unused(root: str) -> None:
     """Refuse a folder that has no format file and holds anything but an unfinished creation."""
     try:
         found = set(os.listdir(root)) - _HARMLESS
     except FileNotFoundError:
         return
     # A listing is not atomic, so ask again about the two names that a creator swaps.
-    if not found - ours or any(os.path.lexists(f"{root}/{n}") for n in (_UNFINISHED, FORMAT_FILE)):
+    if not found or any(os.path.lexists(f"{root}/{n}") for n in (_UNFINISHED, FORMAT_FILE)):
         return
     if "objects" in found and found & {table.TABLE, table.JOURNAL, "generations"}:
         raise _lost_format(root, "missing")
     raise InvalidInput(
-        f"{root} is not empty and is not casstore's (it holds {min(found - ours)!r})",
+        f"{root} is not empty and is not casstore's (it holds {min(found)!r})",
         advice="choose a new or empty folder",
     )
 

@@ -4,8 +4,6 @@ Sixteen subfolders are created with the store. That is enough for a hundred mill
 few enough that a batch of any size syncs at most sixteen.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator
@@ -33,10 +31,10 @@ def read_file(path: str, limit: int) -> bytes:
         os.close(fd)
 
 
-def size_problem(path: str, size: int, folder: int | None = None) -> str | None:
+def size_problem(path: str, size: int) -> str | None:
     """The check that every hit makes of every member."""
     try:
-        status = os.stat(path, dir_fd=folder)
+        status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     if not stat.S_ISREG(status.st_mode):
@@ -68,16 +66,10 @@ class Objects:
         return None
 
     def check(self, manifest: Manifest) -> None:
-        # With many members it pays to have the kernel resolve the root only once.
-        folder = os.open(self.folder, os.O_RDONLY) if len(manifest.members) > 16 else None
-        start = f"{self.folder}/" if folder is None else ""
-        try:
-            for name, _, id, size, _ in manifest.members:
-                if problem := size_problem(f"{start}{id[0]}/{id}", size, folder):
-                    raise Corrupt(f"the member {name!r} (object {short(id)}) {problem}")
-        finally:
-            if folder is not None:
-                os.close(folder)
+        """Raise `Corrupt` unless every member's object is there, with the right size."""
+        for name, _, id, size, _ in manifest.members:
+            if problem := size_problem(self.path(id), size):
+                raise Corrupt(f"the member {name!r} (object {short(id)}) {problem}")
 
     def can_reuse(self, id: str, size: int) -> bool:
         """Whether a writer may rely on the object that is there, instead of replacing it.

@@ -1,7 +1,5 @@
 """The mends that `verify(repair=True)` makes. It holds the gc lock, and deletes no data."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from contextlib import suppress

@@ -147,9 +147,8 @@ class LocalRepository:
         return batch
 
     def ids(self, prefix: str) -> list[ObjectId]:
-        return [
-            id for id in self._store.objects.ids(prefix) if self._store.objects.manifest_if_any(id)
-        ]
+        objects = self._store.objects
+        return [id for id in objects.ids(prefix) if objects.manifest_if_any(id)]
 
     def history(self, address: Address) -> list[Ref]:
         with self._store.reading() as txn:
@@ -189,9 +188,8 @@ class LocalRepository:
                 supply.staging.require_open()  # only its claims have kept gc away until now
             now = store.clock()
             moved = sum(self._apply(txn, change, now) for change in changes)
-        return Transfer(
-            moved, len(changes) - moved, len(installed), sum(map(needed.__getitem__, installed))
-        )
+        size = sum(needed[id] for id in installed)
+        return Transfer(moved, len(changes) - moved, len(installed), size)
 
     def _apply(self, txn: Txn, change: Change, now: float) -> bool:
         (name, key, text), manifest = change.address, change.manifest

@@ -1,7 +1,5 @@
 """A private store on this node's own disk, for a user whose root cannot serve as one."""
 
-from __future__ import annotations
-
 import os
 import stat
 from contextlib import suppress

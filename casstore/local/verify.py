@@ -1,7 +1,5 @@
 """Rehashes every object and follows every ref, beside running writers and gc."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -113,7 +111,8 @@ class _Verification:
             detail = f"its {size:,} bytes hash to {short(found)}"
         self._damaged.add(id)
         moved = self._mend and repair.quarantine(store, id)
-        self._problems.append(Problem("object", id, detail + "; quarantined" * moved, moved))
+        detail += "; quarantined" if moved else ""
+        self._problems.append(Problem("object", id, detail, moved))
 
     def _check_table(self) -> bool:
         store = self._store
@@ -188,5 +187,6 @@ class _Verification:
         if key.startswith(rows.REF):
             self._problems.append(Problem("ref", str(ref), f"{damage}; build or publish it again"))
         else:
-            detail = f"in the earlier version {short(ref.id)}, {damage}" + "; dropped" * self._mend
+            detail = f"in the earlier version {short(ref.id)}, {damage}"
+            detail += "; dropped" if self._mend else ""
             self._problems.append(Problem("history", str(ref), detail, self._mend))

@@ -13,13 +13,13 @@ from ..local.supply import Supply
 from ..model.names import check_prefix
 from ..model.policy import Policy
 from ..model.refs import Change, Ref
+from ..model.reports import GcReport, VerifyReport
 from ..model.units import Age, parse_age
 from ..posix.interrupts import uninterrupted_items, uninterrupted_methods
 from ..public import public
 from .repository import MirrorRepository
 
-if TYPE_CHECKING:
-    from ..model.reports import GcReport, VerifyReport
+if TYPE_CHECKING:  # only a writer pays for importing it
     from .upload import Upload
 
 

@@ -4,8 +4,6 @@ The token names the write that made the file, and begins with that write's gener
 is ever used twice, so a pruner's delete does no harm however late it lands.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import time
@@ -46,10 +44,10 @@ def file_name(id: str, token: str) -> str:
     return f"objects/{id[:2]}/{id}.{token}"
 
 
-def parse_name(name: str) -> tuple[str, str] | None:
-    """The hash and the token of an object's file, or of its temporary file."""
-    match = re.fullmatch(rf"objects/../([0-9a-f]{{64}})\.({_TOKEN})(\.\w+\.tmp)?", name)
-    return (match[1], match[2]) if match else None
+def token_in(name: str) -> str | None:
+    """Return the token in the name of an object's file, or of its temporary file."""
+    match = re.fullmatch(rf"objects/../[0-9a-f]{{64}}\.(?P<token>{_TOKEN})(\.\w+\.tmp)?", name)
+    return match["token"] if match else None
 
 
 def is_temporary(name: str) -> bool:

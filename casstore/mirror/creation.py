@@ -1,20 +1,11 @@
 """Recognising a mirror, and creating one where nobody else's files are."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 
 from ..errors import Corrupt, InvalidInput, ReadOnly, Unavailable, Unsupported
 from ..events import log
-from ..model.formatfile import (
-    FORMAT_FILE,
-    MAX_BYTES,
-    MIRROR,
-    STORE,
-    format_line,
-    kind_in,
-)
+from ..model.formatfile import FORMAT_FILE, MAX_BYTES, MIRROR, STORE, format_line, kind_in
 from . import blobs
 from .backends.base import Backend
 

@@ -4,8 +4,6 @@ First a generation *condemns* what no ref needs, by no longer naming it, and clo
 uploads. Then files are deleted that were already dead in a generation older than the grace time.
 """
 
-from __future__ import annotations
-
 import time
 
 from ..errors import Corrupt
@@ -35,11 +33,8 @@ class _Condemnation:
             self._needed.add(key)  # a long description is an object
             if record.id not in self._expanded:
                 unread[record.id] = label(name, key), record
-        for id, objects in zip(
-            unread,
-            threads.each(lambda ref: self._objects(head, *ref), unread.values()),
-            strict=True,
-        ):
+        needs = threads.each(lambda ref: self._objects(head, *ref), unread.values())
+        for id, objects in zip(unread, needs, strict=True):
             self._needed.update(objects)
             self._expanded.add(id)
         self._seen = seen
@@ -80,8 +75,8 @@ def _dead(listing: list[Listed], generation: Generation, named: set[str]) -> lis
         file
         for file in listing
         if file.name not in named
-        and (parsed := blobs.parse_name(file.name))
-        and not generation.may_still_name(parsed[1])
+        and (token := blobs.token_in(file.name))
+        and not generation.may_still_name(token)
     ]
 
 
@@ -105,8 +100,10 @@ def _strays(index: Index, grace: float) -> list[Listed]:
         f for f in top if blobs.is_temporary(f.name) and (not grace or now - f.modified >= grace)
     ]
     for file in backend.list(build_lock.FOLDER):
-        if (lock := build_lock.read_lock(backend, file.name)) and now - lock[2] >= grace:
-            found.append(file)
+        if lock := build_lock.read_lock(backend, file.name):
+            *_, expires = lock
+            if now - expires >= grace:
+                found.append(file)
     return found
 
 
@@ -136,21 +133,11 @@ def prune(index: Index, grace: float, *, dry_run: bool) -> GcReport:
         if due:
             index.commit(lambda head: Edit(floor=floor) if floor > head.floor else None)
         threads.every(lambda file: index.backend.delete(file.name), due + strays)
-    freed = [
-        Freed(why, "the mirror", len(group), sum(file.size for file in group))
-        for why, group in (
-            ("files past their grace time", due),
-            ("leftovers of killed writers", strays),
-        )
-        if group
-    ]
-    total, unneeded, gone = (
-        sum(file.size for file in group) for group in (listing, condemned, due)
-    )
-    return GcReport(
-        dry_run,
-        sum(each.size for each in freed),
-        total - unneeded,
-        freed,
-        condemned_bytes=unneeded - gone,
-    )
+    groups = {"files past their grace time": due, "leftovers of killed writers": strays}
+    freed = [Freed(why, "the mirror", len(fs), _size(fs)) for why, fs in groups.items() if fs]
+    kept, waiting = _size(listing) - _size(condemned), _size(condemned) - _size(due)
+    return GcReport(dry_run, _size(due + strays), kept, freed, condemned_bytes=waiting)
+
+
+def _size(files: list[Listed]) -> int:
+    return sum(file.size for file in files)

@@ -1,7 +1,5 @@
 """An open artifact in a mirror: mapped in place from a folder, or fetched as it is used."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Sequence
@@ -27,7 +25,7 @@ def records_of(
     index: Index, head: Generation, entries: Sequence[Entry]
 ) -> dict[ObjectId, ObjectRecord]:
     found = {}
-    for entry in sorted(entries, key=lambda entry: entry.id):  # each node of the index once
+    for entry in sorted(entries, key=lambda entry: entry.id):  # so that each node is read once
         found[entry.id] = index.existing(head, entry.id)
         if found[entry.id].size != entry.size:
             raise Corrupt(f"the index and the manifest disagree on the size of {entry.name!r}")
@@ -82,9 +80,7 @@ class MappedArtifact:
         return paths
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
-        if moved := [
-            entry for entry in entries if not _has_size(self._paths[entry.id], entry.size)
-        ]:
+        if moved := [e for e in entries if not _has_size(self._paths[e.id], e.size)]:
             self._paths |= self._index.consistently(lambda head: self._checked(head, moved))
         return [self._paths[entry.id] for entry in entries]
 

@@ -1,7 +1,5 @@
 """A mirror as a `Repository`. What only writers need is imported when it is used."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import NoReturn
@@ -87,8 +85,7 @@ class MirrorRepository:
         return FetchedArtifact(self, index, head, manifest, store)
 
     def ref(self, address: Address) -> Ref | None:
-        record = self.index.consistently(lambda head: self.index.ref(head, address))
-        return record.ref(address) if record else None
+        return self.index.consistently(lambda head: self.index.current(head, address))
 
     def is_whole(self, ref: Ref) -> bool:
         try:

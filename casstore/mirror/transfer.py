@@ -1,7 +1,5 @@
 """`push` and `pull`: copy refs, and the objects that the other side lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

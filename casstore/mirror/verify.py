@@ -1,7 +1,5 @@
 """Reads every object of a mirror, and follows every ref."""
 
-from __future__ import annotations
-
 from .. import events
 from ..errors import Corrupt
 from ..local.hashing import LARGE, hash_stream, stream_of
@@ -55,7 +53,8 @@ def _verify(
     for id, why in damaged.items():
         if repair:
             index.backend.delete(blobs.file_name(id, objects[id].token))
-        problems.append(Problem("object", id, why + "; removed" * (repair and why != "is missing")))
+        removed = repair and why != "is missing"
+        problems.append(Problem("object", id, f"{why}; removed" if removed else why))
     size = sum(record.size for record in objects.values())
     return VerifyReport(all(each.repaired for each in problems), len(objects), size, refs, problems)
 
@@ -89,15 +88,13 @@ def _broken(
     damaged: dict[str, str],
 ) -> str | None:
     def problem(id: str, what: str) -> str | None:
-        return (
-            f"{what} is {'damaged' if id in damaged else 'not in the index'}"
-            if id in damaged or id not in objects
-            else None
-        )
+        if id in damaged:
+            return f"{what} is damaged"
+        return None if id in objects else f"{what} is not in the index"
 
-    if why := problem(record.id, "its manifest") or (
-        record.text is None and problem(key, "its description")
-    ):
+    if why := problem(record.id, "its manifest"):
+        return why
+    if record.text is None and (why := problem(key, "its description")):
         return why
     try:
         members = index.manifest(head, record.id).members

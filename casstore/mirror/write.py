@@ -1,7 +1,5 @@
 """Moving refs in a mirror: open an upload, send what is missing, commit, close it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -21,7 +19,8 @@ from .index import Edit, Index
 from .index.generation import Generation
 from .index.records import INLINE_DESCRIPTION, ObjectRecord, RefRecord, ref_key
 
-# Prune spares any upload for its grace time. One that was closed all the same asks for longer.
+# Prune spares any upload for the grace time, so the first needs no expiry of its own. Each time
+# that prune closes one all the same, the push opens another that expires later.
 _EXPIRIES = (0.0, 3600.0, 86400.0, 7 * 86400.0)
 _ROUNDS = 20
 
@@ -56,9 +55,8 @@ class _Plan:
                 self.sizes.update(manifest.objects())
                 self.in_memory[manifest.id] = manifest.data
                 if len(change.address.text) > INLINE_DESCRIPTION:
-                    self.in_memory[ObjectId(change.address.key)] = (
-                        KEY_PREFIX + change.address.text.encode()
-                    )
+                    _, key, text = change.address
+                    self.in_memory[ObjectId(key)] = KEY_PREFIX + text.encode()
         self.sizes.update({id: len(data) for id, data in self.in_memory.items()})
 
     def missing(self, head: Generation) -> list[ObjectId]:
@@ -72,20 +70,16 @@ class _Plan:
         return [id for id, r in indexed.items() if not r or (id, r.token) in self._unusable]
 
     def _is_sound(self, file: tuple[ObjectId, str]) -> bool:
-        backend, name, size = self._index.backend, blobs.file_name(*file), self.sizes[file[0]]
-        if (data := self.in_memory.get(file[0])) is None:
+        id, token = file
+        backend, name, size = self._index.backend, blobs.file_name(id, token), self.sizes[id]
+        if (data := self.in_memory.get(id)) is None:
             return blobs.has_size(backend, name, size)
         with suppress(FileNotFoundError, Corrupt):
             return blobs.read_whole(backend, name, size) == data
         return False
 
     def _moving(self, head: Generation) -> list[Change]:
-        moving = []
-        for change in self._changes:
-            record = self._index.ref(head, change.address)
-            if change.moves(record.ref(change.address) if record else None):
-                moving.append(change)
-        return moving
+        return [c for c in self._changes if c.moves(self._index.current(head, c.address))]
 
     def edit(self, head: Generation, token: str | None, sent: Collection[ObjectId]) -> Edit | None:
         """Checked against each generation that we try to follow."""
@@ -105,14 +99,9 @@ class _Plan:
             edit.refs[ref_key(address)] = None
             if manifest:
                 text = address.text if len(address.text) <= INLINE_DESCRIPTION else None
-                edit.refs[ref_key(address)] = RefRecord(
-                    manifest.id,
-                    manifest.size,
-                    time.time(),
-                    text,
-                    tokens[manifest.id],
-                    len(manifest.data),
-                )
+                hint = tokens[manifest.id], len(manifest.data)
+                new = RefRecord(manifest.id, manifest.size, time.time(), text, *hint)
+                edit.refs[ref_key(address)] = new
         edit.close = {token} & head.uploads.keys() if token else set()
         self.moved = len(moving)
         return edit if edit.refs or edit.objects or edit.close else None

@@ -1,7 +1,5 @@
 """From a description's canonical text back to Python values that give the same key."""
 
-from __future__ import annotations
-
 import datetime
 import json
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The two kinds of hash, as distinct types so that they cannot be swapped."""
 
-from __future__ import annotations
-
 from typing import NewType
 
 from blake3 import blake3

@@ -1,7 +1,5 @@
 """JSON values as bytes: one spelling for equal values, and no silent change."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys

@@ -24,7 +24,6 @@ from . import jsonvalue, names
 from .ids import ObjectId, object_id, short
 
 MAGIC = b"casstore manifest "
-MAX_MEMBERS = 1_000_000
 MAX_BYTES = 512 << 20
 MAX_ATTRIBUTES = 1 << 20
 
@@ -186,10 +185,9 @@ def _json_object(text: str | bytes, what: str) -> dict[str, Any]:
 
 
 def _check(entries: list[Entry]) -> None:
-    if len(entries) > MAX_MEMBERS:
-        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it")
+    names.check_count(len(entries))
     # In bulk rather than entry by entry: this runs on every hit, for up to a million members.
-    listed = [entry[0] for entry in entries]
+    listed = [entry.name for entry in entries]
     names.check_member_names(listed)
     positions = [name.replace("/", "\0") + "\0" for name in listed]
     if not all(map(operator.lt, positions, positions[1:])) or any(
@@ -200,7 +198,7 @@ def _check(entries: list[Entry]) -> None:
         if second.startswith(f"{first}/"):
             raise InvalidInput(f"{first!r} is both a member and the folder of {second!r}")
         raise InvalidInput(f"the member {second!r} is given twice or out of order")
-    for entry in [e for e in entries if e[1] != FILE or e[2] == NO_OBJECT or e[4]]:
+    for entry in [e for e in entries if e.kind != FILE or e.id == NO_OBJECT or e.attributes_text]:
         name, kind, id, size, attributes = entry
         if len(attributes) > MAX_ATTRIBUTES:
             raise InvalidInput(
@@ -232,7 +230,7 @@ def _parse(data: bytes) -> Manifest:
             )
         raise Corrupt("it is not a manifest")
     count = body.count(b"\n")
-    if count > MAX_MEMBERS or len(head) > _MAX_HEAD or len(data) > MAX_BYTES:
+    if count > names.MAX_MEMBERS or len(head) > _MAX_HEAD or len(data) > MAX_BYTES:
         raise Corrupt("it is over the size limits")
     if not head or not data.endswith(b"\n"):
         raise Corrupt("it is cut short")

@@ -1,12 +1,11 @@
 """Which ref names, member names and link targets are allowed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 from ..errors import InvalidInput
 
+MAX_MEMBERS = 1_000_000
 MAX_REF_NAME = 1024
 MAX_MEMBER_NAME = 4095  # PATH_MAX, less the terminator
 MAX_COMPONENT = 255  # NAME_MAX
@@ -37,6 +36,11 @@ def check_ref_name(name: object) -> str:
 def check_prefix(prefix: object) -> None:
     if not isinstance(prefix, str):
         raise InvalidInput(f"the prefix must be a string, not {prefix!r:.80}")
+
+
+def check_count(members: int) -> None:
+    if members > MAX_MEMBERS:
+        raise InvalidInput(f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it")
 
 
 def several(value: object, what: str, *kinds: type) -> list[Any]:

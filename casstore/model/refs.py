@@ -98,9 +98,21 @@ class Change(NamedTuple):
     """What a mirror offers under this ref, which counts when there is nothing here."""
 
     def moves(self, current: Ref | None) -> bool:
-        """Whether anything must be written on top of `current`. Raises if that isn't allowed.
+        """Say whether anything must be written on top of `current`, or raise if it may not be.
 
-        Stores and mirrors both decide by this, at the moment they commit.
+        Stores and mirrors both decide by this, at the moment that they commit.
+
+            the ref is         same content  other content  with `overwrite`     with `expect`
+            missing            write         write          write                Conflict
+            damaged            write         write          write                write (*)
+            whole              nothing       Conflict       write if it differs  the same (*)
+            only in a mirror   nothing       Conflict       write if it differs  the same (*)
+
+        (*) If the ref has the expected id. Otherwise it is a `Conflict`, even with `overwrite`.
+
+        A ref is damaged if it is the version in `broken`. It is only in a mirror if it is missing
+        or damaged here, and `inherited` is set. A removal always writes, unless the ref is missing,
+        which is a `Miss`.
         """
         if self.manifest is None:
             if current is None:
@@ -116,8 +128,10 @@ class Change(NamedTuple):
         return found != self.manifest.id
 
     def require_expected(self, found: ObjectId | None) -> None:
-        """This binds even when the content is equal: of two writers that both count from 5 to
-        6, one must hear that it lost."""
+        """Raise `Conflict` unless the ref has the expected id, even if the content is equal.
+
+        Of two writers that both count from 5 to 6, one must hear that it lost.
+        """
         if self.expect is not None and found != self.expect:
             state = f"points to {short(found)}" if found else "does not exist"
             raise Conflict(

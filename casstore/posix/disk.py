@@ -4,8 +4,6 @@ A sync that fails is never tried again: the kernel may have dropped the dirty pa
 then report success for data that it no longer has.
 """
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os

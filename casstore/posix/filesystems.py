@@ -1,7 +1,5 @@
 """What kind of filesystem a path is on."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

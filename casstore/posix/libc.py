@@ -1,7 +1,5 @@
 """The few system calls that Python does not wrap. Linux-only ones report their absence."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import mmap

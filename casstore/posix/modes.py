@@ -1,7 +1,5 @@
 """Permissions come from the root folder, not from each writer's umask."""
 
-from __future__ import annotations
-
 import os
 import stat
 import struct
@@ -37,9 +35,8 @@ class Modes:
     def problem(self, status: os.stat_result, mode: int) -> str | None:
         if status.st_mode & 0o777 != mode & 0o777:
             return f"has mode {status.st_mode & 0o777:03o}, not {mode & 0o777:03o}"
-        if (
-            status.st_gid != self.group and (mode >> 3 ^ mode) & 7
-        ):  # the group has rights of its own
+        group_matters = (mode >> 3 ^ mode) & 7  # the group's rights differ from everyone else's
+        if group_matters and status.st_gid != self.group:
             return f"has group {status.st_gid}, not {self.group}"
         return None
 

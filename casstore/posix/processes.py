@@ -1,7 +1,5 @@
 """Who holds a lock, in words that let a person find them."""
 
-from __future__ import annotations
-
 import os
 import pwd
 from contextlib import suppress

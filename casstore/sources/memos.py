@@ -3,8 +3,6 @@
 A memo is a hint. A lost or damaged one costs a read, so memos are checksummed and never synced.
 """
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Filesystems differ in how far a version can be believed. An S3 ETag or an HDFS f
 every write, and a timestamp only once its second has passed. Without either, a file is read twice.
 """
 
-from __future__ import annotations
-
 import posixpath
 import re
 import time
@@ -28,7 +26,6 @@ try:
     import fsspec
 except ImportError as error:
     raise missing_extra("ingesting from a URL", "remote") from error
-
 
 T = TypeVar("T")
 Info = dict[str, Any]
@@ -168,9 +165,8 @@ class RemoteSource:
         # HTTP is read in one request, which a server answers from one open file.
         options = {"block_size": 0} if self._is_http else {"cache_type": "none"}
         with self._ask(lambda: self._fs.open(info["name"], "rb", **options)) as file:
-            if self._protocol == "s3" and self._ask(lambda: file.details).get("ETag") != info.get(
-                "ETag"
-            ):
+            opened = self._ask(lambda: file.details) if self._protocol == "s3" else info
+            if opened.get("ETag") != info.get("ETag"):
                 raise Moving(f"{info['name']} was replaced")
             while piece := self._ask(lambda: file.read(_PIECE)):
                 yield piece

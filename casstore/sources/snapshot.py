@@ -82,7 +82,8 @@ class Snapshot:
         self._source, self.memo = source, memo
         self._ready, self._timeout, self._attempts = ready, timeout, attempts
         self._waiting = Backoff(0.02, 2.0)
-        self._read: dict[str, tuple[str, Entry]] = {}  # with its version, also in failed attempts
+        # Each entry that was read, with its version. A failed attempt's entries serve the next.
+        self._read: dict[str, tuple[str, Entry]] = {}
 
     def manifest(self, staging: Staging | None) -> Manifest:
         """Return one version. With `staging`, every one of its objects ends up added or kept."""
@@ -111,7 +112,11 @@ class Snapshot:
 
     def _list(self) -> dict[str, str]:
         versions = self._source.versions()
-        self._read = {n: read for n, read in self._read.items() if versions.get(n) == read[0]}
+        self._read = {
+            name: (version, entry)
+            for name, (version, entry) in self._read.items()
+            if versions.get(name) == version
+        }
         return versions
 
     def _require_same(self, before: dict[str, str]) -> None:
@@ -157,6 +162,6 @@ class Snapshot:
 
 
 def _lacking(entries: list[Entry], staging: Staging | None) -> set[ObjectId]:
-    return (
-        staging.lacking({e.id: e.size for e in entries if e.id != NO_OBJECT}) if staging else set()
-    )
+    if staging is None:
+        return set()
+    return staging.lacking({entry.id: entry.size for entry in entries if entry.id != NO_OBJECT})

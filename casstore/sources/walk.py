@@ -4,8 +4,6 @@ A relative link that stays inside the folder is listed as a link. Any other link
 because what it points to would not travel with the artifact.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -15,7 +13,7 @@ from typing import NamedTuple
 
 from ..errors import InvalidInput
 from ..model import names
-from ..model.manifest import FILE, FOLDER, LINK, MAX_MEMBERS, Entry, attributes_text
+from ..model.manifest import FILE, FOLDER, LINK, Entry, attributes_text
 from ..posix.interrupts import checkpoint
 
 LeaveOut = Callable[[str], bool]
@@ -104,8 +102,10 @@ def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
 
 class _Folder(NamedTuple):
     path: str
-    prefix: str  # of its members' names
-    within: str  # the same, from the last followed link: what a kept link must not leave
+    prefix: str
+    """What the names of its members start with."""
+    within: str
+    """The part of `prefix` after the last followed link. A link is kept only if it stays inside."""
     parents: tuple[os.stat_result, ...]
     followed: bool
 
@@ -133,10 +133,7 @@ class _Walker:
             os.close(fd)
         if folder.prefix and before == len(self.items) + len(self.pending):
             self.items.append(Item(folder.prefix[:-1], FOLDER, folder.path))
-        if len(self.items) > MAX_MEMBERS:
-            raise InvalidInput(
-                f"an artifact is limited to {MAX_MEMBERS:,} members", advice="split it"
-            )
+        names.check_count(len(self.items))
 
     def _other(self, folder: _Folder, name: str, path: str, status: os.stat_result) -> None:
         full, within, followed = folder.prefix + name, f"{folder.within}{name}/", folder.followed

@@ -4,8 +4,6 @@ Two things break that: a write within the same clock tick as the last one, and a
 has the file open (it may be half-way, or write through a map without touching the times).
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import time

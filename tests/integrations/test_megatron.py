@@ -367,7 +367,7 @@ def test_an_export_has_stocks_names_and_bytes_and_stock_loads_it(store, tmp_path
     assert snapshot(tmp_path / "export") == before
 
 
-def test_an_export_refuses_to_guess_between_two_claims_to_one_name(store, tmp_path, jobs):
+def test_an_export_refuses_to_guess_between_two_artifacts_with_one_name(store, tmp_path, jobs):
     job = jobs["gpt"].but(split="1,0,0")
     changed = job.but(add_extra_token_to_sequence=False)
     job.build(store)

@@ -82,7 +82,7 @@ def test_a_team_pushes_and_prunes_whatever_each_umask(public_path):
     assert b"bob" not in [path.read_bytes() for path in objects(mirror)]
 
 
-def test_hosts_build_once_through_a_claim_that_outlives_its_lifetime(host, url):
+def test_hosts_build_once_through_a_build_lock_that_outlives_its_lifetime(host, url):
     builds = []
 
     def build():
@@ -95,7 +95,7 @@ def test_hosts_build_once_through_a_claim_that_outlives_its_lifetime(host, url):
     assert (len(builds), len(ids)) == (1, 1)
 
 
-def test_a_dead_hosts_claim_expires(host, url, caplog):
+def test_a_dead_hosts_build_lock_expires(host, url, caplog):
     code = """
         store = casstore.Store(sys.argv[1], push_to=sys.argv[2])
         store.get_or_build("a", {}, lambda: print(flush=True) or input())
@@ -107,7 +107,7 @@ def test_a_dead_hosts_claim_expires(host, url, caplog):
     assert host(push_to=url, claim_timeout=0.3).get_or_build("a", {}, lambda: {"v": 1})["v"] == 1
 
 
-def test_with_the_claim_broken_all_hosts_still_end_with_one_artifact(host, url):
+def test_with_the_build_lock_broken_all_hosts_still_end_with_one_artifact(host, url):
     slow = host(push_to=url)
 
     def build():

@@ -105,7 +105,7 @@ MUTANTS = [
     Mutant("lease: gc does not check staging", interleaving("collect-publish_new"),
            "local/gc/leftovers.py", "def dead_staging", "probe.staging(token)", "False"),
     Mutant("re-check: none under the lock", WRITER,
-           "local/gc/collect.py", "def _sweep", "marks.catch_up(marks.position(table))"),
+           "local/gc/collect.py", "def _sweep", "marks.catch_up(marks.position(txn))"),
     Mutant("re-check: ignores commits", WRITER,
            "local/gc/marking.py", "def catch_up", "self._commits(*position)"),
     Mutant("re-check: ignores leases", LATE_READER,

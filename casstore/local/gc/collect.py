@@ -1,7 +1,5 @@
 """gc's second half: carry out a plan, in batches too short for a writer to mind."""
 
-from __future__ import annotations
-
 import errno
 import os
 import time
@@ -66,15 +64,8 @@ class _Collection:
     def report(self) -> GcReport:
         tally = self.tally
         failures = list(dict.fromkeys([*tally.failures, *filter(None, [self._stuck])]))
-        return GcReport(
-            tally.dry_run,
-            tally.size,
-            self._kept,
-            tally.freed(),
-            self._evicted,
-            self._dropped,
-            failures,
-        )
+        rows_gone = self._evicted, self._dropped
+        return GcReport(tally.dry_run, tally.size, self._kept, tally.freed(), *rows_gone, failures)
 
     def run(self, plan: Plan) -> bool:
         """Return whether there was room to delete every doomed row."""
@@ -124,14 +115,13 @@ class _Collection:
             for row in batch:
                 current = txn.get(row.key)
                 if current is None and row.key.startswith(rows.HISTORY):
-                    gone.append(row)  # with its ref
+                    gone.append(row)  # it was removed together with its ref
                 elif current != row.value or (
                     row.why and marks.probe.artifact(rows.unpack(row.value).id)
                 ):
                     spared.append(row)
-                    spared += (
-                        [Doomed(*old) for old in rows.history(txn, row.key[1:])] if row.why else []
-                    )
+                    if row.why:
+                        spared += [Doomed(*old) for old in rows.history(txn, rows.slot_of(row.key))]
                 elif row.why:
                     why = f"evicted by gc ({row.why}) as uid {os.geteuid()}"
                     rows.remove(txn, rows.slot_of(row.key), self._store.clock(), why)
@@ -150,7 +140,7 @@ class _Collection:
         while more:
             with store.reading() as txn:
                 position = marks.position(txn)
-            marks.catch_up(position)  # most of it, without the lock
+            marks.catch_up(position)  # do most of the marking before the exclusive lock is taken
             # Freeing a large file's blocks is slow, so it stays open until the lock is released.
             with (
                 ExitStack() as large,

@@ -1,7 +1,5 @@
 """Rewrites the journal as a copy of the table, beside running writers."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """What gc removes besides objects: dead writers' staging, views, downloads and old memos."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

@@ -1,10 +1,9 @@
 """Which objects are in use, kept up to date while writers carry on."""
 
-from __future__ import annotations
-
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ...errors import REPAIR, Corrupt
 from ...model.ids import ObjectId, is_hex
@@ -15,7 +14,7 @@ from ..reftable.table import Txn
 from ..staging import CLAIMS
 from ..store import LocalStore
 
-_UNUSED, _USED, _EXPANDED = range(3)  # the last: a manifest whose members are marked too
+_UNUSED, _USED, _EXPANDED = range(3)  # an expanded manifest has its members marked too
 
 
 def staging_token(name: str) -> str | None:
@@ -32,7 +31,7 @@ class Marks:
     def __init__(self, store: LocalStore) -> None:
         self._store = store
         self.probe = store.probe()
-        with store.reading() as txn:  # before the listing: see `catch_up`
+        with store.reading() as txn:  # `catch_up` needs a position from before the listing
             self._version, self._offset = txn.version, journal.size(store.table.journal)
         self._ids = list(store.objects.ids())
         self._marks = bytearray(len(self._ids))
@@ -73,10 +72,8 @@ class Marks:
             self._marks[at] = _EXPANDED
 
     def artifact_if_whole(self, id: ObjectId) -> None:
-        try:
+        with suppress(Corrupt):
             self.artifact(id)
-        except Corrupt:
-            return
 
     def _mark(self, id: str) -> bool:
         at = self._index(id)
@@ -100,9 +97,8 @@ class Marks:
 
     def _commits(self, version: int, offset: int) -> None:
         unheard = set(range(self._version + 1, version + 1))
-        for record in (
-            journal.records(self._store.table.journal, self._offset, offset) if unheard else ()
-        ):
+        path = self._store.table.journal
+        for record in journal.records(path, self._offset, offset) if unheard else ():
             if record.kind == journal.CHANGE:
                 unheard.discard(record.version)
                 for key, value in record.edits():
@@ -134,10 +130,8 @@ class Marks:
                 and (token := staging_token(name))
                 and self.probe.staging(token)
             ):
-                try:
+                with suppress(FileNotFoundError):  # its writer has committed, or given up
                     self._read_claims(f"{folder}/{name}")
-                except FileNotFoundError:  # its writer has committed, or given up
-                    continue
 
     def _read_claims(self, path: str) -> None:
         done = self._claims_read.get(path, 0)

@@ -1,7 +1,5 @@
 """gc's first half: decide which rows go, and mark all that the others need. It writes nothing."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -50,11 +48,10 @@ class Planner:
         self._history()
         for key, value in self._store.table.rows(self._store.lock_timeout):
             self._plan.row_bytes += len(key) + len(value) + 6
-            if (
-                key.startswith(rows.GONE)
-                and self._now - rows.unpack_gone(value)[0] > _REMEMBER_GONE
-            ):
-                self._plan.doomed.append(Doomed(key, value))
+            if key.startswith(rows.GONE):
+                when, _ = rows.unpack_gone(value)
+                if self._now - when > _REMEMBER_GONE:
+                    self._plan.doomed.append(Doomed(key, value))
         self._marks.claims()
         return self._plan
 
@@ -104,9 +101,10 @@ class Planner:
             try:
                 manifest = self._store.objects.manifest(ref.id)
             except Corrupt:
-                self._keep(ref) if key.startswith(rows.REF) else self._marks.artifact_if_whole(
-                    ref.id
-                )
+                if key.startswith(rows.REF):
+                    self._keep(ref)
+                else:
+                    self._marks.artifact_if_whole(ref.id)
             else:
                 cost = self._marks.cost(manifest)
                 if cost and self._marks.size + cost > (self._policy.max_size or 0):
@@ -136,5 +134,6 @@ def _ranked(ref: Ref, key: bytes, value: bytes) -> bytes:
 
 
 def _unranked(packed: bytes) -> tuple[bytes, bytes]:
-    middle = _RANK.size + _RANK.unpack_from(packed)[1]
+    _, key_size = _RANK.unpack_from(packed)
+    middle = _RANK.size + key_size
     return packed[_RANK.size : middle], packed[middle:]

@@ -1,7 +1,5 @@
 """Whether the ref table can be trusted, found out without letting it crash the process."""
 
-from __future__ import annotations
-
 import os
 
 from lmdb.verify import verify as walk_pages

@@ -6,8 +6,6 @@ to a transaction that never happened; the next CHANGE then has the same version 
 COMMITTED follows a commit. Readers skip torn records by looking for the next magic number.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from binascii import crc32

@@ -7,8 +7,6 @@ g slot            when and why the ref went, for `explain`
 n                 an artifact that a running gc must notice
 """
 
-from __future__ import annotations
-
 import struct
 from dataclasses import replace
 

@@ -4,13 +4,12 @@ LMDB's own locking is off, because its readers need write access; `TableLock` st
 transaction starts with one `stat`, which notices a table that grew, shrank or was replaced.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 from binascii import crc32
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import lmdb
@@ -87,8 +86,6 @@ def damaged(path: str, how: str) -> Corrupt:
 
 def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync: bool) -> None:
     """Write a new table that nobody else can see yet."""
-    from itertools import islice
-
     fd = modes.create(path, modes.mutable)
     try:
         with guard, _open(path, 1 << 36, readonly=False, sync=False) as env:
@@ -153,9 +150,9 @@ class Txn:
     def batch(self, prefix: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
         """As many rows as can be read without keeping a writer waiting."""
         rows, size = [], 0
-        for row in self.scan(prefix, after):
-            rows.append(row)
-            size += len(row[1])
+        for key, value in self.scan(prefix, after):
+            rows.append((key, value))
+            size += len(value)
             if len(rows) >= _BATCH_ROWS or size >= _BATCH_BYTES:
                 break
         return rows
@@ -175,7 +172,7 @@ class Table(ForkAware):
         self.journal = f"{root}/{JOURNAL}"
         self.lock = TableLock(f"{root}/locks")
         self._env: lmdb.Environment | None = None
-        self._file = (0, 0)  # the inode and size that `_env` was opened on
+        self._inode = self._size = 0  # of the file when `_env` was opened
         self._syncs: bool | None = None  # None while it is open for reading only
         super().__init__()
 
@@ -232,7 +229,7 @@ class Table(ForkAware):
                 return
             checkpoint()
             yield from batch
-            after = batch[-1][0]
+            after, _ = batch[-1]
 
     def _environment(self, syncs: bool | None = None) -> lmdb.Environment:
         try:
@@ -240,8 +237,8 @@ class Table(ForkAware):
         except FileNotFoundError:
             self._check_lock()
             raise damaged(self.path, "is missing") from None
-        file = (status.st_ino, status.st_size)
-        if self._env is None or file != self._file or syncs not in (None, self._syncs):
+        changed = status.st_ino != self._inode or status.st_size != self._size
+        if self._env is None or changed or syncs not in (None, self._syncs):
             self.close()
             self._check_lock()
             # LMDB maps the file and trusts its length: a page past the end is SIGBUS.
@@ -251,7 +248,8 @@ class Table(ForkAware):
             if _used(env) > status.st_size:
                 env.close()
                 raise damaged(self.path, "is truncated")
-            self._env, self._file, self._syncs = env, file, syncs
+            self._env, self._syncs = env, syncs
+            self._inode, self._size = status.st_ino, status.st_size
         return self._env
 
     def _check_lock(self) -> None:
@@ -302,7 +300,7 @@ class Table(ForkAware):
     def _make_room(self, rows: int, size: int, durable: bool) -> None:
         used = _used(self._environment(durable))
         needed = used + min(used, rows * (16 << 10)) + 2 * size + RESERVE
-        if needed > self._file[1]:
+        if needed > self._size:
             self._grow(needed + min(used // 8, 64 << 20))
 
     def _store(self, edits: list[Edit], version: int, durable: bool) -> None:
@@ -310,7 +308,7 @@ class Table(ForkAware):
             try:
                 return _apply(self._environment(durable), edits, version)
             except lmdb.MapFullError:
-                self._grow(self._file[1] + self._file[1] // 8)
+                self._grow(self._size + self._size // 8)
 
     def _grow(self, size: int) -> None:
         """The map is exactly as large as the file, so LMDB never needs a block it doesn't have."""

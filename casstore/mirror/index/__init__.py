@@ -1,7 +1,5 @@
 """A mirror's index: find the newest generation, read from it, and commit the next."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -31,7 +29,8 @@ HINT = "latest"
 """This file is a copy of a recent generation. It may be wrong or missing, so readers check it."""
 
 _COMMIT_SECONDS = 600.0
-_FORGET_UPLOADS = 7 * 86400.0  # after they expire, so that generations stay tiny without prune
+_FORGET_UPLOADS = 7 * 86400.0
+"""An upload is dropped this long after it expires, so that generations stay tiny without prune."""
 
 
 @dataclass
@@ -139,7 +138,7 @@ class Index:
         self.create()
         start, backoff = time.monotonic(), None
         while not (committed := self.consistently(lambda head: self._try(head, edit_for(head)))):
-            if backoff is None:  # it counts in attempts, so that slow and fast mirrors both settle
+            if backoff is None:  # pauses scale with an attempt's time, to suit any mirror's speed
                 attempt = time.monotonic() - start
                 backoff = Backoff(2 * attempt, min(16 * attempt, 3.0), growth=2, jitter=True)
             if backoff.waited > _COMMIT_SECONDS:
@@ -154,15 +153,14 @@ class Index:
         now, token = time.time(), blobs.new_token(head.number + 1)
         rewrite = btree.Rewrite(self.trees, token)
         uploads = {
-            t: times
-            for t, times in head.uploads.items()
-            if t not in edit.close and now - times[1] < _FORGET_UPLOADS
+            upload: [opened, expires]
+            for upload, (opened, expires) in head.uploads.items()
+            if upload not in edit.close and now - expires < _FORGET_UPLOADS
         }
-        uploads |= {} if edit.open_for is None else {token: [now, now + edit.open_for]}
-        refs, objects = (
-            rewrite.apply(head.refs, edit.refs),
-            rewrite.apply(head.objects, edit.objects),
-        )
+        if edit.open_for is not None:
+            uploads[token] = [now, now + edit.open_for]
+        refs = rewrite.apply(head.refs, edit.refs)
+        objects = rewrite.apply(head.objects, edit.objects)
         floor = max(head.floor, edit.floor)
         return Generation(head.number + 1, now, token, refs, objects, uploads, floor), rewrite
 
@@ -198,6 +196,10 @@ class Index:
     def ref(self, head: Generation, address: Address) -> RefRecord | None:
         value = self.trees.get(head.refs, ref_key(address))
         return None if value is None else RefRecord.parse(value, address.key)
+
+    def current(self, head: Generation, address: Address) -> Ref | None:
+        record = self.ref(head, address)
+        return record.ref(address) if record else None
 
     def object(self, head: Generation, id: str) -> ObjectRecord | None:
         value = self.trees.get(head.objects, id)

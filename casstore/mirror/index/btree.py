@@ -5,8 +5,6 @@ A look-up reads one node a level, and a million refs make three levels. A node i
 and the key is the least that the child may hold. Nodes are untrusted.
 """
 
-from __future__ import annotations
-
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
@@ -50,9 +48,8 @@ def file_of(pointer: Pointer) -> str:
 def parse_node(data: bytes) -> Node:
     try:
         fields = json.loads(data)
-        node = Node(
-            fields["level"], [key for key, _ in fields["items"]], [v for _, v in fields["items"]]
-        )
+        items = fields["items"]
+        node = Node(fields["level"], [key for key, _ in items], [value for _, value in items])
         if (
             type(node.level) is int
             and 0 <= node.level <= _MAX_LEVEL
@@ -117,11 +114,8 @@ class Trees:
         start: str,
         seen: set[Pointer] | None,
     ) -> Iterator[tuple[str, Any]]:
-        first = (
-            max(0, bisect_right(node.keys, start) - 1)
-            if node.level
-            else bisect_left(node.keys, start)
-        )
+        keys = node.keys
+        first = max(0, bisect_right(keys, start) - 1) if node.level else bisect_left(keys, start)
         for at in range(first, len(node.keys)):
             if node.keys[at] > start and not node.keys[at].startswith(prefix):
                 return
@@ -160,9 +154,8 @@ class Rewrite:
     ) -> list[tuple[str, Any]]:
         """A node's items after the edits. Emptied nodes go; thin ones are left unmerged."""
         if not node.level:
-            merged = dict(zip(node.keys, node.values, strict=True)) | {
-                key: edits[key] for key in keys
-            }
+            merged = dict(zip(node.keys, node.values, strict=True))
+            merged.update((key, edits[key]) for key in keys)
             return [(key, merged[key]) for key in sorted(merged) if merged[key] is not None]
         cuts = [0, *(bisect_left(keys, key) for key in node.keys[1:]), len(keys)]
         items: list[tuple[str, Any]] = []

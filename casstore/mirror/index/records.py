@@ -80,12 +80,8 @@ class ObjectRecord(NamedTuple):
 
     @classmethod
     def parse(cls, value: Any, id: str) -> ObjectRecord:
-        if (
-            isinstance(value, list)
-            and len(value) >= 3
-            and is_id(id)
-            and is_token(value[0])
-            and is_size(value[1])
-        ):
-            return cls(value[0], value[1], bool(value[2]))
+        if isinstance(value, list) and len(value) >= len(cls._fields):
+            token, size, is_manifest, *_ = value
+            if is_id(id) and is_token(token) and is_size(size):
+                return cls(token, size, bool(is_manifest))
         raise _malformed("object")
