@@ -1,4 +1,4 @@
-"""Everything casstore raises. Each message says what happened, to what, and what to do."""
+"""These are the errors that casstore raises. Each says what happened, to what, and what to do."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from .public import public
 
 @public
 class Error(Exception):
-    """The base of every casstore error. They all pickle.
+    """This is the base of every casstore error. They can all be pickled.
 
     `reason` says what happened, and `advice`, which may be empty, what to do about it. The
     message is the two together.
@@ -30,7 +30,7 @@ class Miss(Error, KeyError):
     """
 
     elsewhere = ""
-    """The part of the reason that is about mirrors, where the ref is damaged or gone."""
+    """This part of the reason names the mirrors in which the ref is damaged or gone."""
 
     def __init__(
         self, message: str, broken: Any = None, gone: bool = False, *, advice: str = ""
@@ -74,7 +74,7 @@ class Unsupported(InvalidInput):
 
 @public
 class SourceChanged(Error):
-    """A source did not hold still for long enough to be read as one version."""
+    """A source kept changing, so it could not be read as one version."""
 
 
 @public
@@ -110,7 +110,7 @@ class StorageError(Error, OSError):
 
 @public
 class Timeout(StorageError, TimeoutError):
-    """A lock, a builder or a ready file did not come in time. The message names it."""
+    """A lock, a builder or a marker did not come in time. The message names it."""
 
 
 SPELLING = {
@@ -120,7 +120,7 @@ SPELLING = {
     "lock_timeout": "lock_timeout",
     "if_unavailable": 'if_unavailable="build"',
 }
-"""How messages name each option. The command line puts its own flags here."""
+"""Messages name each option like this. The command line puts its own flags here."""
 
 REPAIR = "run `casstore verify --repair`"
 
@@ -134,7 +134,7 @@ _ADVICE: dict[int | None, str] = {
 
 
 class storage_errors:
-    """A context that turns a bare `OSError` into a `StorageError` about `action`.
+    """This context turns a bare `OSError` into a `StorageError` about `action`.
 
     Never wrap a caller's own code in it: their errors must reach them unchanged.
     """

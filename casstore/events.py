@@ -1,4 +1,4 @@
-"""How the library tells the outside what it is doing: a logger and a progress listener."""
+"""The library reports what it is doing through a logger and a progress listener."""
 
 import logging
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ log = logging.getLogger("casstore")
 
 
 class Progress(Protocol):
-    """Hears about long work. `advance` may be called from any thread."""
+    """A listener hears about long work. `advance` may be called from any thread."""
 
     def begin(self, task: str, total: int | None, unit: str) -> None: ...
 

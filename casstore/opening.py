@@ -1,4 +1,4 @@
-"""From settings to the repositories behind a `Store`. Only this module tells their kinds apart."""
+"""Open the repositories that a `Store`'s settings name. Only this module tells them apart."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from .posix import filesystems
 def open_resolver(
     settings: Settings, reopen: tuple[Callable[..., Any], tuple[Any, ...]], kind: str | None = None
 ) -> Resolver:
-    """`kind` says what is in the root, in place of a format file that was lost."""
+    """Open the root and the mirrors. `kind` says what is in a root that lost its format file."""
     kind = kind or (layout.kind_of(settings.root) if settings.root else None)
     shared = _is_shared(settings, kind)
     own = None if shared else _own_store(settings, exists=kind is not None)

@@ -1,4 +1,4 @@
-"""Lets a class that pickles move between modules without breaking anyone's pickles."""
+"""A class that is marked `public` can move between modules without breaking anyone's pickles."""
 
 from typing import TypeVar
 

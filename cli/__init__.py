@@ -1,1 +1,1 @@
-"""The `casstore` command: it parses, calls the library and prints."""
+"""The `casstore` command parses its arguments, calls the library and prints."""

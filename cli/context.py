@@ -1,4 +1,4 @@
-"""What commands share: the global options, and how they are declared."""
+"""Commands share the global options, and these declarations of common ones."""
 
 from typing import Annotated, NamedTuple
 
@@ -32,7 +32,7 @@ class Globals(NamedTuple):
 
 
 def commands(help: str | None = None) -> typer.Typer:
-    """Without rich's markup, so that nothing a user typed is ever taken for it."""
+    """Return a group of commands. Rich's markup is off, so nothing a user typed is taken for it."""
     return typer.Typer(help=help, add_completion=False, rich_markup_mode=None, no_args_is_help=True)
 
 

@@ -1,4 +1,4 @@
-"""`du`."""
+"""`du` shows how many bytes each name needs."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""`show`, `log` and `diff`."""
+"""`show`, `log` and `diff` describe artifacts and their versions."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""`ls`. It imports as little as it can: no numpy, no rich."""
+"""`ls` lists refs. It has a module of its own, so that it imports neither numpy nor rich."""
 
 import os
 

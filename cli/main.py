@@ -1,4 +1,4 @@
-"""The entry point: global options, the table of commands, and errors as exit codes."""
+"""The entry point reads the global options, finds the command, and turns errors into exit codes."""
 
 import contextlib
 import errno

@@ -1,4 +1,4 @@
-"""`gc`, `verify` and `doctor`."""
+"""`gc`, `verify` and `doctor` look after a store."""
 
 import os
 from typing import Annotated

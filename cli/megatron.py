@@ -1,4 +1,4 @@
-"""`megatron check` and `export`: stock Megatron's cache folders. They need no Megatron."""
+"""`megatron check` and `export` work on stock Megatron's cache folders, and need no Megatron."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`mirror ls`, `rm`, `prune` and `verify`. They need no store."""
+"""`mirror ls`, `rm`, `prune` and `verify` look after a mirror, and need no store."""
 
 from functools import partial
 from typing import Annotated

@@ -29,7 +29,7 @@ def say(*lines: object) -> None:
 
 
 def say_path(path: os.PathLike[str]) -> None:
-    """Scripts need a path's exact bytes. A terminal gets it as text."""
+    """Print a path: as its exact bytes for a script, and as safe text for a terminal."""
     if sys.stdout.isatty():
         say(path)
     else:
@@ -50,7 +50,7 @@ def emit(value: Any) -> None:
 
 
 def table(rows: Iterable[Sequence[object]], align: str) -> None:
-    """`align` has `<` or `>` for each column."""
+    """Print rows in columns. `align` has `<` or `>` for each column."""
     cells = [[safe(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -72,7 +72,7 @@ def ref_fields(ref: Ref) -> dict[str, Any]:
 
 
 def list_refs(refs: Iterable[Ref], as_json: bool) -> None:
-    """As they come, so that a million refs need no more memory than ten."""
+    """Print refs as they come, so that a million need no more memory than ten."""
     opening = "["
     for ref in refs:
         if as_json:

@@ -1,4 +1,4 @@
-"""A progress bar on stderr, for a terminal only, and only once the work has proved long."""
+"""A progress bar appears on stderr if that is a terminal, once the work has proved long."""
 
 import logging
 import sys

@@ -1,4 +1,4 @@
-"""`put`."""
+"""`put` stores a file, a folder, a URL or stdin."""
 
 import shutil
 import sys

@@ -1,4 +1,4 @@
-"""`get`, `cat` and `path`."""
+"""`get`, `cat` and `path` hand an artifact's members to other programs."""
 
 import shutil
 import sys

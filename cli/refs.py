@@ -1,4 +1,4 @@
-"""`tag`, `rm`, `rollback`, `pin` and `unpin`."""
+"""`tag`, `rm`, `rollback`, `pin` and `unpin` change refs."""
 
 from typing import Annotated
 

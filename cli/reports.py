@@ -1,4 +1,4 @@
-"""How the reports of gc, prune and verify are printed."""
+"""These functions print the reports of gc, prune and verify."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""`run` and `why`."""
+"""`run` builds an artifact with any program, and `why` explains a miss."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""From what a user types to a description, a ref or an artifact."""
+"""These functions turn what a user types into a description, a ref or an artifact."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -74,7 +74,7 @@ def _value(text: str) -> Any:
 def choose(
     text: str, description: Any, refs_named: Callable[[str], Iterable[Ref]]
 ) -> Chosen | None:
-    """The name and description that the user means, or None if no ref fits."""
+    """Return the ref that the user means, or None if no ref fits."""
     name, at, prefix = text.partition("@")
     check_ref_name(name)
     if at and (description is not None or not prefix or not is_hex(prefix.lower())):
@@ -97,7 +97,7 @@ def choose(
 
 
 def _absent(text: str) -> Chosen:
-    """A bare name goes on to the library, which knows what became of it."""
+    """Refuse a key that no ref has. Pass a bare name on, as the library knows what became of it."""
     if "@" in text:
         raise Miss(f"there is no ref {text}", advice="`casstore ls` lists them")
     return Chosen(text)

@@ -1,4 +1,4 @@
-"""`push` and `pull`."""
+"""`push` and `pull` copy refs between the store and a mirror."""
 
 import typer
 

@@ -1,1 +1,1 @@
-"""What a user types or saves: settings, description files, paths and URLs."""
+"""This package reads what a user types or saves: settings, description files, paths and URLs."""

@@ -1,4 +1,4 @@
-"""JSON, YAML and TOML files as people save them: any BOM, UTF-16, any line ending."""
+"""JSON, YAML and TOML files are read as people save them: any BOM or line ending, and UTF-16."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The one parser of the paths and URLs that callers give."""
+"""This is the one parser of the paths and URLs that callers give."""
 
 import os
 import re
@@ -59,7 +59,7 @@ def source_path(place: object) -> str | None:
 
 
 def absolute(path: str) -> str:
-    """Like `abspath`, but leave `..` to the kernel, since what precedes it may be a link."""
+    """Make a path absolute, but leave `..` to the kernel, since what precedes it may be a link."""
     return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
 
 

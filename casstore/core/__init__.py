@@ -1,1 +1,1 @@
-"""What every feature shares: describing, finding, reading and publishing artifacts."""
+"""Every feature shares this package, which describes, finds, reads and publishes artifacts."""

@@ -1,4 +1,4 @@
-"""The repository of a read-only `Store` whose root does not exist. Its mirrors must do."""
+"""A read-only `Store` whose root does not exist gets this as its home, and reads its mirrors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Absent:
-    """A repository that has no refs, and takes none."""
+    """This repository has no refs, and refuses every write."""
 
     def __init__(self, root: str) -> None:
         self.location = root

@@ -1,4 +1,4 @@
-"""An open artifact."""
+"""`Artifact` gives a caller the members of an open artifact, from whichever repository has them."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arr
 
 @uninterrupted_methods
 class Artifact(Mapping[str, Any]):
-    """A read-only mapping from member names to arrays, JSON values and bytes.
+    """An artifact is a read-only mapping from member names to arrays, JSON values and bytes.
 
     While it is open, gc leaves it alone. Arrays stay valid for as long as they exist; paths,
     once it is closed, only while a ref keeps them. It pickles by reference.
@@ -37,19 +37,19 @@ class Artifact(Mapping[str, Any]):
         self._resolver = resolver
         self._opened = opened
         self._address = address
-        self._also_open: list[object] = []  # copies and leases, which end when they are dropped
+        self._also_open: list[object] = []  # copies and leases, which close when they are dropped
         self._paths: dict[str, str] = {}
         self._arrays: dict[str, Any] = {}
         self._path_of = None if resolver.rehash else opened.path_of
 
     @property
     def id(self) -> str:
-        """64 hex digits. Equal members and meta give equal ids."""
+        """The id has 64 hex digits. Equal members and meta give equal ids."""
         return self._opened.manifest.id
 
     @property
     def name(self) -> str | None:
-        """The ref that this was opened through, if any."""
+        """This is the name of the ref that the artifact was opened through, if there was one."""
         return self._address.name if self._address else None
 
     @property
@@ -66,7 +66,7 @@ class Artifact(Mapping[str, Any]):
 
     @property
     def manifest(self) -> Manifest:
-        """Each member's kind, size, hash and attributes, in `.entries`. Do not change it."""
+        """The manifest's `entries` give each member's kind, size and hash. Do not change them."""
         return self._opened.manifest
 
     def __getitem__(self, member: str) -> Any:
@@ -92,7 +92,7 @@ class Artifact(Mapping[str, Any]):
         return isinstance(member, str) and self.manifest.resolve(member) is not None
 
     def path(self, member: str) -> Path:
-        """A read-only plain file with the member's bytes. For a folder, its place in the view."""
+        """Return the path of a member's read-only file, or of a folder's place in the view."""
         if member not in self and self._is_folder(member):
             return self.view() / member
         entry = self._entry(member)
@@ -114,7 +114,7 @@ class Artifact(Mapping[str, Any]):
         return Path(os.fsdecode(folder))
 
     def view(self, folder: str | os.PathLike[str] | None = None) -> Path:
-        """A folder of links under the members' names, for tools that want one.
+        """Return a folder of links under the members' names, for tools that want one.
 
         By default it lives in the user's own store, and is collected with the artifact.
         """
@@ -129,7 +129,7 @@ class Artifact(Mapping[str, Any]):
             return Path(view_in(self.manifest, self.locate, workspace))
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
-        """The paths of several members at once, which lets a mirror fetch them in parallel."""
+        """Return the paths of several members at once, so a mirror can fetch them in parallel."""
         entries = several(entries, "entries of the artifact's manifest", Entry)
         if unknown := [entry for entry in entries if entry.id not in self._paths]:
             with storage_errors("read a member"):
@@ -143,7 +143,7 @@ class Artifact(Mapping[str, Any]):
         return self._path_of(entry.id) if self._path_of else self.locate([entry])[0]
 
     def other_copies(self, entry: Entry) -> Iterator[str]:
-        """Where else a member can be read, for a caller who has found it damaged."""
+        """Yield a member's paths in the other repositories, for a caller who found it damaged."""
         for copy in self._resolver.copies(self._opened):
             with suppress(Corrupt, Unavailable):
                 yield copy.locate([entry])[0]
@@ -167,7 +167,7 @@ class Artifact(Mapping[str, Any]):
 
     @uninterrupted
     def _relocate(self, entry: Entry) -> str:
-        """The file failed since it was located. A mirror may have it under another name."""
+        """Locate a member again after its file failed. A mirror may have it under another name."""
         self._paths.pop(entry.id, None)
         if not os.path.exists(self.locate([entry])[0]):
             self._fall_through([entry], self._lost(entry))
@@ -196,7 +196,7 @@ class Artifact(Mapping[str, Any]):
         return any(f"{name}/".startswith(f"{member}/") for name in self.manifest.entries)
 
     def close(self) -> None:
-        """Let gc have it, once no ref does. Dropping the last reference does the same."""
+        """Let gc remove the artifact once no ref needs it. Dropping the object does the same."""
         self._opened.close()
         self._also_open.clear()
         self._arrays.clear()

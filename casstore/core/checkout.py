@@ -1,4 +1,4 @@
-"""An artifact as a folder: a copy, or a view made of links."""
+"""An artifact can be laid out as a folder: either as a copy, or as a view made of links."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from ..model.manifest import FOLDER, LINK, NO_OBJECT, Entry, Manifest
 from ..posix import atomic, disk
 
 Locate = Callable[[Sequence[Entry]], list[str]]
-"""Returns the local path of each of these members."""
+"""A `Locate` returns the local path of each of the members that it is given."""
 
 
 def checkout(manifest: Manifest, locate: Locate, folder: str) -> None:

@@ -1,4 +1,4 @@
-"""Whatever can be published: it can be hashed without writing, or written to staging."""
+"""Content is anything that can be published. It can be hashed alone, or written to staging."""
 
 import os
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Content(Protocol):
 
 
 class Part(Protocol):
-    """One item of a `members` mapping. A folder is one part with many entries."""
+    """A part is one item of a `members` mapping. A folder is one part with many entries."""
 
     def entries(self, staging: Staging | None) -> list[Entry]: ...
 
@@ -45,7 +45,7 @@ def part_for(name: str, value: object, leave_out: LeaveOut) -> Part:
 def content_of(
     members: object, meta: object, leave_out: LeaveOut, result: object = None
 ) -> Content:
-    """Check everything that can be checked before a byte is written."""
+    """Return the content of a publish, after every check that needs no byte to be written."""
     if isinstance(members, Artifact):
         return Copy(members, None if meta is None else make_head(meta, members.manifest.result))
     if not isinstance(members, Mapping):
@@ -105,7 +105,7 @@ class _PathPart:
 
 
 class Copy:
-    """An open artifact, from any repository. What is copied is checked against its hash."""
+    """This content is an open artifact from any repository. Each copied member is rehashed."""
 
     def __init__(self, artifact: Artifact, head: bytes | None = None) -> None:
         self._artifact = artifact

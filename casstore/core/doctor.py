@@ -1,4 +1,4 @@
-"""`doctor`: checks the set-up rather than the data."""
+"""`doctor` checks the set-up of a `Store` rather than its data."""
 
 import os
 import shutil

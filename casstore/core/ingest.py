@@ -1,4 +1,4 @@
-"""`ingest`: publish one version of a source, and remember what was read."""
+"""`ingest` publishes one version of a source, and remembers what was read."""
 
 import os
 from collections.abc import Mapping

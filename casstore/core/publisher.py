@@ -1,4 +1,4 @@
-"""Publishing: decide as early as possible, write as little as possible, commit once."""
+"""A publish finds conflicts as early as it can, writes as little as it can, and commits once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -22,7 +22,7 @@ class _Draft(NamedTuple):
     change: Change
     description: Description | None = None
     same: OpenArtifact | None = None
-    """The ref's artifact, if that is what is being published. Then nothing was staged."""
+    """This is the ref's artifact if it equals the one being published. Then nothing was staged."""
 
 
 def expected_id(expect: object) -> ObjectId | None:
@@ -45,7 +45,7 @@ def _conflict(change: Change, ours: Manifest, theirs: Manifest) -> Conflict:
 
 
 class Publisher:
-    """Collects changes, and commits them together. Belongs to one thread."""
+    """A publisher collects changes, and commits them together. It belongs to one thread."""
 
     def __init__(self, resolver: Resolver, *, tolerant: bool = False) -> None:
         self.resolver = resolver
@@ -79,7 +79,7 @@ class Publisher:
         overwrite: bool = False,
         expect: object = None,
     ) -> Artifact:
-        """Add one publish and commit it."""
+        """Stage one artifact, commit its ref, and open it."""
         address = description.address(name)
         self._drafts.clear()
         manifest = self.add(address, description, content, overwrite=overwrite, expect=expect)
@@ -137,7 +137,7 @@ class Publisher:
         return _Draft(self._staged(change, content))
 
     def _revise(self, earlier: Change, change: Change, content: Content) -> _Draft:
-        """A second change to one ref in one transaction sees the first."""
+        """Merge a second change to one ref into the first, as if that had been committed."""
         pending = earlier.manifest
         change.require_expected(pending.id if pending else None)
         staged = self._staged(earlier._replace(overwrite=earlier.overwrite or not pending), content)

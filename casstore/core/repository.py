@@ -1,4 +1,4 @@
-"""The interface that stores and mirrors share, and the one way to write to either."""
+"""Stores and mirrors share this interface, and `commit` is the one way to write to either."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
 
 
 class OpenArtifact(Protocol):
-    """An artifact in one repository, which keeps it alive as well as it can until `close`."""
+    """An open artifact is in one repository, which keeps it as well as it can until `close`."""
 
     @property
     def manifest(self) -> Manifest: ...
@@ -28,25 +28,25 @@ class OpenArtifact(Protocol):
 
     @property
     def path_of(self) -> Callable[[ObjectId], str] | None:
-        """A short cut for `locate` where nothing needs fetching. It saves a tenth of a hit."""
+        """This stands in for `locate` where nothing needs fetching. It saves a tenth of a hit."""
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """Return these members' local paths, or raise `Corrupt` or `Unavailable`."""
 
     def is_whole(self) -> bool:
-        """Check the members that opening did not, because each costs a request to a server."""
+        """Say whether the members are there. Opening skips that where each costs a request."""
 
     def close(self) -> None: ...
 
 
 class Readable(Protocol):
-    """The reading half of a repository, which is all that a look-up needs of a mirror."""
+    """This is the reading half of a repository, which is all that a look-up needs of a mirror."""
 
     @property
     def location(self) -> str: ...
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
-        """Raise `Miss` unless the ref is there and whole. `touch` counts this as a use."""
+        """Open a ref, or raise `Miss` if it is missing or damaged. `touch` counts this as a use."""
 
     def open_id(self, id: ObjectId) -> OpenArtifact: ...
 
@@ -58,7 +58,7 @@ class Readable(Protocol):
 
 
 class Repository(Readable, Protocol):
-    """A place that holds refs and their objects: a store, or a mirror."""
+    """A repository holds refs and their objects. It is a store or a mirror."""
 
     def ref(self, address: Address) -> Ref | None:
         """Return the ref's current version, whether or not it is whole."""
@@ -113,7 +113,7 @@ def commit(
 
 
 def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
-    """Return the change, with leave to replace the ref's version if that is damaged."""
+    """Return the change, and mark the ref's current version as `broken` if it is damaged."""
     ref = repository.ref(change.address)
     if not ref or not change.manifest or ref.id == change.manifest.id:
         return change
@@ -127,7 +127,7 @@ def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
 
 
 def open_rehashed(repository: Readable, address: Address, *, touch: bool = False) -> OpenArtifact:
-    """Like `open`, but a member that does not match its hash also makes the ref a `Miss`."""
+    """Open a ref, and also raise `Miss` if a member does not match its hash."""
     opened = repository.open(address, touch=touch)
     members = opened.manifest.members
     try:

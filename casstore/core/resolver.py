@@ -1,4 +1,4 @@
-"""The repositories behind one `Store`, and the order in which a look-up asks them."""
+"""A resolver holds the repositories behind one `Store`, and asks them in order."""
 
 from __future__ import annotations
 
@@ -21,21 +21,21 @@ from .repository import OpenArtifact, Readable, Repository, open_rehashed
 @dataclass(frozen=True)
 class Resolver:
     home: Repository
-    """The repository in the root, which is asked first and gets every write."""
+    """The home is the repository in the root. It is asked first and gets every write."""
     mirrors: Sequence[Readable]
     push_to: Repository | None
-    """The one of the mirrors that gets every publish too."""
+    """This is one of the mirrors, and gets every publish too."""
     workspace: Callable[[], LocalStore]
-    """Returns a writable store for staging, downloads and views: the root's, or a scratch one."""
+    """This returns the store for staging, downloads and views: the home, or a scratch one."""
     memos: Callable[[], LocalStore | None]
-    """Returns the store that remembers the hashes of source files, if there is one."""
+    """This returns the store that remembers the hashes of source files, if there is one."""
     shared: bool
-    """Whether several hosts use the root. It is here for `Store.shared`, and decides nothing."""
+    """This says whether several hosts use the root. Only `Store.shared` reads it."""
     readonly: bool
     rehash: bool
     build_if_unavailable: bool
     reopen: tuple[Callable[..., Any], tuple[Any, ...]]
-    """What an unpickled artifact calls, with its id and address appended to the arguments."""
+    """Unpickling an artifact calls this function, with its id and address after these arguments."""
 
     @property
     def root(self) -> str:
@@ -65,7 +65,7 @@ class Resolver:
     def find(
         self, address: Address, *, touch: bool = False, tolerant: bool = False
     ) -> OpenArtifact | Miss:
-        """Return what a writer may rely on being there, or why nothing counts as being there.
+        """Open the artifact that a writer may rely on, or return the `Miss` that says why not.
 
         With `tolerant`, an unreachable mirror counts as empty.
         """
@@ -121,7 +121,8 @@ class Resolver:
             except (Unavailable, Corrupt) as error:
                 unreachable.append(error)
             else:
-                # Only the mirror that we push to may offer another version for our damaged one.
+                # Where our ref is damaged, a mirror with another version may be out of date. Only
+                # the mirror that we push to is known not to be.
                 if (
                     not ours.broken
                     or ours.broken.id == opened.manifest.id

@@ -1,4 +1,4 @@
-"""Building an artifact in place, for what doesn't fit in memory."""
+"""A stage builds an artifact in place, for data that does not fit in memory."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Array(NamedTuple):
 
 
 class _Sealed(NamedTuple):
-    """Content that is in staging already."""
+    """This content is in staging already, so its manifest is known."""
 
     whole: Manifest
 
@@ -51,7 +51,7 @@ class _Sealed(NamedTuple):
 
 @uninterrupted_methods
 class Stage:
-    """A private workplace inside the store. Leaving it without publishing discards it.
+    """A stage is a private place in the store. Leaving it without publishing discards it.
 
     Publishing takes the members away from their writers: an array or file that is still held
     cannot alter the artifact.
@@ -87,16 +87,16 @@ class Stage:
 
     @property
     def dir(self) -> Path:
-        """A folder for tools that write files. What it holds at the end becomes members."""
+        """Tools can write files in this folder. What it holds at the end becomes members."""
         return self._folder("dir")
 
     @property
     def scratch(self) -> Path:
-        """A folder for temporary files, which is never published."""
+        """This folder is for temporary files, and is never published."""
         return self._folder("scratch")
 
     def array(self, member: str, shape: int | Iterable[int], dtype: DTypeLike) -> NDArray[Any]:
-        """A writable, zeroed map. Its disk space is allocated now, so filling it cannot fail."""
+        """Return a writable, zeroed array. Its space is taken now, so filling it cannot fail."""
         import numpy as np
 
         from ..formats import arrays, mapping
@@ -133,7 +133,7 @@ class Stage:
         return arrays.over(pages, attributes)
 
     def open(self, member: str) -> BinaryIO:
-        """A binary file to write. Publishing closes it."""
+        """Return a binary file to write a member to. Publishing closes it."""
         self._require_new(member)
         with storage_errors(f"stage the file {member!r}"):
             path = self._staging.new_path()
@@ -158,7 +158,7 @@ class Stage:
         overwrite: bool = False,
         expect: str | Artifact | None = None,
     ) -> Artifact:
-        """As `Store.publish`. After a `Conflict` it can be called again, with other arguments."""
+        """Publish the stage as `Store.publish` does. After a `Conflict` it may be called again."""
         frozen: Description = freeze(description, self._store)
         frozen.address(name)
         content = _Sealed(self.seal(meta))

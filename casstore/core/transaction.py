@@ -1,4 +1,4 @@
-"""Several refs that move together."""
+"""A transaction moves several refs together, or none of them."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,7 +14,7 @@ from .resolver import Resolver
 
 @uninterrupted_methods
 class Transaction:
-    """Commits when its `with` block ends without an error. It holds no lock until then."""
+    """A transaction commits when its `with` block ends without an error. It locks only then."""
 
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
@@ -42,7 +42,7 @@ class Transaction:
         overwrite: bool = False,
         expect: str | Artifact | None = None,
     ) -> str:
-        """As `Store.publish`. The members are copied now; returns the id that they will have."""
+        """Add a `Store.publish`. Copy the members now, and return the id that they will have."""
         self._require_open()
         frozen = freeze(description, self._resolver.memos())
         address = frozen.address(name)

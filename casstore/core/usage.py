@@ -1,4 +1,4 @@
-"""Where the bytes are."""
+"""`usage` measures how many bytes the refs of each name need."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from ..posix import disk
 
 
 def usage(root: str, refs: Iterable[Ref], manifest_of: Callable[[Ref], Manifest]) -> Usage:
-    """For a store or a shared folder. Both keep their bytes under `objects/`."""
+    """Measure a store or a shared root. Both keep their bytes under `objects/`."""
     names, referenced = [], {}
     for name, group in groupby(refs, lambda ref: ref.name):
         versions, objects = list(group), {}

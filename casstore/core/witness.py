@@ -1,4 +1,4 @@
-"""Lets a `Description` that release 0.1.0 pickled be loaded. Nothing else uses this module."""
+"""This module exists only so that a `Description` that release 0.1.0 pickled can be loaded."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from ..sources.walk import Stamp
 
 
 class Witness:
-    """The old name of `InputCheck`, into which an instance turns as it is loaded."""
+    """This is the old name of `InputCheck`. An instance turns into one as it is loaded."""
 
     __class__: Any
 

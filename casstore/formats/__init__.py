@@ -1,1 +1,1 @@
-"""Members to and from bytes. Only these modules import numpy, and only when they are used."""
+"""Codecs turn members into bytes and back. Only they import numpy, and only when it is needed."""

@@ -1,4 +1,4 @@
-"""Arrays as `.npy` files. We write the header, so ids don't change with numpy's version."""
+"""Arrays are stored as `.npy` files. We write the header, so a new numpy changes no id."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def attributes_of(
 
 
 class Layout(NamedTuple):
-    """Where the array lies in a `.npy` file, so that a hit need not read the header."""
+    """A layout says where the array lies in a `.npy` file, so a hit need not read the header."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -80,7 +80,7 @@ def write_items(array: NDArray[Any], emit: Emit) -> None:
 
 
 def zero_padding(array: NDArray[Any]) -> None:
-    """The same for a contiguous array, in place."""
+    """Zero the padding of a contiguous array in place, so that equal arrays give equal bytes."""
     if array.nbytes and (mask := dtypes.padding_mask(array.dtype)) is not None:
         items = array.reshape(-1).view(np.uint8).reshape(-1, len(mask))
         items &= mask
@@ -98,7 +98,7 @@ def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def plain(array: NDArray[Any]) -> NDArray[Any]:
-    """Refuse a subclass that is more than its items."""
+    """Return a plain `ndarray`, or refuse a subclass that holds more than its items."""
     if isinstance(array, np.ma.MaskedArray):
         raise InvalidInput(
             "a masked array would lose its mask", advice="pass .data and .mask separately"

@@ -1,4 +1,4 @@
-"""The interface between a kind of value and its bytes."""
+"""A codec is the interface between a kind of value and its bytes."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -10,14 +10,14 @@ Emit = Callable[[bytes | memoryview], object]
 
 @public
 class Encoded(NamedTuple):
-    """A value on its way in. `write` emits its bytes, in pieces, and may be called again."""
+    """This is a value to be stored. `write` emits its bytes in pieces, and may be called again."""
 
     write: Callable[[Emit], object]
     attributes: dict[str, Any]
 
 
 class Codec(Protocol):
-    """Stores one kind of value. Equal values should give equal bytes."""
+    """A codec stores one kind of value. Equal values should give equal bytes."""
 
     kind: str
 

@@ -1,4 +1,4 @@
-"""Which dtypes can be stored, their one spelling, and which of their bytes carry no value."""
+"""This module says which dtypes can be stored, how each is spelt, and which bytes are padding."""
 
 import ast
 from functools import lru_cache
@@ -14,7 +14,7 @@ _X87_BYTES = 10  # an x86 long double; the rest of its 16 bytes is whatever was 
 
 
 def descr(dtype: np.dtype[Any]) -> Any:
-    """The dtype as a `.npy` header holds it: a string, or a list of fields."""
+    """Return the dtype as a `.npy` header holds it: a string, or a list of fields."""
     if dtype.metadata:
         raise InvalidInput(
             f"the dtype {dtype} has metadata that .npy would drop", advice="remove it"
@@ -59,7 +59,7 @@ def spell(dtype: np.dtype[Any]) -> str:
 
 @lru_cache(maxsize=128)
 def parse(text: str) -> np.dtype[Any]:
-    """The inverse of `spell`, for untrusted text. Raises ValueError."""
+    """Return the dtype that `spell` gave this untrusted text for, or raise `ValueError`."""
     try:
         described: Any = ast.literal_eval(text) if text[0] == "[" else text
         dtype: np.dtype[Any] = descr_to_dtype(described)
@@ -71,7 +71,7 @@ def parse(text: str) -> np.dtype[Any]:
 
 
 def padding_mask(dtype: np.dtype[Any]) -> NDArray[np.uint8] | None:
-    """For each byte of an item, 0xFF if it is part of the value; None if they all are."""
+    """Return 0xFF for each byte of an item and 0 for its padding, or None if it has none."""
     if dtype.names is None and dtype.char not in "gG":
         return None
     mask = _significant(dtype)

@@ -1,4 +1,4 @@
-"""Files as members: plain bytes, unless they are whole `.npy` arrays."""
+"""A file becomes a member of plain bytes, unless it is a whole `.npy` array."""
 
 import ast
 import math
@@ -10,7 +10,7 @@ from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, FILE, MAX_ATTRIBUTES, Entry, attributes_text
 
 ReadStart = Callable[[int], bytes]
-"""Returns up to that many bytes from the start of a file."""
+"""A `ReadStart` returns up to the given number of bytes from the start of a file."""
 
 _EXECUTABLE = attributes_text({"executable": True})
 
@@ -33,7 +33,7 @@ def file_entry(
 
 
 def _array_attributes(name: str, size: int, read: ReadStart) -> dict[str, Any] | None:
-    """None for what cannot be mapped as one array: other data, pickles, arrays end to end."""
+    """Return a `.npy` file's attributes, or None if it cannot be mapped as exactly one array."""
     from numpy.lib.format import descr_to_dtype
 
     from .arrays import MAGIC, attributes_of

@@ -1,4 +1,4 @@
-"""Memory maps that hold no file descriptor.
+"""These memory maps hold no file descriptor.
 
 Python's `mmap` keeps a descriptor for each map before 3.13, so a few thousand open arrays
 would exhaust the limit. We let it map anonymous pages, which need none, and have libc put the
@@ -24,7 +24,7 @@ def read_only(path: str, size: int) -> mmap.mmap:
 
 
 def copy_on_write(path: str, size: int) -> mmap.mmap:
-    """A map that can be written to without changing the file."""
+    """Return a map that can be written to without changing the file."""
     pages = mmap.mmap(-1, size, _PRIVATE, _WRITABLE)
     return _cover(pages, path, "r", _WRITABLE, _PRIVATE)
 
@@ -42,8 +42,10 @@ def detach(pages: mmap.mmap, path: str) -> None:
 
 
 def _cover(pages: mmap.mmap, path: str, mode: str, protection: int, flags: int) -> mmap.mmap:
-    """Put a file in the place of `pages`. Reading a member is not `uninterrupted`, to keep it
-    quick, so this uses a file object: Ctrl-C could leak a bare descriptor.
+    """Put a file in the place of `pages`.
+
+    To keep it quick, reading a member is not `uninterrupted`. So this uses a file object, since
+    Ctrl-C could leak a bare descriptor.
     """
     with io.FileIO(path, mode) as file:
         if file.seek(0, os.SEEK_END) != len(pages):  # a page past the end would be SIGBUS

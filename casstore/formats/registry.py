@@ -1,4 +1,4 @@
-"""The table of codecs, which picks one for each value and for each stored member."""
+"""The registry picks a codec for each value and for each stored member."""
 
 import importlib
 import json
@@ -60,13 +60,13 @@ def codec_for(value: object) -> Codec | None:
 
 @lru_cache(maxsize=128)
 def _candidates(kind: type) -> list[Codec]:
-    """By where a class comes from, so that no library is imported to ask about a stranger."""
+    """Return the codecs of the libraries that a class comes from, so that no other is imported."""
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return [_built_in(name) for name, (library, *_) in _BUILT_IN.items() if library in packages]
 
 
 def encode(name: str, value: object) -> tuple[str, Encoded]:
-    """The kind and the bytes of a member that is in memory."""
+    """Return the kind and the bytes of a member that is in memory."""
     try:
         if isinstance(value, bytes | bytearray | memoryview):
             view = memoryview(value)
@@ -88,7 +88,7 @@ def encode(name: str, value: object) -> tuple[str, Encoded]:
 @lru_cache(maxsize=256)
 @uninterrupted
 def _array_reader(attributes: str) -> Callable[[str, int], Any]:
-    """Arrays are the hot path, and a job meets the same few types again and again."""
+    """Return a reader for arrays of one type. A job meets the same few types again and again."""
     from .arrays import reader
 
     return reader(json.loads(attributes))

@@ -1,4 +1,4 @@
-"""Arrow tables and pandas frames, as Arrow IPC streams that are read in place."""
+"""Arrow tables and pandas frames are stored as Arrow IPC streams, which are read in place."""
 
 import io
 import json
@@ -92,7 +92,7 @@ class PandasCodec:
 
 
 def _without_versions(table: Any) -> Any:
-    """Or an upgrade of pandas or pyarrow would change every frame's id and key."""
+    """Drop the library versions from the schema, so that an upgrade changes no id."""
     fields = json.loads(table.schema.metadata[b"pandas"])
     kept = {
         name: value for name, value in fields.items() if name not in ("creator", "pandas_version")
@@ -101,7 +101,7 @@ def _without_versions(table: Any) -> Any:
 
 
 def _require_faithful(frame: Any, table: Any) -> None:
-    """Arrow gives a column of Python objects one type, and converts what does not fit."""
+    """Raise if Arrow changed any value, as it does to give a column of objects one type."""
     if frame.columns.inferred_type == "boolean":
         raise ValueError("its column names are booleans")
     for (name, column), stored in zip(frame.items(), table.columns, strict=False):

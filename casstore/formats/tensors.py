@@ -1,4 +1,4 @@
-"""Torch tensors, as `.npy` files. A dtype that numpy lacks is stored as integers of its width."""
+"""Torch tensors are stored as `.npy` files, and a dtype that numpy lacks as integers."""
 
 from typing import Any
 

@@ -32,6 +32,6 @@ def require(module: str, *, extra: str, at_least: str, below: str) -> None:
 
 
 def _release(version: str) -> tuple[int, ...]:
-    """The leading numbers: (0, 21, 0) for "0.21.0rc1+abc"."""
+    """Return a version's leading numbers, such as (0, 21, 0) for "0.21.0rc1+abc"."""
     numbers = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, numbers[0].split("."))) if numbers else ()

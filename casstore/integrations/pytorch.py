@@ -57,7 +57,7 @@ class ArtifactDataset(torch.utils.data.Dataset):
 
 
 def _own_tensor(row: Any) -> Any:
-    """torch has no read-only tensors: a write to one over the mapping would end the process."""
+    """Return a tensor with its own memory, since a write to one over the map would crash."""
     if isinstance(row, torch.Tensor):
         return row.clone()
     return torch.from_numpy(np.array(row, dtype=row.dtype.newbyteorder("=")))

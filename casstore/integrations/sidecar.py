@@ -76,7 +76,7 @@ def keep_sidecar(
 
 
 def _equal(recorded: Any, value: Any) -> bool:
-    """Unlike `==`, this holds a NaN equal to itself."""
+    """Say whether two values are equal. Unlike `==`, this holds a NaN equal to itself."""
     return not casstore.differences(recorded, value)
 
 

@@ -1,1 +1,1 @@
-"""A store on one host's own disk: objects, the ref table, staging and leases."""
+"""A store is on one host's own disk, and has objects, a ref table, staging and leases."""

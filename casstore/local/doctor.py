@@ -1,4 +1,4 @@
-"""Checks of a store's set-up. Each finding that is not fine comes with its fix."""
+"""These checks look at a store's set-up. Each problem that they find comes with its fix."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""The one way to hash a stream: BLAKE3, in bounded memory and on every core."""
+"""Every stream is hashed here, with BLAKE3, in bounded memory and on every core."""
 
 import errno
 import mmap
@@ -16,7 +16,7 @@ from ..model.ids import ObjectId
 from ..posix.interrupts import checkpoint
 
 Stream = Callable[[Emit], object]
-"""A function that passes some bytes, piece by piece, to the function that it is given."""
+"""A stream passes some bytes, piece by piece, to the function that it is given."""
 
 LARGE = 1 << 20
 """Below this many bytes, starting threads costs more than they save."""
@@ -33,7 +33,7 @@ def _cores() -> int:
 
 
 class Digest:
-    """The hash and size of the bytes so far. It starts threads once they turn out to be many."""
+    """A digest has the hash and size of the bytes so far. It starts threads once they are many."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -96,7 +96,7 @@ def read_pieces(fd: int, start: int, end: int) -> Generator[memoryview, None, No
 
 
 def map_pieces(fd: int, start: int, end: int) -> Generator[memoryview, None, None]:
-    """Like `read_pieces` without the copy, for a file that nobody truncates.
+    """Yield a range of a file without copying it. Nobody may truncate the file meanwhile.
 
     `start` must be a multiple of the page size.
     """
@@ -110,7 +110,7 @@ def map_pieces(fd: int, start: int, end: int) -> Generator[memoryview, None, Non
 
 
 def _mapped(fd: int, offset: int, length: int) -> mmap.mmap | None:
-    """Return None where mapping fails: a plain read then either works or says what is wrong."""
+    """Map a range of a file, or return None. A plain read then works, or says why not."""
     if sys.platform != "linux":
         return None
     try:

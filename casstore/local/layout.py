@@ -1,4 +1,4 @@
-"""What a root folder holds, how to recognise one, and how to create one under any fault."""
+"""This module says what a root holds, recognises one, and creates a store under any fault."""
 
 import os
 from contextlib import suppress
@@ -55,7 +55,7 @@ def is_root(folder: str) -> bool:
 
 def apparent_kind(root: str) -> str | None:
     """Return what a folder's other files show it to be, in this format, if they show anything."""
-    if os.path.isdir(f"{root}/generations"):  # each of them repeats the format file
+    if os.path.isdir(f"{root}/generations"):  # each generation repeats the format file
         return MIRROR
     path = f"{root}/{table.JOURNAL}"
     return STORE if os.path.isfile(path) and next(journal.records(path), None) else None
@@ -98,13 +98,13 @@ def check_unused(root: str) -> None:
 
 
 def make_root(root: str, *, sync: bool) -> None:
-    """Like `makedirs`, and the new entries survive a power cut."""
+    """Create a folder and its parents, so that with `sync` they survive a power cut."""
     parent = os.path.dirname(root)
     if not os.path.isdir(parent):
         make_root(parent, sync=sync)
     with suppress(FileExistsError):
         os.mkdir(root)
-    if sync and os.access(parent, os.R_OK):  # also if a killed creator made it
+    if sync and os.access(parent, os.R_OK):  # a killed creator may have left it unsynced
         disk.sync_path(parent)
 
 

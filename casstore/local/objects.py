@@ -1,4 +1,4 @@
-"""The folder of objects: `objects/<first digit>/<hash>`.
+"""A store keeps each object in the file `objects/<first digit>/<hash>`.
 
 Sixteen subfolders are created with the store. That is enough for a hundred million objects, and
 few enough that a batch of any size syncs at most sixteen.
@@ -32,7 +32,7 @@ def read_file(path: str, limit: int) -> bytes:
 
 
 def size_problem(path: str, size: int) -> str | None:
-    """The check that every hit makes of every member."""
+    """Say what is wrong with a file's kind or size, if anything. Every hit asks for each member."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -50,14 +50,14 @@ class Objects:
         return f"{self.folder}/{id[0]}/{id}"
 
     def manifest(self, id: str) -> Manifest:
-        """Raises `Corrupt` if it is missing or damaged."""
+        """Read a manifest, or raise `Corrupt` if it is missing or damaged."""
         try:
             return Manifest.parse(read_file(self.path(id), manifests.MAX_BYTES), id)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             raise Corrupt(f"the manifest {short(id)} is missing") from None
 
     def manifest_if_any(self, id: str) -> Manifest | None:
-        """For an object of unknown kind, which may be huge."""
+        """Return the object if it is a sound manifest. Of any other, read only the first bytes."""
         try:
             if read_file(self.path(id), len(manifests.MAGIC)).startswith(manifests.MAGIC):
                 return self.manifest(id)
@@ -72,7 +72,7 @@ class Objects:
                 raise Corrupt(f"the member {name!r} (object {short(id)}) {problem}")
 
     def can_reuse(self, id: str, size: int) -> bool:
-        """Whether a writer may rely on the object that is there, instead of replacing it.
+        """Say whether a writer may rely on the object that is there, instead of replacing it.
 
         Objects are read-only. One that isn't was tampered with, or was disowned by `distrust`.
         """
@@ -96,7 +96,7 @@ class Objects:
             return []
 
     def ids(self, prefix: str = "") -> Iterator[ObjectId]:
-        """In order."""
+        """Yield the id of every stored object that starts with `prefix`, in ascending order."""
         for shard in prefix[:1] or SHARDS:
             start = prefix or shard
             for name in sorted(self.names(shard)):

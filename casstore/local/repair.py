@@ -1,4 +1,4 @@
-"""The mends that `verify(repair=True)` makes. It holds the gc lock, and deletes no data."""
+"""`verify(repair=True)` makes these repairs. It holds the gc lock, and deletes no data."""
 
 import os
 from collections.abc import Iterable

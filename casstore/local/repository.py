@@ -1,4 +1,4 @@
-"""A store as a `Repository`: open an artifact, commit changes, move a ref."""
+"""This makes a store a `Repository`, which opens artifacts, commits changes and moves refs."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _BATCH_BYTES = 4 << 20
 
 
 class LeasedArtifact:
-    """An open artifact in a store. Its lease keeps gc away."""
+    """This open artifact is in a store, where its lease keeps gc away."""
 
     __slots__ = ("_lease", "manifest", "path_of", "repository")
 
@@ -68,7 +68,7 @@ class LocalRepository:
             if row is None:
                 raise self._absent(txn, address)
             id, used, was_damaged = rows.glance(row)
-            lease = self._store.leases.on_artifact(id)  # while the ref still keeps it
+            lease = self._store.leases.on_artifact(id)  # under the lock, so gc cannot come first
         try:
             opened = self._checked(id, lease)
         except Corrupt as error:

@@ -1,4 +1,4 @@
-"""A private store on this node's own disk, for a user whose root cannot serve as one."""
+"""A scratch store is a private one on this host's disk, for a user whose root cannot serve."""
 
 import os
 import stat
@@ -38,7 +38,7 @@ def _private_folder() -> str:
 
 
 def scratch_store(root: str, *, rehash: bool, lock_timeout: float) -> LocalStore:
-    """It holds no refs, so deleting it while no job runs loses nothing."""
+    """Open the scratch store for a root. It has no refs, so deleting it when idle loses nothing."""
     folder = f"{_private_folder()}/{object_id(os.fsencode(os.path.realpath(root)))[:16]}"
     if not all(os.path.exists(f"{folder}/{name}") for name in (FORMAT_FILE, TABLE)):
         layout.create(folder, lock_timeout, sync=True, disposable=True)

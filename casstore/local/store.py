@@ -1,4 +1,4 @@
-"""The parts of a store on this host's own disk, and the ways into its ref table."""
+"""`LocalStore` holds the parts of a store together, and opens transactions on its ref table."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ GC_LOCK = "gc"
 
 
 class _Handles:
-    """What all `LocalStore`s on one root share within a process."""
+    """All the `LocalStore`s on one root share these handles within a process."""
 
     def __init__(self, root: str) -> None:
         self.root = root
         self.table = Table(root)
         self.leases = Leases(f"{root}/locks/leases")
-        self.synced_folders: list[int] = []  # their change times when we last synced them
+        self.synced_folders: list[int] = []  # the ctimes of the folders at our last sync
 
 
 _handles: weakref.WeakValueDictionary[tuple[int, int], _Handles] = weakref.WeakValueDictionary()
@@ -52,7 +52,7 @@ def _handles_for(root: str) -> _Handles:
 
 
 class LocalStore:
-    """An existing store. Its methods raise bare `OSError`s; callers say what they were doing."""
+    """This is an existing store. Its methods raise bare `OSError`s, which callers explain."""
 
     def __init__(
         self,

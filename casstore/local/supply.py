@@ -1,4 +1,4 @@
-"""What goes with a commit's changes: the bytes that its repository may lack."""
+"""A supply goes with a commit's changes, and offers the bytes that the repository may lack."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,11 +8,11 @@ from .staging import Staging
 
 
 class Supply(NamedTuple):
-    """Where a commit finds its objects. Each repository takes the cheapest way that it can use."""
+    """A supply says where a commit finds its objects. Each repository takes the cheapest way."""
 
     locate: Callable[[ObjectId], str] = str
-    """Returns a local file with an object's bytes, for a mirror to copy."""
+    """This returns a local file with an object's bytes, for a mirror to copy."""
     staging: Staging | None = None
-    """Holds objects for a store to rename into place. Without it, the caller has leased them."""
+    """A store renames its new objects from here. Without it, the caller has leased them all."""
     upload: str | None = None
-    """The token of an open upload, whose workers have written objects to the mirror already."""
+    """This is the token of an open upload, whose workers have written to the mirror already."""

@@ -1,4 +1,4 @@
-"""Rehashes every object and follows every ref, beside running writers and gc."""
+"""Verifying a store rehashes every object and follows every ref, beside running writers and gc."""
 
 import errno
 import os
@@ -34,7 +34,7 @@ def verify(store: LocalStore, *, mend: bool) -> VerifyReport:
 
 
 def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
-    """Everything but the objects, with the mode that it should have."""
+    """Yield the path of everything but the objects, with the mode that it should have."""
     for name in (*layout.FOLDERS, layout.VIEWS, layout.MEMOS, layout.DOWNLOADS, repair.QUARANTINE):
         yield f"{store.root}/{name}", store.modes.folder
     for name in (FORMAT_FILE, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
@@ -42,7 +42,7 @@ def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
 
 
 def _hash_with_retry(path: str) -> tuple[ObjectId, int]:
-    """One failed read is not enough to condemn an object."""
+    """Hash a file, and try twice, because one failed read does not prove damage."""
     try:
         return hash_file(path)
     except OSError:
@@ -173,7 +173,7 @@ class _Verification:
         return None
 
     def _still_there(self, key: bytes, value: bytes) -> bool:
-        """If not, gc may rightly have taken its objects since we read the row."""
+        """Say whether a row is unchanged. If it is not, gc may rightly have taken its objects."""
         with self._store.reading() as txn:
             return txn.get(key) == value
 

@@ -1,4 +1,4 @@
-"""`Mirror`: look after a mirror, or write to it from a cluster, without a store."""
+"""`Mirror` looks after a mirror, or writes to it from a cluster, without a store."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # only a writer pays for importing it
 @public
 @uninterrupted_methods
 class Mirror:
-    """A folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL."""
+    """A mirror is a folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL."""
 
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = location(url)
@@ -42,7 +42,7 @@ class Mirror:
         return list(self.iter_refs(prefix))
 
     def iter_refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
-        """`refs` in constant memory. With `exact`, `prefix` is the whole name."""
+        """Yield what `refs` lists, in constant memory. With `exact`, `prefix` is the whole name."""
         check_prefix(prefix)
         with storage_errors(f"read {self.url}"):
             yield from uninterrupted_items(self._repository.refs(prefix, exact=exact))

@@ -1,4 +1,4 @@
-"""A mirror's immutable files: `objects/<2 digits>/<hash>.<token>`.
+"""A mirror keeps each object in an immutable file, `objects/<2 digits>/<hash>.<token>`.
 
 The token names the write that made the file, and begins with that write's generation. No name
 is ever used twice, so a pruner's delete does no harm however late it lands.
@@ -51,7 +51,7 @@ def token_in(name: str) -> str | None:
 
 
 def is_temporary(name: str) -> bool:
-    """Whether a name at the top of a mirror is one of our temporary ones."""
+    """Say whether a name at the top of a mirror is one of our temporary ones."""
     return re.fullmatch(r"[0-9a-f]{12,16}\.tmp", name) is not None
 
 
@@ -80,7 +80,7 @@ def read_whole(backend: Backend, name: str, limit: int, *, fresh: bool = False) 
 
 
 class RereadPolicy:
-    """Tells damage on the way, which a new request cures, from damage at rest, which repeats."""
+    """This decides how often a bad read is repeated: damage in transit passes, but not at rest."""
 
     def __init__(self, backend: Backend, *, cheap: bool = True) -> None:
         self._seen: Counter[str] = Counter()
@@ -90,7 +90,7 @@ class RereadPolicy:
         return bool(self._seen)
 
     def settled(self, outcome: str) -> bool:
-        """Note a wrong hash, or "missing", and say whether to believe it."""
+        """Count a read that gave a wrong hash or "missing", and say whether to believe it."""
         self._seen[outcome] += 1
         enough = self._seen[outcome] >= (max(self._same, 3) if outcome == "missing" else self._same)
         if not enough and outcome == "missing":
@@ -99,7 +99,7 @@ class RereadPolicy:
 
 
 def read_checked(backend: Backend, name: str, limit: int, check: Callable[[bytes], T | None]) -> T:
-    """A small file that must exist, and that `check` must accept."""
+    """Read a small file that must exist, again if need be, and return what `check` makes of it."""
     rereads = RereadPolicy(backend)
     while True:
         try:

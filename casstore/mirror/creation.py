@@ -1,4 +1,4 @@
-"""Recognising a mirror, and creating one where nobody else's files are."""
+"""These functions recognise a mirror, and create one where nobody else's files are."""
 
 from contextlib import suppress
 from functools import partial
@@ -45,7 +45,7 @@ def _require_unused(backend: Backend) -> None:
 
 
 def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
-    """For a place without a generation: tell an empty mirror from a wrong address."""
+    """Raise unless a place that has no generation is an empty mirror, or may become one."""
     if _has_format_file(backend):
         return
     try:

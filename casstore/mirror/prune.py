@@ -1,4 +1,4 @@
-"""Frees a mirror's garbage in two steps, with no lock.
+"""Prune frees a mirror's garbage in two steps, with no lock.
 
 First a generation *condemns* what no ref needs, by no longer naming it, and closes expired
 uploads. Then files are deleted that were already dead in a generation older than the grace time.
@@ -18,7 +18,10 @@ from .index.records import ObjectRecord, RefRecord
 
 
 class _Condemnation:
-    """After a lost race it reads only the refs that changed, so busy pushers cannot starve it."""
+    """This works out the edit that drops every object that no ref needs.
+
+    After a lost race it reads only the refs that changed, so busy pushers cannot starve it.
+    """
 
     def __init__(self, index: Index, grace: float) -> None:
         self._index, self._grace = index, grace
@@ -81,7 +84,7 @@ def _dead(listing: list[Listed], generation: Generation, named: set[str]) -> lis
 
 
 def _older_than(index: Index, head: Generation, grace: float) -> Generation:
-    """The newest generation that has had its grace time."""
+    """Return the newest generation that is older than the grace time."""
     cutoff = time.time() - grace
     if not grace or head.time <= cutoff:
         return head
@@ -93,7 +96,10 @@ def _older_than(index: Index, head: Generation, grace: float) -> Generation:
 
 
 def _strays(index: Index, grace: float) -> list[Listed]:
-    """Temporary files and build locks that killed writers left. Losing a live one costs a retry."""
+    """List the temporary files and build locks that killed writers left.
+
+    Deleting a live one by mistake only costs its writer a retry.
+    """
     backend, now = index.backend, time.time()
     top = backend.list("", deep=False)
     found = [

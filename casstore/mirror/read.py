@@ -1,4 +1,4 @@
-"""An open artifact in a mirror: mapped in place from a folder, or fetched as it is used."""
+"""An artifact in a mirror is mapped in place from a folder, or else fetched as it is used."""
 
 import os
 import stat
@@ -51,7 +51,10 @@ def has_members(index: Index, id: ObjectId) -> bool:
 
 
 class MappedArtifact:
-    """A mirror has no leases. Prune's grace time keeps the paths; a map outlasts even that."""
+    """This open artifact is read in place, from a folder mirror.
+
+    A mirror has no leases. Prune's grace time keeps the paths valid, and a map outlasts even that.
+    """
 
     path_of = None
 
@@ -75,7 +78,7 @@ class MappedArtifact:
                     next(index.backend.read(name, entry.size, fresh=True), None)
                 if problem := size_problem(paths[entry.id], entry.size):
                     raise Vanished(f"the member {entry.name!r} {problem}")
-                if os.path.islink(paths[entry.id]):  # it could lead to the reader's own secrets
+                if os.path.islink(paths[entry.id]):  # a link could lead to the reader's secrets
                     raise Corrupt(f"the member {entry.name!r} is a link, not a file")
         return paths
 

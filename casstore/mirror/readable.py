@@ -1,4 +1,4 @@
-"""Opens a location that a `Store` only reads: a mirror, or someone's live store."""
+"""A location that a `Store` only reads is either a mirror or someone's live store."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from .repository import MirrorRepository
 
 
 class _Folder:
-    """A folder that is recognised when it is first used, since it may not be mounted yet."""
+    """This finds out what a folder holds at its first use, since it may not be mounted yet."""
 
     def __init__(self, mirror: MirrorRepository, lock_timeout: float) -> None:
         self.location = mirror.location

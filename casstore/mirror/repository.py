@@ -1,4 +1,4 @@
-"""A mirror as a `Repository`. What only writers need is imported when it is used."""
+"""This makes a mirror a `Repository`. What only writers need is imported when it is used."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -110,7 +110,7 @@ class MirrorRepository:
     # Writing
 
     def require_writable(self, action: str) -> None:
-        return None  # only the attempt can tell
+        return None  # only an attempt to write can tell
 
     def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
         from . import write

@@ -1,4 +1,4 @@
-"""A `Store`'s root on a network filesystem: a folder mirror that alone holds the refs."""
+"""A shared root is a folder mirror that serves as the home of `Store`s on several hosts."""
 
 import os
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from .repository import MirrorRepository
 
 
 class SharedRoot(MirrorRepository):
-    """It also looks after the scratch store, in which this host stages and locks."""
+    """This home also looks after the scratch store, in which this host stages and locks."""
 
     def __init__(self, settings: Settings, scratch: Callable[[], LocalStore]) -> None:
         root = settings.root

@@ -1,4 +1,4 @@
-"""`push` and `pull`: copy refs, and the objects that the other side lacks."""
+"""`push` and `pull` copy refs, and the objects that the other side lacks."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +24,7 @@ def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifa
     for ref in source.refs(prefix):
         try:
             yield ref.address, source.open(ref.address)
-        except Miss as miss:  # unless it is broken, it was removed since the listing
+        except Miss as miss:  # a ref that was removed since the listing is skipped
             if miss.broken:
                 raise Corrupt(
                     f"nothing was copied: in {source.location}, {miss.reason}",

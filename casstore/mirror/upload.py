@@ -1,4 +1,4 @@
-"""An artifact that many workers write and one driver commits."""
+"""An upload is an artifact that many workers write and one driver commits."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ _IN_MEMORY = 64 << 20
 @public
 @dataclass(frozen=True)
 class Receipt:
-    """Proof that a value is in the mirror. A few hundred bytes, whatever the value's size."""
+    """A receipt shows that a value is in the mirror. It is tiny, whatever the value's size."""
 
     id: str
     size: int
@@ -46,7 +46,7 @@ class Receipt:
 @public
 @uninterrupted_methods
 class Upload:
-    """Pickle it to the workers. Prune leaves its files alone until it is closed or expires.
+    """An upload can be pickled to workers. Prune spares its files until it is closed or expires.
 
     As a context manager it aborts on the way out, which after a publish does nothing.
     """
@@ -127,7 +127,7 @@ class Upload:
         ]
 
     def _classified(self, entry: Entry) -> Entry:
-        """Only now has it a name, which may make it an array."""
+        """Make a file an array if it is one. That depends on its name, which `add` did not know."""
         if entry.kind != FILE or not str(entry.name).endswith(".npy"):
             return entry
 
@@ -142,7 +142,10 @@ class Upload:
 
 
 def _encode(value: object, spill: str) -> tuple[Entry, bytes | str]:
-    """A file's name holds its hash, so the bytes must be fixed before they can be sent."""
+    """Return a value's entry, with its bytes or, if they are many, the `spill` file that has them.
+
+    A mirror file's name holds its hash, so the bytes must be fixed before they can be sent.
+    """
     kind, encoded = registry.encode("upload", value)
     attributes = attributes_text(encoded.attributes)
     if hash_stream(encoded.write)[1] <= _IN_MEMORY:

@@ -1,4 +1,4 @@
-"""Reads every object of a mirror, and follows every ref."""
+"""Verifying a mirror reads every object, and follows every ref."""
 
 from .. import events
 from ..errors import Corrupt
@@ -16,7 +16,7 @@ from .index.records import ObjectRecord, RefRecord
 
 
 def verify(index: Index, *, repair: bool) -> VerifyReport:
-    """`repair` deletes damaged files, so that their refs miss and the next push replaces them."""
+    """Check a mirror. `repair` deletes damaged files, so that the next push replaces them."""
     checked: dict[tuple[str, ObjectRecord], str | None] = {}
     try:
         return index.consistently(lambda head: _verify(index, head, checked, repair))
@@ -39,7 +39,7 @@ def _verify(
     damaged = {id: why for id, record in objects.items() if (why := checked[id, record])}
     problems, refs = [], 0
     if head.number and (wrong := creation.format_problem(index.backend)):
-        if repair:  # the generation that we have read names the format too
+        if repair:  # this is safe, as the generation that we have read names the format too
             index.backend.write(FORMAT_FILE, format_line(MIRROR))
         problems.append(Problem("format", FORMAT_FILE, wrong, repair))
     for name, key, record in index.records(head):

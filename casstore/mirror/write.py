@@ -1,4 +1,4 @@
-"""Moving refs in a mirror: open an upload, send what is missing, commit, close it."""
+"""A commit to a mirror opens an upload, sends what is missing, and then moves the refs."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -34,12 +34,12 @@ def open_upload(index: Index, expires: float) -> str:
 
 
 def close_upload(index: Index, token: str) -> None:
-    """Its files that no ref names can then be pruned."""
+    """Close an upload, so that prune can free those of its files that no ref needs."""
     index.commit(lambda head: Edit(close={token}) if token in head.uploads else None)
 
 
 class _Plan:
-    """A set of changes, and the objects that they need."""
+    """A plan holds some changes, and works out which objects the mirror needs for them."""
 
     def __init__(self, index: Index, changes: Sequence[Change]) -> None:
         self._index, self._changes = index, changes
@@ -60,7 +60,7 @@ class _Plan:
         self.sizes.update({id: len(data) for id, data in self.in_memory.items()})
 
     def missing(self, head: Generation) -> list[ObjectId]:
-        """What the mirror lacks, or has lost. Raises at once if a change is not allowed."""
+        """List the objects that the mirror lacks or has lost. Raise if a change is not allowed."""
         self._moving(head)
         indexed = {id: self._index.object(head, id) for id in sorted(self.sizes)}
         known = self._sound | self._unusable
@@ -82,7 +82,10 @@ class _Plan:
         return [c for c in self._changes if c.moves(self._index.current(head, c.address))]
 
     def edit(self, head: Generation, token: str | None, sent: Collection[ObjectId]) -> Edit | None:
-        """Checked against each generation that we try to follow."""
+        """Return the edit that commits the changes on top of `head`, or None if none is needed.
+
+        It is worked out again for each generation that the commit tries to follow.
+        """
         moving, edit, tokens = self._moving(head), Edit(), {}
         for id in sorted(self.sizes):
             record = self._index.object(head, id)

@@ -1,1 +1,1 @@
-"""Pure values: ids, names, descriptions, manifests and refs. Nothing here touches a disk."""
+"""Ids, names, descriptions, manifests and refs are pure values. Nothing here touches a disk."""

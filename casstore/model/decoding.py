@@ -1,4 +1,4 @@
-"""From a description's canonical text back to Python values that give the same key."""
+"""Decoding turns a description's canonical text back into Python values with the same key."""
 
 import datetime
 import json

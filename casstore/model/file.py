@@ -1,4 +1,4 @@
-"""A path that stands for its content."""
+"""`File` puts the content of a file or folder into a description."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from ..public import public
 @public
 @dataclass(frozen=True, init=False)
 class File(os.PathLike[str]):
-    """In a description, the content of a file or folder. Anywhere else, its path.
+    """In a description, a `File` stands for its content. Anywhere else, it is a path.
 
     `by="stat"` stands for the resolved path, sizes and modification times instead. It reads
     nothing, and cannot see a rewrite that puts the modification time back.

@@ -1,4 +1,4 @@
-"""The format file, at the top of every store and mirror, which names its kind and its format."""
+"""The format file, at the top of every store and mirror, names its kind and its format."""
 
 import json
 import re
@@ -10,7 +10,7 @@ FORMAT_FILE = "casstore.json"
 MAX_BYTES = 1 << 16
 FORMAT = 1
 FEATURES: frozenset[str] = frozenset()
-"""The required features that this version understands."""
+"""This version understands these required features."""
 
 STORE, MIRROR = "store", "mirror"
 

@@ -1,14 +1,14 @@
-"""The two kinds of hash, as distinct types so that they cannot be swapped."""
+"""Object ids and keys are both hashes, with distinct types so that they cannot be swapped."""
 
 from typing import NewType
 
 from blake3 import blake3
 
 ObjectId = NewType("ObjectId", str)
-"""The BLAKE3 hash of an object's bytes, as 64 hex digits. An artifact's id is its manifest's."""
+"""An object's id is its BLAKE3 hash, as 64 hex digits. An artifact's id is its manifest's."""
 
 Key = NewType("Key", str)
-"""The hash of a description, as 64 hex digits."""
+"""A key is the hash of a description, as 64 hex digits."""
 
 
 def object_id(data: bytes) -> ObjectId:

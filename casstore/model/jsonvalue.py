@@ -1,4 +1,4 @@
-"""JSON values as bytes: one spelling for equal values, and no silent change."""
+"""JSON values are stored with one spelling for equal values, and are never changed silently."""
 
 import json
 import re
@@ -21,7 +21,7 @@ def _too_big(what: str) -> InvalidInput:
 
 
 def encode(value: object, what: str, limit: float = float("inf")) -> bytes:
-    """ASCII JSON with sorted keys. Tuples become lists, and numpy scalars Python numbers."""
+    """Return ASCII JSON with sorted keys. Tuples become lists, and numpy scalars Python numbers."""
     room = limit
 
     def plain(item: Any, depth: int) -> Any:

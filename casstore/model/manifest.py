@@ -1,4 +1,4 @@
-"""The object that lists an artifact's members. Its hash is the artifact's id.
+"""A manifest is the object that lists an artifact's members. Its hash is the artifact's id.
 
     casstore manifest 1
     {"meta":...,"result":...}
@@ -41,7 +41,7 @@ _LINE = re.compile(
 
 @public
 class Entry(NamedTuple):
-    """One member, empty folder or link. Only members have an object."""
+    """An entry is one member, empty folder or link. Only members have an object."""
 
     name: str
     kind: str
@@ -64,7 +64,7 @@ def attributes_text(attributes: dict[str, Any]) -> str:
 
 
 def make_head(meta: object = None, result: object = None) -> bytes:
-    """The manifest's second line: the user's `meta`, and the shape of a function's result."""
+    """Return a manifest's second line: the user's `meta`, and the shape of a function's result."""
     if meta is None and result is None:
         return NO_HEAD
     parts = [
@@ -77,7 +77,7 @@ def make_head(meta: object = None, result: object = None) -> bytes:
 
 @public
 class Manifest:
-    """Immutable. Holding one means that its names and links stay inside their folder."""
+    """A manifest is immutable, and its names and links are known to stay inside their folder."""
 
     __slots__ = ("__weakref__", "data", "entries", "head", "id", "members")
 
@@ -140,11 +140,11 @@ class Manifest:
         return _json_object(self.head, "the artifact's meta").get("result")
 
     def objects(self) -> dict[ObjectId, int]:
-        """The size of every object that the artifact needs, this manifest included."""
+        """Return the size of every object that the artifact needs, this manifest included."""
         return {**{entry.id: entry.size for entry in self.members}, self.id: len(self.data)}
 
     def resolve(self, name: str) -> Entry | None:
-        """The member with that name, or the one that a link with that name leads to."""
+        """Return the member with that name, or the one that a link with that name leads to."""
         entry = self.entries.get(name)
         if entry and entry.id != NO_OBJECT:
             return entry
@@ -156,13 +156,13 @@ class Manifest:
         return None
 
     def differing(self, other: "Manifest") -> list[str]:
-        """The names that either side lacks or holds differently."""
+        """Return the names that either manifest lacks or holds differently."""
         every = {**self.entries, **other.entries}
         return [name for name in every if self.entries.get(name) != other.entries.get(name)]
 
 
 def _order(name: str) -> str:
-    """Sorts whatever lies under a name directly after that name."""
+    """Return a sort key that puts whatever lies under a name directly after that name."""
     return name.replace("/", "\0")
 
 

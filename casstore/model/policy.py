@@ -1,4 +1,4 @@
-"""What a collection may remove."""
+"""A policy says what gc or prune may remove."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,6 @@ class Policy(NamedTuple):
     """Times are in seconds, and sizes in bytes. Only `max_size` and `older_than` remove refs."""
 
     keep_history: float
-    """How long an overwritten version is kept. In a mirror, this is the grace time."""
+    """An overwritten version is kept this long. In a mirror, this is the grace time."""
     max_size: int | None = None
     older_than: float | None = None

@@ -1,4 +1,4 @@
-"""Refs: how one is addressed, what it holds, and the rule for moving it."""
+"""This module says how a ref is addressed, what it holds, and when it may move."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .manifest import Manifest
 
 KEY_PREFIX = b"casstore description 1\n"
-"""Hashed before the canonical text. It versions the encoding."""
+"""A key hashes this line and then the canonical text, so that it names the encoding too."""
 
 NO_DESCRIPTION = "null"
 
@@ -26,13 +26,13 @@ PLAIN_KEY = key_of(NO_DESCRIPTION)
 
 
 def label(name: str, key: str) -> str:
-    """How messages and the command line name a ref."""
+    """Return the text that names a ref in messages and on the command line."""
     return name if key == PLAIN_KEY else f"{name}@{short(key)}"
 
 
 @public
 class Address(NamedTuple):
-    """A name and a description, as its key and canonical text."""
+    """An address is a name and a description, which it holds as a key and as canonical text."""
 
     name: str
     key: Key = PLAIN_KEY
@@ -43,7 +43,7 @@ class Address(NamedTuple):
 
     @property
     def identity(self) -> tuple[str, Key]:
-        """The name and the key, which are all that tells one ref from another."""
+        """The name and the key are all that tells one ref from another."""
         return self.name, self.key
 
     @property
@@ -56,7 +56,7 @@ class Address(NamedTuple):
 @public
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """One version of a ref. Times are seconds since the epoch; `size` is the members' bytes."""
+    """This is one version of a ref. Times are Unix times, and `size` is the members' bytes."""
 
     name: str
     key: Key
@@ -66,7 +66,7 @@ class Ref:
     used: float
     pinned: bool = False
     damage: str | None = None
-    """Set by repair on a ref that has lost objects and awaits its rebuild."""
+    """Repair sets this on a ref that has lost objects and awaits its rebuild."""
     text: str = field(default=NO_DESCRIPTION, repr=False)
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ class Ref:
 
     @property
     def description(self) -> Any:
-        """A fresh copy of the description. It encodes to the same key again."""
+        """This is a fresh copy of the description, which encodes to the same key again."""
         return self.address.description
 
     def is_version(self, other: "Ref | None") -> bool:
@@ -86,16 +86,16 @@ class Ref:
 
 
 class Change(NamedTuple):
-    """A request to point a ref at `manifest`, or, without one, to remove it."""
+    """A change asks to point a ref at `manifest`, or, without one, to remove the ref."""
 
     address: Address
     manifest: "Manifest | None"
     overwrite: bool = False
     expect: ObjectId | None = None
     broken: Ref | None = None
-    """The version that the caller found damaged. It counts as missing; a later one doesn't."""
+    """The caller found this version damaged, so it may be replaced. A later one may not."""
     inherited: ObjectId | None = None
-    """What a mirror offers under this ref, which counts when there is nothing here."""
+    """A mirror offers this artifact under the ref. It counts if there is no whole one here."""
 
     def moves(self, current: Ref | None) -> bool:
         """Say whether anything must be written on top of `current`, or raise if it may not be.

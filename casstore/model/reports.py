@@ -1,4 +1,4 @@
-"""What maintenance and transfers return. Reports are data; only the command line prints."""
+"""Maintenance and transfers return these reports. They are data; only the command line prints."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ from ..public import public
 @public
 @dataclass(frozen=True)
 class Freed:
-    """Files that went for one reason and belonged to one user."""
+    """This counts the files of one user that were removed for one reason."""
 
     why: str
     owner: str
@@ -36,9 +36,9 @@ class GcReport:
     evicted: list[Evicted] = field(default_factory=list)
     dropped_versions: int = 0
     failures: list[str] = field(default_factory=list)
-    """What could not be removed, and why. It did not stop the rest."""
+    """These say what could not be removed, and why. The rest was removed all the same."""
     condemned_bytes: int = 0
-    """In a mirror: no longer needed, and waiting for the grace time to pass."""
+    """In a mirror, these bytes are no longer needed, and wait for the grace time to pass."""
 
     def __add__(self, other: "GcReport") -> "GcReport":
         totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
@@ -49,7 +49,7 @@ class GcReport:
 @dataclass(frozen=True)
 class Problem:
     kind: str
-    """`object`, `ref`, `history`, `table`, `journal`, `index`, `format` or `mode`."""
+    """The kind is `object`, `ref`, `history`, `table`, `journal`, `index`, `format` or `mode`."""
     subject: str
     detail: str
     repaired: bool = False
@@ -62,13 +62,13 @@ class Problem:
 @dataclass(frozen=True)
 class VerifyReport:
     ok: bool
-    """No damage was found, or repair undid all of it. Wrong modes are not damage."""
+    """It is ok if there was no damage, or repair undid all of it. Wrong modes are not damage."""
     objects: int
     size: int
     refs: int
     problems: list[Problem] = field(default_factory=list)
     awaiting_rebuild: list[str] = field(default_factory=list)
-    """Refs that an earlier repair reported. They miss until they are built again."""
+    """An earlier repair reported these refs. They miss until they are built again."""
 
     @property
     def broken_refs(self) -> list[str]:
@@ -97,7 +97,7 @@ class NameUsage:
     name: str
     refs: int
     size: int
-    """Of its current versions, with shared objects counted once."""
+    """This counts the bytes of the name's current versions, and shared objects only once."""
 
 
 @public
@@ -105,7 +105,7 @@ class NameUsage:
 class Usage:
     total_bytes: int
     referenced_bytes: int
-    """Needed by current versions. The rest is history, downloads and garbage."""
+    """Current versions need these bytes. The rest is history, downloads and garbage."""
     free_bytes: int
     names: list[NameUsage]
 
@@ -113,7 +113,7 @@ class Usage:
 @public
 @dataclass(frozen=True)
 class Transfer:
-    """`refs` moved, and `unchanged` were there already; `objects` and `size` travelled."""
+    """This counts the `refs` moved or `unchanged`, and the `objects` copied, with their `size`."""
 
     refs: int
     unchanged: int

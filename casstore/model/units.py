@@ -1,4 +1,4 @@
-"""Sizes and ages, read as people type them and printed as people read them."""
+"""Sizes and ages are read as people type them, and printed as people read them."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _amount(value: object, what: str, examples: str) -> float:
 
 
 def parse_size(value: Size) -> int:
-    """Bytes. As in coreutils, `G` and `GiB` are powers of 1,024 and `GB` is a power of 1,000."""
+    """Return bytes. As in coreutils, `G` and `GiB` are powers of 1,024, and `GB` of 1,000."""
     if isinstance(value, str):
         pattern = _NUMBER + r"\s*(?:([kmgtp])(i?b?)|b|bytes?)?"
         if match := re.fullmatch(pattern, value.strip().lower().replace("_", "")):
@@ -52,7 +52,7 @@ def parse_size(value: Size) -> int:
 
 
 def parse_age(value: Age) -> float:
-    """Seconds, from a number, a `timedelta` or text such as `30d`, `2 weeks` or `1h30m`."""
+    """Return seconds, from a number, a `timedelta` or text such as `30d`, `2 weeks` or `1h30m`."""
     if isinstance(value, str):
         text = value.strip()
         if re.search(r"\d\s*M(?![A-Za-z])", text):

@@ -1,4 +1,4 @@
-"""The one way to make a file or a folder appear whole or not at all."""
+"""`place` is the one way to make a file or a folder appear whole or not at all."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""The pauses between the attempts of anything that polls or retries."""
+"""Everything that polls or retries takes its pauses from a `Backoff`."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from .interrupts import interruptibly
 
 
 class Backoff:
-    """Pauses that grow from `first` to `longest` seconds. Callers decide when to give up.
+    """The pauses grow from `first` to `longest` seconds. Callers decide when to give up.
 
     With `jitter`, each pause is a random share of its length, so that rivals fall out of step.
     """
@@ -22,7 +22,7 @@ class Backoff:
 
     @property
     def waited(self) -> float:
-        """The seconds since this was created."""
+        """This is the number of seconds since the backoff was created."""
         return time.monotonic() - self._start
 
     def next(self, at_most: float = math.inf) -> float:

@@ -1,4 +1,4 @@
-"""Every call that syncs, renames or locks. Durability can be audited from this file's callers.
+"""Every sync, rename and lock is made here, so durability can be audited from the callers.
 
 A sync that fails is never tried again: the kernel may have dropped the dirty pages, and would
 then report success for data that it no longer has.
@@ -21,8 +21,8 @@ AnyPath: TypeAlias = str | bytes
 _LINUX = sys.platform == "linux"
 
 MANY_FILES = 64
-"""From here on, one `syncfs` replaces an `fsync` each. It is several times faster for small
-files, but also waits for other people's data, so small batches do without it."""
+"""From this many files on, one `syncfs` replaces an `fsync` each. It is several times faster for
+small files, but also waits for other people's data, so small batches do without it."""
 
 
 def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
@@ -98,12 +98,12 @@ def clone(source: int, target: int) -> bool:
 
 
 def rename(source: AnyPath, target: AnyPath) -> None:
-    """Atomic at once; durable once the target's folder is synced."""
+    """Rename a file atomically. The new name is durable only once its folder is synced."""
     os.rename(source, target)
 
 
 def link_if_absent(source: str, target: str) -> bool:
-    """Give a file a second name unless that is taken. Atomic on NFS too, unlike a lock."""
+    """Give a file a second name unless that is taken. Unlike a lock, this is atomic on NFS too."""
     try:
         os.link(source, target)
     except FileExistsError:
@@ -112,7 +112,7 @@ def link_if_absent(source: str, target: str) -> bool:
 
 
 def try_flock(fd: int, *, exclusive: bool) -> bool:
-    """Either kind of `flock` needs read access only."""
+    """Take an `flock` if it is free, and say whether it was. Either kind needs read access only."""
     try:
         fcntl.flock(fd, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -157,14 +157,14 @@ def unlock_range(fd: int, start: int, length: int) -> None:
 
 
 def locked_range(fd: int, start: int, length: int) -> range | None:
-    """Some lock within these bytes that another open file holds."""
+    """Return the range of any one lock that another open file holds within these bytes."""
     reply = _flock.unpack(fcntl.fcntl(fd, _GET, _request(fcntl.F_WRLCK, start, length)))
     kind, first, count = (reply[field] for field in _FIELDS)
     return None if kind == fcntl.F_UNLCK else range(first, first + count if count else 2**63)
 
 
 def has_writer(fd: int) -> bool | None:
-    """Whether anyone on this host can write through an open file or a map; None if unknown.
+    """Say whether anyone on this host has the file open or mapped for writing; None if unknown.
 
     The kernel grants a read lease only on a file without writers, and only to its owner.
     """

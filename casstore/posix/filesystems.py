@@ -1,4 +1,4 @@
-"""What kind of filesystem a path is on."""
+"""These functions find out what kind of filesystem a path is on."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _NETWORK = re.compile(
 
 
 def type_of(path: str) -> str:
-    """The type of the filesystem that holds `path`, or would; "unknown" if there is no telling."""
+    """Return the type of the filesystem that holds `path`, or would hold it, or "unknown"."""
     return type_in(_mounts(), os.path.realpath(path))
 
 
@@ -30,7 +30,7 @@ def type_in(mounts: list[tuple[str, str]], path: str) -> str:
 
 
 def parse_mounts(text: str) -> list[tuple[str, str]]:
-    """Mount points and their types, from the format of /proc/self/mounts."""
+    """Return the mount points and their types, from text in the format of /proc/self/mounts."""
     rows = [line.split(" ") for line in text.split("\n")]
     return [(_unescape(row[1]), row[2]) for row in rows if len(row) > 2]
 

@@ -1,4 +1,4 @@
-"""The few system calls that Python does not wrap. Linux-only ones report their absence."""
+"""Python does not wrap these few system calls. Those that only Linux has report their absence."""
 
 import ctypes
 import errno
@@ -61,7 +61,7 @@ def allocate(fd: int, offset: int, length: int, *, keep_size: bool) -> bool:
 
 
 def address_of(pages: mmap.mmap) -> int:
-    """ctypes' own way to ask needs a writable buffer, so this goes through the C API."""
+    """Return a map's address. This uses the C API, because ctypes needs a writable buffer."""
     view = _Buffer()
     try:
         _get_buffer(pages, view, 0)

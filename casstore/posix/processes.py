@@ -1,4 +1,4 @@
-"""Who holds a lock, in words that let a person find them."""
+"""These functions name the holder of a lock, in words that let a person find it."""
 
 import os
 import pwd

@@ -1,4 +1,4 @@
-"""A file or folder on this host as a `Source`. A file's version is its `Stamp`."""
+"""A file or folder on this host is a `Source` in which a file's version is its `Stamp`."""
 
 import errno
 import os
@@ -20,7 +20,7 @@ _STAMP = struct.Struct("<QqqqI")
 
 
 class LocalSource:
-    """`tolerate` says whose open-for-writing files may be read. Those are never remembered.
+    """`tolerate` says who may have a file open for writing. Such a file is never remembered.
 
     With `plain`, `.npy` files are not told from other files. A source that is one file is listed
     as `file_name`, by default its own.

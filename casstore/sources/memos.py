@@ -1,4 +1,4 @@
-"""What was in a source when it was last read, so that unchanged files need only a `stat`.
+"""A memo says what a source held when it was last read, so unchanged files need only a `stat`.
 
 A memo is a hint. A lost or damaged one costs a read, so memos are checksummed and never synced.
 """
@@ -21,7 +21,7 @@ _IN_PROCESS = 256
 
 
 class Memo(NamedTuple):
-    """A snapshot, and the version that each of its entries had, where that can be believed."""
+    """A memo holds a snapshot, and the version of each entry whose version can be believed."""
 
     manifest: Manifest
     versions: dict[str, str]

@@ -1,4 +1,4 @@
-"""A file or folder behind any fsspec URL as a `Source`.
+"""A file or folder behind any fsspec URL is a `Source`.
 
 Filesystems differ in how far a version can be believed. An S3 ETag or an HDFS file id changes with
 every write, and a timestamp only once its second has passed. Without either, a file is read twice.
@@ -172,7 +172,7 @@ class RemoteSource:
                 yield piece
 
     def _require_closed(self, name: str, info: Info) -> None:
-        """HDFS reports only the complete blocks of a file under construction, but serves more.
+        """Raise `Moving` if HDFS serves more bytes than it lists, as for a file under construction.
 
         fsspec's files stop at the reported length, so this is a request of our own.
         """

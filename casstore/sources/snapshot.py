@@ -1,4 +1,4 @@
-"""The one way to read a source that may be changing: one whole version, or `SourceChanged`.
+"""A snapshot reads one whole version of a source that may be changing, or raises `SourceChanged`.
 
     wait for the marker → list → read what is not remembered → list again → look at the marker
 
@@ -28,12 +28,12 @@ Tree = SimpleNamespace  # pickles of release 0.1.0 name this; see core/witness.p
 
 
 class Source(Protocol):
-    """A file or folder. Its methods raise `Moving` when they notice a change."""
+    """A source is a file or a folder. Its methods raise `Moving` when they notice a change."""
 
     location: str
-    """Names it in messages, so it holds no credentials."""
+    """Messages name the source by this, so it holds no credentials."""
     identity: str
-    """Names its memo."""
+    """The source's memo is kept under this name."""
 
     def versions(self) -> dict[str, str]:
         """List it, and return the version of each file, link and empty folder by name."""
@@ -65,7 +65,7 @@ def until_still(source: str, attempt: Callable[[], T], attempts: int = ATTEMPTS)
 
 
 class Snapshot:
-    """Reads a source, and remembers it in `memo`, so that another pass reads only what changed.
+    """A snapshot reads a source and keeps a `memo`, so that another pass reads only what changed.
 
     `ready` names a marker to wait for, for up to `timeout` seconds in all.
     """
@@ -90,7 +90,7 @@ class Snapshot:
         return until_still(self._source.location, lambda: self._marked(staging), self._attempts)
 
     def attempt(self, staging: Staging | None) -> Manifest:
-        """Like `manifest`, but try only once, and raise `Moving` if that fails."""
+        """Try once to return one version, and raise `Moving` if the source changes meanwhile."""
         versions, memo = self._list(), self.memo
         if memo and memo.versions == versions and not _lacking(memo.manifest.members, staging):
             return memo.manifest  # each file has been as it is since then, so one listing will do

@@ -1,4 +1,4 @@
-"""Lists a file or folder, with enough of each `stat` to tell later whether it changed.
+"""A walk lists a file or folder, with enough of each `stat` to tell later whether it changed.
 
 A relative link that stays inside the folder is listed as a link. Any other link is followed,
 because what it points to would not travel with the artifact.
@@ -17,7 +17,7 @@ from ..model.manifest import FILE, FOLDER, LINK, Entry, attributes_text
 from ..posix.interrupts import checkpoint
 
 LeaveOut = Callable[[str], bool]
-"""Says whether the folder at a path is no part of the source, because it is a store."""
+"""A `LeaveOut` says whether a folder is no part of the source, because it is a store."""
 
 _UTF8 = sys.getfilesystemencoding() == "utf-8"
 
@@ -27,7 +27,7 @@ class Moving(Exception):
 
 
 class Stamp(NamedTuple):
-    """What `stat` says of a file, with times in nanoseconds. No program can set `ctime` back."""
+    """A stamp is what `stat` says of a file. Times are in ns, and nobody can set `ctime` back."""
 
     inode: int = 0
     size: int = 0
@@ -47,7 +47,7 @@ class Item(NamedTuple):
     stamp: Stamp = Stamp()
     target: str = ""
     followed: bool = False
-    """Whether it was reached through a link, and so may lie outside the folder."""
+    """If this is true, a link led to the item, which may therefore lie outside the folder."""
 
     def bare_entry(self) -> Entry:
         """Return the entry of a link or an empty folder."""
@@ -103,9 +103,9 @@ def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
 class _Folder(NamedTuple):
     path: str
     prefix: str
-    """What the names of its members start with."""
+    """The names of the folder's members start with this."""
     within: str
-    """The part of `prefix` after the last followed link. A link is kept only if it stays inside."""
+    """This is `prefix` after the last followed link. A link is kept only if it stays inside."""
     parents: tuple[os.stat_result, ...]
     followed: bool
 

@@ -1,4 +1,4 @@
-"""Makes "its stamp is unchanged" mean "its content is unchanged".
+"""These checks make sure that a file with an unchanged stamp has unchanged content.
 
 Two things break that: a write within the same clock tick as the last one, and a writer that
 has the file open (it may be half-way, or write through a map without touching the times).
@@ -32,13 +32,16 @@ def outwait_tick(items: Iterable[Item], root: str) -> None:
 
 
 class Writers:
-    """Knows who has a file open for writing, during one pass over a source."""
+    """This knows who has a file open for writing, during one pass over a source."""
 
     def __init__(self) -> None:
         self._open_in = cache(_open_for_writing)
 
     def any(self, fd: int) -> bool:
-        """Ask the kernel, which answers for our own files; for others, search our processes."""
+        """Say whether anyone has the file open for writing.
+
+        The kernel answers only for files that we own. For others, search the processes in /proc.
+        """
         known = disk.has_writer(fd)
         return _identity(os.fstat(fd)) in self._open_in("[0-9]*") if known is None else known
 

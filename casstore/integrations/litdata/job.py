@@ -52,7 +52,7 @@ def failure(scratch: Path, status: int) -> str | None:
 
 
 def _how_to_import_main() -> dict[str, Any]:
-    """In the terms of `multiprocessing.spawn.prepare`; empty in a notebook or a shell."""
+    """Describe the main module for `multiprocessing.spawn.prepare`. A notebook has none."""
     main = sys.modules["__main__"]
     if spec := getattr(main, "__spec__", None):
         return {"sys_argv": sys.argv, "init_main_from_name": spec.name}

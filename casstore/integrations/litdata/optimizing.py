@@ -125,7 +125,7 @@ def _incompleteness(output: Path) -> str | None:
 
 
 def _drop_timestamp(index: Path) -> None:
-    """Readers use it only to expire downloads, and it would give equal data different ids."""
+    """Drop the index's timestamp, which only expires downloads, so equal data gets equal ids."""
     content = json.loads(index.read_bytes())
     content.pop("updated_at", None)
     index.write_text(json.dumps(content, sort_keys=True))

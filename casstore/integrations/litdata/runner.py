@@ -46,7 +46,7 @@ class _CheckedProcessor(DataProcessor):
                 _finish(f"a worker {how}")
 
     def _check_counts(self) -> None:
-        """A worker that times out waiting for inputs leaves without a word."""
+        """Check that no input was skipped, since a worker that times out leaves without a word."""
         done = sum({**self.workers_tracker, **dict(_drain(self.progress_queue))}.values())
         if self.node_user_items is None:
             given = sum(worker.num_items for worker in self.workers)

@@ -44,7 +44,7 @@ def _has_exited(leader: "subprocess.Popen[bytes]") -> bool:
 
 
 def _is_running(group: int) -> bool:
-    """Unlike `killpg(group, 0)`, this ignores zombies, which some containers never reap."""
+    """Say whether the group has a live process. Zombies, which may never be reaped, don't count."""
     for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         with contextlib.suppress(OSError, ValueError):
             stat = Path("/proc", pid, "stat").read_bytes()

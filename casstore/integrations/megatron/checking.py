@@ -30,7 +30,7 @@ class Entry:
 
 
 def check(folder: str | os.PathLike[str]) -> list[Entry]:
-    """Every entry in or below `folder`, each with its missing and truncated files.
+    """Return every entry in or below `folder`, each with its missing and truncated files.
 
     Reads headers and descriptions only, so damage that keeps a file's length goes unseen.
     """

@@ -1,1 +1,1 @@
-"""Garbage collection, which runs beside readers and writers."""
+"""Garbage collection runs beside readers and writers."""

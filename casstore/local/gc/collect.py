@@ -1,4 +1,4 @@
-"""gc's second half: carry out a plan, in batches too short for a writer to mind."""
+"""The second half of gc carries out a plan, in batches too short for a writer to mind."""
 
 import errno
 import os
@@ -68,7 +68,7 @@ class _Collection:
         return GcReport(tally.dry_run, tally.size, self._kept, tally.freed(), *rows_gone, failures)
 
     def run(self, plan: Plan) -> bool:
-        """Return whether there was room to delete every doomed row."""
+        """Carry out a plan, and return whether the disk had room to delete every doomed row."""
         store, marks = self._store, plan.marks
         self._kept = marks.size
         leftovers.clear_staging(store, self.tally)
@@ -109,7 +109,7 @@ class _Collection:
                     self._evicted.append(Evicted(ref.name, ref.key, ref.id, ref.size, why))
 
     def _delete_batch(self, batch: list[Doomed], marks: Marks) -> list[Doomed]:
-        """A ref that was used, pinned, moved or opened since the plan was made stays."""
+        """Delete rows and return them. Spare a ref that was used or changed since the plan."""
         gone, spared = [], []
         with self._store.writing(freeing=True) as txn:
             for row in batch:

@@ -1,4 +1,4 @@
-"""Rewrites the journal as a copy of the table, beside running writers."""
+"""Compaction rewrites the journal as a copy of the table, beside running writers."""
 
 import os
 from contextlib import suppress
@@ -22,10 +22,10 @@ def is_due(store: LocalStore, live_bytes: int) -> bool:
 
 
 def compact(store: LocalStore) -> None:
-    """The caller holds the gc lock.
+    """Replace the journal with a shorter one. The caller must hold the gc lock.
 
-    The copy is fuzzy, but every commit since it began is appended after it, and replaying a
-    commit twice does no harm.
+    Writers may change the table while it is copied. Every commit since the copy began is appended
+    to it, and replaying a commit twice does no harm.
     """
     table = store.table
     with store.reading() as txn:
@@ -46,7 +46,7 @@ def compact(store: LocalStore) -> None:
                 disk.reserve(fd, os.fstat(fd).st_size, RESERVE)
                 if store.durable:
                     disk.sync(fd)
-                with suppress(FileNotFoundError):  # so its blocks are freed after the lock is
+                with suppress(FileNotFoundError):  # frees its blocks only after the unlock
                     old = os.open(table.journal, os.O_RDONLY)
                 disk.rename(path, table.journal)  # the old one serves until a commit syncs this
         finally:

@@ -1,4 +1,4 @@
-"""What gc removes besides objects: dead writers' staging, views, downloads and old memos."""
+"""Besides objects, gc removes dead writers' staging, views, downloads and old memos."""
 
 import errno
 import os
@@ -21,7 +21,7 @@ _KEEP_MEMOS = 90 * 86400.0  # losing one costs a single read of its source
 
 
 class Tally:
-    """Removes things, or in a dry run only looks, and counts them by reason and owner."""
+    """A tally removes files, or in a dry run only looks, and counts them by reason and owner."""
 
     def __init__(self, *, dry_run: bool) -> None:
         self.dry_run = dry_run
@@ -60,7 +60,7 @@ class Tally:
 
 
 def _pretend(path: str, removed: Callable[[int], object]) -> None:
-    """What `remove_all` would manage, going by the permissions."""
+    """Report what `remove_all` would manage, going by the permissions, and remove nothing."""
     blocked, pending = False, [(path, os.access(os.path.dirname(path), os.W_OK))]
     while pending:
         current, may = pending.pop()
@@ -86,7 +86,10 @@ def _entries(store: LocalStore, folder: str) -> Iterator[tuple[str, str]]:
 
 
 def dead_staging(store: LocalStore) -> Iterator[str]:
-    """A token is leased before its folder exists and is never used again, so this cannot race."""
+    """Yield the paths in staging whose writers are dead.
+
+    This cannot race, because a token is leased before its files exist and is never used again.
+    """
     probe = store.probe()
     for name, path in _entries(store, "staging"):
         if not ((token := staging_token(name)) and probe.staging(token)):
@@ -96,12 +99,13 @@ def dead_staging(store: LocalStore) -> Iterator[str]:
 def clear_staging(store: LocalStore, tally: Tally) -> None:
     for path in dead_staging(store):
         if path.endswith(".tmp") and not tally.dry_run:
-            store.let_gc_notice()  # one that matters exists only while its writer has the lock
+            # A temporary file that is still needed exists only while its writer has the lock.
+            store.let_gc_notice()
         tally.remove(path, "staging of dead writers")
     for name, path in _entries(store, "."):
         if re.fullmatch(r"[0-9a-f]{16}\.tmp", name):  # left by `restore_folders`
             if not tally.dry_run:
-                store.restore_folders()  # so that a live one finds its work done
+                store.restore_folders()  # so that a live caller finds its work done
             tally.remove(path, "staging of dead writers")
 
 

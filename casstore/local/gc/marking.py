@@ -1,4 +1,4 @@
-"""Which objects are in use, kept up to date while writers carry on."""
+"""Marking finds out which objects are in use, and keeps up while writers carry on."""
 
 import os
 from bisect import bisect_left
@@ -23,7 +23,7 @@ def staging_token(name: str) -> str | None:
 
 
 class Marks:
-    """A mark for each object that existed when marking began. Later ones are never deleted.
+    """This has a mark for each object that existed at the start. Later ones are never deleted.
 
     A sorted list and a byte array, because a million objects must fit in little memory.
     """
@@ -38,7 +38,7 @@ class Marks:
         self._claims_read: dict[str, int] = {}
         self._leases_seen: set[str] = set()
         self.size = 0
-        """Of the artifacts marked so far, with shared objects counted once."""
+        """This counts the bytes of the artifacts marked so far, and shared objects only once."""
 
     def _index(self, id: str) -> int | None:
         at = bisect_left(self._ids, id)
@@ -49,13 +49,13 @@ class Marks:
         return at is not None and self._marks[at] != _UNUSED
 
     def unused(self) -> Iterator[ObjectId]:
-        """Lazily, so that it skips what is marked meanwhile."""
+        """Yield the id of each unmarked object. One that is marked meanwhile is skipped."""
         at = -1
         while (at := self._marks.find(_UNUSED, at + 1)) >= 0:
             yield self._ids[at]
 
     def cost(self, manifest: Manifest) -> int:
-        """What marking it would add to `size`."""
+        """Return the bytes that marking this artifact would add to `size`."""
         return sum(size for id, size in manifest.objects().items() if not self.is_used(id))
 
     def artifact(self, id: ObjectId, manifest: Manifest | None = None) -> None:

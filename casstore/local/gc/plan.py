@@ -1,4 +1,4 @@
-"""gc's first half: decide which rows go, and mark all that the others need. It writes nothing."""
+"""The first half of gc decides which rows go, and marks what the others need. It writes nothing."""
 
 import struct
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _RANK = struct.Struct(">dH")  # as bytes, positive doubles sort by value
 
 
 class Doomed(NamedTuple):
-    """A row to delete, provided that it still has this value. For a ref, `why` says why."""
+    """This row is to be deleted if it still has this value. `why` is set only for a ref."""
 
     key: bytes
     value: bytes
@@ -76,7 +76,7 @@ class Planner:
             self._evict(key, value, f"least recently used, over max_size={limit}")
 
     def _history(self) -> None:
-        """Overwritten versions get what room the current ones have left."""
+        """Keep recent overwritten versions, as far as the current ones have left room."""
         contenders = []
         for key, value in self._store.table.rows(self._store.lock_timeout, rows.HISTORY):
             old = rows.unpack(value)
@@ -129,7 +129,7 @@ class Planner:
 
 
 def _ranked(ref: Ref, key: bytes, value: bytes) -> bytes:
-    """One flat value for each contender: a million tuples would take several times the memory."""
+    """Pack a row into bytes that sort by last use. Tuples would take several times the memory."""
     return _RANK.pack(ref.used, len(key)) + key + value
 
 

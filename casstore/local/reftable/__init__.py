@@ -1,1 +1,1 @@
-"""The table that maps a store's refs to artifacts: LMDB, with a journal and a lock of our own."""
+"""The ref table maps a store's refs to artifacts. It is LMDB, with our own journal and lock."""

@@ -1,4 +1,4 @@
-"""Whether the ref table can be trusted, found out without letting it crash the process."""
+"""An audit finds out whether the ref table can be trusted, without letting it crash the process."""
 
 import os
 

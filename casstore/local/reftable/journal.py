@@ -1,4 +1,4 @@
-"""The ref table's journal: what repair rebuilds the table from, and how gc hears of commits.
+"""Repair rebuilds the ref table from its journal, and gc reads it to hear of new commits.
 
 It starts with a copy of the table (BASE records, closed by START) and continues with one
 CHANGE record for each transaction. A CHANGE is written before its LMDB commit, so it may belong
@@ -15,7 +15,7 @@ from typing import NamedTuple
 BASE, START, CHANGE, COMMITTED = b"BSCK"
 
 Edit = tuple[bytes, bytes | None]
-"""A key with its new value, or with None to delete it."""
+"""An edit is a key with its new value, or with None to delete it."""
 
 _MAGIC = b"\xff\x00cj"  # names and descriptions are text, so they cannot imitate it
 _CHECKED = struct.Struct("<BQQ")  # kind, version, payload length
@@ -69,7 +69,7 @@ def _record_at(fd: int, at: int, end: int) -> Record | None:
 
 
 def records(path: str, begin: int = 0, end: int | None = None) -> Iterator[Record]:
-    """The intact records between two offsets. A missing journal has none."""
+    """Yield the intact records between two offsets. A missing journal has none."""
     try:
         fd = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -88,13 +88,13 @@ def records(path: str, begin: int = 0, end: int | None = None) -> Iterator[Recor
 
 
 def last_committed(fd: int, size: int) -> int:
-    """The version that the journal's last record says is committed, or 0."""
+    """Return the version that the journal's last record says is committed, or 0."""
     record = _record_at(fd, size - _HEADER, size) if size >= _HEADER else None
     return record.version if record and record.kind == COMMITTED else 0
 
 
 def ends_uncommitted(path: str, version: int) -> bool:
-    """Whether a writer died after its CHANGE, given the table's version."""
+    """Say whether a writer died between its CHANGE and its commit, given the table's version."""
     return committed_in(path) != version and size(path) != len(start(0, 0).pack())
 
 
@@ -114,7 +114,7 @@ def size(path: str) -> int:
 
 
 class Replay:
-    """Iterates over every edit in order. Afterwards, `whole` says that none was lost."""
+    """A replay yields a journal's edits in order. Afterwards, `whole` says that none was lost."""
 
     def __init__(self, path: str) -> None:
         self._path = path

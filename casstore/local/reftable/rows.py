@@ -1,4 +1,4 @@
-"""How refs are laid out in the table. A row's first byte says what it holds.
+"""Refs are laid out in the table's rows like this. A key's first byte says what its row holds.
 
 r slot            the current version
 d slot            the description's text, apart so that pins and scans don't carry it
@@ -28,7 +28,10 @@ def name_prefix(prefix: str) -> bytes:
 
 
 def slot(name: str, key: str) -> bytes:
-    """Sorts by name. A name too long for LMDB is cut, and told apart by its hash."""
+    """Return the part of a row's key that names its ref, and sorts by name.
+
+    A name that is too long for LMDB is cut, and told apart by its hash.
+    """
     raw = name.encode()
     if len(raw) > _NAME_ROOM:
         raw = raw[:_NAME_ROOM] + blake3(raw).hexdigest(16).encode()
@@ -54,13 +57,13 @@ def unpack(value: bytes, text: str = NO_DESCRIPTION) -> Ref:
 
 
 def glance(value: bytes) -> tuple[ObjectId, float, bool]:
-    """All that a hit needs: the id, the last use, and whether repair left a note."""
+    """Return what a hit needs of a row: the id, the last use, and whether repair left a note."""
     id, _, _, _, used, _ = _VERSION.unpack_from(value)
     return id.hex(), used, value[-1] != 0
 
 
 def artifact_in(row_key: bytes, value: bytes | None) -> ObjectId | None:
-    """The artifact that a row keeps alive."""
+    """Return the id of the artifact that a row keeps alive, if it keeps one."""
     return ObjectId(value[:32].hex()) if value and row_key[:1] in (REF, HISTORY, NOTICE) else None
 
 
@@ -75,7 +78,7 @@ def text(txn: Txn, at: bytes) -> str:
 
 
 def history(txn: Txn, at: bytes) -> list[tuple[bytes, bytes]]:
-    """The rows of the overwritten versions, oldest first."""
+    """Return the rows of a ref's overwritten versions, oldest first."""
     return list(txn.scan(HISTORY + at))
 
 

@@ -1,4 +1,4 @@
-"""A journalled, checksummed key-value table in LMDB. No LMDB type or error leaves this module.
+"""The table is a journalled, checksummed key-value map. No LMDB type or error leaves this module.
 
 LMDB's own locking is off, because its readers need write access; `TableLock` stands in. Each
 transaction starts with one `stat`, which notices a table that grew, shrank or was replaced.
@@ -26,7 +26,7 @@ from .lock import TableLock
 TABLE, JOURNAL = "refs.mdb", "refs.journal"
 
 RESERVE = 256 << 10
-"""Room kept at the end of the table and of the journal, for removals on a full disk."""
+"""The table and the journal each keep this much room at their end, for removals on a full disk."""
 
 _ENGINE = 0  # LMDB 0.9. The package also bundles 1.0, whose files are incompatible.
 _VERSION = b"\0version"  # counts the transactions; sorts before every other key
@@ -70,7 +70,7 @@ def _apply(env: lmdb.Environment, edits: Iterable[Edit], version: int) -> None:
 
 
 def _translated(error: BaseException, path: str) -> Exception:
-    """The system's refusal behind an LMDB error; any other complaint means damage."""
+    """Return the `OSError` behind an LMDB error, or else `Corrupt`."""
     code = getattr(error, "code", 0)
     if code <= 0 or code == errno.EINVAL:
         texts = {os.strerror(n): n for n in errno.errorcode if n != errno.EINVAL}
@@ -104,7 +104,7 @@ def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync:
 
 
 class Txn:
-    """The table while its lock is held. Edits show in `get` at once, and commit together."""
+    """A txn is the table under its lock. Edits show in `get` at once, and commit together."""
 
     __slots__ = ("_path", "_transaction", "edits")
 
@@ -130,7 +130,7 @@ class Txn:
         return None if sealed is None else self._checked(key, sealed)
 
     def scan(self, prefix: bytes, after: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """The committed rows under a prefix, in order."""
+        """Yield the committed rows whose keys start with `prefix` and follow `after`, in order."""
         last = max(after, _VERSION)
         try:
             cursor = self._transaction.cursor()
@@ -148,7 +148,7 @@ class Txn:
             raise _translated(error, self._path) from None
 
     def batch(self, prefix: bytes, after: bytes) -> list[tuple[bytes, bytes]]:
-        """As many rows as can be read without keeping a writer waiting."""
+        """Return as many rows as can be read without keeping a writer waiting."""
         rows, size = [], 0
         for key, value in self.scan(prefix, after):
             rows.append((key, value))
@@ -165,7 +165,7 @@ class Txn:
 
 
 class Table(ForkAware):
-    """One for each store in a process, because LMDB lets a process open a file only once."""
+    """A process has one `Table` for each store, because LMDB lets it open a file only once."""
 
     def __init__(self, root: str) -> None:
         self.path = f"{root}/{TABLE}"
@@ -208,7 +208,7 @@ class Table(ForkAware):
     def writing(
         self, timeout: float, modes: Modes, *, durable: bool, freeing: bool = False
     ) -> Iterator[Txn]:
-        """Like `reading`, and commit the edits on the way out.
+        """Give a `Txn` under the exclusive lock, and commit its edits on the way out.
 
         Only a `freeing` transaction may use up the reserve.
         """
@@ -253,7 +253,7 @@ class Table(ForkAware):
         return self._env
 
     def _check_lock(self) -> None:
-        """A lock on a deleted file excludes nobody."""
+        """Raise if the lock's file was deleted or replaced, since it then excludes nobody."""
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(self.lock.file.fd), os.stat(self.lock.file.path)):
                 return
@@ -292,7 +292,8 @@ class Table(ForkAware):
     def _open_journal(self, modes: Modes, durable: bool) -> int:
         try:
             return os.open(self.journal, os.O_RDWR | os.O_APPEND)
-        except FileNotFoundError:  # without its start it counts as damaged, until gc rewrites it
+        except FileNotFoundError:
+            # The new journal has no START record, so it counts as damaged until gc rewrites it.
             staging = f"{os.path.dirname(self.path)}/staging"
             modes.place(self.journal, b"", modes.mutable, sync=durable, via=staging)
             return os.open(self.journal, os.O_RDWR | os.O_APPEND)
@@ -311,7 +312,7 @@ class Table(ForkAware):
                 self._grow(self._size + self._size // 8)
 
     def _grow(self, size: int) -> None:
-        """The map is exactly as large as the file, so LMDB never needs a block it doesn't have."""
+        """Extend the file. The map is exactly as large, so LMDB never lacks a block."""
         fd = os.open(self.path, os.O_RDWR)
         try:
             disk.extend(fd, _rounded(size))

@@ -1,4 +1,4 @@
-"""A mirror's index: find the newest generation, read from it, and commit the next."""
+"""A mirror's index finds the newest generation, reads from it, and commits the next."""
 
 import os
 import time
@@ -30,23 +30,23 @@ HINT = "latest"
 
 _COMMIT_SECONDS = 600.0
 _FORGET_UPLOADS = 7 * 86400.0
-"""An upload is dropped this long after it expires, so that generations stay tiny without prune."""
+"""An upload is dropped this long after it expires, to keep generations tiny without prune."""
 
 
 @dataclass
 class Edit:
-    """What a commit changes. A value of None deletes its key."""
+    """An edit says what a commit changes. A value of None deletes its key."""
 
     refs: dict[str, RefRecord | None] = field(default_factory=dict)
     objects: dict[str, ObjectRecord | None] = field(default_factory=dict)
     close: set[str] = field(default_factory=set)
     open_for: float | None = None
-    """Open an upload, under the commit's own token, that expires after these seconds."""
+    """If set, the commit opens an upload under its own token, to expire after these seconds."""
     floor: int = 0
 
 
 class Index:
-    """Safe to share between threads. `may_be_new` lets a missing mirror read as an empty one."""
+    """Threads may share an index. With `may_be_new`, a missing mirror reads as an empty one."""
 
     def __init__(self, location: str, *, may_be_new: bool = False) -> None:
         self.backend = open_backend(location)
@@ -102,7 +102,7 @@ class Index:
         return self._parse(data, number) or self.generation(number)
 
     def generation(self, number: int) -> Generation:
-        """One that is known to exist."""
+        """Read a generation that is known to exist."""
         if not number:
             return Generation()
         name = generation.file_of(number)
@@ -240,7 +240,7 @@ class Index:
         return record.ref(Address(name, key, text))
 
     def refs(self, prefix: str = "") -> Iterator[Ref]:
-        """In order. If prune overtakes a long listing, it goes on in the newer generation."""
+        """Yield the refs by name and key. If prune overtakes that, go on in a newer generation."""
         start = ""
 
         def batch(head: Generation) -> tuple[Generation, list[Ref]]:

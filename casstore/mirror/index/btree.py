@@ -1,4 +1,4 @@
-"""A copy-on-write B-tree whose nodes are objects in the mirror. The index is two of them.
+"""The index is two copy-on-write B-trees, whose nodes are objects in the mirror.
 
 A look-up reads one node a level, and a million refs make three levels. A node is JSON:
 `{"level": 0, "items": [[key, value], ...]}`, where above level 0 the value points to a child
@@ -18,7 +18,7 @@ from .. import blobs
 from ..backends.base import Backend
 
 Pointer = str
-"""`<hash>.<token>`"""
+"""A pointer names the file of a node, as `<hash>.<token>`."""
 
 _NODE_BYTES = 64 << 10
 _MAX_NODE_BYTES = 4 * _NODE_BYTES
@@ -65,7 +65,7 @@ def parse_node(data: bytes) -> Node:
 
 
 class Trees:
-    """Reads the trees of one mirror."""
+    """This reads the trees of one mirror, and remembers their most recently used nodes."""
 
     def __init__(self, backend: Backend) -> None:
         def load(pointer: Pointer) -> Node:
@@ -75,7 +75,7 @@ class Trees:
         self.node: Callable[[Pointer], Node] = lru_cache(maxsize=256)(load)
 
     def child(self, parent: Node, at: int, below: str | None) -> tuple[Node, str | None]:
-        """A child and its upper bound. Bounds keep a hostile tree from using a node twice."""
+        """Return a child and its keys' bound, which keeps a hostile tree from reusing a node."""
         child = self.node(parent.values[at])
         below = parent.keys[at + 1] if at + 1 < len(parent.keys) else below
         inside = parent.keys[at] <= child.keys[0] and (below is None or child.keys[-1] < below)
@@ -101,7 +101,7 @@ class Trees:
         start: str = "",
         seen: set[Pointer] | None = None,
     ) -> Iterator[tuple[str, Any]]:
-        """In order, from `start`. Nodes in `seen` are skipped, and finished ones are added."""
+        """Yield the items by key, from `start`. Skip nodes in `seen`, and add finished ones."""
         if root is not None and (seen is None or root not in seen):
             yield from self._items(root, self.node(root), None, prefix, max(prefix, start), seen)
 
@@ -131,7 +131,7 @@ class Trees:
 
 
 class Rewrite:
-    """New versions of trees, in memory. `new` is what to write, and `replaced` what dies."""
+    """A rewrite edits trees in memory. `new` has the nodes to write, `replaced` the old ones."""
 
     def __init__(self, trees: Trees, token: str) -> None:
         self._trees, self._token = trees, token
@@ -152,7 +152,7 @@ class Rewrite:
     def _merged(
         self, node: Node, below: str | None, keys: list[str], edits: Mapping[str, Any]
     ) -> list[tuple[str, Any]]:
-        """A node's items after the edits. Emptied nodes go; thin ones are left unmerged."""
+        """Return a node's items after the edits. Empty nodes are dropped; thin ones stay."""
         if not node.level:
             merged = dict(zip(node.keys, node.values, strict=True))
             merged.update((key, edits[key]) for key in keys)

@@ -1,4 +1,4 @@
-"""One state of a mirror: a tiny file that is created once, and never changed or deleted.
+"""A generation is one state of a mirror: a tiny file that is never changed or deleted.
 
 The rule that makes pruning safe without locks: a generation may name only files that its
 parent names, files of an upload that is open in its parent, and files of its own write. So a
@@ -26,18 +26,18 @@ def file_of(number: int) -> str:
 
 @dataclass(frozen=True)
 class Generation:
-    """Number 0 is the empty mirror, and has no file."""
+    """Generations are numbered from 1. Number 0 stands for the empty mirror, and has no file."""
 
     number: int = 0
     time: float = 0.0
     token: str = ""
-    """Unique to the write, so that a writer whose reply was lost can tell whether it won."""
+    """Each write has its own token, so a writer whose reply was lost can tell whether it won."""
     refs: Pointer | None = None
     objects: Pointer | None = None
     uploads: dict[str, list[float]] = field(default_factory=dict)
-    """For each open upload's token, when it was opened and when it expires."""
+    """This maps each open upload's token to the times when it was opened and when it expires."""
     floor: int = 0
-    """Earlier generations may have lost files to prune."""
+    """Generations before this one may have lost files to prune."""
 
     def may_still_name(self, token: str) -> bool:
         return token in self.uploads or generation_of(token) > self.number
@@ -48,7 +48,7 @@ class Generation:
 
     @classmethod
     def parse(cls, data: bytes, where: str) -> Generation | None:
-        """None if the checksum is wrong, which a new read may cure."""
+        """Read a generation's file. Return None for a wrong checksum, which a new read may cure."""
         checksum, _, body = data.partition(b"\n")
         if checksum != object_id(body).encode():
             return None

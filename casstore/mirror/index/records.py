@@ -1,4 +1,4 @@
-"""What the index says of a ref and of an object. Unknown trailing fields are ignored."""
+"""These records are the values in a mirror's two trees. Unknown trailing fields are ignored."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class RefRecord(NamedTuple):
     created: float
     text: str | None
     manifest_token: str
-    """With `manifest_size`, saves a look-up. Only a hint: the objects' tree has the last word."""
+    """This and `manifest_size` save a look-up. If they are stale, the tree of objects decides."""
     manifest_size: int
 
     @classmethod
