@@ -110,7 +110,7 @@ def test_a_build_is_kept_when_its_push_fails(host, s3, s3_proxy):
         s3_proxy.rule = lambda exchange: Fault.ERROR_503 if exchange.method == "PUT" else None
         return {"v": "hours of work"}
 
-    with pytest.raises(casstore.Unavailable, match="to push later"):
+    with pytest.raises(casstore.Unavailable, match="push it later"):
         store.get_or_build("a", {}, build)
     assert casstore.Store(store.root).get("a", {})["v"] == "hours of work"
 
