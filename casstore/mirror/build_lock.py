@@ -74,7 +74,8 @@ class _BuildLock:
         while not is_built():
             now = backoff.waited
             if (lock := read_lock(self._backend, self._name)) is None:
-                if self._create(self._name):
+                # An abandoned request could create the file after `release` has looked for it.
+                if threads.to_the_end(self._create, self._name):
                     return True
             else:
                 data, holder, expires = lock
@@ -134,8 +135,4 @@ def held(
             stop.set()
             if renewer:
                 renewer.join()
-            try:
-                lock.release()
-            except BaseException:  # a signal handler raised during one of its requests
-                lock.release()
-                raise
+            threads.to_the_end(_BuildLock.release, lock)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .interrupts import cancellation, checkpoint
 
@@ -41,11 +41,7 @@ def each(function: Callable[[T], R], items: Collection[T]) -> Iterator[R]:
     def work() -> None:
         cancellation.set((*cancellation.get(), stop))
         while task := tasks.get():
-            try:
-                checkpoint()
-                task[1].put((function(task[0]), None))
-            except BaseException as error:
-                task[1].put((None, error))
+            _answer(task[1], function, task[0])
 
     wanted = min(THREADS, len(items)) if len(items) > 1 else 0
     workers = [thread for _ in range(wanted) if (thread := start("worker", work))]
@@ -66,6 +62,28 @@ def each(function: Callable[[T], R], items: Collection[T]) -> Iterator[R]:
             tasks.put(None)
         for thread in workers:
             thread.join()
+
+
+def to_the_end(function: Callable[[T], R], item: T) -> R:
+    """Call a function on a thread, so that a signal handler cannot stop it half-way.
+
+    Handlers still run meanwhile. If one raises, its exception waits for the function to end.
+    """
+    reply: SimpleQueue[Any] = SimpleQueue()
+    if not (thread := start("worker", lambda: _answer(reply, function, item))):
+        return function(item)
+    try:
+        return cast(R, _result(reply))
+    finally:
+        thread.join()
+
+
+def _answer(reply: SimpleQueue[Any], function: Callable[[T], object], item: T) -> None:
+    try:
+        checkpoint()
+        reply.put((function(item), None))
+    except BaseException as error:
+        reply.put((None, error))
 
 
 def _result(reply: SimpleQueue[Any]) -> Any:
