@@ -145,6 +145,8 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         deferred = defer()
         try:
+            if sys.is_finalizing() and not guard._is_owned():
+                guard._at_fork_reinit()  # a daemon thread may have been frozen while it held this
             with guard:  # a fork that has found no thread in casstore lets none enter
                 pass
             return function(*args, **kwargs)

@@ -1,5 +1,6 @@
 """Threads that end with their call, and that are done without where Python can start none."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
@@ -21,6 +22,8 @@ def start(name: str, target: Callable[[], object]) -> threading.Thread | None:
 
     That is so at the process's limit of threads, and in some Pythons once `atexit` has begun.
     """
+    if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to begin
+        return None
     thread = threading.Thread(target=copy_context().run, args=(target,), name=f"casstore-{name}")
     try:
         thread.start()

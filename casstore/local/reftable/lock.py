@@ -1,5 +1,6 @@
 """The lock round the ref table."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,11 @@ class TableLock(ForkAware):
     def _advance(self, exclusive: bool) -> float | None:
         """Take as much as is free. Return None with the lock, or else how long to pause."""
         if not (self._threads._is_owned() or self._threads.acquire(timeout=0.02)):
+            if sys.is_finalizing():
+                raise Unsupported(
+                    "the interpreter's exit has frozen a daemon thread inside this store",
+                    advice="use the store from an atexit hook, rather than in __del__",
+                )
             return 0
         if not disk.try_flock(self._turnstile.fd, exclusive=True):
             return 0.002
