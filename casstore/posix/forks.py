@@ -125,8 +125,11 @@ def _after(*, in_child: bool) -> None:
             for each in state.pop("told", list(_aware) if in_child else ()):
                 each.after_fork_in_child() if in_child else each.after_fork_in_parent()
     finally:
-        if state.pop("deferred", False) or in_child:
-            interrupts.resume(forget=in_child)
+        deferred = state.pop("deferred", False)
+        if in_child:
+            interrupts.reset_in_child()
+        elif deferred:
+            interrupts.resume()
 
 
 os.register_at_fork(

@@ -114,8 +114,8 @@ def defer() -> bool:
     return _current is stand_in
 
 
-def resume(*, forget: bool = False) -> None:
-    """Put the handlers back, and run those whose signals have arrived, unless told to `forget`."""
+def resume() -> None:
+    """Put the handlers back, and run those whose signals have arrived."""
     global _current
     stand_in, _current = _current, None
     if stand_in:
@@ -125,8 +125,17 @@ def resume(*, forget: bool = False) -> None:
             stand_in.withdraw()
             raise
         finally:
-            if stand_in.pending and not forget:
+            if stand_in.pending:
                 _run_handlers(list(stand_in.pending))
+
+
+def reset_in_child() -> None:
+    """Put the handlers back after a fork, also if the parent's main thread was swapping them."""
+    global _current
+    _current = None
+    for number in _NUMBERS:
+        while isinstance(stand_in := _signal.getsignal(number), _StandIn):
+            _swap(number, stand_in.handlers[number])
 
 
 def _run_handlers(numbers: list[int]) -> None:
