@@ -52,8 +52,9 @@ static int ask(struct call *call)
     struct stat file;
     int64_t answer[2]; /* errno, size */
     char question[8192];
+    int peer = supervisor; /* another thread may detach while this one waits */
 
-    if (supervisor < 0)
+    if (peer < 0)
         return 0;
     if (!call->path) {
         /* A write to a pipe can block, and must not do so while it has the turn. */
@@ -68,8 +69,8 @@ static int ask(struct call *call)
                           call->fd, call->flags, (long long)call->offset, call->size,
                           call->path ? call->path : "");
     pthread_mutex_lock(&turn);
-    if (TEMP_FAILURE_RETRY(send(supervisor, question, length, MSG_NOSIGNAL)) != length ||
-        TEMP_FAILURE_RETRY(recv(supervisor, answer, sizeof answer, 0)) != sizeof answer)
+    if (TEMP_FAILURE_RETRY(send(peer, question, length, MSG_NOSIGNAL)) != length ||
+        TEMP_FAILURE_RETRY(recv(peer, answer, sizeof answer, 0)) != sizeof answer)
         _exit(99); /* never run on unsupervised */
     if (answer[0]) {
         pthread_mutex_unlock(&turn);

@@ -104,12 +104,16 @@ class Victim:
         """The current write takes only its first bytes, and says so."""
         self._answer = (0, size)
 
+    def signal(self, number):
+        """Send a signal, which arrives before the current call goes ahead."""
+        signal.pidfd_send_signal(self._handle, number)
+
     def kill(self):
         """SIGKILL. On return the kernel has closed its files and ended its locks."""
         self._killed = True
         with contextlib.suppress(ProcessLookupError):
             signal.pidfd_send_signal(self._handle, signal.SIGKILL)
-        self._wait()
+        self.wait()
 
     def finish(self):
         """Let it run to its end, and return the `Outcome`."""
@@ -120,10 +124,11 @@ class Victim:
             outcome = self._pipe.recv()
         except EOFError:
             raise AssertionError("the process crashed") from None
-        self._wait()
+        self.wait()
         return outcome
 
-    def _wait(self):
+    def wait(self):
+        """Wait for the process to end, without letting its current call go ahead."""
         assert select.select([self._handle], [], [], PATIENCE)[0], "the process does not end"
 
     def _parse(self, question):
