@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -95,6 +97,22 @@ def test_members_that_are_not_rows_of_one_table_are_refused(store):
     with pytest.raises(casstore.InvalidInput, match="'a': 2, 'b': 3"):
         ArtifactDataset(artifact, ["a", "b"])
     assert len(ArtifactDataset(artifact, ["b"])) == 3
+
+
+def test_exit_is_silent_when_torch_is_imported_after_a_store_is_made(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys, casstore\n"
+        "store = casstore.Store(sys.argv[1])\n"
+        "import torch\n"
+        "@store.cached('ones')\n"
+        "def ones(count):\n"
+        "    return torch.ones(count)\n"
+        "print(len(ones(3)))\n"
+    )
+    command = [sys.executable, script, tmp_path / "store"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "3\n", "")
 
 
 def test_the_example_runs(tmp_path):

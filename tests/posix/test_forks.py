@@ -1,0 +1,115 @@
+"""Forks at awkward moments. tests/rigs/interrupts tries them at every point of a call."""
+
+import subprocess
+
+import pytest
+
+from tests.kit import python
+
+FORKING = """
+        import signal, threading, warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded")
+        os.dup2(1, 2)
+        def in_child(function):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                try:
+                    print(function(), flush=True)
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+"""
+
+
+def run(code, *args):
+    return python(FORKING + code, *args, stdin=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("module", ["casstore.store", "casstore.core.publisher", "lmdb"])
+def test_fork_while_another_thread_imports_for_its_first_call_works_silently(tmp_path, module):
+    code = """
+        importing = threading.Event()
+        def linger(frame, event, _):
+            if frame.f_globals.get("__name__") == sys.argv[2] and not importing.is_set():
+                importing.set()
+                time.sleep(0.2)
+        def publish(name):
+            return casstore.Store(sys.argv[1]).publish(name, {"v": name})["v"]
+        threading.setprofile(linger)
+        threading.Thread(target=publish, args=["thread"]).start()
+        assert importing.wait(60)
+        in_child(lambda: publish("child"))
+    """
+    assert run(code, tmp_path / "store", module) == "child"
+
+
+def test_fork_while_another_thread_commits_gives_the_child_a_usable_store(store):
+    code = """
+        store, committing = casstore.Store(sys.argv[1]), threading.Event()
+        def linger(event, arguments):
+            if event == "open" and str(arguments[0]).endswith("refs.journal"):
+                if not committing.is_set():
+                    committing.set()
+                    time.sleep(0.2)
+        sys.addaudithook(linger)
+        threading.Thread(target=store.publish, args=["thread", {"v": 1}]).start()
+        assert committing.wait(60)
+        in_child(lambda: store.publish("child", {"v": "child"})["v"])
+    """
+    assert run(code, store.root) == "child"
+    assert len(store.refs()) == 2 and store.verify().ok
+
+
+def test_child_has_the_real_handlers_wherever_the_main_thread_was(store):
+    """Another thread forks each time that the main thread has replaced a handler."""
+    code = """
+        import _signal
+        store = casstore.Store(sys.argv[1])
+        store.refs()
+        def is_real():
+            return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        def fork_after_swap(frame, event, function):
+            if event == "c_return" and function is _signal.signal:
+                thread = threading.Thread(target=in_child, args=[is_real])
+                thread.start()
+                thread.join()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.setprofile(fork_after_swap)
+        store.close()
+    """
+    assert set(run(code, store.root).split()) == {"True"}
+
+
+def test_child_that_returns_into_a_copy_is_stopped_and_leaves_it_to_its_parent(store, tmp_path):
+    data = bytes(range(256)) * (40 << 10)
+    store.publish("a", {"data": data})
+    code = """
+        class Listener:
+            def begin(self, *_, **__):
+                signal.raise_signal(signal.SIGUSR1)
+            def advance(self, *_):
+                pass
+        signal.signal(signal.SIGUSR1, lambda *_: os.fork() and os.wait())
+        artifact = casstore.Store(sys.argv[1]).get("a")
+        try:
+            with casstore.reporting(Listener()):
+                artifact.checkout(sys.argv[2])
+            print("copied")
+        except casstore.Unsupported:
+            print("stopped")
+    """
+    assert run(code, store.root, tmp_path / "copy").split() == ["stopped", "copied"]
+    assert (tmp_path / "copy/data").read_bytes() == data
+
+
+@pytest.mark.xfail(strict=True, reason="the child flushes the files that it has inherited")
+def test_child_that_leaves_a_stage_does_not_write_its_parents_buffers(store):
+    code = """
+        with casstore.Store(sys.argv[1]).stage() as stage:
+            stage.open("file").write(b"once")
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+            print(stage.publish("a")["file"].decode())
+    """
+    assert run(code, store.root) == "once"
