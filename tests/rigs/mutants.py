@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Mutant:
-    """Replaces `old` at its first place after `within`."""
+    """Replaces `old` at its first place after `within`. `rig` is a test, relative to tests/rigs."""
 
     name: str
     rig: str
@@ -36,6 +36,22 @@ def interleaving(pair):
     return f"test_interleavings.py::test_every_interleaving_ends_well[{pair}]"
 
 
+def signalled(test, scenario):
+    return f"interrupts/test_signals.py::test_{test}[{scenario}]"
+
+
+def plain(file, test):
+    return f"../posix/test_{file}.py::test_{test}"
+
+
+SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
+CTRL_C = "ctrl_c_strands_nothing_and_the_process_carries_on"
+REPEATED = "interrupts_all_through_the_clean_up_strand_nothing"
+STORM = "interrupts/test_random.py::test_random_signals_and_interrupts_lose_and_strand_nothing"
+THREAD_FORKS = "interrupts/test_forks.py::test_child_of_another_thread_uses_the_store"
+CHILD_RETURNS = (
+    "interrupts/test_forks.py::test_child_that_returns_from_the_handler_does_not_harm_its_parent"
+)
 JOURNAL = "test_power_loss.py::test_journal_alone_restores_what_was_acknowledged"
 RESUMED = "test_power_loss.py::test_cut_while_finishing_a_killed_creation_leaves_a_usable_folder"
 QUARANTINE = "test_power_loss.py::test_quarantined_object_does_not_come_back"
@@ -117,5 +133,49 @@ MUTANTS = [
     Mutant("commit: expect is checked only beforehand", interleaving("swap_to_a2-swap_to_a3"),
            "local/repository.py", "def _apply", "change.moves(old)",
            "change._replace(expect=None, overwrite=True).moves(old)"),
+    Mutant("signals: handlers are never deferred", f"{STORM}[swap]",
+           "posix/interrupts.py", "def defer", "if _current or not _on_main_thread():", "if True:"),
+    Mutant("signals: a deferred handler never runs", signalled(SAVES, "overwrite"),
+           "posix/interrupts.py", "def resume", "_run_handlers(list(stand_in.pending))"),
+    Mutant("signals: handlers are not put back", signalled(SAVES, "overwrite"),
+           "posix/interrupts.py", "def withdraw", "_swap(number, handler)"),
+    Mutant("signals: a native handler is dropped",
+           plain("interrupts", "native_handler_survives_a_call"),
+           "posix/interrupts.py", "def _swap", "_sigaction(number, action, None)"),
+    Mutant("signals: a waiter does not give way",
+           plain("interrupts", "handler_runs_while_a_call_waits_for_the_table"),
+           "posix/locks.py", "if interrupts.are_pending", "give_way()"),
+    Mutant("signals: a named lock does not know its holder",
+           plain("interrupts", "handler_gets_the_very_ref_that_is_being_built"),
+           "posix/locks.py", "def hold(", "in _held.get():", "in ():"),
+    Mutant("signals: a mirror's build lock is not released", signalled(CTRL_C, "build_and_push"),
+           "mirror/build_lock.py", "def held", "threads.to_the_end(_BuildLock.release, lock)"),
+    Mutant("signals: a release can be interrupted", signalled(REPEATED, "build_and_push"),
+           "mirror/build_lock.py", "def held", "threads.to_the_end(_BuildLock.release, lock)",
+           "lock.release()"),
+    Mutant("signals: the hashing thread is not ended", f"{STORM}[publish_large]",
+           "local/staging.py", "def add(", "writer.close()"),
+    Mutant("signals: an interrupted finaliser strands a lease",
+           plain("interrupts", "lease_whose_finaliser_was_interrupted_ends_with_the_next_call"),
+           "local/leases.py", "class Lease:", "self, leases.ended.append", "self"),
+    Mutant("fork: does not wait for imports",
+           plain("forks", "fork_while_another_thread_imports_for_its_first_call_works_silently"),
+           "posix/forks.py", "def _quiesce", "not any(_other_threads_inside())", "True"),
+    Mutant("fork: does not wait for the guard",
+           plain("forks", "fork_while_another_thread_commits_gives_the_child_a_usable_store"),
+           "posix/forks.py", "def _quiesce", "held.enter_context(guard)"),
+    Mutant("fork: the child keeps its parent's locks", f"{THREAD_FORKS}[build]",
+           "posix/forks.py", "class LockFile", "after_fork_in_child = close"),
+    Mutant("fork: a child carries on with the call",
+           plain("forks", "child_that_returns_into_a_copy_is_stopped_and_leaves_it_to_its_parent"),
+           "posix/interrupts.py", "def interruptibly", "os.getpid() != pid", "False"),
+    Mutant("fork: a child discards its parent's staging", f"{CHILD_RETURNS}[publish_many]",
+           "local/staging.py", "def close", " and self._pid == os.getpid()", ""),
+    Mutant("exit: no work without threads",
+           plain("exit", "publishing_pushing_and_building_work_at_exit[without threads]"),
+           "posix/threads.py", "except RuntimeError", "return None", "raise"),
+    Mutant("exit: a finaliser waits for a frozen thread",
+           plain("exit", "finaliser_does_not_wait_for_a_daemon_thread_that_is_frozen_in_a_commit"),
+           "posix/interrupts.py", "def uninterrupted(", "guard._at_fork_reinit()"),
 ]
 # fmt: on

@@ -22,7 +22,7 @@ TESTS_FAILED = 1  # any other code of pytest's means that the mutant did not eve
 def run_rigs(folder, tests):
     command = [sys.executable, "-m", "pytest", "-xq", "--tb=line", "-p", "no:cacheprovider"]
     return subprocess.run(
-        [*command, *(f"tests/rigs/{test}" for test in tests)],
+        [*command, *(os.path.normpath(f"tests/rigs/{test}") for test in tests)],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(folder), "COLUMNS": "400"},
         capture_output=True,
