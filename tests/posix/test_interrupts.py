@@ -289,7 +289,7 @@ def test_second_ctrl_c_gets_through_code_that_is_stuck(store, call):
             kind = "test.stuck"
             accepts = staticmethod(lambda value: isinstance(value, Stuck))
             encode = staticmethod(lambda value: casstore.Encoded(stick, {{}}))
-            decode = None
+            decode = print
         casstore.register_codec(Codec())
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
