@@ -12,12 +12,14 @@ FORKING = """
         os.dup2(1, 2)
         def in_child(function):
             if (child := os.fork()) == 0:
-                signal.alarm(20)
                 try:
                     print(function(), flush=True)
                 finally:
                     os._exit(0)
+            watchdog = threading.Timer(30, os.kill, [child, signal.SIGKILL])  # in case it hangs
+            watchdog.start()
             os.waitpid(child, 0)
+            watchdog.cancel()
 """
 
 
@@ -113,3 +115,20 @@ def test_child_that_leaves_a_stage_does_not_write_its_parents_buffers(store):
             print(stage.publish("a")["file"].decode())
     """
     assert run(code, store.root) == "once"
+
+
+@pytest.mark.xfail(strict=True, reason="the child's clean-up kills the command")
+def test_child_that_returns_into_run_leaves_its_parents_command_alone(store, tmp_path):
+    code = """
+        def handler(*_):
+            if child := os.fork():
+                os.waitpid(child, 0)
+                pathlib.Path(sys.argv[2]).touch()
+        signal.signal(signal.SIGUSR1, handler)
+        script = 'kill -USR1 $PPID; until [ -e "$0" ]; do sleep 0.01; done; : > "$CASSTORE_OUT/f"'
+        try:
+            print(*casstore.Store(sys.argv[1]).run("a", ["sh", "-c", script, sys.argv[2]]))
+        except casstore.Unsupported:
+            os._exit(0)
+    """
+    assert run(code, store.root, tmp_path / "child has ended") == "f"

@@ -68,21 +68,39 @@ def test_ctrl_c_anywhere_in_a_look_up_strands_no_lock(store):
     assert run(code, store) == "2"
 
 
-def test_ctrl_c_anywhere_in_a_build_strands_no_lock_thread_or_descriptor(store, tmp_path):
+def test_ctrl_c_in_a_build_strands_no_lock_thread_or_descriptor(store, tmp_path):
+    """It strikes each time that the build has opened a file, or starts or joins a thread."""
     code = """
-        import gc, random
-        from tests.rigs.interrupts.storm import Storm
+        import gc, itertools
         from tests.support import leaks
-        store = casstore.Store(store.root, push_to=sys.argv[2], durable=False)
-        build = lambda turn: store.get_or_build("a", turn, lambda: {"turn": turn}).close()
+        def count_down(frame, event, function):
+            global left
+            if (event == "c_return" and function is os.open) or (
+                event in ("call", "return")
+                and frame.f_code.co_qualname in ("Thread.start", "Thread.join")
+            ):
+                if (left := left - 1) == 0:
+                    signal.raise_signal(signal.SIGINT)
+        def build(turn):
+            pushing = casstore.Store(store.root, push_to=sys.argv[2], durable=False)
+            pushing.get_or_build("a", turn, lambda: {"turn": turn})
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         build(0)
-        gc.freeze()  # the storm collects after every turn
-        storm = Storm(random.Random(0), store.root.parent, bool, lambda: build(0))
-        before = sorted(leaks.descriptors().values())
-        storm.run(lambda turn: build(turn + 1), 20)
-        print(sorted(leaks.descriptors().values()) == before)
+        gc.freeze()  # the checks collect
+        files, handlers = len(leaks.descriptors()), leaks.handlers()
+        for turn in itertools.count(1):
+            left = turn
+            try:
+                sys.setprofile(count_down)
+                build(turn)
+                break
+            except KeyboardInterrupt:
+                sys.setprofile(None)
+            leaks.check_idle(store.root.parent, handlers)
+            assert len(leaks.descriptors()) <= files, "a descriptor leaked"
+        print(turn)
     """
-    assert run(code, store, tmp_path / "mirror") == "True"
+    assert int(run(code, store, tmp_path / "mirror")) > 10
 
 
 def test_lease_whose_finaliser_was_interrupted_ends_with_the_next_call(store):
