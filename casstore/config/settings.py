@@ -51,7 +51,7 @@ def default_root() -> str | None:
     if chosen := os.environ.get("CASSTORE_DIR"):
         return chosen
     cache = _user_folder(
-        "XDG_CACHE_HOME", "Resolver/Caches" if sys.platform == "darwin" else ".cache"
+        "XDG_CACHE_HOME", "Library/Caches" if sys.platform == "darwin" else ".cache"
     )
     return cache and f"{cache}/casstore"
 

@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 import casstore
+from casstore.config.settings import default_root
 
 
 @pytest.fixture
@@ -71,3 +72,10 @@ def test_credentials_in_a_url_are_refused_and_not_repeated(tmp_path, url):
 
 def test_every_public_name_exists():
     assert all(getattr(casstore, name) for name in casstore.__all__)
+
+
+def test_the_default_root_on_macos_is_among_its_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert default_root() == f"{tmp_path}/Library/Caches/casstore"
