@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         Usage,
         VerifyReport,
     )
+    from .model.secret import Secret
     from .sources.inputs import InputCheck
     from .store import Store
 
@@ -79,6 +80,7 @@ _LAZY = {
     "model.file": "File",
     "model.manifest": "Entry Manifest",
     "model.refs": "Address Ref",
+    "model.secret": "Secret",
     "sources.inputs": "InputCheck",
     "store": "Store",
     "model.reports": "DoctorReport Evicted Finding Freed GcReport NameUsage Problem Transfer "
@@ -90,7 +92,8 @@ __all__ = [
     "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted", "Explanation", "File",
     "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput", "Manifest", "Mirror", "Miss",
     "NameUsage", "Neighbour", "Nondeterministic", "Opaque", "Problem", "Progress", "ReadOnly",
-    "Receipt", "Record", "Ref", "SourceChanged", "Stage", "StorageError", "Store", "Timeout",
+    "Receipt", "Record", "Ref", "Secret",
+    "SourceChanged", "Stage", "StorageError", "Store", "Timeout",
     "Transaction", "Transfer", "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport",
     "describe", "differences", "register_codec", "reporting",
 ]  # fmt: skip

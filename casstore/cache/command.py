@@ -16,6 +16,7 @@ from ..errors import CommandFailed, InvalidInput
 from ..events import log
 from ..model.file import File
 from ..model.names import several
+from ..model.secret import Secret
 from ..posix.interrupts import interruptibly, uninterrupted
 
 _GRACE = 5.0  # seconds between SIGTERM and SIGKILL
@@ -73,7 +74,8 @@ def run(command: list[str], stage: Stage) -> None:
             _end(child, watchdog.pid, f"CASSTORE_OUT={stage.dir}")
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise CommandFailed(f"`{shlex.join(command):.200}` {how}; nothing was published", status)
+        shown = shlex.join(repr(word) if isinstance(word, Secret) else word for word in command)
+        raise CommandFailed(f"`{shown:.200}` {how}; nothing was published", status)
     if stage.dir.is_dir() and not any(stage.dir.iterdir()):
         log.warning("%s wrote nothing into $CASSTORE_OUT, so the result is empty", command[0])
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InvalidInput
+from .secret import Secret
 
 MAX_DEPTH = 100
 MAX_BYTES = 16 << 20
@@ -29,6 +30,8 @@ def encode(value: object, what: str, limit: float = float("inf")) -> bytes:
         room -= len(item) if isinstance(item, str) else 1
         if room < 0:
             raise _too_big(what)
+        if isinstance(item, Secret):
+            raise InvalidInput(f"{what} holds a Secret", advice="leave it out")
         if isinstance(item, str):
             if not item.isascii() and re.search("[\ud800-\udbff][\udc00-\udfff]", item):
                 raise InvalidInput(
