@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from .config import settings as configuration
@@ -25,7 +27,6 @@ from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_
 from .public import public
 
 if TYPE_CHECKING:
-    from .cache.build import Recipe
     from .cache.decorator import Cached
     from .cache.explain import Explanation
     from .core.artifact import Artifact
@@ -66,6 +67,7 @@ class Store:
         claim_timeout: Age = 30,
         no_build: bool | None = None,
         check: bool | None = None,
+        libraries: Literal["miss", "warn"] | None = None,
     ) -> None:
         defaults = configuration.configured()
         root = configuration.default_root() if root is None else root
@@ -93,6 +95,9 @@ class Store:
             no_build=no_build,
             check=check,
             max_size=defaults.get("max_size"),
+            libraries=_choice(
+                "libraries", libraries or defaults.get("libraries", "miss"), "miss", "warn"
+            ),
         )
         if is_url(settings.root):
             raise InvalidInput(
@@ -324,9 +329,14 @@ class Store:
         self._set_pinned(name, description, False)
 
     def _set_pinned(self, name: str, description: object, pinned: bool) -> None:
+        from .cache.variants import record_of
+
         address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
             self._resolver.home.set_pinned(address, pinned)
+            if record := record_of(address):  # a cached call finds its result through that
+                with suppress(Miss):
+                    self._resolver.home.set_pinned(record, pinned)
 
     # Caching
 
@@ -343,30 +353,51 @@ class Store:
 
         `build()` returns the members; with `staged`, `build(stage)` fills a stage.
         """
-        from .cache.build import Recipe
+        from .cache.build import Described, get_or_build
 
-        recipe = Recipe.of(build, staged, self._resolver.writes_to)
-        return self._get_or_build(name, self._freeze(description), recipe, timeout)
+        job = Described(self._resolver, name, self._freeze(description), build, staged)
+        seconds = None if timeout is None else parse_age(timeout)
+        return get_or_build(self._resolver, job, self._settings, seconds)
 
     @overload
     def cached(self, name: Callable[P, R]) -> Cached[P, R]: ...
     @overload
     def cached(
-        self, name: str | None = None, *, version: object = None, ignore: Iterable[str] = ()
+        self,
+        name: str | None = None,
+        *,
+        version: object = None,
+        ignore: Iterable[str] = (),
+        depends: object = (),
+        strict: bool = False,
     ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
     def cached(
-        self, name: Any = None, *, version: object = None, ignore: Iterable[str] = ()
+        self,
+        name: Any = None,
+        *,
+        version: object = None,
+        ignore: Iterable[str] = (),
+        depends: object = (),
+        strict: bool = False,
     ) -> Any:
-        """Cache a function by its arguments and its code. `name` defaults to the function's."""
+        """Cache a function by its arguments and by all else that its result depends on.
+
+        `name` defaults to the function's. `depends` adds values and `ignore` takes some out. With
+        `strict`, what cannot be checked is an error rather than a warning.
+        """
+        if callable(name):  # the caller is two frames up, past `uninterrupted`
+            return self._cached(name, (None, version, ignore, depends, strict), sys._getframe(2))
+        fields = name, version, ignore, depends, strict
+        return lambda function: self._cached(function, fields, sys._getframe(1))
+
+    @uninterrupted
+    def _cached(
+        self, function: Any, fields: tuple[Any, ...], frame: FrameType | None = None
+    ) -> Any:
+        """Pickles of cached functions name this method."""
         from .cache.decorator import cached
 
-        if callable(name):  # the caller is two frames up, past `uninterrupted`
-            return cached(
-                self, self._resolver.writes_to, name, None, version, ignore, sys._getframe(2)
-            )
-        return lambda function: cached(
-            self, self._resolver.writes_to, function, name, version, ignore, sys._getframe(1)
-        )
+        return cached(self, function, frame, *fields)
 
     def run(
         self,
@@ -384,22 +415,6 @@ class Store:
         described = program.description_of(words, inputs, description)
         return self.get_or_build(
             name, described, lambda stage: program.run(words, stage), staged=True, timeout=timeout
-        )
-
-    def _get_or_build(
-        self, name: str, description: Description, recipe: Recipe, timeout: Age | None = None
-    ) -> Artifact:
-        from .cache.build import get_or_build
-
-        no_build, check = self._settings.no_build, self._settings.check
-        return get_or_build(
-            self._resolver,
-            name,
-            description,
-            recipe,
-            timeout=None if timeout is None else parse_age(timeout),
-            no_build=configuration.flag("CASSTORE_NO_BUILD") if no_build is None else no_build,
-            check=configuration.flag("CASSTORE_CHECK") if check is None else check,
         )
 
     # Sharing

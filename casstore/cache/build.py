@@ -9,11 +9,11 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
+from ..config.settings import Settings, flag
 from ..core.artifact import Artifact
 from ..core.content import Content, content_of
 from ..core.describe import Description
@@ -35,54 +35,83 @@ from ..model.manifest import Manifest
 from ..model.refs import Address
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
-from ..sources.walk import LeaveOut
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How to build: `make()` gives content, or `fill(stage)` fills a stage."""
+class Job(Protocol):
+    """Something to get or build: a ref that the caller describes, or a cached function's call."""
 
-    make: Callable[[], Content] | None = None
-    fill: Callable[[Stage], object] | None = None
+    @property
+    def address(self) -> Address:
+        """What its builders lock."""
 
-    @classmethod
-    def of(cls, build: Callable[..., Any], staged: bool, leave_out: LeaveOut) -> Recipe:
+    def look(self) -> Artifact | Miss: ...
+
+    def why(self, miss: Miss) -> str: ...
+
+    def measure(self) -> Manifest:
+        """Build, and hash the result without storing it."""
+
+    def built(self) -> AbstractContextManager[Callable[[], Artifact]]:
+        """Build, and give a function that publishes the result, as often as need be."""
+
+
+class Described:
+    """A ref, whose members `build()` returns. With `staged`, `build(stage)` fills a stage."""
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        name: str,
+        description: Description,
+        build: Callable[..., Any],
+        staged: bool,
+    ) -> None:
         if not callable(build):
             raise InvalidInput(
                 f"build must be a function, not a {type(build).__name__}", advice="pass it uncalled"
             )
-        return (
-            cls(fill=build)
-            if staged
-            else cls(make=lambda: content_of(calling_out(build), None, leave_out))
-        )
+        self._resolver, self._description = resolver, description
+        self._build, self._staged = build, staged
+        self.address = description.address(name)
 
-    def measure(self, resolver: Resolver) -> Manifest:
-        if self.make:
-            content = self.make()
-            with storage_errors("hash the rebuilt members"):
-                return content.manifest(None)
-        with Stage(resolver) as stage:
-            return self._filled(stage).seal()
+    def look(self) -> Artifact | Miss:
+        with storage_errors("look up a ref"):
+            found = self._resolver.find(self.address, touch=True)
+        return found if isinstance(found, Miss) else Artifact(self._resolver, found, self.address)
+
+    def why(self, miss: Miss) -> str:
+        from .explain import explain_miss
+
+        with storage_errors(f"look up {self.address}"):
+            return explain_miss(self._resolver, self.address, miss).reason
+
+    def measure(self) -> Manifest:
+        if self._staged:
+            with Stage(self._resolver) as stage:
+                return self._filled(stage).seal()
+        content = self._made()
+        with storage_errors("hash the rebuilt members"):
+            return content.manifest(None)
 
     @contextmanager
-    def built(
-        self, resolver: Resolver, name: str, description: Description
-    ) -> Iterator[Callable[[], Artifact]]:
-        """Build, and give a function that publishes the result, as often as need be."""
+    def built(self) -> Iterator[Callable[[], Artifact]]:
+        name, description = self.address.name, self._description
+        description.check_sources()  # the wait for the lock may have been long
         # Tolerant: a mirror that went away during the build must not cost the build.
-        if self.make:
-            with Publisher(resolver, tolerant=True) as publisher:
-                yield partial(publisher.publish, name, description, self.make())
-        else:
-            with Stage(resolver, tolerant=True) as stage:
+        if self._staged:
+            with Stage(self._resolver, tolerant=True) as stage:
                 yield partial(self._filled(stage).publish, name, description)
+        else:
+            with Publisher(self._resolver, tolerant=True) as publisher:
+                yield partial(publisher.publish, name, description, self._made())
+
+    def _made(self) -> Content:
+        return content_of(calling_out(self._build), None, self._resolver.writes_to)
 
     def _filled(self, stage: Stage) -> Stage:
-        assert self.fill
-        returned = calling_out(self.fill, stage)
+        returned = calling_out(self._build, stage)
         if isinstance(returned, Mapping) and not isinstance(returned, Artifact):
             for member, value in returned.items():
                 stage.add(member, value)
@@ -90,59 +119,33 @@ class Recipe:
 
 
 def get_or_build(
-    resolver: Resolver,
-    name: str,
-    description: Description,
-    recipe: Recipe,
-    *,
-    timeout: float | None,
-    no_build: bool,
-    check: bool,
+    resolver: Resolver, job: Job, settings: Settings, timeout: float | None = None
 ) -> Artifact:
-    address = description.address(name)
-    found = _look(resolver, address)
-    if isinstance(found, Artifact):
+    no_build = flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
+    check = flag("CASSTORE_CHECK") if settings.check is None else settings.check
+    if isinstance(found := job.look(), Artifact):
         if check and not no_build:
-            _compare(address, found.manifest, recipe.measure(resolver))
+            _compare(job.address, found.manifest, job.measure())
         return found
     if no_build:
-        raise Miss(
-            f"{_why(resolver, address, found)}; building is off (CASSTORE_NO_BUILD)", found.broken
-        )
+        raise Miss(f"{job.why(found)}; building is off (CASSTORE_NO_BUILD)", found.broken)
     try:
         resolver.home.require_writable("build it")
     except ReadOnly as error:
-        raise ReadOnly(
-            f"{_why(resolver, address, found)}; {error.reason}", advice=error.advice
-        ) from None
-    with _only_builder(resolver, address, timeout):
-        found = _look(resolver, address)
-        if isinstance(found, Artifact):
+        raise ReadOnly(f"{job.why(found)}; {error.reason}", advice=error.advice) from None
+    with _only_builder(resolver, job.address, timeout):
+        if isinstance(found := job.look(), Artifact):
             return found
         level = logging.WARNING if found.broken else logging.INFO
         if log.isEnabledFor(level):
-            log.log(level, "building: %s", _why(resolver, address, found))
-        description.check_sources()  # the wait may have been long
-        with recipe.built(resolver, name, description) as publish:
+            log.log(level, "building: %s", job.why(found))
+        with job.built() as publish:
             for _ in range(_LOST_RACES):
                 with suppress(Conflict):
                     return publish()
-                if isinstance(winner := _look(resolver, address), Artifact):
+                if isinstance(winner := job.look(), Artifact):
                     return winner
             return publish()
-
-
-def _look(resolver: Resolver, address: Address) -> Artifact | Miss:
-    with storage_errors("look up a ref"):
-        found = resolver.find(address, touch=True)
-    return found if isinstance(found, Miss) else Artifact(resolver, found, address)
-
-
-def _why(resolver: Resolver, address: Address, miss: Miss) -> str:
-    from .explain import explain_miss
-
-    with storage_errors(f"look up {address}"):
-        return explain_miss(resolver, address, miss).reason
 
 
 @contextmanager

@@ -1,45 +1,35 @@
-"""`@store.cached`: the description is the bound arguments and the function's code."""
-
-from __future__ import annotations
+"""`@store.cached`: the object that stands in a function's place."""
 
 import functools
-import inspect
 import os
-import re
-import types
-import typing
-from collections.abc import Callable, Collection, Iterable, Mapping, Set
+import sys
+from collections.abc import Callable
 from contextlib import suppress
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Concatenate,
-    Generic,
-    ParamSpec,
-    Protocol,
-    Self,
-    TypeVar,
-    overload,
-)
+from types import FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from ..core.artifact import Artifact
-from ..core.content import Content, content_of
-from ..core.describe import Description, freeze
-from ..errors import InvalidInput
-from ..model.file import File
+from ..config.settings import Settings
+from ..core.describe import Description
+from ..core.resolver import Resolver
+from ..errors import InvalidInput, Miss
 from ..model.names import check_ref_name, several
-from ..posix.interrupts import calling_out, uninterrupted
-from ..sources.walk import LeaveOut
-from . import code, structure
-from .build import Recipe
-
-if TYPE_CHECKING:
-    from .explain import Explanation
+from ..posix.interrupts import uninterrupted
+from . import structure
+from .build import get_or_build
+from .call import Call
+from .explain import Explanation
+from .function import Function, Options
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+
+_METHODS = ("describe", "explain", "accept")
+_OF_A_FUNCTION = {
+    *("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__", "__builtins__"),
+    *("__annotations__", "__name__", "__qualname__"),
+}
 
 
 class Cached(Protocol, Generic[P, R]):
@@ -52,189 +42,232 @@ class Cached(Protocol, Generic[P, R]):
     def __wrapped__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def describe(self, *args: P.args, **kwargs: P.kwargs) -> Description:
-        """The description of that call, for `get`, `pin` or `remove`."""
+        """Return the description of that call's result, for `get`, `pin` or `remove`."""
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation:
-        """Whether that call would hit, and why not."""
+        """Say whether that call would hit, why not, and what a hit cannot check."""
+
+    def accept(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Declare that the edits since that call's newest result changed nothing, and keep it."""
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
     def __get__(
-        self: Cached[Concatenate[Any, Q], T], instance: object, owner: type
-    ) -> Callable[Q, T]: ...
+        self: "Cached[Concatenate[Any, Q], T]", instance: object, owner: type
+    ) -> "Cached[Q, T]": ...
 
 
 class Backing(Protocol):
     """What the decorator needs of a `Store`."""
 
-    def _freeze(self, description: object) -> Description: ...
+    _settings: Settings
 
-    def _get_or_build(self, name: str, description: Description, recipe: Recipe) -> Artifact: ...
+    @property
+    def _resolver(self) -> Resolver: ...
 
-    def explain(self, name: str, description: object = None) -> Explanation: ...
+    def _cached(self, function: Any, fields: tuple[Any, ...]) -> Any: ...
 
 
-def _mentions_file(hint: Any, scope: Mapping[str, Any]) -> bool:
-    if isinstance(hint, typing.ForwardRef | str):
-        text = hint if isinstance(hint, str) else hint.__forward_arg__
-        resolved = structure.evaluated(text, scope)
-        # `File` may be imported for type checkers only.
-        unresolved = re.search(r"\bcasstore\.File\b", text) or (
-            "File" not in scope and re.search(r"(?<![\w.])File\b", text)
+class CachedFunction:
+    """It passes for a function, since frameworks such as pydantic sort a class's members by that.
+
+    A real function could neither be pickled under another name nor give `explain` its instance.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_function", "_store")
+
+    def __init__(self, store: Backing, function: Function) -> None:
+        self._store, self._function = store, function
+        functools.update_wrapper(self, function.outermost)
+        # From the instance's dict, `functools.wraps` copies these to a decorator on top.
+        vars(self).update(
+            {name: getattr(self, name) for name in _METHODS}, __wrapped__=function.target
         )
-        return bool(unresolved) or any(_mentions_file(each, scope) for each in resolved)
-    if typing.get_origin(hint) is typing.Literal:
-        return False
-    parts = typing.get_args(hint)[: 1 if typing.get_origin(hint) is typing.Annotated else None]
-    parts = (
-        (hint.__value__,) if hasattr(hint, "__value__") and not isinstance(hint, type) else parts
-    )
-    return hint is File or any(_mentions_file(part, scope) for part in parts)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return FunctionType
 
-def _as_files(value: Any) -> Any:
-    if isinstance(value, str | bytes | os.PathLike):
-        return value if isinstance(value, File) else File(os.fsdecode(value))
-    if type(value) in (list, tuple, set, frozenset):
-        return type(value)(map(_as_files, value))
-    if isinstance(value, Mapping):
-        if value and all(isinstance(item, int | float) for item in value.values()):
-            return [[_as_files(key), item] for key, item in value.items()]  # files with weights
-        return {key: _as_files(item) for key, item in value.items()}
-    if isinstance(value, Set):
-        return set(map(_as_files, value))
-    kind = getattr(getattr(value, "dtype", None), "kind", "U")  # an array of numbers is data
-    if isinstance(value, Collection) and kind in "OSUT" and getattr(value, "ndim", 1) == 1:
-        return [_as_files(item) for item in value]
-    return value
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_A_FUNCTION:
+            return getattr(self._function.entry, name)
+        if name == "__wrapped__":
+            return self._function.target
+        raise AttributeError(f"a cached function has no attribute {name!r}")
 
-
-def _surroundings(function: Callable[..., Any]) -> dict[str, Description]:
-    """A closure's other values as they are now: later changes are its working state."""
-    found = {}
-    for name, value in code.captured(function, constant=False).items():
-        with suppress(InvalidInput):
-            found[name] = freeze(value)
-    return found
-
-
-class _Keying:
-    """Turns a call into a description."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        version: object,
-        ignore: Iterable[str],
-        scope: dict[str, Any],
-    ) -> None:
-        self._function = inspect.unwrap(function)
-        if not isinstance(self._function, types.FunctionType | types.MethodType) or (
-            self._function.__code__.co_flags
-            & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Let `%autoreload` patch the function inside, or move this on to its new definition."""
+        if (
+            name == "__dict__"
+            and type(new := getattr(value.get("explain"), "__self__", None)) is CachedFunction
         ):
-            raise InvalidInput(
-                f"only a plain function can be cached, not {function!r:.80}",
-                advice="wrap it in one",
+            self._store, self._function = new._store, new._function
+        if name in ("__code__", "__defaults__", "__kwdefaults__"):
+            setattr(self._function.entry, name, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return f"<cached function {self._function.name}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _CachedMethod(self, instance)
+
+    @uninterrupted
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        store, call = self._store, self._call(args, kwargs)
+        call.report()
+        if self._function.name in os.environ.get("CASSTORE_ACCEPT", "").replace(", ", ",").split(
+            ","
+        ):
+            with suppress(Miss):
+                call.accept()
+        # A build also returns what was stored, so that it cannot differ from a hit.
+        with get_or_build(store._resolver, call, store._settings) as artifact:
+            call.report()
+            call.credit()
+            artifact.locate(artifact.manifest.members)
+            return structure.join(artifact.manifest.result, artifact, self._function.classes())
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return Call(
+            self._store._resolver, self._function, args, kwargs, self._store._settings.libraries
+        )
+
+    @uninterrupted
+    def describe(self, /, *args: Any, **kwargs: Any) -> Description:
+        return self._call(args, kwargs).predicted()
+
+    @uninterrupted
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        return self._call(args, kwargs).explain()
+
+    @uninterrupted
+    def accept(self, /, *args: Any, **kwargs: Any) -> None:
+        self._call(args, kwargs).accept().close()
+
+    @property
+    def __casstore_ignore__(self) -> list[str]:
+        return self._function.ignore
+
+    def __casstore_describe__(self) -> object:
+        options = self._function.options
+        return [self.__wrapped__, self._function.version, options.depends]
+
+    def __reduce__(self) -> Any:
+        """Go by name if it leads here, and otherwise as the function and its options."""
+        function, target = self._function, self.__wrapped__
+        if _find(function.entry.__module__, self.__qualname__) is self:
+            if function.entry.__module__ != "__main__" or type(target) is not FunctionType:
+                return self.__qualname__
+            target = self.uncached
+        return self._store._cached, (target, tuple(vars(function.options).values()))
+
+    @property
+    def uncached(self) -> FunctionType:
+        """A copy of the function whose name leads to it, as the function's own leads to `self`.
+
+        `pickle` sends it by that name, and `cloudpickle`, from a script or a notebook, by value.
+        """
+        target, twin = self.__wrapped__, vars(self).get("_twin")
+        if twin is None or twin.__code__ is not target.__code__:
+            twin = FunctionType(
+                target.__code__, target.__globals__, None, target.__defaults__, target.__closure__
             )
-        self._signature = inspect.signature(function)
-        self._ignore = set(several(ignore, "the names of arguments to ignore", str))
-        parameters = self._signature.parameters
-        self._extra = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
-        if (unknown := self._ignore - set(parameters)) and not self._extra:
-            raise InvalidInput(
-                f"ignore names {min(unknown)!r}, but the arguments of {function.__name__} are "
-                f"{', '.join(parameters) or 'none'}"
+            twin.__kwdefaults__, twin.__annotations__ = (
+                target.__kwdefaults__,
+                target.__annotations__,
             )
-        self._scope = scope
-        self._fixed = {"@code": code.fingerprint(self._function)}
-        self._surroundings = _surroundings(self._function)
-        self._wrappers = []
-        layer: Any = function
-        while layer is not self._function:
-            if isinstance(layer, types.FunctionType):
-                self._wrappers.append([code.fingerprint(layer), code.captured(layer)])
-            layer = layer.__wrapped__
-        self._version = None if version is None else freeze(version)
-        # Annotations are read at the first call, when the names that they use exist. Python
-        # 3.11's `cached_property` would do that under a lock, which a fork can copy.
-        self.classes = functools.cache(self._find_classes)
-        self._files = functools.cache(self._find_files)
+            vars(twin).update(vars(target))
+            twin.__module__, twin.__qualname__ = (
+                target.__module__,
+                f"{target.__qualname__}.uncached",
+            )
+            self._twin = twin
+        return twin
 
-    def _names(self) -> dict[str, Any]:
-        return {**self._function.__globals__, **self._scope}
 
-    def _find_classes(self) -> dict[str, type]:
-        return structure.classes_in(self._signature.return_annotation, self._names())
+class _CachedMethod:
+    """A cached function that is bound to an instance, as are its `explain` and the rest."""
 
-    def _find_files(self) -> set[str]:
-        parameters = self._signature.parameters.values()
-        return {p.name for p in parameters if _mentions_file(p.annotation, self._names())}
+    def __init__(self, function: CachedFunction, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return MethodType
 
-    def description(self, bound: inspect.BoundArguments) -> dict[str, Any]:
-        """The arguments by name. No argument's name can start with `@`."""
-        fields = {}
-        for name, value in bound.arguments.items():
-            if name == self._extra:
-                value = {key: item for key, item in value.items() if key not in self._ignore}
-            if name not in self._ignore:
-                fields[name] = _as_files(value) if name in self._files() else value
-        optional = {
-            "@version": self._version,
-            "@closure": {**self._surroundings, **code.captured(self._function)},
-            "@wrappers": self._wrappers or None,
-            "@returns": dict(structure.outline(self.classes())),
-            "@self": getattr(self._function, "__self__", None),
-        }
-        return {
-            **fields,
-            **self._fixed,
-            **{k: v for k, v in optional.items() if v not in (None, {})},
-        }
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__func__, name)
+        return functools.partial(self._bound, found) if name in _METHODS else found
+
+    def _bound(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if args and args[0] is self.__self__:  # release 0.1.0 had to be given the instance again
+            with suppress(TypeError):
+                self.__func__._function.bind(args, kwargs)
+                args = args[1:]
+        return method(self.__self__, *args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is _CachedMethod
+            and self.__func__ is other.__func__
+            and self.__self__ is other.__self__
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
+
+    def __casstore_describe__(self) -> object:
+        return [self.__func__, self.__self__]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.__self__, self.__func__.__name__)
+
+
+def _find(module: str, qualified_name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def cached(
     store: Backing,
-    leave_out: LeaveOut,
-    function: Callable[P, T],
+    target: Any,
+    frame: FrameType | None,
     name: str | None,
     version: object,
-    ignore: Iterable[str],
-    frame: types.FrameType,
-) -> Cached[P, T]:
+    ignore: object,
+    depends: object,
+    strict: object,
+) -> Any:
     """`frame` is where the decorator was used: an annotation may name a class local to it."""
-    local = {} if frame.f_locals is frame.f_globals else frame.f_locals
-    scope = {
-        key: value for key, value in local.items() if isinstance(value, type | types.ModuleType)
-    }
-    keying = _Keying(function, version, ignore, scope)
-    ref_name = check_ref_name(function.__name__ if name is None else name)
-
-    @uninterrupted
-    def describe(*args: Any, **kwargs: Any) -> Description:
-        return store._freeze(keying.description(keying.bind(args, kwargs)))
-
-    @functools.wraps(function)
-    @uninterrupted
-    def call(*args: Any, **kwargs: Any) -> Any:
-        def make() -> Content:
-            result = calling_out(lambda: function(*args, **kwargs))
-            members, parts = structure.split(result, keying.classes())
-            return content_of(members, None, leave_out, parts)
-
-        description = describe(*args, **kwargs)
-        # A build also returns what was stored, so that it cannot differ from a hit.
-        with store._get_or_build(ref_name, description, Recipe(make)) as artifact:
-            artifact.locate(artifact.manifest.members)
-            return structure.join(artifact.manifest.result, artifact, keying.classes())
-
-    vars(call).update(
-        describe=describe, explain=lambda *a, **k: store.explain(ref_name, describe(*a, **k))
+    if not callable(target):
+        raise InvalidInput(f"only a function can be cached, not {target!r:.80}")
+    owner = _find(
+        str(getattr(target, "__module__", "")),
+        getattr(target, "__qualname__", "").removesuffix(".uncached"),
     )
-    return typing.cast("Cached[P, T]", call)
+    if type(owner) is CachedFunction and vars(owner).get("_twin") is target:
+        return owner  # it is being unpickled, in a process that has it already
+    local = frame.f_locals if frame and frame.f_locals is not frame.f_globals else {}
+    scope = {key: value for key, value in local.items() if isinstance(value, type | ModuleType)}
+    if name is None:
+        name = getattr(
+            target.func if type(target) is functools.partial else target,
+            "__name__",
+            type(target).__name__,
+        )
+    options = Options(
+        check_ref_name(name),
+        version,
+        tuple(several(ignore, "the names of what to ignore", str)),
+        tuple(depends) if isinstance(depends, list | tuple) else (depends,),
+        bool(strict),
+    )
+    return CachedFunction(store, Function(target, options, scope))

@@ -1,12 +1,13 @@
 """Why a look-up misses."""
 
 import heapq
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ..core.resolver import Resolver
 from ..errors import Miss, Unavailable
-from ..model.difference import Difference, compare
+from ..model.difference import Difference, compare, distance
 from ..model.ids import short
 from ..model.refs import Address, Ref
 from ..public import public
@@ -34,16 +35,19 @@ class Neighbour:
 @public
 @dataclass(frozen=True)
 class Explanation:
-    """`str()` gives a line, and one more for each further neighbour."""
+    """`str()` gives a line, and one more for each further neighbour and for all that is unseen."""
 
     name: str
     key: str
     hit: bool
     reason: str
     nearest: tuple[Neighbour, ...] = ()
+    unseen: tuple[str, ...] = ()
+    """What a hit of a cached call cannot check."""
 
     def __str__(self) -> str:
-        return "\n".join([self.reason, *(f"  against {n.ref}: {n}" for n in self.nearest[1:])])
+        others = [f"  against {each.ref}: {each}" for each in self.nearest[1:]]
+        return "\n".join([self.reason, *others, *(f"  unseen: {what}" for what in self.unseen)])
 
 
 def explain(resolver: Resolver, address: Address) -> Explanation:
@@ -55,8 +59,27 @@ def explain(resolver: Resolver, address: Address) -> Explanation:
     return Explanation(address.name, address.key, True, reason)
 
 
-def explain_miss(resolver: Resolver, address: Address, miss: Miss) -> Explanation:
-    nearest = () if miss.broken or miss.gone else _nearest(resolver, address)
+def explain_miss(
+    resolver: Resolver,
+    address: Address,
+    miss: Miss,
+    text_like: Callable[[Ref], str] | None = None,
+    outdated: Ref | None = None,
+) -> Explanation:
+    """`text_like` gives the description to compare a ref's with, where that depends on the ref.
+
+    `outdated` is the ref to compare with, if that is known.
+    """
+    if outdated:
+        refs = [(outdated, resolver.root)]
+    else:
+        refs = [] if miss.broken or miss.gone else _nearest(resolver, address)
+    nearest = tuple(
+        Neighbour(
+            ref, location, tuple(compare(ref.text, text_like(ref) if text_like else address.text))
+        )
+        for ref, location in refs
+    )
     if nearest:
         reason = f"{address} misses: {nearest[0]} (against {nearest[0].ref})"
         if miss.elsewhere:
@@ -68,14 +91,14 @@ def explain_miss(resolver: Resolver, address: Address, miss: Miss) -> Explanatio
     return Explanation(address.name, address.key, False, reason, nearest)
 
 
-def _nearest(resolver: Resolver, address: Address) -> tuple[Neighbour, ...]:
-    """Fewest differences first, and among those the most recently used."""
-    found: dict[str, Neighbour] = {}
+def _nearest(resolver: Resolver, address: Address) -> list[tuple[Ref, str]]:
+    """Return the refs with the fewest differences, and among those the most recently used."""
+    found: dict[str, tuple[Ref, str]] = {}
     for repository in resolver.repositories:
         with suppress(Unavailable):  # the look-up has reported it
             for ref in repository.refs(address.name, exact=True):
-                if ref.key != address.key and ref.key not in found:
-                    differences = tuple(compare(ref.text, address.text))
-                    found[ref.key] = Neighbour(ref, repository.location, differences)
-    ranked = heapq.nsmallest(_NEAREST, found.values(), lambda n: (len(n.differences), -n.ref.used))
-    return tuple(ranked)
+                found.setdefault(ref.key, (ref, repository.location))
+    found.pop(address.key, None)
+    return heapq.nsmallest(
+        _NEAREST, found.values(), lambda each: (distance(each[0].text, address.text), -each[0].used)
+    )

@@ -12,7 +12,13 @@ from .locations import location, locations
 
 SITE_FILE = "/etc/casstore/config.toml"
 
-_KEYS = {"mirrors": list, "push_to": str, "max_size": str | int, "if_unavailable": str}
+_KEYS = {
+    "mirrors": list,
+    "push_to": str,
+    "max_size": str | int,
+    "if_unavailable": str,
+    "libraries": str,
+}
 
 
 class Settings(NamedTuple):
@@ -31,6 +37,7 @@ class Settings(NamedTuple):
     no_build: bool | None = None
     check: bool | None = None
     max_size: int | None = None
+    libraries: str = "miss"
 
 
 def flag(variable: str) -> bool:

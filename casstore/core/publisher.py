@@ -78,10 +78,13 @@ class Publisher:
         *,
         overwrite: bool = False,
         expect: object = None,
+        beside: Sequence[tuple[Address, Content]] = (),
     ) -> Artifact:
-        """Stage one artifact, commit its ref, and open it."""
+        """Stage one artifact and any `beside` it, commit their refs together, and open it."""
         address = description.address(name)
         self._drafts.clear()
+        for other, members in beside:
+            self.add(other, None, members)
         manifest = self.add(address, description, content, overwrite=overwrite, expect=expect)
         self.commit()
         with storage_errors(f"publish {address}"):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..public import public
+from . import facts
 from .decoding import decode, tag_of, text_of
 
 _ABSENT = object()
-_CONTENT = {"$file", "$folder", "$array", "$content", "$artifact"}
+_CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$hash"}
 _WIDTH = 60
 
 
@@ -20,12 +21,32 @@ class Difference:
     change: str
 
     def __str__(self) -> str:
-        return f"{self.field}: {self.change}"
+        return (
+            f"{self.field} {self.change}"
+            if self.change in facts.VERBS
+            else f"{self.field}: {self.change}"
+        )
 
 
 def compare(old: str, new: str) -> list[Difference]:
-    """The differences between two canonical texts."""
-    return list(_compare(json.loads(old), json.loads(new), ""))
+    """Return the differences between two canonical texts."""
+    before, after = json.loads(old), json.loads(new)
+    changes = []
+    if all(isinstance(each, dict) and "@depends" in each for each in (before, after)):
+        changes = facts.changes(facts.take_facts(before), facts.take_facts(after))
+    return [*_compare(before, after, ""), *(Difference(*change) for change in changes)]
+
+
+def distance(old: str, new: str) -> int:
+    """Count the fields that differ. A cached call's code and facts do not count, so that the
+    nearest description to a call's is that of its own earlier result.
+    """
+    before, after = json.loads(old), json.loads(new)
+    if isinstance(before, dict) and isinstance(after, dict) and "@depends" in after:
+        for fields in (before, after):
+            facts.take_facts(fields)
+            fields.pop("@code", None)
+    return sum(1 for _ in _compare(before, after, ""))
 
 
 def render(text: str) -> str:
@@ -43,6 +64,8 @@ def _children(node: Any) -> tuple[str, dict[str, Any]] | None:
         return "dict", steps
     if tag is None and isinstance(node, dict):
         return "dict", {f".{key}": item for key, item in node.items()}
+    if tag == "$tuple":
+        return f"tuple of {len(node[tag])}", {f"[{at}]": item for at, item in enumerate(node[tag])}
     if isinstance(node, list):
         return f"list of {len(node)}", {f"[{index}]": item for index, item in enumerate(node)}
     return None
@@ -58,7 +81,9 @@ def _compare(old: Any, new: Any, path: str) -> Iterator[Difference]:
             yield from _compare(*parts, path + step)
         return
     tags = {tag_of(old), tag_of(new)}
-    if tags <= _CONTENT:
+    if tags == {"$input"}:
+        change = _input_change(old["$input"], new["$input"])
+    elif tags <= _CONTENT:
         change = "content changed"
     elif tags == {"$stat"}:
         change = "path, size or modification time changed"
@@ -67,6 +92,12 @@ def _compare(old: Any, new: Any, path: str) -> Iterator[Difference]:
     else:
         change = f"{_brief(old)} → {_brief(new)}"
     yield Difference(path.removeprefix(".") or "description", change)
+
+
+def _input_change(old: dict[str, Any], new: dict[str, Any]) -> str:
+    if old["content"] == new["content"]:
+        return f"{old['path']} → {new['path']}"
+    return facts.files_added(added) if (added := new["files"] - old["files"]) else "content changed"
 
 
 def _brief(node: Any) -> str:
@@ -90,6 +121,14 @@ def _render(node: Any) -> str:
         return f"{payload[0]}({_render(payload[1])})"
     if tag == "$enum":
         return f"{payload[0]}.{payload[1]}={_render(payload[2])}"
+    if tag == "$input":
+        return _render(payload["content"])
+    if tag == "$tuple":
+        return f"({', '.join(map(_render, payload))}{',' if len(payload) == 1 else ''})"
+    if tag == "$hash":
+        return f"<hash {payload[-1][1:9]}>"
+    if tag in ("$function", "$class", "$module", "$inside"):
+        return str(payload[0])
     if tag in _CONTENT or tag in ("$stat", "$code"):
         return f"<{tag[1:]} {payload[:8]}>"
     if tag in ("$float", "$bytes", "$str", "$complex") or (tag == "$int" and len(payload) < 1000):

@@ -43,7 +43,7 @@ class LocalSource:
 
     def versions(self) -> dict[str, str]:
         try:
-            self.listing = listing = walk(self.location, self._leave_out)
+            self.listing = listing = self._walk()
         except InvalidInput:
             if self._seen and not os.path.lexists(self.location):
                 raise Moving("it was removed") from None
@@ -52,6 +52,9 @@ class LocalSource:
         if self._file_name and not listing.is_folder:
             listing.items[0] = listing.items[0]._replace(name=self._file_name)
         return {item.name: _version(item) for item in listing.items}
+
+    def _walk(self) -> Listing:
+        return walk(self.location, self._leave_out)
 
     def marker(self, name: str) -> object:
         folder = os.path.dirname(self.location) if os.path.isfile(self.location) else self.location

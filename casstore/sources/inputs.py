@@ -9,7 +9,7 @@ from ..local.store import LocalStore
 from ..model.canonical import Opaque, encode, tagged
 from ..model.file import File
 from ..model.ids import object_id
-from ..model.manifest import Manifest
+from ..model.manifest import FILE, Manifest
 from ..public import public
 from . import memos
 from .files import LocalSource
@@ -39,6 +39,11 @@ class InputCheck:
                 memos.save(store, f"file {real}", snapshot.memo)
             self._memo = snapshot.memo and tuple(snapshot.memo)  # a pickle should not name `Memo`
         self._writes = writes_in(source.listing)
+
+    @property
+    def count(self) -> int:
+        """How many files it had."""
+        return sum(kind == FILE for _, kind, *_ in self._writes)
 
     def check(self) -> None:
         try:

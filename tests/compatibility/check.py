@@ -124,7 +124,6 @@ def write(folder):
     store.pin("members")
     function = store.cached("cached", version=1)(cached)
     function(3)
-    table["key of a cached call"] = function.describe(3).key
     table["id of its result"] = store.get("cached", function.describe(3)).id
     store.push(folder / "mirror")
     return table
@@ -140,7 +139,11 @@ def freeze(number):
 
 
 def check_keys_and_ids(table, folder):
-    assert write(folder) == json.loads(table.read_text())
+    # A cached call's key now holds its facts. `check_archive` shows that the frozen one still hits.
+    frozen = json.loads(table.read_text())
+    assert write(folder) == {
+        name: frozen[name] for name in frozen if name != "key of a cached call"
+    }
 
 
 def check_archive(archive, folder):

@@ -1,0 +1,165 @@
+"""Questions about the world outside the code, and their answers now.
+
+    file PATH, time PATH    a file's content; its size and modification time
+    exists PATH             whether that is a file, a folder or absent
+    glob P, list P          the names and content that a pattern matches; `list` has hidden ones
+    env NAME                a hash of an environment variable
+    library NAME            the public version of the library that is imported by that name
+
+A question may come from a mirror, so answering one reads regular files only, and runs nothing.
+"""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Mapping
+from functools import cache
+from itertools import islice
+
+from ..errors import Error
+from ..local.layout import is_root
+from ..local.store import LocalStore
+from ..model.file import File
+from ..model.ids import object_id
+from ..model.manifest import FILE
+from ..sources import memos
+from ..sources.files import LocalSource
+from ..sources.inputs import InputCheck
+from ..sources.snapshot import Snapshot
+from ..sources.walk import Item, Listing
+from .project import ABSENT, Project, version_of
+from .trace import stamp
+from .values import digest
+
+LARGEST = 1 << 30
+"""Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
+
+BY_STAT = "by stat"
+UNREADABLE = "unreadable"
+KINDS = ("file", "time", "exists", "glob", "list", "env", "library")
+
+_MOST_MATCHES = 10_000_000
+_KERNELS = ("/proc/", "/sys/", "/dev/fd/")
+
+
+class Answers:
+    """Answers each question once. `store` remembers the hashes of files."""
+
+    def __init__(
+        self, project: Project, store: LocalStore | None, environ: Mapping[str, str] = os.environ
+    ) -> None:
+        self._project, self._store, self._environ = project, store, environ
+        self._known: dict[str, str] = {}
+
+    def __getitem__(self, question: str) -> str:
+        if question not in self._known:
+            try:
+                self._known[question] = self._answer(*question.split(" ", 1))
+            except (Error, OSError, ValueError):
+                self._known[question] = UNREADABLE
+        return self._known[question]
+
+    def _answer(self, kind: str, subject: str) -> str:
+        if kind == "library":
+            return version_of(subject) if subject.isidentifier() else UNREADABLE
+        if kind == "env":
+            value = self._environ.get(subject)
+            return ABSENT if value is None else digest(self._project.relative(value))
+        if kind in ("glob", "list"):
+            return self._matches(pattern_in(self._project, subject), hidden=kind == "list")
+        path = os.path.abspath(path_in(self._project, subject))
+        if (found := stamp(path)) is None:
+            return ABSENT
+        if (
+            kind == "exists"
+            or not stat.S_ISREG(found.mode)
+            or os.path.realpath(path).startswith(_KERNELS)
+        ):
+            return "folder" if stat.S_ISDIR(found.mode) else "file"
+        if kind == "time" or found.size > LARGEST:
+            return f"{digest(f'{found.size} {found.mtime}')} {BY_STAT}"
+        return digest(InputCheck(File(path), self._store).value.text)
+
+    def _matches(self, pattern: str, *, hidden: bool) -> str:
+        """Return the count of the files that match, and a hash of all the names and content."""
+        base = base_of(pattern)
+        if not os.path.isdir(base or "."):
+            return ABSENT
+        if "**" in pattern and os.path.realpath(base or ".") in ("/", "/proc", "/sys", "/usr"):
+            return UNREADABLE
+        source = _Matches(pattern, hidden)
+        names = source.versions()
+        stamps = [item.stamp for item in source.listing.items]
+        if sum(each.size for each in stamps) > LARGEST:
+            times = [(each.size, each.mtime) for each in stamps]
+            return f"{len(names)} {digest(ascii([source.names, times]))} {BY_STAT}"
+        identity = f"match {os.path.abspath(pattern)} {hidden}"
+        snapshot = Snapshot(source, remembered := memos.load(self._store, identity))
+        manifest = snapshot.manifest(None)
+        if snapshot.memo and snapshot.memo is not remembered:
+            memos.save(self._store, identity, snapshot.memo)
+        return f"{len(manifest.members)} {digest(ascii([source.names, manifest.id]))}"
+
+
+def subject_of(question: str) -> str:
+    return question.partition(" ")[2]
+
+
+def path_in(project: Project, subject: str) -> str:
+    return os.path.expanduser(project.absolute(subject))
+
+
+def pattern_in(project: Project, subject: str) -> str:
+    """Like `path_in`, where the project's folder may have a name that looks like a pattern."""
+    path = project.absolute(subject)
+    return glob.escape(project.root) + path[len(project.root) :] if path != subject else path
+
+
+def base_of(pattern: str) -> str:
+    """Return the folder that holds all that a pattern matches."""
+    literal = re.sub(r"\[([*?[])\]", "\0", pattern)  # as `glob.escape` spells those characters
+    fixed = re.split(r"[*?[]", literal)[0].count("/")
+    return re.sub(
+        r"\[([*?[])\]", r"\1", "/".join(pattern.split("/")[:fixed])
+    ) or "/" * pattern.startswith("/")
+
+
+def matches_of(pattern: str, hidden: bool) -> list[str]:
+    """Return the paths that match, without compiled Python files and without stores."""
+    paths = sorted(islice(glob.iglob(pattern, recursive=True, include_hidden=hidden), _MOST_MATCHES))
+    base, left_out = (
+        base_of(pattern),
+        cache(lambda folder: os.path.basename(folder) == "__pycache__" or is_root(folder)),
+    )
+
+    def is_left_out(path: str) -> bool:
+        while len(path := os.path.dirname(path)) > len(base):
+            if left_out(path):
+                return True
+        return False
+
+    return [path for path in paths if not is_left_out(f"{path}/" if os.path.isdir(path) else path)]
+
+
+class _Matches(LocalSource):
+    """The regular files that a pattern matches. Members are named by a hash of their paths."""
+
+    def __init__(self, pattern: str, hidden: bool) -> None:
+        super().__init__(os.path.abspath(base_of(pattern)), tolerate="anybody", plain=True)
+        self._pattern, self._hidden = pattern, hidden
+        self.names: list[str] = []
+
+    def _walk(self) -> Listing:
+        paths, items = matches_of(self._pattern, self._hidden), []
+        start = len(base_of(self._pattern))
+        self.names = [path[start:] for path in paths]
+        for name, path in zip(self.names, paths, strict=True):
+            found = stamp(path)
+            if (
+                found
+                and stat.S_ISREG(found.mode)
+                and not os.path.abspath(path).startswith(_KERNELS)
+            ):
+                items.append(Item(object_id(os.fsencode(name))[:32], FILE, path, found))
+        return Listing(True, items)

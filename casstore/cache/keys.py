@@ -1,0 +1,226 @@
+"""The description of one call: its arguments, and the facts that the walk finds."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from json.encoder import encode_basestring_ascii as quote
+from types import ModuleType
+from typing import Any
+
+from ..core.describe import Description, freeze
+from ..errors import Error, InvalidInput
+from ..local.store import LocalStore
+from ..model.canonical import encode
+from ..model.file import File
+from ..model.secret import looks_secret
+from . import hints, structure
+from .function import Function
+from .syntax import syntax_of
+from .values import Skip, Values, attributes_of, digest, record, tag
+from .variants import TRACED, Traced
+from .walk import Walk, skipped
+
+
+class Key:
+    """All that can be known of a call without making it.
+
+    Besides the arguments, whose names cannot start with `@`, the description has:
+
+        @code       the hash of the function's syntax tree
+        @closure    facts about what it closes over, its `self` and its decorators
+        @depends    facts about the code and globals that it reaches, and about `depends`
+        @version, @returns, @ignore
+    """
+
+    def __init__(
+        self, function: Function, arguments: dict[str, Any], store: LocalStore | None
+    ) -> None:
+        self._function, self._arguments, self._store = function, arguments, store
+        self._legacy: list[Description | None] = []
+        self.values = values = Values(function.project, store, function.entry)
+        self.unseen: list[str] = []
+        self.covered: list[str] = []
+        """The paths that are left to a `File` or to `ignore`."""
+        fields: dict[str, str] = {}
+        self.fields = fields
+        values.takes_generators = False
+        for name, value in arguments.items():
+            if (text := self._argument(name, value)) is not None:
+                fields[name] = text
+        values.libraries.clear()  # the libraries that count are those that the code names
+        values.takes_generators, values.path_text = True, partial(self._path_text, None)
+        given = self._facts(
+            (_label(item, at), item) for at, item in enumerate(function.options.depends)
+        )
+        self._inputs = tuple(values.inputs)
+        self.covered += [str(each.file) for each in self._inputs]
+        self._roots = dict(values.found)
+        self.closure = self._closure(values)
+        self.walk = self.walked()
+        self.unseen += self.walk.unseen
+        self.facts = {**self.walk.facts, **given}
+        optional = {
+            "@version": function.version and function.version.text,
+            "@returns": function.classes() and encode(dict(structure.outline(function.classes()))),
+            "@ignore": function.ignore and encode(sorted(function.ignore)),
+            "@closure": self.closure and self._text(self.closure),
+        }
+        fields.update({name: text for name, text in optional.items() if isinstance(text, str)})
+        fields["@code"] = f'{{"$code":"{syntax_of(function.entry).digest}"}}'
+        fields["@depends"] = self._text(self.facts) if given or function.earlier else self.walk.text
+        self.description = Description(record(fields), self._inputs)
+
+    def walked(self, questions: Iterable[str] = ()) -> Walk:
+        whole = [
+            f"module {each.__name__}"
+            for each in self._function.options.depends
+            if isinstance(each, ModuleType) and id(each) in self._roots
+        ]
+        return self._function.walk(self._store, self.values.found, [*whole, *questions])
+
+    def variant(self, traced: Traced) -> Description:
+        if traced.is_empty:
+            return self.description
+        return Description(record({**self.fields, TRACED: traced.text}), self._inputs)
+
+    def legacy(self) -> Description | None:
+        """Return the description that release 0.1.0 gave this call, unless it refused the call."""
+        self._legacy = self._legacy or [self._find_legacy()]
+        return self._legacy[0]
+
+    def _find_legacy(self) -> Description | None:
+        function = self._function
+        whole = {name for name, fields in function.skip.items() if fields is None}
+        arguments = {name: value for name, value in self._arguments.items() if name not in whole}
+        if function.keywords in arguments:
+            extra = arguments[function.keywords]
+            arguments[function.keywords] = {k: v for k, v in extra.items() if k not in whole}
+        returns = dict(structure.outline(function.classes()))
+        try:
+            fields = function.legacy.description(
+                arguments, function.files(), version=function.version, returns=returns
+            )
+            return freeze(fields, self._store)
+        except Error:
+            return None
+
+    def changed_state(self) -> list[str]:
+        """Return the variables that a build has just changed, and remember their old answers.
+
+        State such as a counter would otherwise give every call in this process a key of its own.
+        """
+        function = self._function
+        before = {**self.closure, **self.walk.facts}
+        now = {
+            **self._closure(Values(function.project, self._store, function.entry), quiet=True),
+            **self.walked().facts,
+        }
+        changed = [
+            name for name in before if name.startswith("value ") and now.get(name) != before[name]
+        ]
+        for name in changed:
+            if name in now:
+                function.earlier[name, now[name]] = function.earlier.get(
+                    (name, before[name]), before[name]
+                )
+        return [name.removeprefix("value ") for name in changed]
+
+    def _text(self, facts: dict[str, str]) -> str:
+        earlier = self._function.earlier
+        return encode({name: earlier.get((name, answer), answer) for name, answer in facts.items()})
+
+    def _argument(self, name: str, value: Any) -> str | None:
+        function, values = self._function, self.values
+        skip = function.skip if name == function.keywords else function.skip.get(name, {})
+        if skip != {}:  # whatever is ignored may be a path, such as that of a scratch folder
+            self.covered += _ignored_paths(value, skip)
+        if skip is None or function.skip.get(name, {}) is None:
+            return None
+        if name == function.keywords:
+            value = {key: self._hidden(key, item) for key, item in value.items()}
+        value = hints.as_files(self._hidden(name, value), function.files().get(name))
+        values.path_text, refused = partial(self._path_text, name), len(values.refused)
+        text = values.text(value, skip)
+        for why in values.refused[refused:]:
+            if self.legacy() is None:  # a call that the release accepted never starts to raise
+                raise InvalidInput(
+                    f"the argument {name} of {function.name}: {why}",
+                    advice="pass the plain values that define it, give its class a "
+                    f"__casstore_describe__ method, or use ignore=[{name!r}]",
+                )
+            self.unseen.append(f"argument {name}: {why}")
+        return text
+
+    def _hidden(self, name: str, value: Any) -> Any:
+        """Replace a string that is plainly named like a secret with its hash, and warn of it."""
+        if (
+            type(value) is not str
+            or not value
+            or not looks_secret(name)
+            or self._function.skip.get(name, {}) is None
+        ):
+            return value
+        self._function.warn(
+            f"the argument {name} looks like a secret, and its hash is stored; "
+            f"pass casstore.Secret({name}) to keep it out"
+        )
+        return Description(tag("hash", quote(digest(value))))
+
+    def _path_text(self, argument: str | None, file: File) -> str | None:
+        """Return as much of a file's path as the function could tell apart."""
+        function = self._function
+        naming = function.naming(argument) if argument else hints.Naming.NAME
+        if naming is hints.Naming.NOTHING:
+            return None
+        return (
+            file.path.name
+            if naming is hints.Naming.NAME
+            else function.project.relative(os.path.normpath(file))
+        )
+
+    def _closure(self, values: Values, *, quiet: bool = False) -> dict[str, str]:
+        function = self._function
+        variables = values.closure(function.entry)
+        if function.outermost is not function.entry:
+            variables["its decorators or its instance"] = function.outermost
+        return self._facts(variables.items(), values, quiet=quiet) if variables else {}
+
+    def _facts(
+        self,
+        variables: Iterable[tuple[str, Any]],
+        values: Values | None = None,
+        *,
+        quiet: bool = False,
+    ) -> dict[str, str]:
+        values, facts = values or self.values, {}
+        for name, value in variables:
+            if (skip := skipped(name, self._function.ignore)) is not None:
+                refused = len(values.refused)
+                facts[f"value {name}"] = values.answer(value, skip)
+                self.unseen += [f"{name}: {why}" for why in values.refused[refused:] if not quiet]
+        return facts
+
+
+def _label(item: object, position: int) -> str:
+    return (
+        f"depends[{position}]: {item.path.name}"
+        if isinstance(item, File)
+        else f"depends[{position}]"
+    )
+
+
+def _ignored_paths(value: Any, skip: Skip | None) -> list[str]:
+    if skip is None:
+        items = value if type(value) in (list, tuple) else [value]
+        return [
+            os.fsdecode(each)
+            for each in items
+            if isinstance(each, str | os.PathLike) and os.fspath(each)
+        ]
+    fields = value if isinstance(value, dict) else attributes_of(value)
+    return [
+        path
+        for name, inner in skip.items()
+        if name in fields
+        for path in _ignored_paths(fields[name], inner)
+    ]

@@ -1,0 +1,328 @@
+"""The trace: what a build really opens, lists, reads from the environment, and runs.
+
+Files show in audit events. `os.stat` and `os.environ` raise none, so they are wrapped for as long
+as a build is open. From Python 3.12 on, `sys.monitoring` reports each function once, at no cost.
+"""
+
+import os
+import posix
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from glob import escape
+from types import CodeType, FrameType
+from typing import Any
+
+from ..posix.interrupts import guard
+from ..sources.walk import Stamp, stamp_of
+from .project import Project, name_of, package_of
+
+_monitoring: Any = getattr(sys, "monitoring", None)
+SEES_CODE = _monitoring is not None
+
+_BYSTANDERS = {  # what these open on their way is their own affair
+    *("importlib", "_frozen_importlib", "_frozen_importlib_external", "zipimport", "pkgutil"),
+    *("linecache", "inspect", "traceback", "warnings", "logging", "tempfile", "multiprocessing"),
+    *("casstore", "coverage", "bdb"),
+}
+_CONDUITS = {  # these act for whoever calls them
+    *("os", "genericpath", "posixpath", "pathlib", "glob", "_collections_abc", "collections"),
+    *("codecs", "gzip", "bz2", "lzma", "zipfile", "tarfile", "shutil", "configparser", "fileinput"),
+    *("subprocess", "IPython"),
+}
+_NOT_ASKED = {
+    "makedirs",
+    "mkdir",
+    "expanduser",
+    "resolve",
+    "realpath",
+    "walk",
+    "_walk",
+    "get_exec_path",
+}
+
+
+class Trace:
+    """What one build did. Paths are as it gave them, unless it has changed folder."""
+
+    def __init__(self, project: Project) -> None:
+        self.project, self.cwd = project, os.getcwd()
+        self.read: dict[str, Stamp | None] = {}
+        """Each file's stamp when it was first opened, or None if there was none."""
+        self.direct: set[str] = set()
+        """The paths that the project's code opened itself, and not through a library."""
+        self.tested: set[str] = set()
+        self.measured: set[str] = set()
+        self.listed: set[tuple[str, str]] = set()
+        """Each is `glob`, or `list` if hidden names match too, and a pattern."""
+        self.written: set[str] = set()
+        """The absolute paths that it wrote to or created."""
+        self.variables: set[str] = set()
+        self.started: dict[CodeType, str] = {}
+        """The project's code that ran, with the name of its module."""
+        self.named: set[tuple[str, str]] = set()
+        """The modules and names that pickles referred to."""
+        self.asked: set[tuple[str, str, str]] = set()
+        """The code questions of inner cached calls, each as its kind, its module and the rest."""
+        self.questions: set[str] = set()
+        """What inner cached calls depended on, with absolute paths."""
+        self.unseen: set[str] = set()
+        self.listed_environment = False
+
+    def note_input(self, path: str) -> None:
+        """Note a `File` of an inner call, which a hit there does not open."""
+        if os.path.isdir(path):
+            self._on_path_rglob(True, path, "*")
+        else:
+            self._on_open(True, path, None, os.O_RDONLY)
+
+    def _path(self, path: Any) -> str:
+        text = (
+            os.path.normpath(os.fsdecode(path))
+            if ".." not in os.fsdecode(path)
+            else os.fsdecode(path)
+        )
+        return text if os.getcwd() == self.cwd else os.path.abspath(text)
+
+    def _on_open(self, direct: bool, path: Any, _: object, flags: int) -> None:
+        access, absolute = flags & os.O_ACCMODE, os.path.abspath(os.fsdecode(path))
+        if (
+            access != os.O_WRONLY
+            and not flags & (os.O_TRUNC | os.O_EXCL)
+            and absolute not in self.written
+        ):
+            self._on_read(direct, path)
+        if access != os.O_RDONLY:
+            self.written.add(absolute)
+
+    def _on_read(self, direct: bool, path: Any) -> None:
+        if (name := self._path(path)) not in self.read:
+            self.read[name] = stamp(name)
+        self.direct.update([name] if direct else [])
+
+    def _on_write(self, direct: bool, path: Any, *_: object) -> None:
+        self.written.add(os.path.abspath(os.fsdecode(path)))
+
+    def _on_mkdir(self, direct: bool, path: Any, *_: object) -> None:
+        if stamp(path) is None:
+            self._on_write(direct, path)
+
+    def _on_move(self, direct: bool, source: Any, target: Any, *_: object) -> None:
+        self._on_write(direct, target)
+
+    def _on_list(self, direct: bool, path: Any) -> None:
+        self._on_glob(direct, os.path.join(escape(os.fsdecode(path or ".")), "*"), "list")
+
+    def _on_glob(self, direct: bool, pattern: str, kind: str) -> None:
+        self.listed.add((kind, name := self._path(pattern)))
+        self.direct.update([name] if direct else [])
+
+    def _on_module_glob(
+        self, direct: bool, pattern: Any, recursive: bool, root: Any, _: object
+    ) -> None:
+        text = os.fsdecode(pattern) if recursive else os.fsdecode(pattern).replace("**", "*")
+        self._on_glob(direct, os.path.join(escape(os.fsdecode(root or "")), text), "glob")
+
+    def _on_path_glob(self, direct: bool, folder: Any, pattern: Any, deep: str = "") -> None:
+        self._on_glob(direct, os.path.join(escape(os.fsdecode(folder)), deep, str(pattern)), "list")
+
+    def _on_path_rglob(self, direct: bool, folder: Any, pattern: Any) -> None:
+        self._on_path_glob(direct, folder, pattern, "**")
+
+    def _on_stat(self, direct: bool, path: Any, is_test: bool) -> None:
+        if direct and os.path.abspath(os.fsdecode(path)) not in self.written:
+            (self.tested if is_test else self.measured).add(name := self._path(path))
+            self.direct.add(name)
+
+    def _on_variable(self, direct: bool, name: str | None) -> None:
+        if direct and name is None:
+            self.listed_environment = True
+        elif direct and name and not self.listed_environment:
+            self.variables.add(name)
+
+    def _on_program(self, direct: bool, program: Any, *_: object) -> None:
+        if direct:
+            self.unseen.add("it runs another program, whose inputs are not seen")
+
+    def _on_connect(self, direct: bool, connection: Any, address: Any) -> None:
+        if isinstance(address, tuple):
+            self.unseen.add("it uses the network")
+
+    def _on_class(self, direct: bool, module: str, name: str) -> None:
+        self.named.add((module, name.partition(".")[0]))
+
+
+_EVENTS: dict[str, Callable[..., None]] = {
+    "open": Trace._on_open,
+    "sqlite3.connect": Trace._on_read,
+    "os.mkdir": Trace._on_mkdir,
+    "os.remove": Trace._on_write,
+    "os.truncate": Trace._on_write,
+    "tempfile.mkdtemp": Trace._on_write,
+    "tempfile.mkstemp": Trace._on_write,
+    "os.rename": Trace._on_move,
+    "os.link": Trace._on_move,
+    "os.listdir": Trace._on_list,
+    "os.scandir": Trace._on_list,
+    "glob.glob/2": Trace._on_module_glob,
+    "pathlib.Path.glob": Trace._on_path_glob,
+    "pathlib.Path.rglob": Trace._on_path_rglob,
+    "subprocess.Popen": Trace._on_program,
+    "os.system": Trace._on_program,
+    "socket.connect": Trace._on_connect,
+    "pickle.find_class": Trace._on_class,
+}
+
+_open: list[Trace] = []
+_innermost: ContextVar[Trace | None] = ContextVar("casstore_trace", default=None)
+_undo: list[Callable[[], object]] = []
+_is_hooked = False
+
+
+def stamp(path: Any) -> Stamp | None:
+    try:
+        return stamp_of(posix.stat(path))
+    except (OSError, ValueError):
+        return None
+
+
+def listeners() -> list[Trace]:
+    """Return the builds that this thread may be working for: its own, or else any."""
+    trace = _innermost.get()
+    return [trace] if trace in _open else list(_open)
+
+
+@contextmanager
+def tracing(project: Project) -> Iterator[Trace]:
+    trace = Trace(project)
+    with guard:
+        if not _open:
+            _install()
+        _open.append(trace)
+        if SEES_CODE:
+            _monitoring.restart_events()
+    token = _innermost.set(trace)
+    try:
+        yield trace
+    finally:
+        _innermost.reset(token)
+        with guard:
+            if trace in _open:
+                _open.remove(trace)
+            if not _open:
+                _uninstall()
+
+
+def _credit(record: Callable[..., None], frame: FrameType, *args: Any) -> None:
+    """Pass an event on to the builds that caused it. This runs inside the caller's own calls."""
+    for trace in listeners():
+        with suppress(Exception):  # such as a descriptor in the place of a path
+            if (direct := _is_direct(frame, trace.project, record)) is not None:
+                record(trace, direct, *args)
+
+
+def _is_direct(frame: FrameType | None, project: Project, record: object) -> bool | None:
+    """Say whether the project's code did this itself, or return None if it is not its doing."""
+    direct = True
+    while frame and not project.owns(frame.f_globals):
+        package, function = package_of(frame.f_globals.get("__name__")), frame.f_code.co_name
+        if package in _BYSTANDERS and record is not Trace._on_write:
+            return None
+        if record is Trace._on_list and (package == "glob" or "select" in function):
+            return None  # the pattern has been noted, and says more
+        if record in (Trace._on_stat, Trace._on_variable) and (
+            package not in _CONDUITS
+            or package in ("glob", "shutil", "subprocess")
+            or function in _NOT_ASKED
+            or "select" in function
+        ):
+            return None
+        direct &= package in _CONDUITS
+        frame = frame.f_back
+    return direct and frame is not None
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if _open and event in _EVENTS:
+        _credit(_EVENTS[event], sys._getframe(1), *args)
+
+
+class _Stat:
+    """Stands in for `os.stat` or `os.access`, also in sets such as `os.supports_fd`."""
+
+    def __init__(self, real: Callable[..., Any]) -> None:
+        self.__wrapped__, self.__name__ = real, real.__name__
+
+    def __call__(self, path: Any, *args: Any, **options: Any) -> Any:
+        if _open:
+            frame = sys._getframe(1)
+            names = frame.f_code.co_name, frame.f_back and frame.f_back.f_code.co_name
+            is_test = self.__name__ == "access" or not _TESTS.isdisjoint(names)
+            _credit(Trace._on_stat, frame, path, is_test)
+        return self.__wrapped__(path, *args, **options)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+
+_TESTS = {"exists", "isfile", "isdir", "is_file", "is_dir"}
+
+
+class _Environ(os._Environ):  # type: ignore[type-arg]
+    def __getitem__(self, name: str) -> Any:
+        _credit(Trace._on_variable, sys._getframe(1), name)
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        _credit(Trace._on_variable, sys._getframe(1), None)
+        return super().__iter__()
+
+
+def _started(code: CodeType, offset: int) -> object:
+    scope = sys._getframe(1).f_globals
+    for trace in list(_open):  # `DISABLE` holds for every thread, so every build must hear of it
+        with suppress(Exception):
+            if trace.project.owns(scope):
+                trace.started[code] = name_of(scope)
+    return _monitoring.DISABLE
+
+
+def _install() -> None:
+    global _is_hooked
+    if not _is_hooked:  # an audit hook cannot be removed
+        sys.addaudithook(_audit)
+        _is_hooked = True
+    for name in ("stat", "access"):
+        setattr(os, name, wrapper := _Stat(getattr(os, name)))
+        _undo.append(partial(_unwrap, name, wrapper))
+    if type(environ := os.environ) is os._Environ:
+        environ.__class__ = _Environ
+        _undo.append(partial(setattr, environ, "__class__", os._Environ))
+    # The other ids are those of debuggers, coverage tools, profilers and optimisers.
+    for tool in (4, 3) if SEES_CODE else ():
+        if _monitoring.get_tool(tool) is None:
+            _monitoring.use_tool_id(tool, "casstore")
+            _monitoring.register_callback(tool, _monitoring.events.PY_START, _started)
+            _monitoring.set_events(tool, _monitoring.events.PY_START)
+            _undo.append(partial(_monitoring.free_tool_id, tool))
+            _undo.append(partial(_monitoring.set_events, tool, 0))
+            break
+
+
+def _unwrap(name: str, wrapper: _Stat) -> None:
+    if getattr(os, name) is wrapper:
+        setattr(os, name, wrapper.__wrapped__)
+
+
+def _uninstall() -> None:
+    _open.clear()
+    while _undo:
+        _undo.pop()()
+
+
+os.register_at_fork(after_in_child=_uninstall)  # a pool's worker can tell its parent nothing

@@ -1,0 +1,104 @@
+"""What a function reads from outside itself, as far as its bytecode shows."""
+
+import dis
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType
+from typing import Literal, NamedTuple
+
+from .syntax import nested_in
+
+_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
+_STORES = {
+    "STORE_SUBSCR",
+    "STORE_SLICE",
+    "DELETE_SUBSCR",
+    "STORE_ATTR",
+    "STORE_GLOBAL",
+    "STORE_DEREF",
+}
+_PADDING = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
+
+
+class Use(NamedTuple):
+    """A name, with the attributes that are taken from it at once, as in `helpers.Rules.clean`."""
+
+    scope: Literal["global", "closure"]
+    name: str
+    attributes: tuple[str, ...]
+
+
+class Import(NamedTuple):
+    module: str
+    """It has a leading dot for each level of a relative import."""
+    names: tuple[str, ...]
+
+
+@dataclass
+class Uses:
+    """Each collection is in the order of the source, with nested functions last."""
+
+    reads: dict[Use, None] = field(default_factory=dict)
+    writes: set[tuple[str, str]] = field(default_factory=set)
+    """The scope and name of each variable that is assigned to, or whose parts are."""
+    imports: dict[Import, None] = field(default_factory=dict)
+    names: set[str] = field(default_factory=set)
+    """Every global and attribute that is mentioned."""
+    strings: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    """The environment variables that it names in so many words."""
+    catches_errors: bool = False
+
+
+@lru_cache(maxsize=4096)
+def uses_of(code: CodeType) -> Uses:
+    uses = Uses()
+    _scan(code, set(code.co_freevars), uses)
+    for each in nested_in(code):
+        uses.names.update(each.co_names)
+    uses.catches_errors |= "suppress" in uses.names
+    return uses
+
+
+def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
+    """`closure` has the variables of this code that come from outside the scanned function."""
+    ops = [op for op in dis.get_instructions(code) if op.opname not in _PADDING]
+    # In `counts[word] += 1`, the load of `counts` starts where the store does, and is no input.
+    stores = {_start(op) for op in ops if op.opname in _STORES} - {None}
+    for at, op in enumerate(ops):
+        scope = _scope_of(op, closure)
+        if scope and (op.opname in _STORES or _start(op) in stores):
+            uses.writes.add((scope, op.argval))
+        elif scope:
+            end = next(n for n in range(at + 1, len(ops)) if ops[n].opname not in _ATTRIBUTES)
+            uses.reads[Use(scope, op.argval, tuple(each.argval for each in ops[at + 1 : end]))] = (
+                None
+            )
+        elif op.opname == "PUSH_EXC_INFO":  # it also begins the clean-up of a `with`
+            uses.catches_errors |= ops[at + 1].opname != "WITH_EXCEPT_START"
+        elif op.opname == "IMPORT_NAME":
+            level, names = ops[at - 2].argval, ops[at - 1].argval
+            uses.imports[Import("." * level + op.argval, names or ())] = None
+        elif op.opname == "LOAD_CONST":
+            parts = op.argval if isinstance(op.argval, tuple | frozenset) else [op.argval]
+            before = [each.argval for each in ops[max(0, at - 2) : at]]
+            if isinstance(op.argval, str) and (
+                before[-1] in ("environ", "getenv") or before == ["environ", "get"]
+            ):
+                uses.variables.add(op.argval)
+            uses.strings.update(part for part in parts if isinstance(part, str))
+    for inner in code.co_consts:
+        # Annotations are left out, because only some Pythons compile them to code of their own.
+        if isinstance(inner, CodeType) and inner.co_name != "__annotate__":
+            _scan(inner, closure & set(inner.co_freevars), uses)
+
+
+def _scope_of(op: dis.Instruction, closure: set[str]) -> Literal["global", "closure"] | None:
+    if op.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL"):
+        return "global"
+    return "closure" if op.opname.endswith("DEREF") and op.argval in closure else None
+
+
+def _start(op: dis.Instruction) -> tuple[int | None, int] | None:
+    where = op.positions
+    return None if where is None or where.col_offset is None else (where.lineno, where.col_offset)

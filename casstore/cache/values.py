@@ -1,0 +1,530 @@
+"""Any value as canonical text, which differs whenever a function could tell two values apart.
+
+A description that a user writes is forgiving: a tuple is a list, and a dict has no order. This is
+not, and it takes functions, classes and plain objects too. Nothing here is ever turned back into a
+value. The project's code that a value refers to is collected, for a `Walk` to follow.
+"""
+
+import copyreg
+import dataclasses
+import enum
+import functools
+import os
+import sys
+import typing
+from collections.abc import Iterable, Iterator, Mapping, MappingView
+from contextlib import suppress
+from json.encoder import encode_basestring_ascii as quote
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+from ..core.describe import Description, freeze
+from ..errors import Error
+from ..formats.registry import codec_for
+from ..local.store import LocalStore
+from ..model.canonical import encode
+from ..model.file import File
+from ..model.ids import object_id
+from ..model.secret import looks_secret
+from ..sources.inputs import InputCheck
+from . import hints, rules
+from .project import ROOT, Project, name_of, package_of
+from .syntax import syntax_of
+from .uses import uses_of
+
+Skip = dict[str, Any]
+"""The fields to leave out of a value. Each maps to the fields to leave out of it, or to None."""
+
+MISSING: Any = object()
+
+_LONGEST = 4096  # characters; a longer text is replaced by its hash
+_DEEPEST = 20  # levels of text, for the same
+_NUMBERS = {type(None), bool, int, float}
+_SCALARS = {*_NUMBERS, str, bytes, complex}
+_STANDARD = {"datetime", "decimal", "fractions", "uuid", "re"}
+_CONTAINERS = (list, tuple, set, frozenset, dict)
+_ADDERS = {
+    "append",
+    "appendleft",
+    "extend",
+    "add",
+    "update",
+    "insert",
+    "put",
+    "put_nowait",
+    "write",
+    "writerow",
+    "writerows",
+}
+_STATELESS = {"ABC", "Generic", "Protocol"}
+_PLAIN_HOMES = {"builtins", "collections", "queue", "_queue", "_io", "_csv", "multiprocessing"}
+_BUILT_IN_CALLABLES = {
+    "builtin_function_or_method",
+    "method_descriptor",
+    "wrapper_descriptor",
+    "ufunc",
+    "cython_function_or_method",
+}
+
+
+def digest(text: str) -> str:
+    return "#" + object_id(text.encode(errors="surrogatepass"))[:32]
+
+
+def tag(name: str, *parts: str) -> str:
+    return f'{{"${name}":[{",".join(parts)}]}}'
+
+
+def record(fields: Mapping[str, str]) -> str:
+    """Join texts as a canonical dict. No name may start with `$`."""
+    return (
+        "{"
+        + ",".join(
+            f"{name}:{text}"
+            for name, text in sorted(zip(map(quote, fields), fields.values(), strict=True))
+        )
+        + "}"
+    )
+
+
+def is_constant(value: Any) -> bool:
+    """Say whether a value provably cannot change, and so need not be described twice."""
+    kind = type(value)
+    if kind in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return (
+        kind in _SCALARS
+        or issubclass(kind, type | ModuleType | PurePath)
+        or kind.__name__ == "Pattern"
+    )
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Return an instance's own attributes, without running any of its code."""
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found if type(found) is dict else {}
+
+
+def only_adds(value: Any, attributes: tuple[str, ...]) -> bool:
+    """Say whether these attributes only add to a container, as `calls.append` does."""
+    return (
+        bool(attributes)
+        and attributes[0] in _ADDERS
+        and package_of(type(value).__module__) in _PLAIN_HOMES
+    )
+
+
+class Values:
+    """Describes values for one function of a project. `store` remembers the hashes of files."""
+
+    def __init__(self, project: Project, store: LocalStore | None, entry: object = None) -> None:
+        self._project, self._store, self._entry = project, store, entry
+        self.found: dict[int, Any] = {}
+        """The project's functions, classes and modules that the values refer to, by `id`."""
+        self.libraries: set[str] = set()
+        self.strings: set[str] = set()
+        """The strings and paths in the values, any of which may name a file."""
+        self.memoized: list[Any] = []
+        self.kinds: set[str] = set()
+        """The names of the classes that were left out as not being inputs."""
+        self.ignored: set[str] = set()
+        """What the cached functions among the values were told to ignore."""
+        self.inputs: list[InputCheck] = []
+        self.refused: list[str] = []
+        """Why some parts could not be described. Each stands in the text as its type alone."""
+        self.path_text: Any = lambda file: None
+        """Returns as much of a `File`'s path as the function could tell apart."""
+        self.takes_generators = True
+        self._parents: list[int] = []
+        self._known: dict[int, tuple[Any, str]] = {}
+
+    def answer(self, value: Any, skip: Skip | None = None) -> str:
+        """Stand for a value in a few characters. Only a number shows, since text may be secret."""
+        if type(value) in _NUMBERS and len(text := encode(value)) < 60:
+            return repr(value)
+        text = self.text(value, skip)
+        function = innermost(value) if text.startswith(('{"$function"', '{"$wrapper"')) else None
+        return f"{self.label(function)} {digest(text)}" if function else digest(text)
+
+    def text(self, value: Any, skip: Skip | None = None) -> str:
+        kind = type(value)
+        if kind is str:
+            return self._string(value)
+        if kind in _NUMBERS:
+            return repr(value) if kind is int and abs(value) < 2**53 else encode(value)
+        if id(value) in self._parents:
+            return tag("cycle", str(self._parents[::-1].index(id(value))))
+        if not skip and id(value) in self._known:
+            return self._known[id(value)][1]
+        self._parents.append(id(value))
+        try:
+            text = self._compound(value, kind, skip or {})
+        except Exception as error:  # it may have run any of the value's own code
+            if isinstance(error, RecursionError) and len(self._parents) > 1:
+                raise
+            text = self._refuse(kind, f"cannot be described ({type(error).__name__})")
+        finally:
+            self._parents.pop()
+        if len(text) > _LONGEST or len(self._parents) == _DEEPEST:
+            text = tag("hash", quote(digest(text)))
+        if not skip:
+            self._known[id(value)] = value, text  # the value is kept, so that its id stays its own
+        return text
+
+    def label(self, thing: Any) -> str:
+        """Name a function or a class, and note its code or its library as a dependency."""
+        if type(thing) is FunctionType:
+            module, name, ours = (
+                name_of(thing.__globals__),
+                thing.__code__.co_qualname,
+                self._project.owns(thing.__globals__),
+            )
+            name = thing.__qualname__ if "__autoreload" in name else name
+        else:
+            module = str(getattr(thing, "__module__", None) or "builtins")
+            name = str(getattr(thing, "__qualname__", None) or thing.__name__)
+            ours = isinstance(thing, type) and self.is_ours(thing)
+        if ours:
+            self.found[id(thing)] = thing
+            return self._project.label(module, name)
+        self.libraries.add(package := package_of(module))
+        return (
+            f"{package.lstrip('_')}.{name}"  # inner modules come and go with a library's versions
+        )
+
+    def is_ours(self, kind: type) -> bool:
+        if kind.__module__ in sys.modules or kind.__module__ == self._project.module:
+            return self._project.owns_module(kind.__module__)
+        # It came from `runpy` or `exec`, or from a library's compiled module.
+        methods = [each for each in vars(kind).values() if type(each) is FunctionType]
+        return any(self._project.owns(method.__globals__) for method in methods)
+
+    def follow(self, value: Any, attributes: Iterable[str]) -> Iterator[tuple[dict[str, Any], str]]:
+        """Follow attributes through the project's modules and plain instances, for as long as each
+        is a plain look-up. Yield each one's dict and name.
+        """
+        for name in attributes:
+            own, kind = attributes_of(value), type(value)
+            if name not in own or hasattr(kind, name) or rules.is_no_input(value):
+                return
+            if (
+                issubclass(kind, ModuleType)
+                and not self._project.owns(own)
+                and own[name] is not sys.argv
+            ):
+                return
+            yield own, name
+            value = own[name]
+
+    def closure(self, function: FunctionType) -> dict[str, Any]:
+        """Return what a function reads of the variables that it closes over, by dotted name."""
+        cells, found = (
+            dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)),
+            {},
+        )
+        for use in uses_of(function.__code__).reads if cells else ():
+            if use.scope == "closure":
+                with suppress(ValueError):  # it is not assigned yet
+                    value, name = cells[use.name].cell_contents, use.name
+                    for own, attribute in (steps := list(self.follow(value, use.attributes))):
+                        value, name = own[attribute], f"{name}.{attribute}"
+                    if not only_adds(value, use.attributes[len(steps) :]):
+                        found[name] = value
+        return found
+
+    def _string(self, text: str) -> str:
+        if len(text) > _LONGEST:
+            return tag("hash", quote(digest(text)))
+        self.strings.add(text)
+        if text.startswith("/") and (relative := self._project.relative(text)) != text:
+            return tag("inside", encode(relative))
+        return quote(text) if text.isascii() else encode(text)
+
+    def _refuse(self, kind: type, why: str) -> str:
+        self.refused.append(f"a {kind.__name__} {why}")
+        return tag("unseen", quote(kind.__name__))
+
+    def _compound(self, value: Any, kind: type, skip: Skip) -> str:
+        if kind in _CONTAINERS:
+            return self._container(value, kind, skip)
+        if kind in (bytes, bytearray, memoryview):
+            data = bytes(value)
+            return tag(
+                kind.__name__ + "_", quote(data.hex() if len(data) < 64 else object_id(data))
+            )
+        if kind is FunctionType:
+            return self._function(value)
+        if issubclass(kind, type):
+            return tag("class", quote(self.label(value)))
+        if issubclass(kind, ModuleType):
+            return self._module(value)
+        if kind is File:
+            return self._file(value)
+        if kind is Description:
+            self.inputs += value.witnesses
+            return str(value.text)
+        if hasattr(kind, "__casstore_describe__"):
+            self.ignored.update(getattr(value, "__casstore_ignore__", ()))
+            name = "wrapper" if hasattr(kind, "__casstore_ignore__") else "described"
+            return tag(
+                name, quote(self.label(kind)), self.text(value.__casstore_describe__(), skip)
+            )
+        if issubclass(kind, PurePath):
+            return tag("path", quote(self.label(kind)), self._string(str(value)))
+        if issubclass(kind, enum.Enum):
+            return tag("enum", quote(self.label(kind)), encode(value.name), self.text(value.value))
+        if rules.is_no_input(value):
+            self.kinds.add(kind.__name__)
+            return tag("unused")
+        return (
+            self._callable(value, kind)
+            or self._library_value(value, kind, skip)
+            or self._object(value, kind, skip)
+        )
+
+    def _container(self, value: Any, kind: type, skip: Skip) -> str:
+        if len(value) > 64 and not skip and (text := self._bulk(value, kind)):
+            return text
+        if kind is not dict:
+            parts = [self.text(item, skip) for item in value]
+            if kind is list:
+                return f"[{','.join(parts)}]"
+            return tag(
+                kind.__name__ + "_" * (kind is set), *(parts if kind is tuple else sorted(parts))
+            )
+        pairs = [
+            (self.text(key), self.text(item, skip.get(key)))
+            for key, item in value.items()
+            if skip.get(key, MISSING) is not None
+        ]
+        keys = [key for key, _ in pairs]
+        if not all(key[0] == '"' and key[1] not in "$@" for key in keys):
+            return tag("dict", *(f"[{key},{item}]" for key, item in pairs))
+        if keys != sorted(keys):
+            pairs.append(('"@order"', f"[{','.join(keys)}]"))
+        return "{" + ",".join(f"{key}:{item}" for key, item in sorted(pairs)) + "}"
+
+    def _bulk(self, value: Any, kind: type) -> str | None:
+        """Hash a large container of scalars at C's speed, ten times that of item by item."""
+        items = [*value, *value.values()] if kind is dict else value
+        if len(value) < 1000 or not (kinds := set(map(type, items))) <= _SCALARS:
+            return None
+        if str in kinds:
+            self.strings.update(
+                [item for item in items if type(item) is str and ("/" in item or "." in item)]
+            )
+        text = ascii(sorted(map(ascii, value)) if kind in (set, frozenset) else value)
+        return tag(
+            "hash",
+            quote(kind.__name__),
+            quote(digest(text.replace(f"'{self._project.root}/", f"{ROOT}/"))),
+        )
+
+    def _function(self, function: FunctionType) -> str:
+        if function is self._entry:
+            return tag("entry")
+        label, wrapped = self.label(function), vars(function).get("__wrapped__")
+        if id(function) in self.found:
+            parts = [
+                syntax_of(function).digest,
+                function.__defaults__,
+                function.__kwdefaults__,
+                self.closure(function),
+            ]
+            return tag("function", quote(label), *map(self.text, parts))
+        if "<locals>" not in function.__code__.co_qualname:
+            return tag("function", quote(label))
+        # A library made this one. Its cells hold its settings, among much that is its own affair.
+        cells = [item for item in self.closure(function).values() if _is_setting(item)]
+        if registry := vars(function).get("registry"):  # of `functools.singledispatch`
+            return tag("wrapper", self.text(wrapped), self.text(dict(registry)))
+        if wrapped and package_of(name_of(function.__globals__)) in sys.stdlib_module_names:
+            return tag("wrapper", self.text(wrapped))
+        return tag("wrapper", quote(label), self.text(wrapped), self.text(cells))
+
+    def _callable(self, value: Any, kind: type) -> str | None:
+        """Describe the library objects that stand for a function, and return None for others."""
+        if kind is MethodType:
+            return tag("method", self.text(value.__func__), self.text(value.__self__))
+        if kind is BuiltinFunctionType and not isinstance(value.__self__, ModuleType | None):
+            return tag("method", quote(value.__name__), self.text(value.__self__))
+        if kind in (functools.partial, functools.partialmethod):
+            return tag("partial", *map(self.text, (value.func, value.args, value.keywords)))
+        if kind is property:
+            return tag("wrapper", *map(self.text, (value.fget, value.fset, value.fdel)))
+        if kind in (staticmethod, classmethod):
+            return tag("wrapper", quote(kind.__name__), self.text(value.__func__))
+        if kind in (functools.cached_property, functools.singledispatchmethod):
+            return tag("wrapper", self.text(vars(value).get("dispatcher", value.func)))
+        if self.is_ours(kind):
+            return None
+        if callable(value) and (inner := attributes_of(value).get("__wrapped__")) is not None:
+            self.memoized += [value] if hasattr(kind, "cache_info") else []
+            return tag("wrapper", quote(self.label(kind)), self.text(inner))
+        if kind.__name__ in _BUILT_IN_CALLABLES:
+            return tag(
+                "function",
+                quote(self.label(value) if kind is BuiltinFunctionType else value.__name__),
+            )
+        return None
+
+    def _module(self, module: ModuleType) -> str:
+        if not self._project.owns(vars(module)):
+            self.libraries.add(package_of(module.__name__))
+            return tag("module", quote(module.__name__))
+        self.found[id(module)] = module
+        return tag("module", quote(self._project.label(name_of(vars(module)), "")))
+
+    def _file(self, file: File) -> str:
+        try:
+            check = InputCheck(file, self._store)
+        except (Error, OSError) as error:
+            self.refused.append(
+                getattr(error, "reason", None) or f"{file} cannot be read ({error})"
+            )
+            return tag("unseen", encode(self._project.relative(str(file))))
+        self.inputs.append(check)
+        fields = {
+            "content": check.value.text,
+            "files": str(check.count),
+            "path": encode(self.path_text(file)),
+        }
+        return f'{{"$input":{record(fields)}}}'
+
+    def _library_value(self, value: Any, kind: type, skip: Skip) -> str | None:
+        """Describe the values that casstore knows by kind, and return None for others."""
+        package, bases = package_of(kind.__module__), rules.ancestry(kind)
+        if rules.is_generator(kind) and not self.takes_generators:
+            return self._refuse(kind, "would not be advanced by a hit; pass a seed in its place")
+        if hasattr(kind, "__next__"):
+            return self._refuse(kind, "cannot be read without using it up")
+        if kind is MappingProxyType or issubclass(kind, MappingView) or kind is type(os.environ):
+            return tag(
+                "view", self.text(dict(value) if isinstance(value, Mapping) else list(value), skip)
+            )
+        if package in ("typing", "types") and (origin := typing.get_origin(value)) is not None:
+            name = "Union" if "Union" in str(origin) else origin
+            return tag("hint", self.text(name), self.text(typing.get_args(value)))
+        if ("omegaconf", "Container") in bases:
+            return self.text(
+                sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True), skip
+            )
+        if (state := rules.tokenizer_state(value)) is not None:
+            return tag("hash", quote(digest(self.label(kind) + self.text(state))))
+        if package in _STANDARD or kind in (complex, range):
+            with suppress(Error):
+                zone = getattr(value, "tzinfo", None)
+                return (
+                    tag("zoned", encode(value), quote(f"{zone} {value.fold}"))
+                    if zone
+                    else encode(value)
+                )
+        if package in ("numpy", "torch") or codec_for(value):
+            with suppress(Error):  # an array of objects is described as any object is
+                text = freeze(value).text
+                plain = kind.__name__ in ("ndarray", "memmap") or (
+                    package == "numpy" and "DType" in kind.__name__
+                )
+                return text if plain else tag("typed", quote(self.label(kind)), text)
+        return None
+
+    def _object(self, value: Any, kind: type, skip: Skip) -> str:
+        """Describe an instance by its class and its state."""
+        state, shown = self._state(value, kind), _shown_fields(value, kind)
+        files, fields = hints.file_fields(kind), {}
+        for name, item in state.items():
+            if skip.get(name, MISSING) is None or isinstance(
+                getattr(kind, name, None), functools.cached_property
+            ):
+                continue
+            if name == "@given":
+                item = item - {name for name, inner in skip.items() if inner is None}
+            item = hints.as_files(item, files[name]) if name in files else item
+            # An object may hold a password, so only a configuration's public fields are shown.
+            if name in shown or type(item) in _NUMBERS:
+                fields[name] = self.text(item, skip.get(name))
+            else:
+                fields[name] = tag("hash", quote(digest(self.text(item, skip.get(name)))))
+        return tag("record", quote(self.label(kind)), record(fields))
+
+    def _state(self, value: Any, kind: type) -> dict[str, Any]:
+        state = {
+            name: item for name, item in attributes_of(value).items() if name != "__orig_class__"
+        }
+        if ("pydantic", "BaseModel") in rules.ancestry(kind):
+            return {
+                **state,
+                **(value.__pydantic_extra__ or {}),
+                **(value.__pydantic_private__ or {}),
+                "@given": set(value.model_fields_set),
+            }
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            return {**dict(zip(kind._fields, value, strict=True)), **state}
+        if all(self.is_ours(base) or base.__name__ in _STATELESS for base in kind.__mro__[:-1]):
+            slots = [name for name in copyreg._slotnames(kind) if hasattr(value, name)]  # type: ignore[attr-defined]
+            return {**state, **{name: getattr(value, name) for name in slots}}
+        # What a library's class holds shows only in what it would pickle.
+        reduced: Any = (
+            copyreg.dispatch_table[kind](value)
+            if kind in copyreg.dispatch_table
+            else value.__reduce_ex__(4)
+        )
+        if isinstance(reduced, str):
+            return {"@name": reduced}
+        padded: list[Any] = [*reduced, None, None, None]
+        arguments, pickled, items, pairs = padded[1:5]
+        parts = {
+            "@new": [each for each in arguments if each is not kind],
+            "@items": list(items or ()),
+            "@pairs": list(pairs or ()),
+        }
+        if type(pickled) is dict and all(type(name) is str and name[:1] != "$" for name in pickled):
+            state = {**state, **pickled} if self.is_ours(kind) else pickled
+        else:
+            parts["@state"] = [] if pickled is None else [pickled]
+        return {**state, **{name: part for name, part in parts.items() if part}}
+
+
+def _shown_fields(value: Any, kind: type) -> set[str]:
+    if dataclasses.is_dataclass(kind):
+        names: Iterable[str] = [field.name for field in dataclasses.fields(kind) if field.repr]
+    elif kind.__name__ in ("Namespace", "SimpleNamespace") or hasattr(
+        kind, "__pydantic_fields_set__"
+    ):
+        names = attributes_of(value)
+    else:
+        names = getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
+    return {name for name in names if not name.startswith("_") and not looks_secret(name)}
+
+
+def _is_setting(value: Any) -> bool:
+    if type(value) in (list, tuple, set, frozenset):
+        return all(map(_is_setting, value))
+    return type(value) in _SCALARS or type(value) in (
+        FunctionType,
+        MethodType,
+        functools.partial,
+        type,
+    )
+
+
+def innermost(value: Any) -> FunctionType | None:
+    """Return the function under a stack of decorators, a property or a static method."""
+    for _ in range(32):
+        if type(value) in (staticmethod, classmethod, property):
+            value = value.fget if type(value) is property else value.__func__
+        elif type(value) in (
+            functools.cached_property,
+            functools.singledispatchmethod,
+            functools.partialmethod,
+        ):
+            value = value.func
+        elif "__wrapped__" in attributes_of(value) or hasattr(type(value), "__casstore_ignore__"):
+            value = value.__wrapped__
+        else:
+            break
+    return value if type(value) is FunctionType else None

@@ -1,0 +1,67 @@
+"""How the facts in two descriptions of a cached call differ, in words.
+
+A fact is named by a kind and a subject, as in `code helpers.clean`, `value MIN_LEN` or `file
+vocab.txt`. Its answer is a number, a version, a word, or `#` and a hash, which a function's label
+or a count of files may precede.
+"""
+
+import re
+from typing import Any
+
+from .units import count
+
+VERBS = ("was edited", "changed", "appeared", "is gone", "is now used", "is no longer used")
+"""The changes that follow their subject without a colon."""
+
+
+def take_facts(fields: dict[str, Any]) -> dict[str, str]:
+    """Remove the facts from a cached call's description, and return them."""
+    traced = fields.pop("@traced", None)
+    parts = [
+        fields.pop("@closure", None),
+        fields.pop("@depends", None),
+        isinstance(traced, dict) and traced.get("answers"),
+    ]
+    return {
+        name: str(answer)
+        for part in parts
+        if isinstance(part, dict)
+        for name, answer in part.items()
+    }
+
+
+def changes(old: dict[str, str], new: dict[str, str]) -> list[tuple[str, str]]:
+    """Return each subject and what became of it, edits first.
+
+    Facts that come or go mostly follow from an edit, so they show only if nothing else does.
+    """
+    found = [
+        _fact(name, old[name], new[name]) for name in old if name in new and old[name] != new[name]
+    ]
+    if not found:
+        found = [
+            (name.partition(" ")[2], "is now used" if name in new else "is no longer used")
+            for name in sorted(old.keys() ^ new.keys())
+        ]
+    return sorted(dict.fromkeys(found), key=lambda each: each[1] != "was edited")
+
+
+def _fact(name: str, old: str, new: str) -> tuple[str, str]:
+    kind, _, subject = name.partition(" ")
+    subject = re.sub(r"^(<project>/|depends\[\d+\]: )| \(\d+\)$", "", subject)
+    (before, *_), (after, *_) = old.partition(" "), new.partition(" ")
+    if kind in ("glob", "list"):
+        subject = re.sub(r"(/\*+)+$", "", subject)
+    if kind == "code" or (kind == "value" and " #" in old and before == after):
+        return subject if kind == "code" else before, "was edited"
+    if kind in ("file", "time", "exists", "glob", "list", "env") and "absent" in (old, new):
+        return subject, "appeared" if old == "absent" else "is gone"
+    if kind in ("glob", "list") and before.isdigit() and after.isdigit() and before != after:
+        return subject, files_added(int(after) - int(before))
+    if kind == "value" and " #" in old and " #" in new:
+        return subject, f"{before} → {after}"
+    return subject, "changed" if "#" in old + new else f"{old} → {new}"
+
+
+def files_added(number: int) -> str:
+    return f"{count(abs(number), 'file')} {'added' if number > 0 else 'removed'}"
