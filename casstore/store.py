@@ -20,6 +20,7 @@ from .local.layout import apparent_kind
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
+from .model.records import listed, record_of
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import open_resolver
@@ -223,7 +224,7 @@ class Store:
         check_prefix(prefix)
         resolver = self._resolver if mirrors else self._resolver.alone()
         with storage_errors("list refs"):
-            yield from uninterrupted_items(resolver.refs(prefix, exact=exact))
+            yield from uninterrupted_items(listed(resolver.refs(prefix, exact=exact), prefix))
 
     def history(self, name: str, description: object = None) -> list[Ref]:
         """The current version, then the overwritten ones that gc has kept, newest first."""
@@ -329,8 +330,6 @@ class Store:
         self._set_pinned(name, description, False)
 
     def _set_pinned(self, name: str, description: object, pinned: bool) -> None:
-        from .cache.variants import record_of
-
         address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
             self._resolver.home.set_pinned(address, pinned)

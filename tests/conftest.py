@@ -16,6 +16,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("casstore")
 
 _SERVER_FIXTURES = {"nginx", "s3", "webhdfs"}
+_VARIABLES = "DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG", "IF_UNAVAILABLE"
 
 
 def pytest_collection_modifyitems(items):
@@ -29,7 +30,7 @@ def _no_settings_of_the_user(tmp_path_factory):
     """Keep the developer's own store, mirrors and settings out of every test."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "CONFIG", "IF_UNAVAILABLE"):
+        for name in _VARIABLES:
             patch.delenv(f"CASSTORE_{name}", raising=False)
         patch.setenv("XDG_CONFIG_HOME", str(home))
         patch.setenv("CASSTORE_SITE_CONFIG", os.devnull)

@@ -118,9 +118,7 @@ class CachedFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         store, call = self._store, self._call(args, kwargs)
         call.report()
-        if self._function.name in os.environ.get("CASSTORE_ACCEPT", "").replace(", ", ",").split(
-            ","
-        ):
+        if self._function.name in map(str.strip, os.environ.get("CASSTORE_ACCEPT", "").split(",")):
             with suppress(Miss):
                 call.accept()
         # A build also returns what was stored, so that it cannot differ from a hit.
@@ -137,7 +135,7 @@ class CachedFunction:
 
     @uninterrupted
     def describe(self, /, *args: Any, **kwargs: Any) -> Description:
-        return self._call(args, kwargs).predicted()
+        return self._call(args, kwargs).describe()
 
     @uninterrupted
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -175,15 +173,11 @@ class CachedFunction:
             twin = FunctionType(
                 target.__code__, target.__globals__, None, target.__defaults__, target.__closure__
             )
-            twin.__kwdefaults__, twin.__annotations__ = (
-                target.__kwdefaults__,
-                target.__annotations__,
-            )
+            twin.__kwdefaults__ = target.__kwdefaults__
+            twin.__annotations__ = target.__annotations__
             vars(twin).update(vars(target))
-            twin.__module__, twin.__qualname__ = (
-                target.__module__,
-                f"{target.__qualname__}.uncached",
-            )
+            twin.__module__ = target.__module__
+            twin.__qualname__ = f"{target.__qualname__}.uncached"
             self._twin = twin
         return twin
 

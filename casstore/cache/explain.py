@@ -63,7 +63,7 @@ def explain_miss(
     resolver: Resolver,
     address: Address,
     miss: Miss,
-    text_like: Callable[[Ref], str] | None = None,
+    text_like: Callable[[str], str] | None = None,
     outdated: Ref | None = None,
 ) -> Explanation:
     """`text_like` gives the description to compare a ref's with, where that depends on the ref.
@@ -76,7 +76,9 @@ def explain_miss(
         refs = [] if miss.broken or miss.gone else _nearest(resolver, address)
     nearest = tuple(
         Neighbour(
-            ref, location, tuple(compare(ref.text, text_like(ref) if text_like else address.text))
+            ref,
+            location,
+            tuple(compare(ref.text, text_like(ref.text) if text_like else address.text)),
         )
         for ref, location in refs
     )

@@ -12,11 +12,14 @@ from ..core.describe import freeze
 from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
-from . import hints, structure
+from . import structure
+from .facts.walk import Walk
 from .legacy import LegacyKeys
-from .project import Project, Scope
-from .values import Skip, innermost
-from .walk import Walk, add_field
+from .source.annotations import resolved
+from .source.naming import naming
+from .source.project import Project, Scope
+from .values.inspection import innermost
+from .values.skips import Skip, add_field
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PREFIXES = ("global:", "env:", "library:", "file:")
@@ -83,7 +86,7 @@ class Function:
             # 3.11's `cached_property` would do that under a lock, which a fork can copy.
             self.classes = functools.cache(self._find_classes)
             self.files = functools.cache(self._find_files)
-            self.naming = functools.cache(lambda name: hints.naming(entry, name, self.project))
+            self.naming = functools.cache(lambda name: naming(entry, name, self.project))
             self._signed = now
         return self._signature
 
@@ -96,7 +99,7 @@ class Function:
     def _find_files(self) -> dict[str, Any]:
         found = {}
         for each in self._signature.parameters.values():
-            if hint := hints.resolved(each.annotation, self._names()):
+            if hint := resolved(each.annotation, self._names()):
                 kind = {each.VAR_POSITIONAL: list, each.VAR_KEYWORD: dict}.get(each.kind)  # type: ignore[call-overload]
                 found[each.name] = (kind, [hint]) if kind else hint
         return found

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from functools import partial
-from json.encoder import encode_basestring_ascii as quote
 from types import ModuleType
 from typing import Any
 
@@ -12,13 +11,20 @@ from ..errors import Error, InvalidInput
 from ..local.store import LocalStore
 from ..model.canonical import encode
 from ..model.file import File
+from ..model.records import TRACED
 from ..model.secret import looks_secret
-from . import hints, structure
+from . import structure
+from .facts.findings import Findings
+from .facts.traced import Traced
+from .facts.walk import Walk
 from .function import Function
-from .syntax import syntax_of
-from .values import Skip, Values, attributes_of, digest, record, tag
-from .variants import TRACED, Traced
-from .walk import Walk, skipped
+from .source.annotations import as_files
+from .source.naming import Naming
+from .source.syntax import syntax_of
+from .values.describer import Values
+from .values.inspection import attributes_of
+from .values.skips import Skip, skipped
+from .values.text import hashed, record
 
 
 class Key:
@@ -35,7 +41,7 @@ class Key:
     def __init__(
         self, function: Function, arguments: dict[str, Any], store: LocalStore | None
     ) -> None:
-        self._function, self._arguments, self._store = function, arguments, store
+        self.function, self._arguments, self.store = function, arguments, store
         self._legacy: list[Description | None] = []
         self.values = values = Values(function.project, store, function.entry)
         self.unseen: list[str] = []
@@ -69,14 +75,19 @@ class Key:
         fields["@code"] = f'{{"$code":"{syntax_of(function.entry).digest}"}}'
         fields["@depends"] = self._text(self.facts) if given or function.earlier else self.walk.text
         self.description = Description(record(fields), self._inputs)
+        self.address = self.description.address(function.name)
+
+    def findings(self) -> Findings:
+        project, ignore = self.function.project, self.function.ignore
+        return Findings(project, self.walk, self.values, ignore, self.covered)
 
     def walked(self, questions: Iterable[str] = ()) -> Walk:
         whole = [
             f"module {each.__name__}"
-            for each in self._function.options.depends
+            for each in self.function.options.depends
             if isinstance(each, ModuleType) and id(each) in self._roots
         ]
-        return self._function.walk(self._store, self.values.found, [*whole, *questions])
+        return self.function.walk(self.store, self.values.found, [*whole, *questions])
 
     def variant(self, traced: Traced) -> Description:
         if traced.is_empty:
@@ -89,7 +100,7 @@ class Key:
         return self._legacy[0]
 
     def _find_legacy(self) -> Description | None:
-        function = self._function
+        function = self.function
         whole = {name for name, fields in function.skip.items() if fields is None}
         arguments = {name: value for name, value in self._arguments.items() if name not in whole}
         if function.keywords in arguments:
@@ -100,7 +111,7 @@ class Key:
             fields = function.legacy.description(
                 arguments, function.files(), version=function.version, returns=returns
             )
-            return freeze(fields, self._store)
+            return freeze(fields, self.store)
         except Error:
             return None
 
@@ -109,10 +120,10 @@ class Key:
 
         State such as a counter would otherwise give every call in this process a key of its own.
         """
-        function = self._function
+        function = self.function
         before = {**self.closure, **self.walk.facts}
         now = {
-            **self._closure(Values(function.project, self._store, function.entry), quiet=True),
+            **self._closure(Values(function.project, self.store, function.entry), quiet=True),
             **self.walked().facts,
         }
         changed = [
@@ -126,11 +137,11 @@ class Key:
         return [name.removeprefix("value ") for name in changed]
 
     def _text(self, facts: dict[str, str]) -> str:
-        earlier = self._function.earlier
+        earlier = self.function.earlier
         return encode({name: earlier.get((name, answer), answer) for name, answer in facts.items()})
 
     def _argument(self, name: str, value: Any) -> str | None:
-        function, values = self._function, self.values
+        function, values = self.function, self.values
         skip = function.skip if name == function.keywords else function.skip.get(name, {})
         if skip != {}:  # whatever is ignored may be a path, such as that of a scratch folder
             self.covered += _ignored_paths(value, skip)
@@ -138,7 +149,7 @@ class Key:
             return None
         if name == function.keywords:
             value = {key: self._hidden(key, item) for key, item in value.items()}
-        value = hints.as_files(self._hidden(name, value), function.files().get(name))
+        value = as_files(self._hidden(name, value), function.files().get(name))
         values.path_text, refused = partial(self._path_text, name), len(values.refused)
         text = values.text(value, skip)
         for why in values.refused[refused:]:
@@ -157,29 +168,29 @@ class Key:
             type(value) is not str
             or not value
             or not looks_secret(name)
-            or self._function.skip.get(name, {}) is None
+            or self.function.skip.get(name, {}) is None
         ):
             return value
-        self._function.warn(
+        self.function.warn(
             f"the argument {name} looks like a secret, and its hash is stored; "
             f"pass casstore.Secret({name}) to keep it out"
         )
-        return Description(tag("hash", quote(digest(value))))
+        return Description(hashed(value))
 
     def _path_text(self, argument: str | None, file: File) -> str | None:
         """Return as much of a file's path as the function could tell apart."""
-        function = self._function
-        naming = function.naming(argument) if argument else hints.Naming.NAME
-        if naming is hints.Naming.NOTHING:
+        function = self.function
+        naming = function.naming(argument) if argument else Naming.NAME
+        if naming is Naming.NOTHING:
             return None
         return (
             file.path.name
-            if naming is hints.Naming.NAME
+            if naming is Naming.NAME
             else function.project.relative(os.path.normpath(file))
         )
 
     def _closure(self, values: Values, *, quiet: bool = False) -> dict[str, str]:
-        function = self._function
+        function = self.function
         variables = values.closure(function.entry)
         if function.outermost is not function.entry:
             variables["its decorators or its instance"] = function.outermost
@@ -194,7 +205,7 @@ class Key:
     ) -> dict[str, str]:
         values, facts = values or self.values, {}
         for name, value in variables:
-            if (skip := skipped(name, self._function.ignore)) is not None:
+            if (skip := skipped(name, self.function.ignore)) is not None:
                 refused = len(values.refused)
                 facts[f"value {name}"] = values.answer(value, skip)
                 self.unseen += [f"{name}: {why}" for why in values.refused[refused:] if not quiet]

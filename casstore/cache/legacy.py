@@ -16,7 +16,7 @@ from ..core.describe import Description, freeze
 from ..errors import Error
 from ..model.canonical import Opaque, tagged
 from ..model.file import File
-from .syntax import syntax_of
+from .source.syntax import syntax_of
 
 _SCALARS = (str, bytes, int, float, complex, type(None), os.PathLike)
 

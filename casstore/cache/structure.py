@@ -22,6 +22,7 @@ from typing import Any
 from ..errors import Corrupt, InvalidInput
 from ..formats.registry import codec_for
 from ..model.canonical import extra_attributes
+from .source.annotations import evaluated
 
 _MAX_DEPTH = 24  # each level takes up to three of the hundred that a manifest allows
 _INLINE = 256
@@ -63,21 +64,6 @@ def classes_in(annotation: Any, scope: Mapping[str, Any]) -> dict[str, type]:
                 for each in getattr(base, "__annotations__", {}).values():
                     pending += evaluated(each, home) if isinstance(each, str) else [each]
     return found
-
-
-def evaluated(text: str, scope: Mapping[str, Any]) -> list[Any]:
-    """An annotation from the caller's own source. Names that don't resolve become `Any`."""
-    names = dict(scope)
-    for _ in range(32):
-        try:
-            value = eval(text, names)
-        except NameError as error:
-            names[str(error.name)] = Any
-        except Exception:
-            break
-        else:
-            return [] if value == text else [value]
-    return []
 
 
 def _field_names(kind: type) -> list[str] | None:

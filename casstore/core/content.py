@@ -66,6 +66,9 @@ class Parts:
         return Manifest.of([e for part in self._parts for e in part.entries(staging)], self._head)
 
 
+EMPTY = Parts([])
+
+
 class _ValuePart:
     def __init__(self, name: str, value: Any) -> None:
         self._name, self._value = name, value

@@ -9,10 +9,11 @@ from ..local.staging import Staging
 from ..local.supply import Supply
 from ..model.ids import ObjectId, is_id
 from ..model.manifest import Entry, Manifest
+from ..model.records import record_of
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
-from .content import Content
+from .content import EMPTY, Content
 from .describe import Description
 from .repository import OpenArtifact, Repository, commit
 from .resolver import Resolver
@@ -78,13 +79,10 @@ class Publisher:
         *,
         overwrite: bool = False,
         expect: object = None,
-        beside: Sequence[tuple[Address, Content]] = (),
     ) -> Artifact:
-        """Stage one artifact and any `beside` it, commit their refs together, and open it."""
+        """Stage one artifact, commit its ref, and open it."""
         address = description.address(name)
         self._drafts.clear()
-        for other, members in beside:
-            self.add(other, None, members)
         manifest = self.add(address, description, content, overwrite=overwrite, expect=expect)
         self.commit()
         with storage_errors(f"publish {address}"):
@@ -109,6 +107,8 @@ class Publisher:
             else:
                 draft = self._draft(change, content)
         self._drafts[address.identity] = draft._replace(description=description)
+        if record := record_of(address):
+            self.add(record, None, EMPTY)
         assert draft.change.manifest
         return draft.change.manifest
 
@@ -116,6 +116,9 @@ class Publisher:
         earlier = self._drafts.pop(address.identity, None)
         if not earlier or self.resolver.home.ref(address):
             self._drafts[address.identity] = _Draft(Change(address, None))
+        record = record_of(address)
+        if record and (record.identity in self._drafts or self.resolver.home.ref(record)):
+            self.remove(record)
 
     def _draft(self, change: Change, content: Content) -> _Draft:
         resolver = self.resolver

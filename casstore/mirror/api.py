@@ -12,6 +12,7 @@ from ..errors import InvalidInput, storage_errors
 from ..local.supply import Supply
 from ..model.names import check_prefix
 from ..model.policy import Policy
+from ..model.records import listed, record_of
 from ..model.refs import Change, Ref
 from ..model.reports import GcReport, VerifyReport
 from ..model.units import Age, parse_age
@@ -45,14 +46,19 @@ class Mirror:
         """Yield what `refs` lists, in constant memory. With `exact`, `prefix` is the whole name."""
         check_prefix(prefix)
         with storage_errors(f"read {self.url}"):
-            yield from uninterrupted_items(self._repository.refs(prefix, exact=exact))
+            yield from uninterrupted_items(
+                listed(self._repository.refs(prefix, exact=exact), prefix)
+            )
 
     def remove(self, name: str, description: object = None) -> None:
         """Unpublish a ref. Its files stay until `prune`."""
         from ..core.describe import freeze
 
         with storage_errors(f"write to {self.url}"):
-            commit(self._repository, [Change(freeze(description).address(name), None)], Supply())
+            changes = [Change(address := freeze(description).address(name), None)]
+            if (record := record_of(address)) and self._repository.ref(record):
+                changes.append(Change(record, None))
+            commit(self._repository, changes, Supply())
 
     def upload(self, *, expires: Age = "24h") -> Upload:
         """Begin an artifact that workers write. The mirror is created if there is none."""

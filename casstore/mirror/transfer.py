@@ -13,6 +13,7 @@ from ..core.resolver import Resolver
 from ..errors import Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
+from ..model.records import is_note, is_record
 from ..model.refs import Address, Change
 from ..model.reports import Transfer
 from .readable import open_readable
@@ -22,6 +23,8 @@ from .repository import MirrorRepository
 def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifact]]:
     check_prefix(prefix)
     for ref in source.refs(prefix):
+        if is_note(ref.name):
+            continue
         try:
             yield ref.address, source.open(ref.address)
         except Miss as miss:  # a ref that was removed since the listing is skipped
@@ -38,7 +41,11 @@ def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Tra
     changes = [Change(address, opened.manifest, overwrite) for address, opened in ours.items()]
     if not changes:
         target.index.create()
-    return commit(target, changes, supply_from(list(ours.values())), rehash=resolver.rehash)
+    # Records travel with their results, and are no more counted than they are listed.
+    are_there = [bool(target.ref(address)) for address in ours if is_record(address.name)]
+    done = commit(target, changes, supply_from(list(ours.values())), rehash=resolver.rehash)
+    moved = max(0, done.refs - are_there.count(False))
+    return replace(done, refs=moved, unchanged=len(changes) - len(are_there) - moved)
 
 
 def pull(
@@ -55,13 +62,13 @@ def pull(
         for address, opened in _opened(source, prefix):
             with suppress(Miss):
                 if alone.open(address).manifest.id == opened.manifest.id:
-                    unchanged += 1
+                    unchanged += not is_record(address.name)
                     continue
             members = opened.manifest.members
             travelled.update(
                 {e.id: e.size for e in members if not store.objects.can_reuse(e.id, e.size)}
             )
             publisher.add(address, None, Copy(Artifact(reading, opened)), overwrite=overwrite)
-            moved += 1
+            moved += not is_record(address.name)
         publisher.commit()
     return Transfer(moved, unchanged, len(travelled), sum(travelled.values()))

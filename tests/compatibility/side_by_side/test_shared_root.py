@@ -25,11 +25,17 @@ def test_each_reads_overwrites_and_collects_what_the_other_published(turns):
         assert version("seeds(store), store.verify().ok") == [{"a": 3}, True]
 
 
-def test_what_one_built_is_a_hit_for_the_other(turns, texts):
+def test_what_one_built_is_a_hit_for_the_other(turns):
     one, other = turns
+    one('store.get_or_build("a", {"n": 1}, lambda: members(1))')
+    assert other('seed_of(store.get_or_build("a", {"n": 1}, never))') == 1
+
+
+def test_the_releases_cached_call_hits(release, working, texts):
     call = 'store.cached("tokens")(tokenize)("texts/a", width=4)[0].tolist(), calls'
-    assert one(call) == [[[97] * 4], [4]]
-    assert other(call) == [[[97] * 4], []]
+    assert release(call) == [[[97] * 4], [4]]
+    assert working(call) == [[[97] * 4], []]
+    assert release(call) == [[[97] * 4], [4]]
 
 
 def test_one_pulls_into_the_root_and_the_other_pushes_out_of_it(turns):

@@ -44,12 +44,18 @@ def test_what_one_built_is_a_hit_for_the_other(turns, texts):
     one, other = turns
     one('store.get_or_build("a", {"in": File("texts")}, lambda: members(1))')
     assert other('seed_of(store.get_or_build("a", {"in": File("texts")}, never))') == 1
+
+
+def test_the_releases_cached_call_hits_and_each_keeps_hitting_its_own(release, working, texts):
+    """The release cannot find a newer result, whose key holds facts, and so builds its own."""
     call = 'rows, info = store.cached("tokens")(tokenize)("texts/a"); rows.tolist(), info, calls'
-    assert one(call) == [[[97, 97], [97, 97]], {"width": 2}, [2]]
-    assert other(call) == [[[97, 97], [97, 97]], {"width": 2}, []]
+    assert release(call) == [[[97, 97], [97, 97]], {"width": 2}, [2]]
+    assert working(call) == [[[97, 97], [97, 97]], {"width": 2}, []]
     (texts / "a").write_bytes(b"cc")
-    assert other(call) == [[[99, 99]], {"width": 2}, [2]]
-    assert one(call) == [[[99, 99]], {"width": 2}, [2]]
+    for _ in range(2):
+        assert working(call) == [[[99, 99]], {"width": 2}, [2]]
+        assert release(call) == [[[99, 99]], {"width": 2}, [2, 2]]
+        release("store.gc()")
 
 
 def test_a_command_that_one_ran_is_a_hit_for_the_other(turns, texts, tmp_path):
@@ -150,3 +156,20 @@ def test_one_reads_the_others_live_store_as_a_mirror(turns):
     other('held = Store("reader", mirrors=["store"]).get("a")')
     assert one('store.remove("a"); store.gc(keep_history=0).freed_bytes') == 0
     assert other("seed_of(held)") == 1
+
+
+def test_the_releases_cached_call_is_unseen_until_it_is_edited_or_accepted(release, working):
+    define = """
+        FACTOR = 2
+        def scale(x): calls.append(x); return x * FACTOR
+        f = store.cached(scale)
+    """
+    for version in (release, working):
+        version(define)
+    assert release("f(1), f(2), f(3)") == [2, 4, 6]
+    assert working("f(1), f(2), f(3), calls") == [2, 4, 6, []]
+    assert working.log.read_text().count("stored by casstore 0.1.0") == 1
+    working("f.accept(2); strict = store.cached(strict=True)(scale)")
+    assert working("strict.explain(1).hit, strict(2), calls") == [False, 4, []]
+    assert working("FACTOR = 3; f(3), calls") == [9, [3]]
+    assert working('store.push("mirror"); Mirror("mirror").refs("scale/.noted/")') == []

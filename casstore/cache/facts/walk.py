@@ -4,68 +4,54 @@ It follows globals, closures and imports. A class, or a module that is used as a
 only the members whose names some reached code mentions, so an unrelated one changes nothing.
 """
 
-import dataclasses
-import enum
 import importlib
 import importlib.util
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sized
 from contextlib import suppress
 from functools import partial
+from itertools import chain, count
 from operator import call, is_
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..local.store import LocalStore
-from ..model.canonical import encode
-from ..posix.interrupts import calling_out
-from .project import Project, Scope, name_of, package_of
-from .syntax import nested_in, syntax_of
-from .uses import Import, Use, uses_of
-from .values import Skip, Values, digest, innermost, is_constant, only_adds
+from ...local.store import LocalStore
+from ...model.canonical import encode
+from ...posix.interrupts import calling_out
+from ..source.classes import declared_fields, is_field, is_generated, is_special
+from ..source.project import Project, Scope, name_of, package_of
+from ..source.syntax import nested_in, syntax_of
+from ..source.uses import Import, Use, uses_of
+from ..values.describer import Values
+from ..values.inspection import innermost, is_constant, only_adds
+from ..values.skips import Skip, skipped
+from ..values.text import digest
 
 LOOKUPS = {
-    "getattr",
-    "attrgetter",
-    "methodcaller",
-    "vars",
-    "__dict__",
-    "getmembers",
-    "eval",
-    "exec",
-}
+    "getattr", "attrgetter", "methodcaller", "vars", "__dict__", "getmembers", "eval", "exec",
+}  # fmt: skip
 """Code that mentions one of these can reach a member without naming it."""
 
 _PROTOCOLS = {
-    "read",
-    "readline",
-    "readinto",
-    "write",
-    "seek",
-    "tell",
-    "flush",
-    "close",
-    "keys",
-    "items",
-    "values",
-    "get",
-}
+    "read", "readline", "readinto", "write", "seek", "tell", "flush", "close", "keys", "items",
+    "values", "get",
+}  # fmt: skip
 _SCOPE_LOOKUPS = {"globals", "eval", "exec"}
 _NOT_RANDOM = {
-    "Random",
-    "SystemRandom",
-    "default_rng",
-    "Generator",
-    "RandomState",
-    "SeedSequence",
-    "PCG64",
-    "MT19937",
-    "Philox",
-    "SFC64",
-}
+    "Random", "SystemRandom", "default_rng", "Generator", "RandomState", "SeedSequence", "PCG64",
+    "MT19937", "Philox", "SFC64",
+}  # fmt: skip
 _TORCH_RANDOM = {"rand", "randn", "randint", "randperm"}
+_PLAIN_BASES = {"builtins", "abc", "typing"}
+
+
+class _Member(NamedTuple):
+    """A member of a class or a module, which counts once some code mentions its name."""
+
+    name: str
+    is_method: bool
+    visit: Callable[[], None]
 
 
 class Walk:
@@ -102,7 +88,7 @@ class Walk:
         self.has_unreached_methods = self.catches_errors = False
         self._guards: list[tuple[Callable[[Any], Any], Any, Any]] = []
         self._volatile: list[tuple[Any, Skip | None, str]] = []
-        self._members: list[tuple[str, Callable[[], None]]] = []
+        self._members: list[_Member] = []
         self._seen: dict[tuple[str, int], Any] = {}
         self._random: set[str] = set()
         self._scopes: dict[str, Scope] = {}
@@ -127,40 +113,43 @@ class Walk:
         return same and (values is self.values or values.found.keys() <= self.values.found.keys())
 
     def _run(self) -> None:
+        """Visit all that has been found, and all that leads to, until nothing is new."""
         while True:
-            pending = deque(
-                thing
-                for key, thing in self.values.found.items()
-                if ("thing", key) not in self._seen
-            )
+            found = self.values.found
+            pending = [found[key] for key in found if ("thing", key) not in self._seen]
             for thing in pending:
                 self._seen["thing", id(thing)] = thing
                 if type(thing) is FunctionType:
                     self._function(thing)
+                elif isinstance(thing, type):
+                    self._class(thing)
                 else:
-                    self._class(thing) if isinstance(thing, type) else self._module(vars(thing))
-            everything = "*" in self.names or not LOOKUPS.isdisjoint(self.names)
-            members, self._members = self._members, []
-            reached = False
-            for name, visit in members:
-                if name.removeprefix(".") in self.names or (everything and name.startswith(".")):
-                    visit()
-                    reached = True
-                else:
-                    self._members.append((name, visit))
-            if not (pending or reached):
-                self.has_unreached_methods = any(name.startswith(".") for name, _ in self._members)
+                    self._module(vars(thing))
+            if not (self._visit_mentioned() or pending):
+                self.has_unreached_methods = any(each.is_method for each in self._members)
                 return
 
+    def _visit_mentioned(self) -> bool:
+        """Visit the waiting members that some code now mentions, and say whether there were any."""
+        any_method = "*" in self.names or not LOOKUPS.isdisjoint(self.names)
+        members, self._members = self._members, []
+        reached = False
+        for member in members:
+            if member.name in self.names or (any_method and member.is_method):
+                member.visit()
+                reached = True
+            else:
+                self._members.append(member)
+        return reached
+
     def _note(self, name: str, answer: str) -> None:
-        """Two things can have one name, as lambdas do, or a class and its redefinition."""
-        number = 1
-        while (
-            self.facts.setdefault(name if number == 1 else f"{name} ({number})", answer) != answer
-        ):
-            number += 1
+        """Add a fact. Two things can have one name, as lambdas do, so later ones are numbered."""
+        for each in chain([name], (f"{name} ({number})" for number in count(2))):
+            if self.facts.setdefault(each, answer) == answer:
+                return
 
     def _guard(self, getter: Callable[[Any], Any], key: Any) -> Any:
+        """Return `getter(key)`, and have `is_current` check that it is still that very object."""
         self._guards.append((getter, key, value := getter(key)))
         return value
 
@@ -256,7 +245,7 @@ class Walk:
             for member in statement.names:
                 if member not in vars(module):
                     self._load(f"{name}.{member}")
-                self._global(vars(module), Use("global", member, ()))
+                self._variable(vars(module), member)
 
     def _load(self, name: str) -> ModuleType | None:
         if name not in sys.modules:
@@ -269,17 +258,26 @@ class Walk:
 
     def _module(self, scope: Scope) -> None:
         self.modules[name_of(scope)] = scope
-        self._guard(len, scope) if len(scope) < 256 else None
+        self._guard_size(scope)
         for name in sorted(scope):
-            if not _is_special(name):
-                self._members.append((name, partial(self._global, scope, Use("global", name, ()))))
+            if not is_special(name):
+                self._members.append(_Member(name, False, partial(self._variable, scope, name)))
         if "__getattr__" in scope:
-            self._global(scope, Use("global", "__getattr__", ()))
+            self._variable(scope, "__getattr__")
+
+    def _variable(self, scope: Scope, name: str) -> None:
+        self._global(scope, Use("global", name, ()))
+
+    def _guard_size(self, namespace: Sized) -> None:
+        """Walk again once a namespace gains or loses a member."""
+        size = len(namespace)
+        self._guard(lambda each: len(each) == size, namespace)
 
     def _class(self, kind: type) -> None:
         label, members = self.values.label(kind), vars(kind)
-        self._guard(len, members)
-        self._note(f"code {label}", self.values.answer([kind.__bases__, type(kind), _fields(kind)]))
+        self._guard_size(members)
+        outline = [kind.__bases__, type(kind), declared_fields(kind)]
+        self._note(f"code {label}", self.values.answer(outline))
         # A library calls the methods of its subclasses by names that the project never mentions.
         inherits = any(
             base.__module__ not in _PLAIN_BASES and not self.values.is_ours(base)
@@ -287,30 +285,22 @@ class Walk:
         )
         for name in sorted(members):
             value = self._guard(members.get, name)
-            visit = partial(self._value, f"{label}.{name}", value)
-            if (function := innermost(value)) is None:
-                if not _is_special(name) and not isinstance(value, kind) and not _is_field(value):
-                    visit() if not callable(value) else self._members.append((f".{name}", visit))
-            elif name.startswith("_") and not self._is_written_by_hand(function):
-                continue
-            elif inherits or _is_special(name) or name in _PROTOCOLS:
-                visit()
+            if function := innermost(value):
+                is_ours = self._project.owns(function.__globals__) and not is_generated(function)
+                counts = is_ours or not name.startswith("_")
+                always = inherits or is_special(name) or name in _PROTOCOLS
             else:
-                self._members.append((f".{name}", visit))
-        self._members.append(
-            (
-                "__subclasses__",
-                lambda: self._value(f"{label}.__subclasses__", kind.__subclasses__()),
-            )
-        )
+                counts = not (is_special(name) or isinstance(value, kind) or is_field(value))
+                always = not callable(value)
+            visit = partial(self._value, f"{label}.{name}", value)
+            if counts and always:
+                visit()
+            elif counts:
+                self._members.append(_Member(name, True, visit))
+        self._members.append(_Member("__subclasses__", False, partial(self._subclasses, kind)))
 
-    def _is_written_by_hand(self, function: FunctionType) -> bool:
-        """The methods that `dataclass` and its kin generate differ between Pythons."""
-        generated = (
-            function.__code__.co_qualname.startswith("__create_fn__")
-            or "generated" in function.__code__.co_filename[:20]
-        )
-        return self._project.owns(function.__globals__) and not generated
+    def _subclasses(self, kind: type) -> None:
+        self._value(f"{self.values.label(kind)}.__subclasses__", kind.__subclasses__())
 
     def _ask(self, kind: str, subject: str) -> None:
         if kind == "attribute":
@@ -329,113 +319,29 @@ class Walk:
         if scope is None:
             self._note(f"value {name}", "cannot be imported")
         elif kind == "code":
-            self._global(scope, Use("global", member, ()))
+            self._variable(scope, member)
         else:
             self._whole_module(scope, functions=kind == "module")
 
     def _whole_module(self, scope: Scope, *, functions: bool) -> None:
-        names = sorted(name for name in scope if not _is_special(name))
+        """Depend on a module's data and its functions' names; with `functions`, on their code."""
+        names = sorted(name for name in scope if not is_special(name))
         defined = {name: inner for name in names if (inner := innermost(scope[name]))}
-        self._note(
-            f"value {self._label(scope, '*')}",
-            digest(ascii([(n, f.__qualname__) for n, f in defined.items()])),
-        )
-        self._guard(len, scope) if len(scope) < 256 else None
+        outline = [(name, function.__qualname__) for name, function in defined.items()]
+        self._note(f"value {self._label(scope, '*')}", digest(ascii(outline)))
+        self._guard_size(scope)
         for name in defined:
-            self._global(scope, Use("global", name, ())) if functions else self._guard(
-                scope.get, name
-            )
+            if functions:
+                self._variable(scope, name)
+            else:
+                self._guard(scope.get, name)
         self._run()
         for name in names:
+            value = scope[name]
+            if name in defined or isinstance(value, ModuleType):
+                continue
             # A script's other variables are mostly its results, and a notebook's its history.
-            is_input = (
-                name_of(scope) != "__main__"
-                or name.isupper()
-                or name in self.names
-                or isinstance(scope[name], type)
-            )
-            if (
-                is_input
-                and name not in defined
-                and self._label(scope, name) not in self.written
-                and not isinstance(scope[name], ModuleType)
-            ):
-                self._global(scope, Use("global", name, ()))
-
-
-_PLAIN_BASES = {"builtins", "abc", "typing"}
-
-
-def skipped(label: str, ignore: Iterable[str]) -> Skip | None:
-    """Return the fields that `ignore` leaves out of a variable, or None if that is all of it."""
-    skip: Skip = {}
-    parts = label.split(".")
-    for entry in ignore:
-        wanted = entry.removeprefix("global:").split(".")
-        for start in (
-            range(len(parts)) if entry.startswith("global:") else ()
-        ):  # the module is optional
-            shared = min(len(wanted), len(parts) - start)
-            if wanted[:shared] == parts[start : start + shared]:
-                if len(wanted) == shared:
-                    return None
-                add_field(skip, wanted[shared:])
-    return skip
-
-
-def add_field(skip: Skip, path: list[str]) -> None:
-    for name in path[:-1]:
-        if (skip := skip.setdefault(name, {})) is None:
-            return
-    skip[path[-1]] = None
-
-
-def _is_special(name: str) -> bool:
-    return (name.startswith("_") and name.endswith("_")) or name.startswith(
-        ("_abc_", "_is_", "_member_", "_field")
-    )
-
-
-def _is_field(value: Any) -> bool:
-    return (
-        type(value).__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter")
-        or type(value).__module__ == "enum"
-    )
-
-
-def _fields(kind: type) -> Any:
-    """Return what a class declares in a form that a library turns into code."""
-    if issubclass(kind, enum.Enum):
-        return [(name, member.value) for name, member in kind.__members__.items()]
-    if dataclasses.is_dataclass(kind):
-        fields = [
-            [
-                each.name,
-                each.compare,
-                each.repr,
-                *(
-                    None if part is dataclasses.MISSING else [part]
-                    for part in (each.default, each.default_factory)
-                ),
-            ]
-            for each in dataclasses.fields(kind)
-        ]
-        return [
-            fields,
-            [
-                getattr(vars(kind).get("__dataclass_params__"), name, None)
-                for name in ("eq", "order", "frozen")
-            ],
-        ]
-    if declared := vars(kind).get("__pydantic_fields__"):
-        return [
-            [name, each.annotation, each.default, each.default_factory, each.alias, each.metadata]
-            for name, each in declared.items()
-        ]
-    if declared := vars(kind).get("__attrs_attrs__"):
-        return [[each.name, each.default, each.converter, each.validator] for each in declared]
-    return (
-        [getattr(kind, "_fields", None), getattr(kind, "_field_defaults", None)]
-        if issubclass(kind, tuple)
-        else None
-    )
+            is_input = name.isupper() or name in self.names or isinstance(value, type)
+            is_input |= name_of(scope) != "__main__"
+            if is_input and self._label(scope, name) not in self.written:
+                self._variable(scope, name)

@@ -11,8 +11,8 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from ..model.canonical import encode
-from ..model.ids import object_id
+from ...model.canonical import encode
+from ...model.ids import object_id
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from .project import package_of
+from ..source.project import package_of
 
 _NOT_INPUTS = {
     "_thread": {"lock", "RLock"},

@@ -11,26 +11,19 @@ A question may come from a mirror, so answering one reads regular files only, an
 
 import glob
 import os
-import re
 import stat
 from collections.abc import Mapping
-from functools import cache
-from itertools import islice
 
-from ..errors import Error
-from ..local.layout import is_root
-from ..local.store import LocalStore
-from ..model.file import File
-from ..model.ids import object_id
-from ..model.manifest import FILE
-from ..sources import memos
-from ..sources.files import LocalSource
-from ..sources.inputs import InputCheck
-from ..sources.snapshot import Snapshot
-from ..sources.walk import Item, Listing
-from .project import ABSENT, Project, version_of
+from ...errors import Error
+from ...local.store import LocalStore
+from ...model.file import File
+from ...sources import memos
+from ...sources.inputs import InputCheck
+from ...sources.snapshot import Snapshot
+from ..source.project import ABSENT, Project, version_of
+from ..values.text import digest
+from .patterns import KERNEL_FOLDERS, Matches, base_of
 from .trace import stamp
-from .values import digest
 
 LARGEST = 1 << 30
 """Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
@@ -38,9 +31,6 @@ LARGEST = 1 << 30
 BY_STAT = "by stat"
 UNREADABLE = "unreadable"
 KINDS = ("file", "time", "exists", "glob", "list", "env", "library")
-
-_MOST_MATCHES = 10_000_000
-_KERNELS = ("/proc/", "/sys/", "/dev/fd/")
 
 
 class Answers:
@@ -74,7 +64,7 @@ class Answers:
         if (
             kind == "exists"
             or not stat.S_ISREG(found.mode)
-            or os.path.realpath(path).startswith(_KERNELS)
+            or os.path.realpath(path).startswith(KERNEL_FOLDERS)
         ):
             return "folder" if stat.S_ISDIR(found.mode) else "file"
         if kind == "time" or found.size > LARGEST:
@@ -88,7 +78,7 @@ class Answers:
             return ABSENT
         if "**" in pattern and os.path.realpath(base or ".") in ("/", "/proc", "/sys", "/usr"):
             return UNREADABLE
-        source = _Matches(pattern, hidden)
+        source = Matches(pattern, hidden)
         names = source.versions()
         stamps = [item.stamp for item in source.listing.items]
         if sum(each.size for each in stamps) > LARGEST:
@@ -114,52 +104,3 @@ def pattern_in(project: Project, subject: str) -> str:
     """Like `path_in`, where the project's folder may have a name that looks like a pattern."""
     path = project.absolute(subject)
     return glob.escape(project.root) + path[len(project.root) :] if path != subject else path
-
-
-def base_of(pattern: str) -> str:
-    """Return the folder that holds all that a pattern matches."""
-    literal = re.sub(r"\[([*?[])\]", "\0", pattern)  # as `glob.escape` spells those characters
-    fixed = re.split(r"[*?[]", literal)[0].count("/")
-    return re.sub(
-        r"\[([*?[])\]", r"\1", "/".join(pattern.split("/")[:fixed])
-    ) or "/" * pattern.startswith("/")
-
-
-def matches_of(pattern: str, hidden: bool) -> list[str]:
-    """Return the paths that match, without compiled Python files and without stores."""
-    paths = sorted(islice(glob.iglob(pattern, recursive=True, include_hidden=hidden), _MOST_MATCHES))
-    base, left_out = (
-        base_of(pattern),
-        cache(lambda folder: os.path.basename(folder) == "__pycache__" or is_root(folder)),
-    )
-
-    def is_left_out(path: str) -> bool:
-        while len(path := os.path.dirname(path)) > len(base):
-            if left_out(path):
-                return True
-        return False
-
-    return [path for path in paths if not is_left_out(f"{path}/" if os.path.isdir(path) else path)]
-
-
-class _Matches(LocalSource):
-    """The regular files that a pattern matches. Members are named by a hash of their paths."""
-
-    def __init__(self, pattern: str, hidden: bool) -> None:
-        super().__init__(os.path.abspath(base_of(pattern)), tolerate="anybody", plain=True)
-        self._pattern, self._hidden = pattern, hidden
-        self.names: list[str] = []
-
-    def _walk(self) -> Listing:
-        paths, items = matches_of(self._pattern, self._hidden), []
-        start = len(base_of(self._pattern))
-        self.names = [path[start:] for path in paths]
-        for name, path in zip(self.names, paths, strict=True):
-            found = stamp(path)
-            if (
-                found
-                and stat.S_ISREG(found.mode)
-                and not os.path.abspath(path).startswith(_KERNELS)
-            ):
-                items.append(Item(object_id(os.fsencode(name))[:32], FILE, path, found))
-        return Listing(True, items)

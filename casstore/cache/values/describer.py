@@ -5,8 +5,6 @@ not, and it takes functions, classes and plain objects too. Nothing here is ever
 value. The project's code that a value refers to is collected, for a `Walk` to follow.
 """
 
-import copyreg
-import dataclasses
 import enum
 import functools
 import os
@@ -19,103 +17,34 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from ..core.describe import Description, freeze
-from ..errors import Error
-from ..formats.registry import codec_for
-from ..local.store import LocalStore
-from ..model.canonical import encode
-from ..model.file import File
-from ..model.ids import object_id
-from ..model.secret import looks_secret
-from ..sources.inputs import InputCheck
-from . import hints, rules
-from .project import ROOT, Project, name_of, package_of
-from .syntax import syntax_of
-from .uses import uses_of
-
-Skip = dict[str, Any]
-"""The fields to leave out of a value. Each maps to the fields to leave out of it, or to None."""
+from ...core.describe import Description, freeze
+from ...errors import Error
+from ...formats.registry import codec_for
+from ...local.store import LocalStore
+from ...model.canonical import encode
+from ...model.file import File
+from ...model.ids import object_id
+from ...sources.inputs import InputCheck
+from ..source.annotations import as_files, file_fields
+from ..source.project import ROOT, Project, name_of, package_of
+from ..source.syntax import syntax_of
+from ..source.uses import uses_of
+from . import rules
+from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
+from .skips import Skip
+from .state import GIVEN, shown_fields, state_of
+from .text import digest, hashed, record, tag
 
 MISSING: Any = object()
 
 _LONGEST = 4096  # characters; a longer text is replaced by its hash
 _DEEPEST = 20  # levels of text, for the same
-_NUMBERS = {type(None), bool, int, float}
-_SCALARS = {*_NUMBERS, str, bytes, complex}
 _STANDARD = {"datetime", "decimal", "fractions", "uuid", "re"}
 _CONTAINERS = (list, tuple, set, frozenset, dict)
-_ADDERS = {
-    "append",
-    "appendleft",
-    "extend",
-    "add",
-    "update",
-    "insert",
-    "put",
-    "put_nowait",
-    "write",
-    "writerow",
-    "writerows",
-}
-_STATELESS = {"ABC", "Generic", "Protocol"}
-_PLAIN_HOMES = {"builtins", "collections", "queue", "_queue", "_io", "_csv", "multiprocessing"}
 _BUILT_IN_CALLABLES = {
-    "builtin_function_or_method",
-    "method_descriptor",
-    "wrapper_descriptor",
-    "ufunc",
+    "builtin_function_or_method", "method_descriptor", "wrapper_descriptor", "ufunc",
     "cython_function_or_method",
-}
-
-
-def digest(text: str) -> str:
-    return "#" + object_id(text.encode(errors="surrogatepass"))[:32]
-
-
-def tag(name: str, *parts: str) -> str:
-    return f'{{"${name}":[{",".join(parts)}]}}'
-
-
-def record(fields: Mapping[str, str]) -> str:
-    """Join texts as a canonical dict. No name may start with `$`."""
-    return (
-        "{"
-        + ",".join(
-            f"{name}:{text}"
-            for name, text in sorted(zip(map(quote, fields), fields.values(), strict=True))
-        )
-        + "}"
-    )
-
-
-def is_constant(value: Any) -> bool:
-    """Say whether a value provably cannot change, and so need not be described twice."""
-    kind = type(value)
-    if kind in (tuple, frozenset):
-        return all(map(is_constant, value))
-    return (
-        kind in _SCALARS
-        or issubclass(kind, type | ModuleType | PurePath)
-        or kind.__name__ == "Pattern"
-    )
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Return an instance's own attributes, without running any of its code."""
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return found if type(found) is dict else {}
-
-
-def only_adds(value: Any, attributes: tuple[str, ...]) -> bool:
-    """Say whether these attributes only add to a container, as `calls.append` does."""
-    return (
-        bool(attributes)
-        and attributes[0] in _ADDERS
-        and package_of(type(value).__module__) in _PLAIN_HOMES
-    )
+}  # fmt: skip
 
 
 class Values:
@@ -144,7 +73,7 @@ class Values:
 
     def answer(self, value: Any, skip: Skip | None = None) -> str:
         """Stand for a value in a few characters. Only a number shows, since text may be secret."""
-        if type(value) in _NUMBERS and len(text := encode(value)) < 60:
+        if type(value) in NUMBERS and len(text := encode(value)) < 60:
             return repr(value)
         text = self.text(value, skip)
         function = innermost(value) if text.startswith(('{"$function"', '{"$wrapper"')) else None
@@ -154,7 +83,7 @@ class Values:
         kind = type(value)
         if kind is str:
             return self._string(value)
-        if kind in _NUMBERS:
+        if kind in NUMBERS:
             return repr(value) if kind is int and abs(value) < 2**53 else encode(value)
         if id(value) in self._parents:
             return tag("cycle", str(self._parents[::-1].index(id(value))))
@@ -170,7 +99,7 @@ class Values:
         finally:
             self._parents.pop()
         if len(text) > _LONGEST or len(self._parents) == _DEEPEST:
-            text = tag("hash", quote(digest(text)))
+            text = hashed(text)
         if not skip:
             self._known[id(value)] = value, text  # the value is kept, so that its id stays its own
         return text
@@ -178,12 +107,10 @@ class Values:
     def label(self, thing: Any) -> str:
         """Name a function or a class, and note its code or its library as a dependency."""
         if type(thing) is FunctionType:
-            module, name, ours = (
-                name_of(thing.__globals__),
-                thing.__code__.co_qualname,
-                self._project.owns(thing.__globals__),
-            )
-            name = thing.__qualname__ if "__autoreload" in name else name
+            module, name = name_of(thing.__globals__), thing.__code__.co_qualname
+            if "__autoreload" in name:
+                name = thing.__qualname__
+            ours = self._project.owns(thing.__globals__)
         else:
             module = str(getattr(thing, "__module__", None) or "builtins")
             name = str(getattr(thing, "__qualname__", None) or thing.__name__)
@@ -192,9 +119,7 @@ class Values:
             self.found[id(thing)] = thing
             return self._project.label(module, name)
         self.libraries.add(package := package_of(module))
-        return (
-            f"{package.lstrip('_')}.{name}"  # inner modules come and go with a library's versions
-        )
+        return f"{package.lstrip('_')}.{name}"  # a library's inner modules come and go
 
     def is_ours(self, kind: type) -> bool:
         if kind.__module__ in sys.modules or kind.__module__ == self._project.module:
@@ -222,15 +147,16 @@ class Values:
 
     def closure(self, function: FunctionType) -> dict[str, Any]:
         """Return what a function reads of the variables that it closes over, by dotted name."""
-        cells, found = (
-            dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)),
-            {},
-        )
-        for use in uses_of(function.__code__).reads if cells else ():
+        if not function.__closure__:
+            return {}
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        found = {}
+        for use in uses_of(function.__code__).reads:
             if use.scope == "closure":
                 with suppress(ValueError):  # it is not assigned yet
                     value, name = cells[use.name].cell_contents, use.name
-                    for own, attribute in (steps := list(self.follow(value, use.attributes))):
+                    steps = list(self.follow(value, use.attributes))
+                    for own, attribute in steps:
                         value, name = own[attribute], f"{name}.{attribute}"
                     if not only_adds(value, use.attributes[len(steps) :]):
                         found[name] = value
@@ -238,7 +164,7 @@ class Values:
 
     def _string(self, text: str) -> str:
         if len(text) > _LONGEST:
-            return tag("hash", quote(digest(text)))
+            return hashed(text)
         self.strings.add(text)
         if text.startswith("/") and (relative := self._project.relative(text)) != text:
             return tag("inside", encode(relative))
@@ -311,7 +237,7 @@ class Values:
     def _bulk(self, value: Any, kind: type) -> str | None:
         """Hash a large container of scalars at C's speed, ten times that of item by item."""
         items = [*value, *value.values()] if kind is dict else value
-        if len(value) < 1000 or not (kinds := set(map(type, items))) <= _SCALARS:
+        if len(value) < 1000 or not (kinds := set(map(type, items))) <= SCALARS:
             return None
         if str in kinds:
             self.strings.update(
@@ -414,7 +340,7 @@ class Values:
                 sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True), skip
             )
         if (state := rules.tokenizer_state(value)) is not None:
-            return tag("hash", quote(digest(self.label(kind) + self.text(state))))
+            return hashed(self.label(kind) + self.text(state))
         if package in _STANDARD or kind in (complex, range):
             with suppress(Error):
                 zone = getattr(value, "tzinfo", None)
@@ -434,97 +360,19 @@ class Values:
 
     def _object(self, value: Any, kind: type, skip: Skip) -> str:
         """Describe an instance by its class and its state."""
-        state, shown = self._state(value, kind), _shown_fields(value, kind)
-        files, fields = hints.file_fields(kind), {}
-        for name, item in state.items():
-            if skip.get(name, MISSING) is None or isinstance(
-                getattr(kind, name, None), functools.cached_property
-            ):
+        shown, files, fields = shown_fields(value), file_fields(kind), {}
+        for name, item in state_of(value, self.is_ours).items():
+            is_derived = isinstance(getattr(kind, name, None), functools.cached_property)
+            if is_derived or skip.get(name, MISSING) is None:
                 continue
-            if name == "@given":
+            if name == GIVEN:
                 item = item - {name for name, inner in skip.items() if inner is None}
-            item = hints.as_files(item, files[name]) if name in files else item
-            # An object may hold a password, so only a configuration's public fields are shown.
-            if name in shown or type(item) in _NUMBERS:
-                fields[name] = self.text(item, skip.get(name))
-            else:
-                fields[name] = tag("hash", quote(digest(self.text(item, skip.get(name)))))
+            text = self.text(as_files(item, files.get(name)), skip.get(name))
+            fields[name] = text if name in shown or type(item) in NUMBERS else hashed(text)
         return tag("record", quote(self.label(kind)), record(fields))
-
-    def _state(self, value: Any, kind: type) -> dict[str, Any]:
-        state = {
-            name: item for name, item in attributes_of(value).items() if name != "__orig_class__"
-        }
-        if ("pydantic", "BaseModel") in rules.ancestry(kind):
-            return {
-                **state,
-                **(value.__pydantic_extra__ or {}),
-                **(value.__pydantic_private__ or {}),
-                "@given": set(value.model_fields_set),
-            }
-        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            return {**dict(zip(kind._fields, value, strict=True)), **state}
-        if all(self.is_ours(base) or base.__name__ in _STATELESS for base in kind.__mro__[:-1]):
-            slots = [name for name in copyreg._slotnames(kind) if hasattr(value, name)]  # type: ignore[attr-defined]
-            return {**state, **{name: getattr(value, name) for name in slots}}
-        # What a library's class holds shows only in what it would pickle.
-        reduced: Any = (
-            copyreg.dispatch_table[kind](value)
-            if kind in copyreg.dispatch_table
-            else value.__reduce_ex__(4)
-        )
-        if isinstance(reduced, str):
-            return {"@name": reduced}
-        padded: list[Any] = [*reduced, None, None, None]
-        arguments, pickled, items, pairs = padded[1:5]
-        parts = {
-            "@new": [each for each in arguments if each is not kind],
-            "@items": list(items or ()),
-            "@pairs": list(pairs or ()),
-        }
-        if type(pickled) is dict and all(type(name) is str and name[:1] != "$" for name in pickled):
-            state = {**state, **pickled} if self.is_ours(kind) else pickled
-        else:
-            parts["@state"] = [] if pickled is None else [pickled]
-        return {**state, **{name: part for name, part in parts.items() if part}}
-
-
-def _shown_fields(value: Any, kind: type) -> set[str]:
-    if dataclasses.is_dataclass(kind):
-        names: Iterable[str] = [field.name for field in dataclasses.fields(kind) if field.repr]
-    elif kind.__name__ in ("Namespace", "SimpleNamespace") or hasattr(
-        kind, "__pydantic_fields_set__"
-    ):
-        names = attributes_of(value)
-    else:
-        names = getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
-    return {name for name in names if not name.startswith("_") and not looks_secret(name)}
 
 
 def _is_setting(value: Any) -> bool:
     if type(value) in (list, tuple, set, frozenset):
         return all(map(_is_setting, value))
-    return type(value) in _SCALARS or type(value) in (
-        FunctionType,
-        MethodType,
-        functools.partial,
-        type,
-    )
-
-
-def innermost(value: Any) -> FunctionType | None:
-    """Return the function under a stack of decorators, a property or a static method."""
-    for _ in range(32):
-        if type(value) in (staticmethod, classmethod, property):
-            value = value.fget if type(value) is property else value.__func__
-        elif type(value) in (
-            functools.cached_property,
-            functools.singledispatchmethod,
-            functools.partialmethod,
-        ):
-            value = value.func
-        elif "__wrapped__" in attributes_of(value) or hasattr(type(value), "__casstore_ignore__"):
-            value = value.__wrapped__
-        else:
-            break
-    return value if type(value) is FunctionType else None
+    return type(value) in {*SCALARS, FunctionType, MethodType, functools.partial, type}

@@ -15,9 +15,9 @@ from glob import escape
 from types import CodeType, FrameType
 from typing import Any
 
-from ..posix.interrupts import guard
-from ..sources.walk import Stamp, stamp_of
-from .project import Project, name_of, package_of
+from ...posix.interrupts import guard
+from ...sources.walk import Stamp, stamp_of
+from ..source.project import Project, name_of, package_of
 
 _monitoring: Any = getattr(sys, "monitoring", None)
 SEES_CODE = _monitoring is not None
@@ -33,15 +33,8 @@ _CONDUITS = {  # these act for whoever calls them
     *("subprocess", "IPython"),
 }
 _NOT_ASKED = {
-    "makedirs",
-    "mkdir",
-    "expanduser",
-    "resolve",
-    "realpath",
-    "walk",
-    "_walk",
-    "get_exec_path",
-}
+    "makedirs", "mkdir", "expanduser", "resolve", "realpath", "walk", "_walk", "get_exec_path",
+}  # fmt: skip
 
 
 class Trace:

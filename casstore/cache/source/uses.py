@@ -10,13 +10,8 @@ from .syntax import nested_in
 
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _STORES = {
-    "STORE_SUBSCR",
-    "STORE_SLICE",
-    "DELETE_SUBSCR",
-    "STORE_ATTR",
-    "STORE_GLOBAL",
-    "STORE_DEREF",
-}
+    "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF",
+}  # fmt: skip
 _PADDING = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
 

@@ -1,0 +1,180 @@
+"""Which files and folders a build depends on.
+
+The trace shows what Python opens. Native libraries, pool workers and warm memoizers read files
+where no trace sees it. So a string that names a file also counts as a read of it, provided that
+the build leaves that file unchanged.
+"""
+
+import os
+import stat
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
+from glob import escape
+from itertools import product
+
+from ...local.layout import is_root
+from ...sources.walk import Stamp
+from ..source.project import Project, is_installed
+from .patterns import base_of, matches_of
+from .trace import Trace, stamp
+from .walk import Walk
+
+_FROM_HERE = {"abspath", "absolute", "cwd", "getcwd"}
+_TIMES = {"getmtime", "st_mtime", "st_mtime_ns"}
+_NEVER = ("/proc/", "/sys/", "/dev/", "/run/")
+_SYSTEM = ("/etc/", "/usr/", "/lib/", "/var/lib/", "/var/cache/")
+_MANY = 10_000  # files; past that, their folders stand for them, and of joined paths none is tried
+
+
+class Files:
+    """Begins before a build, with the files that `strings` and the code name, and ends after it.
+
+    `covered` has the paths that are left to a `File` or to `ignore`.
+    """
+
+    def __init__(
+        self, project: Project, walk: Walk, strings: set[str], covered: Iterable[str]
+    ) -> None:
+        self._project, self._walk, self._strings = project, walk, strings
+        self.covered = set(map(os.path.abspath, covered))
+        self._is_store = cache(is_root)
+        self.named = {text: stamp(os.path.expanduser(text)) for text in self._candidates(walk)}
+        self.unseen: set[str] = set()
+        self.moved: set[str] = set()
+        """The files that changed after the build had opened them."""
+
+    def questions(self, trace: Trace, walk: Walk, *, whole_folders: bool) -> set[str]:
+        """With `whole_folders`, a folder that is only named counts too, with all that it holds."""
+        read = self._read(trace)
+        listed = {
+            (kind, pattern)
+            for kind, pattern in trace.listed
+            if self._counts(base_of(pattern), trace, direct=pattern in trace.direct)
+        }
+        folders = []
+        for text, now in self._still_named(trace, walk):
+            if now is None:
+                listed.add(("glob", text))
+            elif stat.S_ISREG(now.mode):
+                read.add(text)
+            elif stat.S_ISDIR(now.mode) and (text not in walk.literals or "/" in text):
+                folders.append(text)
+        if whole_folders:
+            # A folder is only a place, and no input, if something in it is known to be used.
+            used = [
+                *read,
+                *trace.written,
+                *(base_of(each) for _, each in listed),
+                self._project.root,
+            ]
+            places = {each for path in used for each in _parents(os.path.abspath(path))}
+            listed |= {
+                ("glob", f"{escape(folder.rstrip('/'))}/**")
+                for folder in folders
+                if os.path.abspath(folder) not in places
+            }
+        measured, tested = (
+            {path for path in paths if self._counts(path, trace, direct=True)}
+            for paths in (trace.measured, trace.tested)
+        )
+        matched = {
+            os.path.normpath(path)
+            for kind, pattern in listed
+            for path in matches_of(pattern, hidden=kind == "list")
+        }
+        single = {path for path in read | measured if os.path.normpath(path) not in matched}
+        if len(single) > _MANY:
+            listed |= {
+                ("list", os.path.join(escape(os.path.dirname(each)), "*")) for each in single
+            }
+            single = set()
+        return {
+            *(f"{kind} {pattern}" for kind, pattern in listed),
+            *(f"file {path}" for path in single | self.moved),
+            *(f"time {path}" for path in measured if _TIMES & walk.names),
+            *(f"exists {path}" for path in tested if os.path.normpath(path) not in matched),
+        }
+
+    def _read(self, trace: Trace) -> set[str]:
+        """Return the inputs that the build opened, or tried to."""
+        read = set()
+        for path, before in trace.read.items():
+            if not self._is_input(path, direct=path in trace.direct):
+                continue
+            if not _is_under(os.path.abspath(path), trace.written):
+                read.add(path)
+                if _content(stamp(path)) != _content(before):
+                    self.moved.add(path)
+            elif before:
+                self.unseen.add(f"it reads and also writes {self._project.relative(path)}")
+        return read
+
+    def _still_named(self, trace: Trace, walk: Walk) -> Iterator[tuple[str, Stamp | None]]:
+        """Yield the named inputs that the build has left unchanged. A pattern has no stamp."""
+        late = set() if walk is self._walk else self._candidates(walk)
+        for text in late | self.named.keys():
+            now = stamp(os.path.expanduser(text))
+            if self.named.get(text, now) == now and self._counts(text, trace, direct=True):
+                yield text, now
+
+    def _candidates(self, walk: Walk) -> set[str]:
+        """Return the strings that name something, also as a folder's path joined to a literal."""
+        every = (*self._strings, *walk.values.strings, *walk.literals)
+        texts = {text for text in every if 0 < len(text) < 1024 and text.isprintable()}
+        sources = {code.co_filename for code in walk.codes} & texts - walk.literals  # `__file__`
+        found = {text for text in texts - sources if stamp(os.path.expanduser(text))}
+        folders = [text for text in found if os.path.isdir(text) and text.strip("./")]
+        folders += map(os.path.dirname, sources)
+        pairs = list(product(folders, texts)) if len(folders) * len(texts) <= _MANY else []
+        joined = {f"{folder.rstrip('/')}/{text.strip('/')}": text for folder, text in pairs}
+        joined = {path: text for path, text in joined.items() if os.path.isfile(path)}
+        if walk.names.isdisjoint(_FROM_HERE):
+            # In `ROOT / "vocab.txt"`, the literal alone names that file only by coincidence.
+            halves = {text for path, text in joined.items() if path == os.path.abspath(text)}
+            found -= halves - self._strings
+        patterns = [text for text in texts if "*" in text and base_of(text).strip("./")]
+        return {*found, *joined, *(text for text in patterns if os.path.isdir(base_of(text)))}
+
+    def _counts(self, path: str, trace: Trace, *, direct: bool) -> bool:
+        is_output = _is_under(os.path.abspath(path), trace.written)
+        return not is_output and self._is_input(path, direct=direct)
+
+    def _is_input(self, text: str, *, direct: bool) -> bool:
+        """Say whether a path is the user's, and is left to neither a `File` nor `ignore`.
+
+        `direct` says that the project's own code chose it, and not a library.
+        """
+        path, root = os.path.abspath(os.path.expanduser(text)), self._project.root
+        is_ours = root != "/" and _is_under(path, {root})
+        if is_installed(f"{path}/") and not (is_ours and is_installed(f"{root}/")):
+            return False
+        if f"{path}/".startswith(_NEVER) and not path.startswith("/dev/shm/"):
+            return False
+        if not (direct or is_ours) and f"{path}/".startswith(_homes_of_libraries()):
+            return False
+        if path.endswith(".pyc") or _is_under(path, self.covered):
+            return False
+        return not any(map(self._is_store, _parents(path)))
+
+
+def _homes_of_libraries() -> tuple[str, ...]:
+    """Return how the paths begin where libraries keep their own settings and caches."""
+    caches = filter(None, map(os.environ.get, ("HF_HOME", "XDG_CACHE_HOME")))
+    return *_SYSTEM, os.path.expanduser("~/."), *(f"{each}/" for each in (sys.prefix, *caches))
+
+
+def _parents(path: str) -> Iterator[str]:
+    """Yield an absolute path, and then each folder above it."""
+    while path.strip("/"):
+        yield path
+        path = os.path.dirname(path)
+
+
+def _is_under(path: str, folders: Collection[str]) -> bool:
+    return any(each in folders for each in _parents(path))
+
+
+def _content(found: Stamp | None) -> object:
+    """Return what changes with a regular file's content."""
+    return found and stat.S_ISREG(found.mode) and (found.inode, found.size, found.mtime)

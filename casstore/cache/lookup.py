@@ -1,0 +1,174 @@
+"""Finds, among the results that a call has had, the one whose facts hold now.
+
+Each result of a call is a *variant*. In order of preference:
+
+    1. the variant that needs no facts beyond the call's description
+    2. one whose record's questions all have the same answers today
+    3. one that differs only in files that are absent, or in libraries where that is allowed
+    4. the result that release 0.1.0 stored, unless the facts have changed since its first use
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..core.artifact import Artifact
+from ..core.content import EMPTY
+from ..core.describe import Description
+from ..core.publisher import Publisher
+from ..core.repository import Readable
+from ..core.resolver import Resolver
+from ..errors import Error, Miss, Unavailable, storage_errors
+from ..local.repository import TOUCH_EVERY
+from ..model.records import NOTED, fields_of, record_name
+from ..model.refs import Address, Ref, key_of
+from .facts.answers import subject_of
+from .facts.traced import NOTHING_TRACED, Traced
+from .keys import Key
+from .source.project import ABSENT
+from .survey import CHANGED, Survey
+
+FROM_THE_RELEASE = "its result was stored by casstore 0.1.0, which noted no dependencies"
+
+_MAY_BE_ABSENT = ("file", "glob", "list", "library")
+
+
+class Variant(NamedTuple):
+    description: Description
+    traced: Traced = NOTHING_TRACED
+    unseen: tuple[str, ...] = ()
+    """What this use of it cannot check, besides what its build could not."""
+    notes: tuple[str, ...] = ()
+    """What else the user should hear once."""
+
+
+class Hit(NamedTuple):
+    artifact: Artifact
+    variant: Variant
+
+
+class Lookup:
+    """`libraries` is the `Store`'s setting. Without `using`, it leaves the store as it is."""
+
+    def __init__(self, resolver: Resolver, key: Key, libraries: str, *, using: bool) -> None:
+        self._resolver, self._key, self._libraries, self._using = resolver, key, libraries, using
+        self.survey = Survey(key)
+        self.outdated: Ref | None = None
+        """After a miss, the release's result or its note, if that was found and refused."""
+
+    def find(self) -> Hit | Miss:
+        """Look at home first, so that a hit there needs no mirror."""
+        resolver = self._resolver
+        with storage_errors("look up a ref"):
+            if resolver.mirrors and isinstance(found := self._find_in(resolver.alone()), Hit):
+                return found
+            return self._find_in(resolver)
+
+    def _find_in(self, resolver: Resolver) -> Hit | Miss:
+        plain = self._open(resolver, Variant(self._key.description), self._using)
+        if isinstance(plain, Hit):
+            return plain
+        nearly: dict[str, tuple[Traced, list[str]]] = {}
+        for ref, repository in _refs_named(resolver, record_name(*self._key.address.identity)):
+            traced = Traced.parse(fields_of(ref.text))
+            if traced is None or (excused := self._excused(traced)) is None:
+                continue
+            if self._using and repository is resolver.home and time.time() - ref.used > TOUCH_EVERY:
+                resolver.alone().find(ref.address, touch=True)  # so that it ages with its variant
+            if excused:
+                nearly[ref.key] = traced, excused
+                continue
+            found = self._open(resolver, Variant(self._key.variant(traced), traced), self._using)
+            if isinstance(found, Hit):
+                return found
+            if found.broken or found.gone:
+                plain = found  # it says what became of the result
+        return (
+            self._nearly_fitting(resolver, list(nearly.values()))
+            or self._from_the_release(resolver)
+            or plain
+        )
+
+    def _open(self, resolver: Resolver, variant: Variant, touch: bool) -> Hit | Miss:
+        address = self._key.address
+        if variant.description is not self._key.description:
+            address = variant.description.address(address.name)
+        if isinstance(found := resolver.find(address, touch=touch), Miss):
+            return found
+        return Hit(Artifact(self._resolver, found, address), variant)
+
+    def _excused(self, traced: Traced) -> list[str] | None:
+        """Return the questions whose answers differ excusably now, or None if any other does."""
+        excused, code = [], dict(traced.answers)
+        for question in traced.questions:
+            if self.survey.answers[question] != code.pop(question):
+                if not self._is_excusable(question, traced):
+                    return None
+                excused.append(question)
+        return excused if self.survey.code_facts(traced.code)[0] == code else None
+
+    def _is_excusable(self, question: str, traced: Traced) -> bool:
+        kind, _, subject = question.partition(" ")
+        if kind == "library" and self._libraries == "warn":
+            return True
+        # People delete raw data, or never copy it. That changes nothing unless the code asks.
+        is_gone = kind in _MAY_BE_ABSENT and self.survey.answers[question] == ABSENT
+        may_ask = f"exists {subject}" in traced.answers or self._key.walk.catches_errors
+        return is_gone and not may_ask and traced.answers[question] != CHANGED
+
+    def _nearly_fitting(
+        self, resolver: Resolver, candidates: list[tuple[Traced, list[str]]]
+    ) -> Hit | None:
+        """Open a variant whose libraries differ, or the only one whose files may all be absent."""
+        opened = [self._open(resolver, self._excusing(*each), False) for each in candidates]
+        hits = [each for each in opened if isinstance(each, Hit)]
+        all_agree = len({hit.artifact.id for hit in hits}) == 1
+        for hit in hits:
+            if all_agree or not hit.variant.unseen:
+                self._open(resolver, hit.variant, self._using)
+                return hit
+        return None
+
+    def _excusing(self, traced: Traced, excused: list[str]) -> Variant:
+        unseen, notes = [], []
+        for question in excused:
+            subject, now = subject_of(question), self.survey.answers[question]
+            if now == ABSENT:
+                unseen.append(f"{subject}, which it used, is absent")
+            else:
+                then = traced.answers[question]
+                notes.append(f"{subject}: {then} → {now}, which libraries='warn' allows")
+        return Variant(self._key.variant(traced), traced, tuple(unseen), tuple(notes))
+
+    def _from_the_release(self, resolver: Resolver) -> Hit | None:
+        """Open an entry that has no facts. Its first use notes today's, so that an edit misses."""
+        if (legacy := self._key.legacy()) is None:
+            return None
+        found = self._open(resolver, Variant(legacy, unseen=(FROM_THE_RELEASE,)), self._using)
+        if isinstance(found, Miss):
+            return None
+        home, address = resolver.alone(), legacy.address(self._key.address.name)
+        name = record_name(*address.identity, NOTED)
+        note = next((ref for ref, _ in _refs_named(home, name)), None)
+        is_outdated = note and self.survey.text_like(note.text) != note.text
+        if is_outdated or self._key.function.options.strict:
+            id = found.artifact.manifest.id
+            self.outdated = note or Ref(*address.identity, id, 0, 0, 0, text=address.text)
+            return None
+        if self._using and note:
+            home.find(note.address, touch=True)
+        elif self._using:
+            text = self._key.variant(self.survey.predicted()).text
+            with suppress(Error), Publisher(home) as publisher:  # the store may be read-only
+                publisher.add(Address(name, key_of(text), text), None, EMPTY)
+                publisher.commit()
+        return found
+
+
+def _refs_named(resolver: Resolver, name: str) -> Iterator[tuple[Ref, Readable]]:
+    """Yield each repository's refs of one name, the newest first."""
+    for repository in resolver.repositories:
+        with suppress(Unavailable):  # the look-up of the call's own address has dealt with that
+            refs = sorted(repository.refs(name, exact=True), key=lambda ref: -ref.created)
+            yield from ((ref, repository) for ref in refs)

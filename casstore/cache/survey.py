@@ -1,0 +1,79 @@
+"""The facts about one call as they are now."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from ..model.decoding import text_of
+from ..model.records import TRACED, fields_of
+from .facts.answers import UNREADABLE, Answers, subject_of
+from .facts.findings import Findings
+from .facts.trace import Trace
+from .facts.traced import Traced
+from .keys import Key
+
+CHANGED = "changed during the build"
+"""The answer for a file that a build may have seen in two states. No look-up ever gives it."""
+
+_NOT_IDENTITY = ("@code", "@depends", "@ignore", "@wrappers", TRACED)
+
+
+class Survey:
+    """Asks each question once, so a look-up, and the end of a build, each take a new survey."""
+
+    def __init__(self, key: Key, environ: Mapping[str, str] = os.environ) -> None:
+        self._key = key
+        self.answers = Answers(key.function.project, key.store, environ)
+
+    def code_facts(self, questions: list[str]) -> tuple[dict[str, str], list[str]]:
+        """Return the facts that these questions add to the walk's, and what they cannot check."""
+        if not questions:
+            return {}, []
+        walk, known = self._key.walked(questions), self._key.walk
+        facts = {name: answer for name, answer in walk.facts.items() if name not in known.facts}
+        unseen = [each for each in walk.unseen if each not in known.unseen]
+        # These were not looked at before the build, so what they were then is not known.
+        for name in sorted(walk.written):
+            if facts.pop(f"value {name}", None):
+                unseen.append(f"it reads and also changes {name}")
+        return facts, unseen
+
+    def answered(self, questions: Iterable[str], code: list[str], unseen: Iterable[str]) -> Traced:
+        facts, more = self.code_facts(code)
+        answers = {each: self.answers[each] for each in questions}
+        return Traced(facts | answers, code, sorted({*unseen, *more}))
+
+    def traced(self, findings: Findings, trace: Trace | None) -> Traced:
+        """Return the facts of a build that has just ended."""
+        code = findings.code_questions(trace)
+        questions, moved = findings.questions(trace, self._key.walked(code))
+        answers, _, unseen = self.answered(sorted(questions), code, findings.unseen)
+        for each in questions:
+            if answers[each] in (UNREADABLE, "unknown"):
+                unseen.append(f"{subject_of(each)} is {answers[each]}")
+        if answers.keys() == questions:
+            code = []  # they led nowhere new
+        return Traced(answers | dict.fromkeys(moved & questions, CHANGED), code, sorted(unseen))
+
+    def predicted(self) -> Traced:
+        """Return as much as can be told, without a build, of the facts that one would have."""
+        return self.traced(self._key.findings(), None)
+
+    def text_like(self, other: str) -> str:
+        """Return this call's description, with today's answers to the questions in another."""
+        key, fields = self._key, fields_of(other)
+        if "@depends" not in fields and (legacy := key.legacy()):
+            return legacy.text
+        if not (traced := Traced.parse(fields.get(TRACED))):
+            return key.description.text
+        if identity_of(other) == identity_of(key.description.text):  # else they are not ours to ask
+            traced = self.answered(traced.questions, traced.code, traced.unseen)
+        return key.variant(traced).text
+
+
+def identity_of(description: str) -> str:
+    """Return what tells one call from another: its arguments, and its closure's data."""
+    fields = fields_of(description)
+    kept = {name: value for name, value in fields.items() if name not in _NOT_IDENTITY}
+    if isinstance(closure := kept.get("@closure"), dict):
+        kept["@closure"] = {name: each for name, each in closure.items() if " #" not in str(each)}
+    return text_of(kept)

@@ -1,0 +1,1 @@
+"""Arguments, globals and closed-over values as text for a key."""

@@ -1,0 +1,71 @@
+"""A record is the small ref that leads from a cached call to one of its results.
+
+What only a build can show, such as the files that it read, is the `@traced` field of its result's
+description. A look-up cannot know that field in advance. So beside the result goes a record: an
+empty artifact whose description is that field alone, under a name that holds the key of the rest.
+
+    NAME/.facts/KEY    the records of one call
+    NAME/.noted/KEY    the facts that held when a result from release 0.1.0 was first used here
+
+Records are ordinary refs, so concurrent writers lose none, and every release keeps and copies
+them. Like dotfiles, they are listed only if asked for by name.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from .ids import Key
+from .names import MAX_REF_NAME
+from .refs import Address, Ref, key_of
+
+TRACED = "@traced"
+FACTS = "/.facts/"
+NOTED = "/.noted/"
+
+_KEY_DIGITS = 32
+_NAME = re.compile(rf"/\.(facts|noted)/[0-9a-f]{{{_KEY_DIGITS}}}$")
+
+
+def record_name(name: str, key: Key, kind: str = FACTS) -> str:
+    """The name starts with the function's, so that a push or a pull by prefix takes it along."""
+    room = MAX_REF_NAME - len(kind) - _KEY_DIGITS
+    return name.encode()[:room].decode(errors="ignore") + kind + key[:_KEY_DIGITS]
+
+
+def record_of(result: Address) -> Address | None:
+    """Return the address of the record that leads to a ref, if it needs one."""
+    if f'"{TRACED}":' not in result.text or is_record(result.name):
+        return None
+    from .decoding import text_of
+
+    fields = fields_of(result.text)
+    if TRACED not in fields or "@depends" not in fields:
+        return None
+    text = text_of(fields.pop(TRACED))
+    return Address(record_name(result.name, key_of(text_of(fields))), key_of(text), text)
+
+
+def is_record(name: str) -> bool:
+    return "/." in name and _NAME.search(name) is not None
+
+
+def is_note(name: str) -> bool:
+    """A note vouches for nothing but its own store's history, so it is never copied."""
+    return NOTED in name and is_record(name)
+
+
+def listed(refs: Iterator[Ref], prefix: str) -> Iterator[Ref]:
+    """Leave the records out of a listing, unless its prefix asks for them."""
+    if FACTS in prefix or NOTED in prefix:
+        return refs
+    return (ref for ref in refs if not is_record(ref.name))
+
+
+def fields_of(text: str) -> dict[str, object]:
+    """Return the fields of a stored description, or none if it is not a dict."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(text), dict):
+            return fields
+    return {}
