@@ -2,6 +2,7 @@
 
 import errno
 import os
+from types import FrameType, TracebackType
 from typing import Any
 
 from .public import public
@@ -147,13 +148,30 @@ class storage_errors:
     def __enter__(self) -> None:
         return None
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, OSError) and not isinstance(error, Error):
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, OSError) and not (isinstance(error, Error) or _is_handlers(traceback)):
             reason = f"cannot {self._action}: {error.strerror or error}"
             if isinstance(error.filename, str | bytes):
                 reason += f" ({os.fsdecode(error.filename)})"
             code = error.errno or errno.EIO
             raise StorageError(code, reason, advice=_ADVICE.get(error.errno, "")) from error
+
+
+def is_handler(frame: FrameType, caller: FrameType | None) -> bool:
+    """A signal handler is known by its last argument: the very frame that it was called from."""
+    values = frame.f_locals.values()
+    return any(caller is (each[-1] if type(each) is tuple and each else each) for each in values)
+
+
+def _is_handlers(traceback: TracebackType | None) -> bool:
+    """Say whether a signal handler raised this, as one for SIGALRM raises `TimeoutError`."""
+    while traceback and traceback.tb_next:
+        if is_handler(traceback.tb_next.tb_frame, traceback.tb_frame):
+            return True
+        traceback = traceback.tb_next
+    return False
 
 
 def missing_extra(what: str, extra: str) -> Unsupported:

@@ -49,8 +49,8 @@ def description_of(
 
 @uninterrupted
 def run(command: list[str], stage: Stage) -> None:
-    """Its output goes to stderr, and it gets no input: neither is part of the key."""
-    environment = {**os.environ, "CASSTORE_OUT": str(stage.dir)}
+    """Run a command that fills a stage. Its output goes to stderr, and it gets no input."""
+    environment, pid = {**os.environ, "CASSTORE_OUT": str(stage.dir)}, os.getpid()
     pipe = subprocess.PIPE
     with subprocess.Popen(_WATCHDOG, stdin=pipe, stdout=pipe, process_group=0) as watchdog:
         assert watchdog.stdout
@@ -69,15 +69,29 @@ def run(command: list[str], stage: Stage) -> None:
                 f"cannot start {command[0]}: {reason}", advice="check its name and mode"
             ) from None
         try:
-            status = interruptibly(child.wait)
+            status = interruptibly(_wait, child)
         finally:
-            _end(child, watchdog.pid, f"CASSTORE_OUT={stage.dir}")
+            if os.getpid() == pid:  # and not in a child that a signal handler has forked
+                _end(child, watchdog.pid, f"CASSTORE_OUT={stage.dir}")
+    shown = shlex.join(repr(word) if isinstance(word, Secret) else word for word in command)
+    if status is None:
+        raise CommandFailed(
+            f"the exit status of `{shown:.200}` was lost, so nothing was published",
+            1,
+            advice="do not ignore SIGCHLD, or wait for every child, while a command runs",
+        )
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        shown = shlex.join(repr(word) if isinstance(word, Secret) else word for word in command)
         raise CommandFailed(f"`{shown:.200}` {how}; nothing was published", status)
     if stage.dir.is_dir() and not any(stage.dir.iterdir()):
         log.warning("%s wrote nothing into $CASSTORE_OUT, so the result is empty", command[0])
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int | None:
+    """Return the exit status, or None if other code has taken it. `Popen.wait` would say 0 then."""
+    with suppress(ChildProcessError):
+        child.returncode = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+    return child.returncode
 
 
 def _end(child: subprocess.Popen[bytes], group: int, variable: str) -> None:

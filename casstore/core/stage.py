@@ -66,7 +66,7 @@ class Stage:
         self._entries: list[Entry] = []
         self._names: set[str] = set()
         self._arrays: dict[str, _Array] = {}
-        self._files: dict[str, tuple[str, BinaryIO]] = {}
+        self._files: dict[str, tuple[str, io.BufferedRandom]] = {}
         self._folders: dict[str, Path] = {}
         self._state = "open"
         self._pid = os.getpid()
@@ -79,9 +79,9 @@ class Stage:
 
     def close(self) -> None:
         self._state = "closed"
-        for _, file in self._files.values() if self._pid == os.getpid() else ():
+        for _, file in self._files.values():
             with suppress(OSError):
-                file.close()
+                file.raw.close()  # unflushed: in a forked child, the buffer is the parent's
         self._arrays.clear()
         self._publisher.close()
 

@@ -27,7 +27,7 @@ from itertools import compress, islice
 from types import FrameType, FunctionType
 from typing import Any, ParamSpec, TypeVar
 
-from ..errors import Unsupported
+from ..errors import Unsupported, is_handler
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -228,14 +228,10 @@ def _can_resume() -> bool:
 
 
 def is_in_handler() -> bool:
-    """Say whether a signal handler has begun since casstore last called out.
-
-    A handler is known by its last argument, which is the very frame that it was called from.
-    """
+    """Say whether a signal handler has begun since casstore last called out."""
     frame: FrameType = sys._getframe()
     while frame.f_back and frame.f_code is not calling_out.__code__:
-        for value in frame.f_locals.values():
-            if frame.f_back is (value[-1] if type(value) is tuple and value else value):
-                return True
+        if is_handler(frame, frame.f_back):
+            return True
         frame = frame.f_back
     return False

@@ -104,7 +104,6 @@ def test_child_that_returns_into_a_copy_is_stopped_and_leaves_it_to_its_parent(s
     assert (tmp_path / "copy/data").read_bytes() == data
 
 
-@pytest.mark.xfail(strict=True, reason="the child flushes the files that it has inherited")
 def test_child_that_leaves_a_stage_does_not_write_its_parents_buffers(store):
     code = """
         with casstore.Store(sys.argv[1]).stage() as stage:
@@ -117,7 +116,6 @@ def test_child_that_leaves_a_stage_does_not_write_its_parents_buffers(store):
     assert run(code, store.root) == "once"
 
 
-@pytest.mark.xfail(strict=True, reason="the child's clean-up kills the command")
 def test_child_that_returns_into_run_leaves_its_parents_command_alone(store, tmp_path):
     code = """
         def handler(*_):
@@ -132,3 +130,38 @@ def test_child_that_returns_into_run_leaves_its_parents_command_alone(store, tmp
             os._exit(0)
     """
     assert run(code, store.root, tmp_path / "child has ended") == "f"
+
+
+def test_command_whose_status_a_handler_took_is_not_published(store):
+    code = """
+        signal.signal(signal.SIGUSR1, lambda *_: os.wait())
+        try:
+            script = "sleep 0.2; kill -USR1 $PPID; sleep 0.2; exit 3"
+            casstore.Store(sys.argv[1]).run("a", ["sh", "-c", script])
+        except casstore.CommandFailed as error:
+            print(error)
+    """
+    assert "was lost" in run(code, store.root)
+    assert not store.refs()
+
+
+def test_timeout_that_a_handler_raises_is_not_taken_for_a_storage_error(store):
+    code = """
+        def alarm(*_):
+            raise TimeoutError("mine")
+        def write(emit):
+            signal.raise_signal(signal.SIGALRM)
+            for _ in range(64):
+                emit(bytes(1 << 20))
+        class Codec:
+            kind, decode = "test.slow", print
+            def accepts(self, value): return value is Codec
+            def encode(self, value): return casstore.Encoded(write, {})
+        signal.signal(signal.SIGALRM, alarm)
+        casstore.register_codec(Codec())
+        try:
+            casstore.Store(sys.argv[1]).publish("a", {"a": Codec})
+        except OSError as error:
+            print(repr(error))
+    """
+    assert run(code, store.root) == "TimeoutError('mine')"
