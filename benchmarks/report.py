@@ -13,7 +13,18 @@ from casstore.posix.filesystems import type_of
 from .harness import Figure, Result, Timing
 
 DOCS = Path(__file__).parent.parent / "docs"
-PACKAGES = ("numpy", "blake3", "lmdb", "joblib", "diskcache", "disk-objectstore", "dvc", "typer")
+PACKAGES = (
+    "numpy",
+    "blake3",
+    "lmdb",
+    "joblib",
+    "diskcache",
+    "disk-objectstore",
+    "dvc",
+    "checkpointer",
+    "cash-lib",
+    "typer",
+)
 
 
 def machine(scratch: str) -> str:
@@ -32,9 +43,8 @@ def _seconds(value: float) -> str:
 
 
 def _figure(figure: Figure) -> list[str]:
-    value = (
-        f"{figure.value:,.0f}" if figure.value >= 20 or not figure.value else f"{figure.value:.2f}"
-    )
+    is_whole = isinstance(figure.value, int) or figure.value >= 20 or not figure.value
+    value = f"{figure.value:,.0f}" if is_whole else f"{figure.value:.2f}"
     target = (
         ""
         if figure.limit is None
