@@ -20,6 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from casstore.cache import structure
+from casstore.cache.facts.traced import Traced
 from casstore.config import documents, settings
 from casstore.errors import Corrupt, InvalidInput
 from casstore.formats import arrays, dtypes, files, registry
@@ -31,9 +32,12 @@ from casstore.model import canonical, decoding, difference, units
 from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
 from casstore.model.ids import object_id
 from casstore.model.manifest import Entry, Manifest, make_head
+from casstore.model.records import fields_of
 from casstore.model.refs import PLAIN_KEY, Address
 from casstore.posix import filesystems
 from casstore.sources import memos
+
+from . import facts
 
 
 @dataclass(frozen=True)
@@ -246,6 +250,25 @@ class Point:
 def result_tree(data):
     manifest = Manifest.of([], b'{"result":%s}' % data)
     structure.join(manifest.result, {"m": b"", "s": np.zeros(())}, {"Point": Point})
+
+
+def fact_list(questions, code=()):
+    return Traced(dict.fromkeys(questions, "absent"), list(code), ["it uses the network"]).text
+
+
+@target(
+    (Refused,),
+    fact_list(["file <project>/vocab.txt", "time link", "exists loop", "file corpus/fifo"]),
+    fact_list(["glob corpus/[[]odd]/*.txt", "list <project>/**", "env MODE", "library colorsys"]),
+    fact_list(["value LIMIT"], ["code spare:Cleaner", "attribute *", "data ", "module broken"]),
+    fact_list(["library decoy_library"], ["module decoy_library", "code package.inner:deep"]),
+)
+def list_of_facts(data):
+    traced = Traced.parse(fields_of(as_text(data)))
+    if traced is None or not all(map(facts.stays_inside, [*traced.questions, *traced.code])):
+        raise Refused
+    assert Traced.parse(fields_of(traced.text)) == traced
+    assert facts.answered(traced).answers.keys() >= set(traced.questions)
 
 
 TOKEN = mirror_files.new_token(1)
