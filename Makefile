@@ -4,10 +4,14 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST = $(BIN)/python -m pytest -q --timeout 900
 SIDE_BY_SIDE = tests/compatibility/side_by_side
+ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
+CACHE_TESTS = tests/cache tests/rigs/edits
+OTHER_PYTHONS ?= python3.12 python3.13 python3.14
 RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
 RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
-.PHONY: demo test test-release test-servers test-rigs test-integrations lint soak mutants bench clean
+.PHONY: demo test test-cache test-release test-servers test-rigs test-pythons test-integrations
+.PHONY: lint soak mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
@@ -26,7 +30,22 @@ test-servers: $(VENV)/.test
 
 # Needs a C compiler, and root for some.
 test-rigs: $(VENV)/.test
-	$(PYTEST) -n 2 tests/rigs
+	$(PYTEST) -n 2 tests/rigs --ignore $(ACROSS_PYTHONS)
+
+# What a cached call depends on is read from bytecode and from a trace, and both differ between
+# versions. Needs OTHER_PYTHONS on PATH, oldest first.
+test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%)
+	CASSTORE_TEST_PYTHONS="$(OTHER_PYTHONS:%=$(abspath $(VENV))/%/bin/python)" \
+		$(PYTEST) -n 2 $(ACROSS_PYTHONS)
+
+# 3.12 traces as 3.13 does, so it is spared the slow rigs.
+test-python3.12: CACHE_TESTS = tests/cache
+test-python3.%:
+	PIP_COMPILE=0 $(MAKE) test-cache PYTHON=python3.$* VENV=$(VENV)/python3.$* \
+		CACHE_TESTS="$(CACHE_TESTS)"
+
+test-cache: $(VENV)/.test
+	$(PYTEST) -n 2 -m "not server" $(CACHE_TESTS) --ignore $(ACROSS_PYTHONS)
 
 # Needs root, and micromamba and minio on PATH.
 test-integrations:
@@ -39,7 +58,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 soak: $(VENV)/.test
-	CASSTORE_SOAK=1 $(PYTEST) --timeout 0 -n 2 tests/rigs
+	CASSTORE_SOAK=1 $(PYTEST) --timeout 0 -n 2 tests/rigs --ignore $(ACROSS_PYTHONS)
 	CASSTORE_SOAK=1 tests/support/isolated $(PYTEST) tests/mirror/test_crowd.py
 
 mutants: $(VENV)/.test
