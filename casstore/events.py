@@ -1,6 +1,7 @@
 """The library reports what it is doing through a logger and a progress listener."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -42,3 +43,7 @@ def begin(task: str, total: int | None = None, unit: str = "bytes") -> None:
 def advance(amount: int) -> None:
     if listener := _listener.get():
         listener.advance(amount)
+
+
+STARTED = time.time_ns()
+"""When casstore was imported, which is as near as it knows to when the process began."""

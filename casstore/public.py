@@ -11,4 +11,7 @@ def public(cls: T) -> T:
     `typing.get_type_hints` then looks for names there too, so annotate no field with a string.
     """
     cls.__module__ = "casstore"
+    for member in vars(cls).values():
+        if isinstance(member, staticmethod):
+            member.__func__.__module__ = "casstore"
     return cls

@@ -163,21 +163,21 @@ class Store:
         if self._opened:
             self._opened.home.close()
 
-    @classmethod
+    @staticmethod  # cloudpickle would send a class method's code, and not its name
     @uninterrupted
-    def _unpickle(cls, settings: dict[str, Any]) -> Store:
-        store = cls.__new__(cls)
+    def _unpickle(settings: dict[str, Any]) -> Store:
+        store = Store.__new__(Store)
         store._open(Settings(**settings))
         return store
 
-    @classmethod
+    @staticmethod
     @uninterrupted
-    def _unpickle_artifact(cls, settings: dict[str, Any], id: ObjectId, ref: Any) -> Artifact:
+    def _unpickle_artifact(settings: dict[str, Any], id: ObjectId, ref: Any) -> Artifact:
         """`ref` is None, an `Address` as a tuple, or only the name and key of a long one."""
         try:
-            store = cls._unpickle(settings)
+            store = Store._unpickle(settings)
         except ReadOnly:  # on another host, where the root cannot exist and the mirrors must do
-            store = cls._unpickle({**settings, "readonly": True})
+            store = Store._unpickle({**settings, "readonly": True})
         address = Address(*ref) if ref and len(ref) == 3 else None
         if ref and not address:
             found = store.iter_refs(ref[0], mirrors=True, exact=True)
@@ -192,6 +192,7 @@ class Store:
         resolver, reading = self._resolver, _reading()
         with storage_errors("look up a ref"):
             address = reading.freeze(description, resolver.memos()).address(name)
+            sys.audit("casstore.get", name)  # for the trace of a cached function's build
             return reading.Artifact(resolver, resolver.open(address, touch=True), address)
 
     def artifact(self, id: str) -> Artifact:

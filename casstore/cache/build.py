@@ -118,11 +118,15 @@ class Described:
         return stage
 
 
+def is_checking(settings: Settings) -> bool:
+    return flag("CASSTORE_CHECK") if settings.check is None else settings.check
+
+
 def get_or_build(
     resolver: Resolver, job: Job, settings: Settings, timeout: float | None = None
 ) -> Artifact:
     no_build = flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
-    check = flag("CASSTORE_CHECK") if settings.check is None else settings.check
+    check = is_checking(settings)
     if isinstance(found := job.look(), Artifact):
         if check and not no_build:
             _compare(job.address, found.manifest, job.measure())

@@ -1,5 +1,6 @@
 """One call of a cached function, as a `Job`: find its result, or build one and note its facts."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,27 +9,31 @@ from functools import partial
 from typing import Any
 
 from ..core.artifact import Artifact
-from ..core.content import Content, Copy, content_of
+from ..core.content import EMPTY, Content, Copy, content_of
 from ..core.describe import Description
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
-from ..errors import InvalidInput, Miss, Unavailable, storage_errors
+from ..errors import Conflict, InvalidInput, Miss, Unavailable, storage_errors
+from ..events import log
+from ..model.difference import compare
 from ..model.manifest import Manifest
-from ..model.records import TRACED, fields_of
+from ..model.records import TRACED, fields_of, record_of
+from ..model.refs import Ref
 from ..posix.interrupts import calling_out
 from . import structure
 from .explain import Explanation, explain, explain_miss
-from .facts import trace
+from .facts import trace, unseen
 from .facts.answers import BY_STAT, path_in, pattern_in, subject_of
 from .facts.traced import NOTHING_TRACED, Traced
+from .facts.walk import Walk
 from .function import Function
 from .keys import Key
 from .lookup import FROM_THE_RELEASE, Hit, Lookup, Variant
-from .source.project import ABSENT, name_of
+from .source.project import ABSENT, ROOT, name_of
 from .survey import CHANGED, Survey, identity_of
 
-_MEND = "name what it depends on in depends=[...], or leave it out with ignore=[...]"
+_MEND = "name what the result depends on in depends=[...]"
 _ADVICE = {
     FROM_THE_RELEASE: "if it is still right, call accept() on the function; if not, remove the ref"
 }
@@ -68,11 +73,18 @@ class Call:
                 return self._variant.description
         return self._key.variant(self._lookup.survey.predicted())
 
+    def sole_walk(self) -> Walk | None:
+        """Return the walk, if the result rests on nothing else that can change in a process."""
+        key, traced = self._key, self._variant.traced
+        asks = traced.code or any(not each.startswith("library ") for each in traced.answers)
+        has_more = key.values.inputs or self._function.options.depends or self._variant.unseen
+        return None if asks or has_more else key.walk
+
     def credit(self) -> None:
         """Make this call's facts those of the builds that it is a part of, also if it hit."""
         project, entry, variant = self._function.project, self._function.entry, self._variant
         for outer in trace.listeners():
-            outer.unseen.update(variant.traced.unseen, variant.unseen)
+            outer.unseen.update(self._unseen)
             for question in variant.traced.questions:
                 kind, _, subject = question.partition(" ")
                 locate = pattern_in if kind in ("glob", "list") else path_in
@@ -90,7 +102,8 @@ class Call:
     @property
     def _unseen(self) -> tuple[str, ...]:
         variant = self._variant
-        return tuple(dict.fromkeys([*self._key.unseen, *variant.traced.unseen, *variant.unseen]))
+        found = [*self._key.unseen, *variant.traced.unseen, *variant.unseen]
+        return tuple(unseen.not_allowed(found, self._function.ignore)) if found else ()
 
     def report(self) -> None:
         """Say what could not be checked, or under `strict` refuse it."""
@@ -126,36 +139,47 @@ class Call:
         reason = found.reason
         if outdated and self._function.options.strict:
             reason = f"{self.address} misses: {FROM_THE_RELEASE}, and it is strict"
-        return replace(found, reason=reason, unseen=tuple(self._key.unseen))
+        return replace(found, reason=reason, unseen=self._unseen)
 
     # Building
 
     def measure(self) -> Manifest:
-        content = self._made()
+        members, parts = self._made()
+        content = content_of(members, None, self._resolver.writes_to, parts)
         self._key.changed_state()
         with storage_errors("hash the rebuilt members"):
             return content.manifest(None)
 
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        key = self._key
+        key, project = self._key, self._function.project
         findings, environ = key.findings(), dict(os.environ)
         key.description.check_sources()  # the wait for the lock may have been long
         try:
-            with trace.tracing(self._function.project) as seen:
-                content = self._made()
+            with trace.tracing(project, paths=findings.uses_libraries) as seen:
+                members, parts = self._made()
         finally:
             changed = key.changed_state()
-        findings.unseen.update(f"it reads and also changes {name}" for name in changed)
-        with storage_errors("check what a build has read"):
+        content = content_of(members, None, self._resolver.writes_to, parts)
+        if structure.mentions(members, parts, f"{project.root}/"):
+            seen.questions.add(f"place {ROOT}")  # another checkout must not get this one's paths
+        findings.unseen.update(map(unseen.changing, changed))
+        try:
             traced = Survey(key, environ).traced(findings, seen)
+        except OSError:  # it has deleted the folder that its paths begin in
+            traced = Traced({"file the working folder": CHANGED}, [], [])
+        # What a build has loaded into a variable, later ones use without reading it again.
+        loaded, now = self._function.loaded, Survey(key).answers
+        if "None" in changed.values():
+            loaded.update({question: traced.answers[question] for question in traced.questions})
+        for question, then in list(loaded.items()):
+            traced.answers.setdefault(question, then if now[question] == then else CHANGED)
         # Tolerant: a mirror that went away during the build must not cost the build.
         with Publisher(self._resolver, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
 
-    def _made(self) -> Content:
-        members, parts = structure.split(calling_out(self._run), self._function.classes())
-        return content_of(members, None, self._resolver.writes_to, parts)
+    def _made(self) -> tuple[dict[str, Any], Any]:
+        return structure.split(calling_out(self._run), self._function.classes())
 
     def _publish(self, publisher: Publisher, content: Content, traced: Traced) -> Artifact:
         notes = tuple(
@@ -164,20 +188,27 @@ class Call:
             if answer == CHANGED
         )
         description = self._key.variant(traced)
-        artifact = publisher.publish(self.address.name, description, content, overwrite=bool(notes))
+        name = self.address.name
+        try:
+            artifact = publisher.publish(name, description, content, overwrite=bool(notes))
+        except Conflict:
+            # The winner may have lost its record to release 0.1.0's gc, which knows of none.
+            if record := record_of(description.address(name)):
+                publisher.publish(record.name, Description(record.text), EMPTY).close()
+            raise
         self._variant = Variant(description, traced, notes=notes)
         return artifact
 
     # Accepting
 
-    def accept(self) -> Artifact:
-        """Store this call's newest result under today's facts, and return it."""
+    def accept(self, *, before: float = math.inf) -> Artifact:
+        """Store an earlier result of this call under today's facts, and return it."""
         found = self.look()
         if isinstance(found, Artifact) and FROM_THE_RELEASE not in self._variant.unseen:
             return found
         survey = self._lookup.survey
         with storage_errors(f"look up {self.address}"):
-            opened, old = self._newest()
+            opened, old = self._closest(before)
             new = survey.predicted()
             code = sorted({*old.code, *new.code})
             traced = survey.answered({*old.questions, *new.questions}, code, old.unseen)
@@ -192,14 +223,22 @@ class Call:
         with Publisher(self._resolver) as publisher:
             return self._publish(publisher, Copy(Artifact(self._resolver, opened)), traced)
 
-    def _newest(self) -> tuple[OpenArtifact, Traced]:
-        """Open the newest result of this call, whatever its code and its facts were."""
-        ours = {
-            identity_of(each.text) for each in (self._key.description, self._key.legacy()) if each
+    def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
+        """Open this call's newest result, among those whose data is most like today's."""
+        descriptions = filter(None, [self._key.description, self._key.legacy()])
+        ours = {identity_of(each.text) for each in descriptions}
+        differences = {
+            ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
+            for ref in self._resolver.refs(self.address.name, exact=True)
+            if ref.created < before and identity_of(ref.text) in ours
         }
-        named = self._resolver.refs(self.address.name, exact=True)
-        refs = [ref for ref in named if identity_of(ref.text) in ours]
-        for ref in sorted(refs, key=lambda ref: -ref.created):
+
+        def rank(ref: Ref) -> tuple[bool, int, float]:
+            of_data = sum("was edited" not in each.change for each in differences[ref])
+            return "@depends" not in fields_of(ref.text), of_data, -ref.created
+
+        for ref in sorted(differences, key=rank):
             if not isinstance(opened := self._resolver.find(ref.address), Miss):
+                log.info("accepting %s: %s", ref, "; ".join(map(str, differences[ref])))
                 return opened, Traced.parse(fields_of(ref.text).get(TRACED)) or NOTHING_TRACED
         raise Miss(f"{self.address} has no result to accept", advice="call it to build one")

@@ -12,13 +12,16 @@ from ..config.settings import Settings
 from ..core.describe import Description
 from ..core.resolver import Resolver
 from ..errors import InvalidInput, Miss
+from ..events import STARTED
 from ..model.names import check_ref_name, several
 from ..posix.interrupts import uninterrupted
 from . import structure
-from .build import get_or_build
+from .build import get_or_build, is_checking
 from .call import Call
 from .explain import Explanation
+from .facts import trace
 from .function import Function, Options
+from .repeats import Repeats
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -75,10 +78,10 @@ class CachedFunction:
     A real function could neither be pickled under another name nor give `explain` its instance.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_function", "_store")
+    __slots__ = ("__dict__", "__weakref__", "_function", "_repeats", "_store")
 
     def __init__(self, store: Backing, function: Function) -> None:
-        self._store, self._function = store, function
+        self._store, self._function, self._repeats = store, function, Repeats(function)
         functools.update_wrapper(self, function.outermost)
         # From the instance's dict, `functools.wraps` copies these to a decorator on top.
         vars(self).update(
@@ -87,7 +90,9 @@ class CachedFunction:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return FunctionType
+        # cloudpickle would take a function apart, and send it on without its cache.
+        is_pickling = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
+        return CachedFunction if is_pickling else FunctionType
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_A_FUNCTION:
@@ -102,7 +107,7 @@ class CachedFunction:
             name == "__dict__"
             and type(new := getattr(value.get("explain"), "__self__", None)) is CachedFunction
         ):
-            self._store, self._function = new._store, new._function
+            self._store, self._function, self._repeats = new._store, new._function, new._repeats
         if name in ("__code__", "__defaults__", "__kwdefaults__"):
             setattr(self._function.entry, name, value)
         else:
@@ -114,18 +119,27 @@ class CachedFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _CachedMethod(self, instance)
 
-    @uninterrupted
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        store, call = self._store, self._call(args, kwargs)
+        mark = self._repeats.mark(args, kwargs)
+        may_repeat = mark and not (trace.is_open() or is_checking(self._store._settings))
+        if mark and may_repeat and (found := self._repeats.recall(mark)):
+            return found[0]
+        return self._result(args, kwargs, mark)
+
+    @uninterrupted
+    def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any], mark: bytes | None) -> Any:
+        resolver, call = self._store._resolver, self._call(args, kwargs)
         call.report()
         if self._function.name in map(str.strip, os.environ.get("CASSTORE_ACCEPT", "").split(",")):
             with suppress(Miss):
-                call.accept()
+                call.accept(before=STARTED / 1e9)  # what this run builds stands for itself alone
         # A build also returns what was stored, so that it cannot differ from a hit.
-        with get_or_build(store._resolver, call, store._settings) as artifact:
+        with get_or_build(resolver, call, self._store._settings) as artifact:
             call.report()
             call.credit()
             artifact.locate(artifact.manifest.members)
+            if mark and (walk := call.sole_walk()):
+                self._repeats.note(mark, walk, resolver, artifact)
             return structure.join(artifact.manifest.result, artifact, self._function.classes())
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

@@ -22,7 +22,7 @@ from .values.inspection import innermost
 from .values.skips import Skip, add_field
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_PREFIXES = ("global:", "env:", "library:", "file:")
+_PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
 _WALKS = 16
 
 
@@ -62,6 +62,8 @@ class Function:
             add_field(self.skip, field.split("."))
         self.earlier: dict[tuple[str, str], str] = {}
         """For a fact and an answer that our own builds have brought about, the answer before."""
+        self.loaded: dict[str, str] = {}
+        """The facts of the builds that have filled a variable which was None."""
         self._signed: tuple[Any, ...] = ()
         self._walks: dict[tuple[object, ...], Walk] = {}
         self._warned: set[str] = set()

@@ -14,6 +14,7 @@ from ..model.file import File
 from ..model.records import TRACED
 from ..model.secret import looks_secret
 from . import structure
+from .facts import unseen
 from .facts.findings import Findings
 from .facts.traced import Traced
 from .facts.walk import Walk
@@ -23,6 +24,7 @@ from .source.naming import Naming
 from .source.syntax import syntax_of
 from .values.describer import Values
 from .values.inspection import attributes_of
+from .values.rules import ORIGIN
 from .values.skips import Skip, skipped
 from .values.text import hashed, record
 
@@ -49,12 +51,11 @@ class Key:
         """The paths that are left to a `File` or to `ignore`."""
         fields: dict[str, str] = {}
         self.fields = fields
-        values.takes_generators = False
+        values.are_arguments = True
         for name, value in arguments.items():
             if (text := self._argument(name, value)) is not None:
                 fields[name] = text
-        values.libraries.clear()  # the libraries that count are those that the code names
-        values.takes_generators, values.path_text = True, partial(self._path_text, None)
+        values.are_arguments, values.path_text = False, partial(self._path_text, None)
         given = self._facts(
             (_label(item, at), item) for at, item in enumerate(function.options.depends)
         )
@@ -64,11 +65,14 @@ class Key:
         self.closure = self._closure(values)
         self.walk = self.walked()
         self.unseen += self.walk.unseen
+        if ORIGIN in self.walk.names:
+            given |= self._facts([(f"{ORIGIN} of an argument", frozenset(values.origins))])
         self.facts = {**self.walk.facts, **given}
+        ignored = sorted(each for each in function.ignore if not each.startswith(unseen.PREFIX))
         optional = {
             "@version": function.version and function.version.text,
             "@returns": function.classes() and encode(dict(structure.outline(function.classes()))),
-            "@ignore": function.ignore and encode(sorted(function.ignore)),
+            "@ignore": ignored and encode(ignored),
             "@closure": self.closure and self._text(self.closure),
         }
         fields.update({name: text for name, text in optional.items() if isinstance(text, str)})
@@ -115,8 +119,8 @@ class Key:
         except Error:
             return None
 
-    def changed_state(self) -> list[str]:
-        """Return the variables that a build has just changed, and remember their old answers.
+    def changed_state(self) -> dict[str, str]:
+        """Return the old answer of each variable that a build has just changed, and remember it.
 
         State such as a counter would otherwise give every call in this process a key of its own.
         """
@@ -134,7 +138,7 @@ class Key:
                 function.earlier[name, now[name]] = function.earlier.get(
                     (name, before[name]), before[name]
                 )
-        return [name.removeprefix("value ") for name in changed]
+        return {name.removeprefix("value "): before[name] for name in changed}
 
     def _text(self, facts: dict[str, str]) -> str:
         earlier = self.function.earlier
@@ -159,7 +163,7 @@ class Key:
                     advice="pass the plain values that define it, give its class a "
                     f"__casstore_describe__ method, or use ignore=[{name!r}]",
                 )
-            self.unseen.append(f"argument {name}: {why}")
+            self.unseen.append(unseen.allowed_by(name, f"argument {name}: {why}"))
         return text
 
     def _hidden(self, name: str, value: Any) -> Any:
@@ -208,7 +212,8 @@ class Key:
             if (skip := skipped(name, self.function.ignore)) is not None:
                 refused = len(values.refused)
                 facts[f"value {name}"] = values.answer(value, skip)
-                self.unseen += [f"{name}: {why}" for why in values.refused[refused:] if not quiet]
+                for why in () if quiet else values.refused[refused:]:
+                    self.unseen.append(unseen.allowed_by(f"global:{name}", f"{name}: {why}"))
         return facts
 
 

@@ -25,6 +25,7 @@ from ..model.records import NOTED, fields_of, record_name
 from ..model.refs import Address, Ref, key_of
 from .facts.answers import subject_of
 from .facts.traced import NOTHING_TRACED, Traced
+from .facts.unseen import allowed_by
 from .keys import Key
 from .source.project import ABSENT
 from .survey import CHANGED, Survey
@@ -135,7 +136,7 @@ class Lookup:
         for question in excused:
             subject, now = subject_of(question), self.survey.answers[question]
             if now == ABSENT:
-                unseen.append(f"{subject}, which it used, is absent")
+                unseen.append(allowed_by("unseen:absent", f"{subject}, which it used, is absent"))
             else:
                 then = traced.answers[question]
                 notes.append(f"{subject}: {then} → {now}, which libraries='warn' allows")
@@ -153,8 +154,8 @@ class Lookup:
         note = next((ref for ref, _ in _refs_named(home, name)), None)
         is_outdated = note and self.survey.text_like(note.text) != note.text
         if is_outdated or self._key.function.options.strict:
-            id = found.artifact.manifest.id
-            self.outdated = note or Ref(*address.identity, id, 0, 0, 0, text=address.text)
+            id, text = found.artifact.manifest.id, (note or address).text
+            self.outdated = Ref(*address.identity, id, 0, 0, 0, text=text)
             return None
         if self._using and note:
             home.find(note.address, touch=True)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import json
 import os
 import sys
 import typing
@@ -160,6 +161,12 @@ def split(result: Any, classes: Mapping[str, type]) -> tuple[dict[str, Any], Any
         ]
 
     return members, node(result, "", 0)
+
+
+def mentions(members: Mapping[str, Any], structure: Any, text: str) -> bool:
+    """Say whether a string in a result, outside its arrays and tables, holds `text`."""
+    plain = [each for each in members.values() if type(each) in (str, list, dict)]
+    return json.dumps(text)[1:-1] in json.dumps([structure, plain])
 
 
 def join(structure: Any, members: Mapping[str, Any], classes: Mapping[str, type]) -> Any:

@@ -9,9 +9,10 @@ from .facts.answers import UNREADABLE, Answers, subject_of
 from .facts.findings import Findings
 from .facts.trace import Trace
 from .facts.traced import Traced
+from .facts.unseen import allowed_by, changing
 from .keys import Key
 
-CHANGED = "changed during the build"
+CHANGED = "changed after it was read"
 """The answer for a file that a build may have seen in two states. No look-up ever gives it."""
 
 _NOT_IDENTITY = ("@code", "@depends", "@ignore", "@wrappers", TRACED)
@@ -34,7 +35,7 @@ class Survey:
         # These were not looked at before the build, so what they were then is not known.
         for name in sorted(walk.written):
             if facts.pop(f"value {name}", None):
-                unseen.append(f"it reads and also changes {name}")
+                unseen.append(changing(name))
         return facts, unseen
 
     def answered(self, questions: Iterable[str], code: list[str], unseen: Iterable[str]) -> Traced:
@@ -44,12 +45,16 @@ class Survey:
 
     def traced(self, findings: Findings, trace: Trace | None) -> Traced:
         """Return the facts of a build that has just ended."""
-        code = findings.code_questions(trace)
-        questions, moved = findings.questions(trace, self._key.walked(code))
+        code: list[str] = []
+        walk = self._key.walk
+        while more := findings.code_questions(trace, walk).difference(code):
+            walk = self._key.walked(code := sorted({*code, *more}))
+        questions, moved = findings.questions(trace, walk)
         answers, _, unseen = self.answered(sorted(questions), code, findings.unseen)
         for each in questions:
             if answers[each] in (UNREADABLE, "unknown"):
-                unseen.append(f"{subject_of(each)} is {answers[each]}")
+                entry = f"{'library' if each.startswith('library') else 'file'}:{subject_of(each)}"
+                unseen.append(allowed_by(entry, f"{subject_of(each)} is {answers[each]}"))
         if answers.keys() == questions:
             code = []  # they led nowhere new
         return Traced(answers | dict.fromkeys(moved & questions, CHANGED), code, sorted(unseen))
@@ -75,5 +80,5 @@ def identity_of(description: str) -> str:
     fields = fields_of(description)
     kept = {name: value for name, value in fields.items() if name not in _NOT_IDENTITY}
     if isinstance(closure := kept.get("@closure"), dict):
-        kept["@closure"] = {name: each for name, each in closure.items() if " #" not in str(each)}
+        kept["@closure"] = {name: str(each).partition(" #")[0] for name, each in closure.items()}
     return text_of(kept)

@@ -37,16 +37,18 @@ def compare(old: str, new: str) -> list[Difference]:
     return [*_compare(before, after, ""), *(Difference(*change) for change in changes)]
 
 
-def distance(old: str, new: str) -> int:
-    """Count the fields that differ. A cached call's code and facts do not count, so that the
-    nearest description to a call's is that of its own earlier result.
+def distance(old: str, new: str) -> tuple[int, int]:
+    """Count the fields that differ, and apart from them a cached call's code and facts.
+
+    So the nearest description to a call's is that of its own earlier result.
     """
     before, after = json.loads(old), json.loads(new)
+    edits = 0
     if isinstance(before, dict) and isinstance(after, dict) and "@depends" in after:
-        for fields in (before, after):
-            facts.take_facts(fields)
-            fields.pop("@code", None)
-    return sum(1 for _ in _compare(before, after, ""))
+        then = facts.take_facts(before)
+        edits = sum(then.get(name) != each for name, each in facts.take_facts(after).items())
+        edits += before.pop("@code", None) != after.pop("@code", None)
+    return sum(1 for _ in _compare(before, after, "")), edits
 
 
 def render(text: str) -> str:

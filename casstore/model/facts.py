@@ -50,6 +50,8 @@ def _fact(name: str, old: str, new: str) -> tuple[str, str]:
     kind, _, subject = name.partition(" ")
     subject = re.sub(r"^(<project>/|depends\[\d+\]: )| \(\d+\)$", "", subject)
     (before, *_), (after, *_) = old.partition(" "), new.partition(" ")
+    if kind == "place":
+        return "the project's folder, whose paths the result holds,", "changed"
     if kind in ("glob", "list"):
         subject = re.sub(r"(/\*+)+$", "", subject)
     if kind == "code" or (kind == "value" and " #" in old and before == after):

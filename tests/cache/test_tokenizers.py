@@ -147,9 +147,7 @@ def assert_told_apart(store, first, second, place=as_an_argument):
 
 @each_kind
 @each_place
-def test_a_tokenizer_has_one_key_before_and_after_use(store, kind, place, request):
-    if kind is KINDS["tiktoken"]:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="special_tokens_set is hashed"))
+def test_a_tokenizer_has_one_key_before_and_after_use(store, kind, place):
     tokenizer = kind.make(WORDS)
     assert not hits(store, tokenizer, place)
     assert call(store, tokenizer, place) == ids_of(kind.make(WORDS))
@@ -231,7 +229,6 @@ def test_a_setting_of_a_hugging_face_tokenizer_misses(store, name, value):
     assert not hits(store, tokenizer)
 
 
-@pytest.mark.xfail(strict=True, reason="local_files_only is hashed")
 def test_a_hugging_face_tokenizer_hits_whether_or_not_it_was_loaded_offline(store, tmp_path):
     (tokenizer := make_transformers(WORDS)).save_pretrained(tmp_path / "saved")
     load = type(tokenizer).from_pretrained
@@ -241,7 +238,6 @@ def test_a_hugging_face_tokenizer_hits_whether_or_not_it_was_loaded_offline(stor
     assert hits(store, online)
 
 
-@pytest.mark.xfail(strict=True, reason="name_or_path is hashed")
 def test_a_hugging_face_tokenizer_hits_from_a_copy_of_its_folder(store, tmp_path):
     (tokenizer := make_transformers(WORDS)).save_pretrained(tmp_path / "here" / "saved")
     shutil.copytree(tmp_path / "here", tmp_path / "there")

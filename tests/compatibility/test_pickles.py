@@ -117,7 +117,8 @@ def test_a_new_pickle_names_only_what_casstore_exports(label, load, fresh):
         Unpickler(io.BytesIO(pickle.dumps(value))).load()
     ours = {(module, name) for module, name in named if module.startswith("casstore")}
     assert ours
-    assert ours <= {("casstore", name) for name in casstore.__all__}
+    outermost = {(module, name.partition(".")[0]) for module, name in ours}
+    assert outermost <= {("casstore", name) for name in casstore.__all__}
 
 
 def test_the_fields_of_exported_classes_keep_their_types():

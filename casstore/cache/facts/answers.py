@@ -4,6 +4,7 @@
     exists PATH             whether that is a file, a folder or absent
     glob P, list P          the names and content that a pattern matches; `list` has hidden ones
     env NAME                a hash of an environment variable
+    place <project>         a hash of the project's path, for a result that holds such paths
     library NAME            the public version of the library that is imported by that name
 
 A question may come from a mirror, so answering one reads regular files only, and runs nothing.
@@ -21,16 +22,14 @@ from ...sources import memos
 from ...sources.inputs import InputCheck
 from ...sources.snapshot import Snapshot
 from ..source.project import ABSENT, Project, version_of
+from ..values.rules import LARGEST
 from ..values.text import digest
 from .patterns import KERNEL_FOLDERS, Matches, base_of
 from .trace import stamp
 
-LARGEST = 1 << 30
-"""Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
-
 BY_STAT = "by stat"
 UNREADABLE = "unreadable"
-KINDS = ("file", "time", "exists", "glob", "list", "env", "library")
+KINDS = ("file", "time", "exists", "glob", "list", "env", "place", "library")
 
 
 class Answers:
@@ -53,6 +52,8 @@ class Answers:
     def _answer(self, kind: str, subject: str) -> str:
         if kind == "library":
             return version_of(subject) if subject.isidentifier() else UNREADABLE
+        if kind == "place":
+            return digest(self._project.root)
         if kind == "env":
             value = self._environ.get(subject)
             return ABSENT if value is None else digest(self._project.relative(value))

@@ -1,30 +1,40 @@
 """Which files and folders a build depends on.
 
-The trace shows what Python opens. Native libraries, pool workers and warm memoizers read files
-where no trace sees it. So a string that names a file also counts as a read of it, provided that
-the build leaves that file unchanged.
+The trace shows what Python opens, and the paths that some libraries are given. Other native code,
+pool workers and warm memoizers read files where no trace sees it. So a string that names a file
+also counts as a read of it, provided that the build leaves that file unchanged.
 """
 
 import os
 import stat
 import sys
+import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from glob import escape
-from itertools import product
+from glob import escape, iglob
+from itertools import islice, product
 
+from ...events import STARTED
 from ...local.layout import is_root
 from ...sources.walk import Stamp
 from ..source.project import Project, is_installed
 from .patterns import base_of, matches_of
 from .trace import Trace, stamp
+from .unseen import allowed_by, hidden
 from .walk import Walk
 
+Strings = set[tuple[str, str | None]]
+
+_FOLDER_READERS = {"pyarrow", "pandas", "polars", "xarray"}
 _FROM_HERE = {"abspath", "absolute", "cwd", "getcwd"}
 _TIMES = {"getmtime", "st_mtime", "st_mtime_ns"}
 _NEVER = ("/proc/", "/sys/", "/dev/", "/run/")
+_EXCEPT = ("/dev/shm/", "/run/media/")
 _SYSTEM = ("/etc/", "/usr/", "/lib/", "/var/lib/", "/var/cache/")
 _MANY = 10_000  # files; past that, their folders stand for them, and of joined paths none is tried
+
+_opened: dict[str, Stamp | None] = {}
+"""The state in which builds that may have filled a memoizer last opened each file."""
 
 
 class Files:
@@ -34,7 +44,7 @@ class Files:
     """
 
     def __init__(
-        self, project: Project, walk: Walk, strings: set[str], covered: Iterable[str]
+        self, project: Project, walk: Walk, strings: Strings, covered: Iterable[str]
     ) -> None:
         self._project, self._walk, self._strings = project, walk, strings
         self.covered = set(map(os.path.abspath, covered))
@@ -43,9 +53,15 @@ class Files:
         self.unseen: set[str] = set()
         self.moved: set[str] = set()
         """The files that changed after the build had opened them."""
+        self.guessed_files: set[str] = set()
+        self.guessed = False
+        """Whether some input is known only from a string that names it."""
 
-    def questions(self, trace: Trace, walk: Walk, *, whole_folders: bool) -> set[str]:
-        """With `whole_folders`, a folder that is only named counts too, with all that it holds."""
+    def questions(self, trace: Trace, walk: Walk, *, guess: bool, whole_folders: bool) -> set[str]:
+        """Without `guess`, nothing could have read a file unseen, and only arguments count by name.
+
+        With `whole_folders`, a folder that is only named counts too, with all that it holds.
+        """
         read = self._read(trace)
         listed = {
             (kind, pattern)
@@ -53,31 +69,42 @@ class Files:
             if self._counts(base_of(pattern), trace, direct=pattern in trace.direct)
         }
         folders = []
+        for path, (before, library) in trace.handled.items():
+            if before and stamp(path) == before and self._counts(path, trace, direct=False):
+                if stat.S_ISREG(before.mode):
+                    read.add(path)
+                elif stat.S_ISDIR(before.mode) and library in _FOLDER_READERS:
+                    folders.append(path)
+            elif not before and "*" in path and library in _FOLDER_READERS:
+                listed.add(("glob", path))
+        known = len(read) + len(listed) + len(folders)
         for text, now in self._still_named(trace, walk):
+            if not guess and (text, None) not in self._strings:
+                continue
             if now is None:
                 listed.add(("glob", text))
             elif stat.S_ISREG(now.mode):
+                self.guessed_files.update([] if text in read else [text])
                 read.add(text)
-            elif stat.S_ISDIR(now.mode) and (text not in walk.literals or "/" in text):
+            elif whole_folders and stat.S_ISDIR(now.mode) and self._is_modest(text, walk):
                 folders.append(text)
-        if whole_folders:
-            # A folder is only a place, and no input, if something in it is known to be used.
-            used = [
-                *read,
-                *trace.written,
-                *(base_of(each) for _, each in listed),
-                self._project.root,
-            ]
-            places = {each for path in used for each in _parents(os.path.abspath(path))}
-            listed |= {
-                ("glob", f"{escape(folder.rstrip('/'))}/**")
-                for folder in folders
-                if os.path.abspath(folder) not in places
-            }
+        self.guessed = len(read) + len(listed) + len(folders) > known
+        # A folder is only a place, and no input, if something in it is known to be used.
+        used = [*read, *trace.written, *(base_of(each) for _, each in listed), self._project.root]
+        places = {each for path in used for each in _parents(os.path.abspath(path))} | {"/"}
+        listed |= {
+            ("glob", f"{escape(folder.rstrip('/'))}/**")
+            for folder in folders
+            if os.path.abspath(folder) not in places
+        }
         measured, tested = (
             {path for path in paths if self._counts(path, trace, direct=True)}
             for paths in (trace.measured, trace.tested)
         )
+        # A variable may hold either a key's path or the key itself.
+        if keys := {each for each in tested & set(os.environ.values()) if not stamp(each)}:
+            tested -= keys
+            self.unseen.add(hidden("it tests whether an environment variable names a file"))
         matched = {
             os.path.normpath(path)
             for kind, pattern in listed
@@ -96,6 +123,28 @@ class Files:
             *(f"exists {path}" for path in tested if os.path.normpath(path) not in matched),
         }
 
+    def doubt_what_caches_hold(self) -> None:
+        """Count as moved each file that a warm cache may have read before its last change."""
+        for text in self.guessed_files:
+            path = os.path.abspath(os.path.expanduser(text))
+            now = stamp(path)
+            if now and now.ctime > STARTED and _opened.get(path) != now:
+                self.moved.add(text)
+
+    def remember_what_caches_hold(self, trace: Trace) -> None:
+        _opened.update({os.path.abspath(path): then for path, then in trace.read.items()})
+
+    def _is_modest(self, folder: str, walk: Walk) -> bool:
+        """Say whether a named folder is likely an input, and small enough to check on a guess."""
+        if folder in walk.literals and "/" not in folder:
+            return False  # it may be any word
+        if os.path.abspath(folder) in (tempfile.gettempdir(), os.path.expanduser("~")):
+            return False
+        if any(islice(iglob(f"{escape(folder)}/**", recursive=True), _MANY, None)):
+            self.unseen.add(hidden(f"it may read {folder}, which is too large to check on a guess"))
+            return False
+        return True
+
     def _read(self, trace: Trace) -> set[str]:
         """Return the inputs that the build opened, or tried to."""
         read = set()
@@ -107,7 +156,7 @@ class Files:
                 if _content(stamp(path)) != _content(before):
                     self.moved.add(path)
             elif before:
-                self.unseen.add(f"it reads and also writes {self._project.relative(path)}")
+                self.unseen.add(allowed_by(f"file:{path}", f"it reads and also writes {path}"))
         return read
 
     def _still_named(self, trace: Trace, walk: Walk) -> Iterator[tuple[str, Stamp | None]]:
@@ -120,11 +169,11 @@ class Files:
 
     def _candidates(self, walk: Walk) -> set[str]:
         """Return the strings that name something, also as a folder's path joined to a literal."""
-        every = (*self._strings, *walk.values.strings, *walk.literals)
+        every = _readable(self._strings | walk.values.strings, walk) | walk.literals
         texts = {text for text in every if 0 < len(text) < 1024 and text.isprintable()}
         sources = {code.co_filename for code in walk.codes} & texts - walk.literals  # `__file__`
-        found = {text for text in texts - sources if stamp(os.path.expanduser(text))}
-        folders = [text for text in found if os.path.isdir(text) and text.strip("./")]
+        found = {t for t in texts - sources if t.strip("./~") and stamp(os.path.expanduser(t))}
+        folders = list(filter(os.path.isdir, found))
         folders += map(os.path.dirname, sources)
         pairs = list(product(folders, texts)) if len(folders) * len(texts) <= _MANY else []
         joined = {f"{folder.rstrip('/')}/{text.strip('/')}": text for folder, text in pairs}
@@ -132,7 +181,7 @@ class Files:
         if walk.names.isdisjoint(_FROM_HERE):
             # In `ROOT / "vocab.txt"`, the literal alone names that file only by coincidence.
             halves = {text for path, text in joined.items() if path == os.path.abspath(text)}
-            found -= halves - self._strings
+            found -= halves - {text for text, _ in self._strings}
         patterns = [text for text in texts if "*" in text and base_of(text).strip("./")]
         return {*found, *joined, *(text for text in patterns if os.path.isdir(base_of(text)))}
 
@@ -149,13 +198,21 @@ class Files:
         is_ours = root != "/" and _is_under(path, {root})
         if is_installed(f"{path}/") and not (is_ours and is_installed(f"{root}/")):
             return False
-        if f"{path}/".startswith(_NEVER) and not path.startswith("/dev/shm/"):
+        if f"{path}/".startswith(_NEVER) and not path.startswith(_EXCEPT):
             return False
         if not (direct or is_ours) and f"{path}/".startswith(_homes_of_libraries()):
             return False
         if path.endswith(".pyc") or _is_under(path, self.covered):
             return False
         return not any(map(self._is_store, _parents(path)))
+
+
+def _readable(strings: Strings, walk: Walk) -> set[str]:
+    """Leave out the fields that the code never mentions, such as a configuration's log file."""
+    texts = {text for text, _ in strings}
+    if walk.looks_up_members or {"items", "values", "asdict"} & walk.names:
+        return texts
+    return {text for text, field in strings if not field or field in walk.names or field in texts}
 
 
 def _homes_of_libraries() -> tuple[str, ...]:

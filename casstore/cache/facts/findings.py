@@ -1,6 +1,5 @@
 """From what the walk and the trace saw of a build to the questions that its result depends on."""
 
-import os
 import re
 import sys
 from collections.abc import Collection, Iterable
@@ -11,11 +10,13 @@ from ..source.project import (
     distributions_of,
     is_exempt,
     normalised,
+    package_of,
 )
 from ..values.describer import Values
+from . import unseen
 from .files import Files
-from .trace import SEES_CODE, Trace
-from .walk import LOOKUPS, Walk
+from .trace import SEES_CODE, Trace, working_folder
+from .walk import Walk
 
 _POOLS = {
     "multiprocessing", "ProcessPoolExecutor", "Pool", "Parallel", "DataLoader", "joblib", "ray",
@@ -23,9 +24,18 @@ _POOLS = {
 }  # fmt: skip
 _INPUT = {
     "open", "read_text", "read_bytes", "load", "loadtxt", "fromfile", "read_csv", "read_parquet",
-    "read_table",
+    "read_table", "listdir", "scandir", "iterdir", "glob", "rglob", "walk",
 }  # fmt: skip
-_FOLDER_READERS = {"pyarrow", "polars", "pandas", "duckdb", "h5py", "datasets", "xarray", "zarr"}
+_FOREIGN = {"ctypes", "CDLL", "cdll", "subprocess", "system", "Popen", "check_output"}
+_NATIVE = {
+    "from_file",
+    "safe_open",
+    "load_file",
+    "imread",
+    "VideoCapture",
+    "SentencePieceProcessor",
+}
+_WARM, _WORKER = "a warm cache", "another process"
 _IMPORTING = {"import_module", "__import__", "modules"}
 
 
@@ -40,68 +50,77 @@ class Findings:
         ignore: Collection[str],
         covered: Iterable[str],
     ) -> None:
-        self._project, self._walk, self._ignore = project, walk, {*ignore}
-        self._strings = call.strings | walk.values.strings
+        self._project, self._call, self._ignore = project, call, {*ignore}
         self._libraries = set(call.libraries)
         self._modules = set(sys.modules)
-        self._files = Files(project, walk, self._strings, [*covered, *self._ignored("file")])
-        is_warm = any(
-            each.cache_info().currsize for each in (*call.memoized, *walk.values.memoized)
-        )
-        mentioned = walk.names | walk.values.libraries | walk.values.kinds | call.kinds
-        self._blind = "a warm cache" if is_warm else "another process" if _POOLS & mentioned else ""
-        """Where the build's code may run without the trace seeing it."""
+        self._files = Files(project, walk, call.strings, [*covered, *self._ignored("file")])
+        memoized = *call.memoized, *walk.values.memoized
+        self._cold = {id(each) for each in memoized if not each.cache_info().currsize}
+        self.uses_libraries = bool(walk.imports or self._libraries_of(walk))
         self.unseen: set[str] = set()
 
-    def code_questions(self, trace: Trace | None) -> list[str]:
-        """Return the questions that lead to the code which the static walk could not name."""
-        walk, project = self._walk, self._project
-        is_traced = trace is not None and SEES_CODE and not self._blind
-        questions = set()
-        modules = set(walk.modules) if not (LOOKUPS | {"globals"}).isdisjoint(walk.names) else set()
-        if trace and not _IMPORTING.isdisjoint(walk.names):
-            modules |= self._imported(is_traced)
-        questions |= {
-            f"{'data' if is_traced else 'module'} {self._module(name)}" for name in modules
+    def _libraries_of(self, walk: Walk) -> set[str]:
+        imported = {package_of(each.module) for each in walk.imports}
+        named = {name for name in imported if not self._project.owns_module(name)}
+        named |= walk.values.libraries | self._libraries
+        return {name for name in named if name.isidentifier() and not is_exempt(name)}
+
+    def _blind_spot(self, walk: Walk) -> str | None:
+        """Say where the build's code may have run without the trace seeing it."""
+        for each in (*self._call.memoized, *walk.values.memoized):
+            if id(each) not in self._cold and each.cache_info().currsize:
+                return _WARM
+        mentioned = walk.names | walk.values.libraries | walk.values.kinds | self._call.kinds
+        return _WORKER if _POOLS & mentioned else None
+
+    def code_questions(self, trace: Trace | None, walk: Walk) -> set[str]:
+        """Return the questions that lead from what `walk` has found to code that it has not."""
+        project, blind = self._project, self._blind_spot(walk)
+        is_traced = trace is not None and SEES_CODE and not blind
+        questions = {
+            f"import {self._module(module)}:{','.join(members)}"
+            for module, members in walk.imports
+            # A module that the build did not import may be a script, and must not be run.
+            if project.owns_module(module) and (module in sys.modules or blind == _WORKER)
         }
-        libraries = any(not is_exempt(name) for name in walk.values.libraries)
-        if walk.has_unreached_methods and libraries and not is_traced:
+        modules = set(walk.modules) if walk.looks_up_members else set()
+        if trace and _IMPORTING & walk.names:
+            modules |= self._imported(walk, is_traced)
+        kind = "data" if is_traced else "module"
+        questions |= {f"{kind} {self._module(name)}" for name in modules}
+        if walk.has_unreached_methods and self._libraries_of(walk) and not is_traced:
             questions.add("attribute *")  # a library may call any method of what it is given
-        named = set(trace.named) if trace else set()
-        for kind, name, member in trace.asked if trace else ():
+        return questions | (self._what_ran(trace, walk) if trace else set())
+
+    def _what_ran(self, trace: Trace, walk: Walk) -> set[str]:
+        questions, named = set(), set(trace.named)
+        for kind, name, member in trace.asked:
             questions.add(f"{kind} {name if kind == 'attribute' else self._module(name)}{member}")
-        for code, module in trace.started.items() if trace else ():
+        for code, module in trace.started.items():
             top, *inner = code.co_qualname.split(".")
             if code not in walk.codes and top != "<module>" and "__create_fn__" not in top:
                 questions |= {f"attribute {name}" for name in inner if name.isidentifier()}
-                if top.isidentifier():
-                    named.add((module, top))
-                elif top == "<lambda>":
+                named.add((module, top))
+                if top == "<lambda>":
                     questions.add(f"module {self._module(module)}")
-        questions |= {
+        return questions | {
             f"code {self._module(module)}:{name}"
             for module, name in named
-            if project.owns_module(module) and name.isidentifier()
+            if self._project.owns_module(module) and name.isidentifier()
         }
-        return sorted(questions)
 
     def _module(self, name: str) -> str:
         return "" if name in (self._project.module, "__mp_main__") else name
 
-    def _imported(self, is_traced: bool) -> set[str]:
+    def _imported(self, walk: Walk, is_traced: bool) -> set[str]:
         """Return the project's modules that `import_module` may have been asked for."""
-        words = {
-            word
-            for text in (*self._strings, *self._walk.literals)
-            for word in re.findall(r"\w+", text[:200])
-        }
-        loaded = [name for name in list(sys.modules) if not name.startswith("__")]
+        texts = {text for text, _ in self._call.strings | walk.values.strings} | walk.literals
+        words = {word for text in texts for word in re.findall(r"\w+", text[:200])}
+        loaded = {name for name in list(sys.modules) if not name.startswith("__")}
         ours = set(filter(self._project.owns_module, loaded))
-        self._libraries |= words & set(loaded) - ours
+        self._libraries |= words & loaded - ours
         ours.discard(self._project.module)
-        likely = {
-            name for name in ours if name not in self._modules or name.rpartition(".")[2] in words
-        }
+        likely = {name for name in ours if name.rpartition(".")[2] in words} | ours - self._modules
         # A name that is put together may be in a package that a literal names.
         likely |= {name for name in ours if not is_traced and name.rpartition(".")[0] in likely}
         return likely or ours
@@ -111,28 +130,35 @@ class Findings:
 
         `walk` has followed the `code_questions`. Without a trace, this predicts what one will add.
         """
-        trace, files = trace or Trace(self._project), self._files
         self._ignore |= walk.values.ignored
-        libraries = {
-            name for name in walk.values.libraries | self._libraries if not is_exempt(name)
-        }
-        whole_folders = bool(self._blind or _FOLDER_READERS & libraries)
-        about_files = files.questions(trace, walk, whole_folders=whole_folders)
+        files, libraries, blind = self._files, self._libraries_of(walk), self._blind_spot(walk)
+        may_hide = bool(not trace or libraries or blind or _FOREIGN & walk.names)
+        trace = trace or Trace(self._project)
+        about_files = files.questions(trace, walk, guess=may_hide, whole_folders=bool(blind))
         questions = {
-            *(f"library {name}" for name in libraries if name.isidentifier()),
+            *(f"library {name}" for name in libraries),
             *(f"env {name}" for name in trace.variables | walk.variables),
             *(self._portable(question, walk) for question in about_files | trace.questions),
         }
+        if blind == _WARM:
+            files.doubt_what_caches_hold()
+        if walk.values.memoized or self._call.memoized:
+            files.remember_what_caches_hold(trace)
         self.unseen |= trace.unseen | files.unseen
-        if os.getcwd() != trace.cwd and (trace.read or files.named):
-            self.unseen.add("it changes the working folder")
+        if working_folder() != trace.cwd and (trace.read or files.named):
+            self.unseen.add(unseen.FOLDER)
         if trace.listed_environment:
-            self.unseen.add("it reads the whole environment")
-        if self._blind and not (about_files or files.covered) and _INPUT & walk.helper_names:
-            self.unseen.add(f"its helpers may read files in {self._blind}")
+            self.unseen.add(unseen.ENVIRONMENT)
+        if blind and walk.helpers_compute_variables:
+            self.unseen.add(unseen.hidden(f"its helpers may read the environment in {blind}"))
+        if not (files.guessed or files.covered):  # else those are presumably what is read
+            if blind and _INPUT & walk.helper_names:
+                self.unseen.add(unseen.hidden(f"its helpers may read files in {blind}"))
+            for name in _NATIVE & walk.names if libraries else ():
+                self.unseen.add(unseen.hidden(f"{name} may open a file that no string names"))
         for question in [each for each in questions if not each.isprintable()]:
             questions.remove(question)
-            self.unseen.add(f"it depends on {question!a}, which has no printable name")
+            self.unseen.add(unseen.hidden(f"{question!a} has no printable name"))
         moved = {self._portable(f"file {path}", walk) for path in files.moved}
         return {each for each in questions if not self._is_ignored(each)}, moved
 

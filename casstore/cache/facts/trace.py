@@ -1,10 +1,12 @@
 """The trace: what a build really opens, lists, reads from the environment, and runs.
 
 Files show in audit events. `os.stat` and `os.environ` raise none, so they are wrapped for as long
-as a build is open. From Python 3.12 on, `sys.monitoring` reports each function once, at no cost.
+as a build is open. So is `os.fspath`, through which pyarrow, polars and h5py pass a path before
+they open it natively. From Python 3.12 on, `sys.monitoring` reports each function once, at no cost.
 """
 
 import os
+import pkgutil
 import posix
 import sys
 from collections.abc import Callable, Iterator
@@ -14,10 +16,13 @@ from functools import partial
 from glob import escape
 from types import CodeType, FrameType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+from ...model.secret import Secret
 from ...posix.interrupts import guard
 from ...sources.walk import Stamp, stamp_of
 from ..source.project import Project, name_of, package_of
+from . import unseen
 
 _monitoring: Any = getattr(sys, "monitoring", None)
 SEES_CODE = _monitoring is not None
@@ -30,22 +35,29 @@ _BYSTANDERS = {  # what these open on their way is their own affair
 _CONDUITS = {  # these act for whoever calls them
     *("os", "genericpath", "posixpath", "pathlib", "glob", "_collections_abc", "collections"),
     *("codecs", "gzip", "bz2", "lzma", "zipfile", "tarfile", "shutil", "configparser", "fileinput"),
-    *("subprocess", "IPython"),
+    *("subprocess", "IPython", "omegaconf"),
 }
+_ON_BEHALF = ("multiprocessing.pool", "importlib.resources")
 _NOT_ASKED = {
     "makedirs", "mkdir", "expanduser", "resolve", "realpath", "walk", "_walk", "get_exec_path",
 }  # fmt: skip
+
+_TESTS = {"exists", "isfile", "isdir", "is_file", "is_dir"}
+_NORMALISING = {"expanduser", "fsencode", "abspath"}
+_NATIVE_READERS = {"pyarrow", "pandas", "polars", "h5py", "xarray", "soundfile", "torch"}
 
 
 class Trace:
     """What one build did. Paths are as it gave them, unless it has changed folder."""
 
     def __init__(self, project: Project) -> None:
-        self.project, self.cwd = project, os.getcwd()
+        self.project, self.cwd = project, working_folder()
         self.read: dict[str, Stamp | None] = {}
         """Each file's stamp when it was first opened, or None if there was none."""
         self.direct: set[str] = set()
         """The paths that the project's code opened itself, and not through a library."""
+        self.handled: dict[str, tuple[Stamp | None, str]] = {}
+        """The paths that a library was given, each with its stamp at the time, and that library."""
         self.tested: set[str] = set()
         self.measured: set[str] = set()
         self.listed: set[tuple[str, str]] = set()
@@ -72,12 +84,14 @@ class Trace:
             self._on_open(True, path, None, os.O_RDONLY)
 
     def _path(self, path: Any) -> str:
-        text = (
-            os.path.normpath(os.fsdecode(path))
-            if ".." not in os.fsdecode(path)
-            else os.fsdecode(path)
-        )
-        return text if os.getcwd() == self.cwd else os.path.abspath(text)
+        """Raise for what must not be stored, which drops the event."""
+        text = os.fsdecode(path)
+        if isinstance(path, Secret):
+            self.unseen.add(unseen.hidden("it uses a Secret as a path"))
+        if isinstance(path, Secret) or "://" in text:
+            raise ValueError("it may hold a password")
+        text = text if ".." in text else os.path.normpath(text)
+        return text if working_folder() == self.cwd else os.path.abspath(text)
 
     def _on_open(self, direct: bool, path: Any, _: object, flags: int) -> None:
         access, absolute = flags & os.O_ACCMODE, os.path.abspath(os.fsdecode(path))
@@ -137,11 +151,27 @@ class Trace:
 
     def _on_program(self, direct: bool, program: Any, *_: object) -> None:
         if direct:
-            self.unseen.add("it runs another program, whose inputs are not seen")
+            self.unseen.add(unseen.PROGRAMS)
 
     def _on_connect(self, direct: bool, connection: Any, address: Any) -> None:
         if isinstance(address, tuple):
-            self.unseen.add("it uses the network")
+            self.unseen.add(unseen.NETWORK)
+
+    def _on_get(self, direct: bool, name: str) -> None:
+        self.unseen.add(unseen.REFS)
+
+    def _on_database(self, direct: bool, database: Any) -> None:
+        path = os.fsdecode(database)
+        if path.startswith("file:"):
+            path = unquote(urlsplit(path).path)
+        if path not in ("", ":memory:"):
+            self._on_read(direct, path)
+            if (log := stamp(f"{path}-wal")) and log.size:  # commits that are not in the file yet
+                self._on_read(direct, f"{path}-wal")
+
+    def _on_path(self, direct: bool, path: Any, library: str) -> None:
+        if (name := self._path(path)) not in self.handled:
+            self.handled[name] = stamp(name), library
 
     def _on_class(self, direct: bool, module: str, name: str) -> None:
         self.named.add((module, name.partition(".")[0]))
@@ -149,7 +179,7 @@ class Trace:
 
 _EVENTS: dict[str, Callable[..., None]] = {
     "open": Trace._on_open,
-    "sqlite3.connect": Trace._on_read,
+    "sqlite3.connect": Trace._on_database,
     "os.mkdir": Trace._on_mkdir,
     "os.remove": Trace._on_write,
     "os.truncate": Trace._on_write,
@@ -165,6 +195,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "subprocess.Popen": Trace._on_program,
     "os.system": Trace._on_program,
     "socket.connect": Trace._on_connect,
+    "casstore.get": Trace._on_get,
     "pickle.find_class": Trace._on_class,
 }
 
@@ -181,6 +212,16 @@ def stamp(path: Any) -> Stamp | None:
         return None
 
 
+def working_folder() -> str | None:
+    with suppress(FileNotFoundError):  # it may have been deleted
+        return os.getcwd()
+    return None
+
+
+def is_open() -> bool:
+    return bool(_open)
+
+
 def listeners() -> list[Trace]:
     """Return the builds that this thread may be working for: its own, or else any."""
     trace = _innermost.get()
@@ -188,11 +229,14 @@ def listeners() -> list[Trace]:
 
 
 @contextmanager
-def tracing(project: Project) -> Iterator[Trace]:
+def tracing(project: Project, *, paths: bool) -> Iterator[Trace]:
+    """With `paths`, also note those that libraries are given, and may open natively."""
     trace = Trace(project)
     with guard:
         if not _open:
             _install()
+        if paths and not isinstance(os.fspath, _Wrapper):
+            _wrap("fspath", _on_fspath)
         _open.append(trace)
         if SEES_CODE:
             _monitoring.restart_events()
@@ -219,9 +263,14 @@ def _credit(record: Callable[..., None], frame: FrameType, *args: Any) -> None:
 def _is_direct(frame: FrameType | None, project: Project, record: object) -> bool | None:
     """Say whether the project's code did this itself, or return None if it is not its doing."""
     direct = True
+    if record is Trace._on_get and frame:  # only a call from outside casstore counts
+        frame = frame.f_back and frame.f_back.f_back
     while frame and not project.owns(frame.f_globals):
-        package, function = package_of(frame.f_globals.get("__name__")), frame.f_code.co_name
-        if package in _BYSTANDERS and record is not Trace._on_write:
+        module, function = str(frame.f_globals.get("__name__")), frame.f_code.co_name
+        package = package_of(module)
+        if function == "exec_module" and frame.f_back and project.owns(frame.f_back.f_globals):
+            return True  # it runs a file by its path, which no import names
+        if _is_bystander(module, function) and record is not Trace._on_write:
             return None
         if record is Trace._on_list and (package == "glob" or "select" in function):
             return None  # the pattern has been noted, and says more
@@ -237,23 +286,28 @@ def _is_direct(frame: FrameType | None, project: Project, record: object) -> boo
     return direct and frame is not None
 
 
+def _is_bystander(module: str, function: str) -> bool:
+    if function in ("get_data", "get_code") or module.startswith(_ON_BEHALF):
+        return False  # their callers decide
+    return package_of(module) in _BYSTANDERS
+
+
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if _open and event in _EVENTS:
         _credit(_EVENTS[event], sys._getframe(1), *args)
 
 
-class _Stat:
-    """Stands in for `os.stat` or `os.access`, also in sets such as `os.supports_fd`."""
+class _Wrapper:
+    """Stands in for a function of `os` that takes a path, also in sets such as `os.supports_fd`."""
 
-    def __init__(self, real: Callable[..., Any]) -> None:
-        self.__wrapped__, self.__name__ = real, real.__name__
+    def __init__(
+        self, real: Callable[..., Any], listener: Callable[[FrameType, Any], None]
+    ) -> None:
+        self.__wrapped__, self.__name__, self._listener = real, real.__name__, listener
 
     def __call__(self, path: Any, *args: Any, **options: Any) -> Any:
         if _open:
-            frame = sys._getframe(1)
-            names = frame.f_code.co_name, frame.f_back and frame.f_back.f_code.co_name
-            is_test = self.__name__ == "access" or not _TESTS.isdisjoint(names)
-            _credit(Trace._on_stat, frame, path, is_test)
+            self._listener(sys._getframe(1), path)
         return self.__wrapped__(path, *args, **options)
 
     def __eq__(self, other: object) -> bool:
@@ -262,13 +316,27 @@ class _Stat:
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"os.{self.__name__}",)
 
-_TESTS = {"exists", "isfile", "isdir", "is_file", "is_dir"}
+
+def _on_stat(frame: FrameType, path: Any, *, is_test: bool = False) -> None:
+    names = frame.f_code.co_name, frame.f_back and frame.f_back.f_code.co_name
+    _credit(Trace._on_stat, frame, path, is_test or not _TESTS.isdisjoint(names))
+
+
+def _on_fspath(frame: FrameType, path: Any) -> None:
+    """Only a library counts, and only if it asks for the path itself or to have it expanded."""
+    caller = frame.f_back if frame.f_code.co_name in _NORMALISING else frame
+    scope = caller.f_globals if caller else {}
+    if (package := package_of(scope.get("__name__"))) in _NATIVE_READERS:
+        _credit(Trace._on_path, frame, path, package)
 
 
 class _Environ(os._Environ):  # type: ignore[type-arg]
     def __getitem__(self, name: str) -> Any:
-        _credit(Trace._on_variable, sys._getframe(1), name)
+        if len(_open) != 1 or name not in _open[0].variables:  # it may be read in a hot loop
+            _credit(Trace._on_variable, sys._getframe(1), name)
         return super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
@@ -290,9 +358,8 @@ def _install() -> None:
     if not _is_hooked:  # an audit hook cannot be removed
         sys.addaudithook(_audit)
         _is_hooked = True
-    for name in ("stat", "access"):
-        setattr(os, name, wrapper := _Stat(getattr(os, name)))
-        _undo.append(partial(_unwrap, name, wrapper))
+    _wrap("stat", _on_stat)
+    _wrap("access", partial(_on_stat, is_test=True))
     if type(environ := os.environ) is os._Environ:
         environ.__class__ = _Environ
         _undo.append(partial(setattr, environ, "__class__", os._Environ))
@@ -307,7 +374,12 @@ def _install() -> None:
             break
 
 
-def _unwrap(name: str, wrapper: _Stat) -> None:
+def _wrap(name: str, listener: Callable[[FrameType, Any], None]) -> None:
+    setattr(os, name, wrapper := _Wrapper(getattr(os, name), listener))
+    _undo.append(partial(_unwrap, name, wrapper))
+
+
+def _unwrap(name: str, wrapper: _Wrapper) -> None:
     if getattr(os, name) is wrapper:
         setattr(os, name, wrapper.__wrapped__)
 

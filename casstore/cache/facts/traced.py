@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from ...model.canonical import encode
 from .answers import KINDS
-
-CODE_QUESTIONS = ("code", "module", "data", "attribute")
+from .walk import CODE_QUESTIONS
 
 
 class Traced(NamedTuple):

@@ -7,10 +7,11 @@ only the members whose names some reached code mentions, so an unrelated one cha
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sized
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain, count
 from operator import call, is_
 from types import CodeType, FunctionType, ModuleType
@@ -19,31 +20,44 @@ from typing import Any, NamedTuple
 from ...local.store import LocalStore
 from ...model.canonical import encode
 from ...posix.interrupts import calling_out
-from ..source.classes import declared_fields, is_field, is_generated, is_special
+from ..source.classes import declared_fields, is_field, is_generated, is_special, reflection_of
 from ..source.project import Project, Scope, name_of, package_of
 from ..source.syntax import nested_in, syntax_of
-from ..source.uses import Import, Use, uses_of
+from ..source.uses import SCOPE_LOOKUPS, Import, Use, looks_up_members, uses_of
 from ..values.describer import Values
-from ..values.inspection import innermost, is_constant, only_adds
+from ..values.inspection import fingerprint, innermost, is_constant, only_adds
+from ..values.rules import ORIGIN, global_draw
 from ..values.skips import Skip, skipped
 from ..values.text import digest
+from . import unseen
 
-LOOKUPS = {
-    "getattr", "attrgetter", "methodcaller", "vars", "__dict__", "getmembers", "eval", "exec",
-}  # fmt: skip
-"""Code that mentions one of these can reach a member without naming it."""
+CODE_QUESTIONS = ("import", "code", "attribute", "data", "module")
+"""They are asked in this order: whole modules come last, when more is known."""
 
 _PROTOCOLS = {
     "read", "readline", "readinto", "write", "seek", "tell", "flush", "close", "keys", "items",
     "values", "get",
 }  # fmt: skip
-_SCOPE_LOOKUPS = {"globals", "eval", "exec"}
 _NOT_RANDOM = {
     "Random", "SystemRandom", "default_rng", "Generator", "RandomState", "SeedSequence", "PCG64",
-    "MT19937", "Philox", "SFC64",
+    "BitGenerator", "MT19937", "Philox", "SFC64",
 }  # fmt: skip
 _TORCH_RANDOM = {"rand", "randn", "randint", "randperm"}
+_REFLECTION = {
+    "__doc__", "getdoc", "model_json_schema", "__annotations__", "get_type_hints", "fields",
+}  # fmt: skip
+_ARGUMENT_PARSERS = {"parse_args", "parse_known_args"}
+_NOTEBOOKS = re.compile(r"_.*|In|Out|exit|quit|get_ipython|open")
 _PLAIN_BASES = {"builtins", "abc", "typing"}
+
+
+class _Mutable(NamedTuple):
+    """A value that can change in place, with its answer and its `fingerprint`."""
+
+    value: Any
+    skip: Skip
+    answer: str
+    mark: bytes | None
 
 
 class _Member(NamedTuple):
@@ -57,8 +71,13 @@ class _Member(NamedTuple):
 class Walk:
     """The facts that `roots` depend on, and the further code that `questions` name.
 
-    A question is `code MODULE:NAME`, `module MODULE`, `data MODULE` (all but its functions) or
-    `attribute NAME`, where the function's own module is empty, and `*` is every attribute.
+        import MODULE:A,B   what an import inside a function binds
+        code MODULE:NAME    one member of a module
+        attribute NAME      each class's member of that name, or with `*` every method
+        data MODULE         all of a module that a trace would not show, as it does plain functions
+        module MODULE       all of it
+
+    The cached function's own module has an empty name.
     """
 
     def __init__(
@@ -85,22 +104,28 @@ class Walk:
         """The project's modules that are used as values, so that any member may be looked up."""
         self.written: set[str] = set()
         """The labels of the globals that the code assigns to."""
+        self.imports: set[Import] = set()
+        """The imports inside functions. Only a build shows which of them are safe to run."""
         self.has_unreached_methods = self.catches_errors = False
+        self.looks_up_members = self.helpers_compute_variables = False
         self._guards: list[tuple[Callable[[Any], Any], Any, Any]] = []
-        self._volatile: list[tuple[Any, Skip | None, str]] = []
+        self._mutable: list[_Mutable] = []
         self._members: list[_Member] = []
         self._seen: dict[tuple[str, int], Any] = {}
         self._random: set[str] = set()
         self._scopes: dict[str, Scope] = {}
         self.values.found.update({id(root): root for root in (entry, *roots)})
         self._run()
-        for question in sorted(questions):  # `data` and `module` come last, when more is known
-            self._ask(*question.split(" ", 1))
+        asked = [question.split(" ", 1) for question in sorted(questions)]
+        for kind, subject in sorted(asked, key=lambda each: CODE_QUESTIONS.index(each[0])):
+            self._ask(kind, subject)
             self._run()
+        if ORIGIN in self.names:
+            self._value(ORIGIN, frozenset(self.values.origins))
+        if _ARGUMENT_PARSERS & self.names:
+            self._value("sys.argv", self._guard(vars(sys).get, "argv"))
         if self._random and not any("seed" in name for name in self.names):
-            self.unseen += [
-                f"{name} draws from a global random generator" for name in sorted(self._random)
-            ]
+            self.unseen += map(unseen.drawing, sorted(self._random))
         self.text = encode(self.facts)
         self._getters, self._keys, self._expected = zip(*self._guards, strict=True)
 
@@ -108,30 +133,49 @@ class Walk:
         """Say whether a new walk would find the same, at a small fraction of its cost."""
         if not all(map(is_, map(call, self._getters, self._keys), self._expected)):
             return False
-        values = Values(self._project, self._store, self._entry) if self._volatile else self.values
-        same = all(values.answer(value, skip) == answer for value, skip, answer in self._volatile)
-        return same and (values is self.values or values.found.keys() <= self.values.found.keys())
+        doubtful = [
+            each for each in self._mutable if not each.mark or fingerprint(each.value) != each.mark
+        ]
+        if not doubtful:
+            return True
+        values = Values(self._project, self._store, self._entry)
+        same = all(values.answer(each.value, each.skip) == each.answer for each in doubtful)
+        return same and values.found.keys() <= self.values.found.keys()
 
     def _run(self) -> None:
         """Visit all that has been found, and all that leads to, until nothing is new."""
         while True:
             found = self.values.found
             pending = [found[key] for key in found if ("thing", key) not in self._seen]
-            for thing in pending:
+            for thing in sorted(pending, key=_order):
                 self._seen["thing", id(thing)] = thing
-                if type(thing) is FunctionType:
-                    self._function(thing)
-                elif isinstance(thing, type):
-                    self._class(thing)
-                else:
-                    self._module(vars(thing))
+                self._visit(thing)
             if not (self._visit_mentioned() or pending):
                 self.has_unreached_methods = any(each.is_method for each in self._members)
                 return
 
+    def _visit(self, thing: Any) -> None:
+        try:
+            if issubclass(type(thing), ModuleType):
+                return self._module(vars(thing))
+            if type(thing) is FunctionType:
+                self._function(thing)
+            else:
+                self._class(thing)
+        except Exception as error:  # such as from a metaclass; the call must work all the same
+            what = f"{thing.__name__} cannot be inspected ({type(error).__name__})"
+            self.unseen.append(unseen.allowed_by("unseen:code", what))
+        reflect = cache(partial(self._reflect, thing))
+        self._members += [_Member(name, False, reflect) for name in sorted(_REFLECTION)]
+
+    def _reflect(self, thing: Any) -> None:
+        with suppress(Exception):  # an annotation that cannot be evaluated cannot be read either
+            label = f"value {self.values.label(thing)}'s docstring or annotations"
+            self._note(label, self.values.answer(reflection_of(thing)))
+
     def _visit_mentioned(self) -> bool:
         """Visit the waiting members that some code now mentions, and say whether there were any."""
-        any_method = "*" in self.names or not LOOKUPS.isdisjoint(self.names)
+        any_method = "*" in self.names or self.looks_up_members
         members, self._members = self._members, []
         reached = False
         for member in members:
@@ -161,6 +205,8 @@ class Walk:
         if function is not self._entry:
             self._note(f"code {self.values.label(function)}", digest(syntax.digest))
             self.helper_names |= uses.names
+            self.helpers_compute_variables |= uses.computed_variables > 0
+        self.looks_up_members |= looks_up_members(function)
         self.codes.update(nested_in(code))
         self.catches_errors |= uses.catches_errors
         self.literals |= uses.strings
@@ -173,9 +219,15 @@ class Walk:
         for use in uses.reads:
             if use.scope == "global":
                 self._global(scope, use, own=function is self._entry)
-        for statement in uses.imports:
-            self._import(scope, statement)
-        if not _SCOPE_LOOKUPS.isdisjoint(use.name for use in uses.reads):
+        for text in sorted(uses.strings):
+            self.names.update(re.findall(r"\.(\w+)", text) if "{" in text else ())  # "{0.size}"
+            for name in re.findall(r"(?<!\w)@(\w+)", text) if "query" in uses.names else ():
+                self._variable(scope, name)  # as pandas finds it
+        for module, members in uses.imports:
+            with suppress(ImportError, ValueError):
+                name = importlib.util.resolve_name(module, scope.get("__package__"))
+                self.imports.add(Import(name, members))
+        if not SCOPE_LOOKUPS.isdisjoint(use.name for use in uses.reads):
             self.modules[name_of(scope)] = scope
 
     def _label(self, scope: Scope, name: str) -> str:
@@ -194,7 +246,7 @@ class Walk:
         rest = use.attributes[len(steps) :]
         if isinstance(value, ModuleType) and self._project.owns(vars(value)) and rest:
             self._guard(vars(value).get, rest[0])
-            self._import(vars(value), Import(f"{value.__name__}.{rest[0]}", ()), optional=True)
+            self.imports.add(Import(f"{value.__name__}.{rest[0]}", ()))
         self._note_randomness(value, rest)
         if only_adds(value, rest):
             self.written.add(label)
@@ -202,7 +254,9 @@ class Walk:
             self._value(label, value, own=own)
 
     def _note_randomness(self, value: Any, attributes: tuple[str, ...]) -> None:
-        if isinstance(value, ModuleType):
+        if draw := global_draw(value):
+            self._random.add(draw)
+        elif isinstance(value, ModuleType):
             name = ".".join([value.__name__, *attributes])
             module, _, function = name.rpartition(".")
             if (module in ("random", "numpy.random") and function not in _NOT_RANDOM) or (
@@ -217,35 +271,27 @@ class Walk:
         if skip is None:
             return
         self._seen[label, id(value)], refused = value, len(self.values.refused)
+        mark = fingerprint(value)  # first, in case another thread changes the value meanwhile
         self._note(f"value {label}", answer := self.values.answer(value, skip))
-        self.unseen += [f"global {label}: {why}" for why in self.values.refused[refused:]]
+        for why in self.values.refused[refused:]:
+            self.unseen.append(unseen.allowed_by(f"global:{label}", f"global {label}: {why}"))
         if type(value) is FunctionType and not value.__closure__ and not value.__kwdefaults__:
             self._guard(partial(getattr, value), "__kwdefaults__")
             if is_constant(self._guard(partial(getattr, value), "__defaults__")):
                 return
         if not is_constant(value):
-            self._volatile.append((value, skip, answer))
+            self._mutable.append(_Mutable(value, skip, answer, mark))
 
-    def _import(self, scope: Scope, statement: Import, *, optional: bool = False) -> None:
-        """Follow an import that is inside a function. A library is noted, and not imported."""
-        name = statement.module
-        with suppress(ImportError, ValueError):
-            name = importlib.util.resolve_name(name, scope.get("__package__"))
-        if not self._project.owns_module(package_of(name)):
-            self.values.libraries.add(package_of(name))
-        elif (module := self._load(name)) is None:
-            if not optional:
-                self._note(f"value {name}", "cannot be imported")
-        elif not statement.names:
-            packages = [name.rsplit(".", n)[0] for n in range(name.count(".") + 1)]
-            self.values.found.update(
-                {id(sys.modules[each]): sys.modules[each] for each in packages}
-            )
-        else:
-            for member in statement.names:
-                if member not in vars(module):
-                    self._load(f"{name}.{member}")
-                self._variable(vars(module), member)
+    def _import(self, scope: Scope, members: list[str]) -> None:
+        """Follow what an import of this module binds: some members, or its packages and itself."""
+        name = name_of(scope)
+        for member in filter(str.isidentifier, members):
+            if member not in scope:
+                self._load(f"{name}.{member}")
+            self._variable(scope, member)
+        for depth in () if members else range(name.count(".") + 1):
+            if module := sys.modules.get(name.rsplit(".", depth)[0]):
+                self.values.found[id(module)] = module
 
     def _load(self, name: str) -> ModuleType | None:
         if name not in sys.modules:
@@ -318,6 +364,8 @@ class Walk:
             scope = vars(module)
         if scope is None:
             self._note(f"value {name}", "cannot be imported")
+        elif kind == "import":
+            self._import(scope, member.split(",") if member else [])
         elif kind == "code":
             self._variable(scope, member)
         else:
@@ -325,23 +373,29 @@ class Walk:
 
     def _whole_module(self, scope: Scope, *, functions: bool) -> None:
         """Depend on a module's data and its functions' names; with `functions`, on their code."""
-        names = sorted(name for name in scope if not is_special(name))
-        defined = {name: inner for name in names if (inner := innermost(scope[name]))}
+        members = {name: value for name, value in sorted(scope.items()) if not is_special(name)}
+        defined = {name: inner for name, value in members.items() if (inner := innermost(value))}
         outline = [(name, function.__qualname__) for name, function in defined.items()]
         self._note(f"value {self._label(scope, '*')}", digest(ascii(outline)))
         self._guard_size(scope)
         for name in defined:
-            if functions:
+            # A trace shows neither a closure's values nor a function that a memoizer answers for.
+            is_plain = type(members[name]) is FunctionType and not members[name].__closure__
+            if functions or not is_plain:
                 self._variable(scope, name)
             else:
                 self._guard(scope.get, name)
         self._run()
-        for name in names:
-            value = scope[name]
+        for name, value in members.items():
             if name in defined or isinstance(value, ModuleType):
                 continue
-            # A script's other variables are mostly its results, and a notebook's its history.
-            is_input = name.isupper() or name in self.names or isinstance(value, type)
-            is_input |= name_of(scope) != "__main__"
-            if is_input and self._label(scope, name) not in self.written:
+            is_history = "get_ipython" in scope and _NOTEBOOKS.fullmatch(name)
+            if not is_history and self._label(scope, name) not in self.written:
                 self._variable(scope, name)
+
+
+def _order(thing: Any) -> tuple[str, str]:
+    """Things of one name are numbered in this order, and so not in that of a set."""
+    if type(thing) is FunctionType:
+        return thing.__qualname__, syntax_of(thing).digest
+    return thing.__name__, ""

@@ -11,6 +11,7 @@ from types import SimpleNamespace, UnionType
 from typing import Any
 
 from ...model.file import File
+from ...model.secret import Secret
 from .project import Scope
 
 _PATHS = (str, bytes, os.PathLike)
@@ -66,6 +67,8 @@ def as_files(value: Any, hint: Any) -> Any:
         fitting = [part for part in parts if part and (part is File) == isinstance(value, _PATHS)]
         exact = [part for part in fitting if isinstance(part, tuple) and type(value) is part[0]]
         return as_files(value, next(iter(exact or fitting or filter(None, parts))))
+    if isinstance(value, Secret):
+        return value
     if isinstance(value, _PATHS):
         return File(os.fsdecode(value)) if os.fspath(value) else value
     if isinstance(parts, dict):

@@ -46,10 +46,16 @@ class Project:
         file = _file_of(scope)
         folder = _import_folder(self.module, file) if file else os.getcwd()
         self.root = folder if is_installed(f"{folder}/") else _checkout_round(folder)
+        self._owned: dict[object, bool] = {}
         self._inside = self.root.rstrip("/") + "/"
 
     def owns(self, scope: Scope) -> bool:
-        return self._owns(name_of(scope), _file_of(scope))
+        key = scope.get("__name__"), scope.get("__file__")
+        if type(key[0]) is not str or type(key[1]) is not str:
+            return self._owns(name_of(scope), _file_of(scope))
+        if key not in self._owned:  # a trace asks for every frame of every event
+            self._owned[key] = self._owns(name_of(scope), _file_of(scope))
+        return self._owned[key]
 
     def owns_module(self, name: str) -> bool:
         """Say whether a module is the project's, without importing it."""

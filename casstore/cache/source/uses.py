@@ -1,17 +1,25 @@
 """What a function reads from outside itself, as far as its bytecode shows."""
 
+import ast
 import dis
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Literal, NamedTuple
 
-from .syntax import nested_in
+from .syntax import nested_in, syntax_of
+
+SCOPE_LOOKUPS = {"globals", "eval", "exec"}
+
+KEY = "["
+"""Among the attributes of a `Use`, this marks a literal key, as in `CONFIG["size"]`."""
 
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _STORES = {
     "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF",
 }  # fmt: skip
+_LOOKUPS = {"attrgetter", "methodcaller", "__dict__", "getmembers", "__getattribute__"}
 _PADDING = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
 
@@ -42,6 +50,8 @@ class Uses:
     strings: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
     """The environment variables that it names in so many words."""
+    computed_variables: int = 0
+    """How often it uses the environment in any other way."""
     catches_errors: bool = False
 
 
@@ -62,13 +72,11 @@ def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
     stores = {_start(op) for op in ops if op.opname in _STORES} - {None}
     for at, op in enumerate(ops):
         scope = _scope_of(op, closure)
+        uses.computed_variables += op.opname != "LOAD_CONST" and op.argval in ("environ", "getenv")
         if scope and (op.opname in _STORES or _start(op) in stores):
             uses.writes.add((scope, op.argval))
         elif scope:
-            end = next(n for n in range(at + 1, len(ops)) if ops[n].opname not in _ATTRIBUTES)
-            uses.reads[Use(scope, op.argval, tuple(each.argval for each in ops[at + 1 : end]))] = (
-                None
-            )
+            uses.reads[Use(scope, op.argval, tuple(_steps(ops, at + 1)))] = None
         elif op.opname == "PUSH_EXC_INFO":  # it also begins the clean-up of a `with`
             uses.catches_errors |= ops[at + 1].opname != "WITH_EXCEPT_START"
         elif op.opname == "IMPORT_NAME":
@@ -80,12 +88,31 @@ def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
             if isinstance(op.argval, str) and (
                 before[-1] in ("environ", "getenv") or before == ["environ", "get"]
             ):
-                uses.variables.add(op.argval)
+                uses.variables.update([] if ops[at + 1].opname in _STORES else [op.argval])
+                uses.computed_variables -= 1
             uses.strings.update(part for part in parts if isinstance(part, str))
     for inner in code.co_consts:
         # Annotations are left out, because only some Pythons compile them to code of their own.
         if isinstance(inner, CodeType) and inner.co_name != "__annotate__":
             _scan(inner, closure & set(inner.co_freevars), uses)
+
+
+def _steps(ops: list[dis.Instruction], at: int) -> Iterator[str]:
+    """Yield the attributes and literal keys that the instructions from `at` on take of a value."""
+    while True:
+        op = ops[at]
+        if op.opname in _ATTRIBUTES:
+            yield op.argval
+        elif op.opname == "LOAD_CONST" and type(op.argval) is str and _is_subscript(ops[at + 1]):
+            yield KEY + op.argval
+            at += 1
+        else:
+            return
+        at += 1
+
+
+def _is_subscript(op: dis.Instruction) -> bool:
+    return op.opname == "BINARY_SUBSCR" or (op.opname, op.argrepr) == ("BINARY_OP", "[]")
 
 
 def _scope_of(op: dis.Instruction, closure: set[str]) -> Literal["global", "closure"] | None:
@@ -97,3 +124,21 @@ def _scope_of(op: dis.Instruction, closure: set[str]) -> Literal["global", "clos
 def _start(op: dis.Instruction) -> tuple[int | None, int] | None:
     where = op.positions
     return None if where is None or where.col_offset is None else (where.lineno, where.col_offset)
+
+
+def looks_up_members(function: FunctionType) -> bool:
+    """Say whether a function can reach a member of a class or a module without naming it."""
+    uses, tree = uses_of(function.__code__), syntax_of(function).tree
+    names = {use.name for use in uses.reads}
+    if _LOOKUPS & uses.names or {"vars", *SCOPE_LOOKUPS} & names:
+        return True
+    if "getattr" not in names or tree is None:
+        return "getattr" in names
+    computed = 0
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name("getattr"):
+                computed += 1
+            case ast.Call(ast.Name("getattr"), [_, ast.Constant(), *_]):
+                computed -= 1
+    return computed > 0

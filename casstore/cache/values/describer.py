@@ -7,6 +7,7 @@ value. The project's code that a value refers to is collected, for a `Walk` to f
 
 import enum
 import functools
+import gc
 import os
 import sys
 import typing
@@ -24,11 +25,12 @@ from ...local.store import LocalStore
 from ...model.canonical import encode
 from ...model.file import File
 from ...model.ids import object_id
+from ...model.secret import looks_secret
 from ...sources.inputs import InputCheck
 from ..source.annotations import as_files, file_fields
 from ..source.project import ROOT, Project, name_of, package_of
 from ..source.syntax import syntax_of
-from ..source.uses import uses_of
+from ..source.uses import KEY, uses_of
 from . import rules
 from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
 from .skips import Skip
@@ -55,19 +57,22 @@ class Values:
         self.found: dict[int, Any] = {}
         """The project's functions, classes and modules that the values refer to, by `id`."""
         self.libraries: set[str] = set()
-        self.strings: set[str] = set()
-        """The strings and paths in the values, any of which may name a file."""
+        self.strings: set[tuple[str, str | None]] = set()
+        """The strings and paths, which may name files, each with the field that holds it."""
         self.memoized: list[Any] = []
         self.kinds: set[str] = set()
         """The names of the classes that were left out as not being inputs."""
         self.ignored: set[str] = set()
         """What the cached functions among the values were told to ignore."""
+        self.origins: set[str] = set()
+        """Where the tokenizers were loaded from, which counts only for code that asks."""
         self.inputs: list[InputCheck] = []
         self.refused: list[str] = []
         """Why some parts could not be described. Each stands in the text as its type alone."""
         self.path_text: Any = lambda file: None
         """Returns as much of a `File`'s path as the function could tell apart."""
-        self.takes_generators = True
+        self.are_arguments = False
+        self._field: str | None = None
         self._parents: list[int] = []
         self._known: dict[int, tuple[Any, str]] = {}
 
@@ -119,7 +124,8 @@ class Values:
             self.found[id(thing)] = thing
             return self._project.label(module, name)
         self.libraries.add(package := package_of(module))
-        return f"{package.lstrip('_')}.{name}"  # a library's inner modules come and go
+        inner = [part for part in module.split(".")[1:] if not part.startswith("_")]
+        return ".".join([package.lstrip("_"), *inner, name])  # private modules come and go
 
     def is_ours(self, kind: type) -> bool:
         if kind.__module__ in sys.modules or kind.__module__ == self._project.module:
@@ -129,12 +135,16 @@ class Values:
         return any(self._project.owns(method.__globals__) for method in methods)
 
     def follow(self, value: Any, attributes: Iterable[str]) -> Iterator[tuple[dict[str, Any], str]]:
-        """Follow attributes through the project's modules and plain instances, for as long as each
-        is a plain look-up. Yield each one's dict and name.
+        """Follow attributes and keys through the project's modules, plain instances and dicts,
+        for as long as each is a plain look-up. Yield each one's dict and name.
         """
         for name in attributes:
             own, kind = attributes_of(value), type(value)
-            if name not in own or hasattr(kind, name) or rules.is_no_input(value):
+            if name.startswith(KEY):
+                own, name = value if kind is dict else {}, name.removeprefix(KEY)
+            elif hasattr(kind, name) or rules.is_no_input(value):
+                return
+            if name not in own:
                 return
             if (
                 issubclass(kind, ModuleType)
@@ -162,10 +172,19 @@ class Values:
                         found[name] = value
         return found
 
+    def _text_of_field(self, name: Any, item: Any, skip: Skip) -> str:
+        outer, self._field = self._field, name if type(name) is str else self._field
+        try:
+            text = self.text(item, skip.get(name))
+            is_secret = type(item) is str and type(name) is str and looks_secret(name)
+            return hashed(text) if is_secret else text
+        finally:
+            self._field = outer
+
     def _string(self, text: str) -> str:
         if len(text) > _LONGEST:
             return hashed(text)
-        self.strings.add(text)
+        self.strings.add((text, self._field))
         if text.startswith("/") and (relative := self._project.relative(text)) != text:
             return tag("inside", encode(relative))
         return quote(text) if text.isascii() else encode(text)
@@ -203,6 +222,8 @@ class Values:
             return tag("path", quote(self.label(kind)), self._string(str(value)))
         if issubclass(kind, enum.Enum):
             return tag("enum", quote(self.label(kind)), encode(value.name), self.text(value.value))
+        if (inner := rules.wrapped_by(value)) is not None:
+            return self.text(inner, skip)
         if rules.is_no_input(value):
             self.kinds.add(kind.__name__)
             return tag("unused")
@@ -223,7 +244,7 @@ class Values:
                 kind.__name__ + "_" * (kind is set), *(parts if kind is tuple else sorted(parts))
             )
         pairs = [
-            (self.text(key), self.text(item, skip.get(key)))
+            (self.text(key), self._text_of_field(key, item, skip))
             for key, item in value.items()
             if skip.get(key, MISSING) is not None
         ]
@@ -241,7 +262,7 @@ class Values:
             return None
         if str in kinds:
             self.strings.update(
-                [item for item in items if type(item) is str and ("/" in item or "." in item)]
+                (item, self._field) for item in items if type(item) is str and "." in item
             )
         text = ascii(sorted(map(ascii, value)) if kind in (set, frozenset) else value)
         return tag(
@@ -261,7 +282,9 @@ class Values:
                 function.__kwdefaults__,
                 self.closure(function),
             ]
-            return tag("function", quote(label), *map(self.text, parts))
+            if self.are_arguments:  # of a global, the walk follows just those that are used
+                parts.append({k: v for k, v in vars(function).items() if not k.startswith("__")})
+            return tag("function", quote(label), hashed(self.text(parts)))  # a cell may be a key
         if "<locals>" not in function.__code__.co_qualname:
             return tag("function", quote(label))
         # A library made this one. Its cells hold its settings, among much that is its own affair.
@@ -270,16 +293,19 @@ class Values:
             return tag("wrapper", self.text(wrapped), self.text(dict(registry)))
         if wrapped and package_of(name_of(function.__globals__)) in sys.stdlib_module_names:
             return tag("wrapper", self.text(wrapped))
-        return tag("wrapper", quote(label), self.text(wrapped), self.text(cells))
+        return tag("wrapper", quote(label), self.text(wrapped), hashed(self.text(cells)))
 
     def _callable(self, value: Any, kind: type) -> str | None:
         """Describe the library objects that stand for a function, and return None for others."""
+        if draw := rules.global_draw(value):
+            return tag("function", quote(draw))
         if kind is MethodType:
             return tag("method", self.text(value.__func__), self.text(value.__self__))
         if kind is BuiltinFunctionType and not isinstance(value.__self__, ModuleType | None):
             return tag("method", quote(value.__name__), self.text(value.__self__))
         if kind in (functools.partial, functools.partialmethod):
-            return tag("partial", *map(self.text, (value.func, value.args, value.keywords)))
+            bound = self.text([value.args, value.keywords])
+            return tag("partial", self.text(value.func), hashed(bound))
         if kind is property:
             return tag("wrapper", *map(self.text, (value.fget, value.fset, value.fdel)))
         if kind in (staticmethod, classmethod):
@@ -291,6 +317,8 @@ class Values:
         if callable(value) and (inner := attributes_of(value).get("__wrapped__")) is not None:
             self.memoized += [value] if hasattr(kind, "cache_info") else []
             return tag("wrapper", quote(self.label(kind)), self.text(inner))
+        if kind.__name__ == "ufunc" and value.__name__.endswith("(vectorized)"):
+            return tag("wrapper", quote("ufunc"), self.text(gc.get_referents(value)[:1]))
         if kind.__name__ in _BUILT_IN_CALLABLES:
             return tag(
                 "function",
@@ -324,7 +352,7 @@ class Values:
     def _library_value(self, value: Any, kind: type, skip: Skip) -> str | None:
         """Describe the values that casstore knows by kind, and return None for others."""
         package, bases = package_of(kind.__module__), rules.ancestry(kind)
-        if rules.is_generator(kind) and not self.takes_generators:
+        if rules.is_generator(kind) and self.are_arguments:
             return self._refuse(kind, "would not be advanced by a hit; pass a seed in its place")
         if hasattr(kind, "__next__"):
             return self._refuse(kind, "cannot be read without using it up")
@@ -340,6 +368,7 @@ class Values:
                 sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True), skip
             )
         if (state := rules.tokenizer_state(value)) is not None:
+            self.origins.add(self._project.relative(str(getattr(value, rules.ORIGIN, ""))))
             return hashed(self.label(kind) + self.text(state))
         if package in _STANDARD or kind in (complex, range):
             with suppress(Error):
@@ -349,6 +378,9 @@ class Values:
                     if zone
                     else encode(value)
                 )
+        is_huge = kind.__name__ == "memmap" and value.nbytes > rules.LARGEST
+        if is_huge and not self.are_arguments and (part := rules.mapped_part(value)):
+            return tag("mapped", self.text(part))
         if package in ("numpy", "torch") or codec_for(value):
             with suppress(Error):  # an array of objects is described as any object is
                 text = freeze(value).text
@@ -362,12 +394,11 @@ class Values:
         """Describe an instance by its class and its state."""
         shown, files, fields = shown_fields(value), file_fields(kind), {}
         for name, item in state_of(value, self.is_ours).items():
-            is_derived = isinstance(getattr(kind, name, None), functools.cached_property)
-            if is_derived or skip.get(name, MISSING) is None:
+            if skip.get(name, MISSING) is None:
                 continue
             if name == GIVEN:
                 item = item - {name for name, inner in skip.items() if inner is None}
-            text = self.text(as_files(item, files.get(name)), skip.get(name))
+            text = self._text_of_field(name, as_files(item, files.get(name)), skip)
             fields[name] = text if name in shown or type(item) in NUMBERS else hashed(text)
         return tag("record", quote(self.label(kind)), record(fields))
 

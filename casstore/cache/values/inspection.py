@@ -1,9 +1,12 @@
 """Questions about any value, which are answered without running its code."""
 
 import functools
+import pickle
 from pathlib import PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
+
+from blake3 import blake3
 
 from ..source.project import package_of
 
@@ -44,6 +47,7 @@ def only_adds(value: Any, attributes: tuple[str, ...]) -> bool:
     return (
         bool(attributes)
         and attributes[0] in _ADDERS
+        and not issubclass(type(value), type | ModuleType | FunctionType)
         and package_of(type(value).__module__) in _PLAIN_HOMES
     )
 
@@ -60,3 +64,23 @@ def innermost(value: Any) -> FunctionType | None:
         else:
             break
     return value if type(value) is FunctionType else None
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        raise TypeError("it holds more than built-in data")
+
+
+def fingerprint(value: Any) -> bytes | None:
+    """Return a hash that changes if built-in data does, or None for any other value.
+
+    It holds within one process, and is some twenty times as quick as describing nested data.
+    """
+    if type(value) not in (list, dict, set, tuple):
+        return None
+    hasher = blake3()
+    try:
+        _PlainPickler(SimpleNamespace(write=hasher.update)).dump(value)
+    except (TypeError, RecursionError, pickle.PicklingError):
+        return None
+    return hasher.digest()

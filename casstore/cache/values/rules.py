@@ -1,8 +1,11 @@
 """Library objects that need a rule of their own, because their state is not what they mean."""
 
 import io
+import os
+import sys
 from collections.abc import Callable
 from functools import lru_cache
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 from ..source.project import package_of
@@ -20,7 +23,13 @@ _NOT_INPUTS = {
     "tqdm": {"tqdm"},
 }
 _GENERATORS = {"_random": {"Random"}, "numpy": {"Generator", "RandomState"}, "torch": {"Generator"}}
-_SCRATCH = {  # what a tokenizer notes as it is used, or keeps twice
+LARGEST = 1 << 30
+"""Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
+
+ORIGIN = "name_or_path"
+_SCRATCH = {  # what a tokenizer notes as it is loaded or used, or keeps twice
+    *(ORIGIN, "local_files_only", "is_local", "_commit_hash", "special_tokens_set"),
+    *("cache_dir", "token", "revision"),
     *("cache", "deprecation_warnings", "tokens_trie", "_in_target_context_manager"),
     *("_decode_use_source_tokenizer", "_core_bpe", "this", "_tokenizer"),
 }
@@ -39,8 +48,40 @@ def _is_among(kind: type, table: dict[str, set[str]]) -> bool:
 def is_no_input(value: Any) -> bool:
     """Say whether a value is a logger, lock, progress bar, store, pool or output file."""
     if issubclass(type(value), io.IOBase):
-        return "r" not in str(getattr(value, "mode", "r")) or value.closed
+        return value.closed or not value.readable() or value in (sys.stdout, sys.stderr)
     return _is_among(type(value), _NOT_INPUTS)
+
+
+def wrapped_by(value: Any) -> object:
+    """Return all that matters of an object that only wraps it, or None for any other object."""
+    kind: type = type(value)
+    bases = ancestry(kind)
+    if ("tqdm", "tqdm") in bases:
+        return vars(value).get("iterable")
+    return ["Struct", value.format] if ("_struct", "Struct") in bases else None
+
+
+def global_draw(value: Any) -> str | None:
+    """Return the name of a global generator's method, such as `random.shuffle`."""
+    if type(value) in (MethodType, BuiltinFunctionType) or "cython" in type(value).__name__:
+        for module in ("random", "numpy.random"):
+            name = getattr(value, "__name__", "")
+            if vars(sys.modules.get(module, sys)).get(name) is value and module in sys.modules:
+                return f"{module}.{name}"
+    return None
+
+
+def mapped_part(array: Any) -> list[object] | None:
+    """Return which part of which file a read-only `np.memmap` shows, without reading it."""
+    whole = array
+    while type(whole.base) is type(array):
+        whole = whole.base
+    if getattr(array, "mode", None) != "r" or not getattr(array, "filename", None):
+        return None
+    found = os.stat(array.filename)
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    layout = [offset, array.shape, array.strides, array.dtype]
+    return [str(array.filename), found.st_size, found.st_mtime_ns, *layout]
 
 
 def is_generator(kind: type) -> bool:
@@ -51,7 +92,10 @@ def tokenizer_state(value: Any) -> dict[str, Any] | None:
     """Return what defines a tokenizer: the same before and after use, and on every host."""
     kind: type = type(value)
     for known in ancestry(kind) & _MODELS.keys():
-        return {**_settings(getattr(value, "__dict__", {})), "@model": _MODELS[known](value)}
+        settings, model = _settings(getattr(value, "__dict__", {})), _MODELS[known](value)
+        if model:  # it holds these too
+            settings = {k: v for k, v in settings.items() if k not in ("_vocab", "_merges")}
+        return {**settings, "@model": model}
     return None
 
 

@@ -42,13 +42,16 @@ def _reduced(value: Any, state: dict[str, Any], *, keep: bool) -> dict[str, Any]
         return {"@name": reduced}
     padded: list[Any] = [*reduced, None, None, None]
     arguments, pickled, items, pairs = padded[1:5]
+    is_plain = reduced[0] is kind or getattr(reduced[0], "__module__", None) == "copyreg"
     parts = {
+        "@maker": [] if is_plain else [reduced[0]],
         "@new": [each for each in arguments if each is not kind],
         "@items": list(items or ()),
         "@pairs": list(pairs or ()),
     }
+    state = state if keep else {}
     if type(pickled) is dict and all(type(name) is str and name[:1] != "$" for name in pickled):
-        state = {**state, **pickled} if keep else pickled
+        state = {**state, **pickled}
     elif pickled is not None:
         parts["@state"] = [pickled]
     return {**state, **{name: part for name, part in parts.items() if part}}

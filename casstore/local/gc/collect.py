@@ -124,7 +124,7 @@ class _Collection:
                         spared += [Doomed(*old) for old in rows.history(txn, rows.slot_of(row.key))]
                 elif row.why:
                     why = f"evicted by gc ({row.why}) as uid {os.geteuid()}"
-                    rows.remove(txn, rows.slot_of(row.key), self._store.clock(), why)
+                    rows.evict(txn, rows.slot_of(row.key), self._store.clock(), why)
                     gone.append(row)
                 else:
                     txn.edits[row.key] = None

@@ -13,6 +13,7 @@ from dataclasses import replace
 from blake3 import blake3
 
 from ...model.ids import Key, ObjectId
+from ...model.records import record_of
 from ...model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Ref
 from .table import Txn
 
@@ -98,6 +99,14 @@ def move(txn: Txn, ref: Ref, old: Ref | None, *, keep_old: bool) -> None:
     elif keep_old:
         replaced = replace(old, used=ref.created, pinned=False)
         txn.edits[HISTORY + at + txn.version.to_bytes(8, "big")] = pack(replaced)
+
+
+def evict(txn: Txn, at: bytes, when: float, why: str) -> None:
+    """Remove a ref, and the record that leads to it."""
+    ref = unpack(txn.get(REF + at) or b"", text(txn, at))
+    if (record := record_of(ref.address)) and current(txn, record):
+        remove(txn, slot(*record.identity), when, why)
+    remove(txn, at, when, why)
 
 
 def remove(txn: Txn, at: bytes, when: float, why: str) -> None:
