@@ -16,6 +16,7 @@ from ..model.secret import looks_secret
 from . import structure
 from .facts import unseen
 from .facts.findings import Findings
+from .facts.trace import working_folder
 from .facts.traced import Traced
 from .facts.walk import Walk
 from .function import Function
@@ -148,7 +149,12 @@ class Key:
         function, values = self.function, self.values
         skip = function.skip if name == function.keywords else function.skip.get(name, {})
         if skip != {}:  # whatever is ignored may be a path, such as that of a scratch folder
-            self.covered += _ignored_paths(value, skip)
+            places = [f"{each}/" for each in (working_folder(), function.project.root)]
+            self.covered += [
+                path
+                for path in map(os.path.abspath, _ignored_paths(value, skip))
+                if not any(place.startswith(f"{path.rstrip('/')}/") for place in places)
+            ]
         if skip is None or function.skip.get(name, {}) is None:
             return None
         if name == function.keywords:

@@ -16,7 +16,7 @@ from ..core.describe import Description, freeze
 from ..errors import Error
 from ..model.canonical import Opaque, tagged
 from ..model.file import File
-from .source.syntax import syntax_of
+from .source.syntax import released_digest
 
 _SCALARS = (str, bytes, int, float, complex, type(None), os.PathLike)
 
@@ -26,6 +26,7 @@ class LegacyKeys:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = inner = inspect.unwrap(function)
+        self._code = inner.__code__, _fingerprint(inner)
         self._objects: dict[str, Description] = {}
         for name, value in _captured(inner, constant=False).items():
             with suppress(Error):
@@ -41,6 +42,8 @@ class LegacyKeys:
         self, arguments: dict[str, Any], files: Collection[str], **optional: Any
     ) -> dict[str, Any]:
         """`optional` has the `version`, and the outline of the classes that it `returns`."""
+        if self._code[0] is not self._function.__code__:  # `%autoreload` has edited it
+            self._code = self._function.__code__, _fingerprint(self._function)
         optional |= {
             "closure": {**self._objects, **_captured(self._function)},
             "wrappers": self._wrappers or None,
@@ -56,12 +59,12 @@ class LegacyKeys:
                 for name, value in optional.items()
                 if value is not None and not (type(value) is dict and not value)
             },
-            "@code": _fingerprint(self._function),
+            "@code": self._code[1],
         }
 
 
 def _fingerprint(function: Any) -> Opaque:
-    return tagged("code", syntax_of(getattr(function, "__func__", function)).digest)
+    return tagged("code", released_digest(getattr(function, "__func__", function)))
 
 
 def _captured(function: Callable[..., Any], *, constant: bool = True) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _BUILT_IN = {
     "pandas": ("pandas", "tables", "PandasCodec", "pandas"),
     "tensor": ("torch", "tensors", "TensorCodec", "torch"),
 }
+_ONE_READ = 1 << 16  # bytes, for which a buffer would be a tenth of a hit
 _registered: dict[str, Codec] = {}
 
 
@@ -103,7 +104,7 @@ def decode(entry: Entry, path: str) -> Any:
             return uninterrupted(_built_in(kind).decode)(path, entry.size, entry.attributes)
         if codec := _registered.get(kind):
             return calling_out(codec.decode, path, entry.size, entry.attributes)
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0 if entry.size < _ONE_READ else -1) as file:
             data = file.read(entry.size + 1)
         if len(data) != entry.size:
             raise ValueError("it has the wrong size")

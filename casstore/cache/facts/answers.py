@@ -24,7 +24,7 @@ from ...sources.snapshot import Snapshot
 from ..source.project import ABSENT, Project, version_of
 from ..values.rules import LARGEST
 from ..values.text import digest
-from .patterns import KERNEL_FOLDERS, Matches, base_of
+from .patterns import KERNEL_FOLDERS, Matches, base_of, is_bounded
 from .trace import stamp
 
 BY_STAT = "by stat"
@@ -77,7 +77,7 @@ class Answers:
         base = base_of(pattern)
         if not os.path.isdir(base or "."):
             return ABSENT
-        if "**" in pattern and os.path.realpath(base or ".") in ("/", "/proc", "/sys", "/usr"):
+        if not is_bounded(pattern):
             return UNREADABLE
         source = Matches(pattern, hidden)
         names = source.versions()

@@ -70,7 +70,11 @@ class Files:
         }
         folders = []
         for path, (before, library) in trace.handled.items():
-            if before and stamp(path) == before and self._counts(path, trace, direct=False):
+            if (
+                before
+                and stamp(path) == before
+                and self._counts(path, trace, direct=path in trace.direct)
+            ):
                 if stat.S_ISREG(before.mode):
                     read.add(path)
                 elif stat.S_ISDIR(before.mode) and library in _FOLDER_READERS:
@@ -155,8 +159,13 @@ class Files:
                 read.add(path)
                 if _content(stamp(path)) != _content(before):
                     self.moved.add(path)
+            elif before and stamp(path) == before:
+                read.add(path)  # it was opened for writing too, as `np.memmap` does by default
             elif before:
                 self.unseen.add(allowed_by(f"file:{path}", f"it reads and also writes {path}"))
+        # What it writes only where missing, such as a download, is an input from then on.
+        for path in trace.tested & trace.read_back:
+            read.update([path] if stamp(path) and self._is_input(path, direct=True) else [])
         return read
 
     def _still_named(self, trace: Trace, walk: Walk) -> Iterator[tuple[str, Stamp | None]]:

@@ -90,6 +90,11 @@ class Findings:
         questions |= {f"{kind} {self._module(name)}" for name in modules}
         if walk.has_unreached_methods and self._libraries_of(walk) and not is_traced:
             questions.add("attribute *")  # a library may call any method of what it is given
+        for text in self._texts(walk):  # as Hydra's `_target_` and `pydoc.locate` name code
+            if found := re.fullmatch(r"([\w.]+?)[.:](\w+)", text[:200]):
+                module, name = found.groups()
+                if name in vars(sys.modules.get(module, object)) and project.owns_module(module):
+                    questions.add(f"code {self._module(module)}:{name}")
         return questions | (self._what_ran(trace, walk) if trace else set())
 
     def _what_ran(self, trace: Trace, walk: Walk) -> set[str]:
@@ -109,13 +114,15 @@ class Findings:
             if self._project.owns_module(module) and name.isidentifier()
         }
 
+    def _texts(self, walk: Walk) -> set[str]:
+        return {text for text, _ in self._call.strings | walk.values.strings} | walk.literals
+
     def _module(self, name: str) -> str:
         return "" if name in (self._project.module, "__mp_main__") else name
 
     def _imported(self, walk: Walk, is_traced: bool) -> set[str]:
         """Return the project's modules that `import_module` may have been asked for."""
-        texts = {text for text, _ in self._call.strings | walk.values.strings} | walk.literals
-        words = {word for text in texts for word in re.findall(r"\w+", text[:200])}
+        words = {word for text in self._texts(walk) for word in re.findall(r"\w+", text[:200])}
         loaded = {name for name in list(sys.modules) if not name.startswith("__")}
         ours = set(filter(self._project.owns_module, loaded))
         self._libraries |= words & loaded - ours
@@ -147,6 +154,8 @@ class Findings:
         self.unseen |= trace.unseen | files.unseen
         if working_folder() != trace.cwd and (trace.read or files.named):
             self.unseen.add(unseen.FOLDER)
+        if not walk.seeds:
+            self.unseen.update(map(unseen.drawing, trace.drew_from()))
         if trace.listed_environment:
             self.unseen.add(unseen.ENVIRONMENT)
         if blind and walk.helpers_compute_variables:

@@ -18,6 +18,7 @@ KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/fd/")
 """What passes for a regular file in these may never end, or be changed by a read."""
 
 _MOST_MATCHES = 10_000_000
+_DEEPEST = 32  # parts of a pattern, after its base
 _ESCAPED = re.compile(r"\[([*?[])\]")  # as `glob.escape` spells those characters
 
 
@@ -28,8 +29,19 @@ def base_of(pattern: str) -> str:
     return base or ("/" if pattern.startswith("/") else "")
 
 
+def is_bounded(pattern: str) -> bool:
+    """Refuse a pattern that would roam the whole machine, or go round in circles."""
+    base = base_of(pattern)
+    rest, real = pattern[len(base) :].strip("/").split("/"), os.path.realpath(base or ".")
+    if f"{real}/".startswith(KERNEL_FOLDERS) or ".." in rest or len(rest) > _DEEPEST:
+        return False
+    return real not in ("/", "/usr") or (len(rest) == 1 and "**" not in rest)
+
+
 def matches_of(pattern: str, hidden: bool) -> list[str]:
     """Return the paths that match, without compiled Python files and without stores."""
+    if not is_bounded(pattern):
+        return []
     paths = sorted(
         islice(glob.iglob(pattern, recursive=True, include_hidden=hidden), _MOST_MATCHES)
     )

@@ -42,8 +42,9 @@ _NOT_ASKED = {
     "makedirs", "mkdir", "expanduser", "resolve", "realpath", "walk", "_walk", "get_exec_path",
 }  # fmt: skip
 
-_TESTS = {"exists", "isfile", "isdir", "is_file", "is_dir"}
+_TESTS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir"}
 _NORMALISING = {"expanduser", "fsencode", "abspath"}
+_READERS = {"numpy", "pandas", "pyarrow", "polars", "h5py", "PIL"}  # they open what they are told
 _NATIVE_READERS = {"pyarrow", "pandas", "polars", "h5py", "xarray", "soundfile", "torch"}
 
 
@@ -64,6 +65,8 @@ class Trace:
         """Each is `glob`, or `list` if hidden names match too, and a pattern."""
         self.written: set[str] = set()
         """The absolute paths that it wrote to or created."""
+        self.read_back: set[str] = set()
+        """The paths that it read after writing them."""
         self.variables: set[str] = set()
         self.started: dict[CodeType, str] = {}
         """The project's code that ran, with the name of its module."""
@@ -75,6 +78,12 @@ class Trace:
         """What inner cached calls depended on, with absolute paths."""
         self.unseen: set[str] = set()
         self.listed_environment = False
+        self._generators = _generator_states()
+
+    def drew_from(self) -> list[str]:
+        """Return the modules whose global random generators have moved since the build began."""
+        now = _generator_states()
+        return [name for name, state in self._generators.items() if now[name] != state]
 
     def note_input(self, path: str) -> None:
         """Note a `File` of an inner call, which a hit there does not open."""
@@ -101,6 +110,8 @@ class Trace:
             and absolute not in self.written
         ):
             self._on_read(direct, path)
+        elif access == os.O_RDONLY:
+            self.read_back.add(self._path(path))
         if access != os.O_RDONLY:
             self.written.add(absolute)
 
@@ -172,6 +183,7 @@ class Trace:
     def _on_path(self, direct: bool, path: Any, library: str) -> None:
         if (name := self._path(path)) not in self.handled:
             self.handled[name] = stamp(name), library
+        self.direct.update([name] if direct else [])
 
     def _on_class(self, direct: bool, module: str, name: str) -> None:
         self.named.add((module, name.partition(".")[0]))
@@ -210,6 +222,18 @@ def stamp(path: Any) -> Stamp | None:
         return stamp_of(posix.stat(path))
     except (OSError, ValueError):
         return None
+
+
+def _generator_states() -> dict[str, object]:
+    states: dict[str, object] = {}
+    if "random" in sys.modules:
+        states["random"] = sys.modules["random"].getstate()
+    if get_state := getattr(sys.modules.get("numpy.random"), "get_state", None):
+        state = get_state(legacy=False)["state"]
+        states["numpy.random"] = [
+            bytes(each) if hasattr(each, "ndim") else each for each in state.values()
+        ]
+    return states
 
 
 def working_folder() -> str | None:
@@ -281,7 +305,7 @@ def _is_direct(frame: FrameType | None, project: Project, record: object) -> boo
             or "select" in function
         ):
             return None
-        direct &= package in _CONDUITS
+        direct &= package in _CONDUITS or package in _READERS
         frame = frame.f_back
     return direct and frame is not None
 
@@ -359,6 +383,7 @@ def _install() -> None:
         sys.addaudithook(_audit)
         _is_hooked = True
     _wrap("stat", _on_stat)
+    _wrap("lstat", _on_stat)
     _wrap("access", partial(_on_stat, is_test=True))
     if type(environ := os.environ) is os._Environ:
         environ.__class__ = _Environ

@@ -19,8 +19,8 @@ def changing(variable: str) -> str:
     return allowed_by(f"global:{variable}", f"it reads and also changes {variable}")
 
 
-def drawing(function: str) -> str:
-    return allowed_by("unseen:random", f"{function} draws from a global random generator")
+def drawing(module: str) -> str:
+    return allowed_by("unseen:random", f"it draws from {module}'s global generator, unseeded")
 
 
 def hidden(what: str) -> str:

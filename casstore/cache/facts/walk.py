@@ -13,17 +13,24 @@ from collections.abc import Callable, Collection, Iterable, Sized
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain, count
-from operator import call, is_
+from operator import attrgetter, call, is_
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ...local.store import LocalStore
 from ...model.canonical import encode
 from ...posix.interrupts import calling_out
-from ..source.classes import declared_fields, is_field, is_generated, is_special, reflection_of
+from ..source.classes import (
+    declared_fields,
+    is_authored,
+    is_field,
+    is_generated,
+    is_special,
+    reflection_of,
+)
 from ..source.project import Project, Scope, name_of, package_of
 from ..source.syntax import nested_in, syntax_of
-from ..source.uses import SCOPE_LOOKUPS, Import, Use, looks_up_members, uses_of
+from ..source.uses import SCOPE_LOOKUPS, Import, Use, looks_up_members, seeds_a_generator, uses_of
 from ..values.describer import Values
 from ..values.inspection import fingerprint, innermost, is_constant, only_adds
 from ..values.rules import ORIGIN, global_draw
@@ -47,7 +54,11 @@ _REFLECTION = {
     "__doc__", "getdoc", "model_json_schema", "__annotations__", "get_type_hints", "fields",
 }  # fmt: skip
 _ARGUMENT_PARSERS = {"parse_args", "parse_known_args"}
+_SCRIPTS = {"__main__", "setup"}  # a mirror's question must not make these run
 _NOTEBOOKS = re.compile(r"_.*|In|Out|exit|quit|get_ipython|open")
+_CODE, _DEFAULTS, _KEYWORD_DEFAULTS = map(
+    attrgetter, ("__code__", "__defaults__", "__kwdefaults__")
+)
 _PLAIN_BASES = {"builtins", "abc", "typing"}
 
 
@@ -107,8 +118,8 @@ class Walk:
         self.imports: set[Import] = set()
         """The imports inside functions. Only a build shows which of them are safe to run."""
         self.has_unreached_methods = self.catches_errors = False
-        self.looks_up_members = self.helpers_compute_variables = False
-        self._guards: list[tuple[Callable[[Any], Any], Any, Any]] = []
+        self.seeds = self.looks_up_members = self.helpers_compute_variables = False
+        self._guards: dict[object, tuple[Callable[[Any], Any], Any, Any]] = {}
         self._mutable: list[_Mutable] = []
         self._members: list[_Member] = []
         self._seen: dict[tuple[str, int], Any] = {}
@@ -124,15 +135,17 @@ class Walk:
             self._value(ORIGIN, frozenset(self.values.origins))
         if _ARGUMENT_PARSERS & self.names:
             self._value("sys.argv", self._guard(vars(sys).get, "argv"))
-        if self._random and not any("seed" in name for name in self.names):
+        if not self.seeds:
             self.unseen += map(unseen.drawing, sorted(self._random))
         self.text = encode(self.facts)
-        self._getters, self._keys, self._expected = zip(*self._guards, strict=True)
+        self._getters, self._keys, self._expected = zip(*self._guards.values(), strict=True)
 
     def is_current(self) -> bool:
         """Say whether a new walk would find the same, at a small fraction of its cost."""
         if not all(map(is_, map(call, self._getters, self._keys), self._expected)):
             return False
+        if not self._mutable:
+            return True
         doubtful = [
             each for each in self._mutable if not each.mark or fingerprint(each.value) != each.mark
         ]
@@ -194,18 +207,22 @@ class Walk:
 
     def _guard(self, getter: Callable[[Any], Any], key: Any) -> Any:
         """Return `getter(key)`, and have `is_current` check that it is still that very object."""
-        self._guards.append((getter, key, value := getter(key)))
+        value = getter(key)
+        self._guards.setdefault(
+            (getter, key if type(key) is str else id(key)), (getter, key, value)
+        )
         return value
 
     # Code
 
     def _function(self, function: FunctionType) -> None:
-        code, scope = self._guard(partial(getattr, function), "__code__"), function.__globals__
+        code, scope = self._guard(_CODE, function), function.__globals__
         uses, syntax = uses_of(code), syntax_of(function)
         if function is not self._entry:
             self._note(f"code {self.values.label(function)}", digest(syntax.digest))
             self.helper_names |= uses.names
             self.helpers_compute_variables |= uses.computed_variables > 0
+        self.seeds |= seeds_a_generator(function)
         self.looks_up_members |= looks_up_members(function)
         self.codes.update(nested_in(code))
         self.catches_errors |= uses.catches_errors
@@ -255,14 +272,14 @@ class Walk:
 
     def _note_randomness(self, value: Any, attributes: tuple[str, ...]) -> None:
         if draw := global_draw(value):
-            self._random.add(draw)
+            self._random.add(draw.rpartition(".")[0])
         elif isinstance(value, ModuleType):
             name = ".".join([value.__name__, *attributes])
             module, _, function = name.rpartition(".")
             if (module in ("random", "numpy.random") and function not in _NOT_RANDOM) or (
                 module == "torch" and function in _TORCH_RANDOM and "Generator" not in self.names
             ):
-                self._random.add(name)
+                self._random.add(module)
 
     def _value(self, label: str, value: Any, *, own: bool = False) -> None:
         if (label, id(value)) in self._seen:
@@ -276,8 +293,8 @@ class Walk:
         for why in self.values.refused[refused:]:
             self.unseen.append(unseen.allowed_by(f"global:{label}", f"global {label}: {why}"))
         if type(value) is FunctionType and not value.__closure__ and not value.__kwdefaults__:
-            self._guard(partial(getattr, value), "__kwdefaults__")
-            if is_constant(self._guard(partial(getattr, value), "__defaults__")):
+            self._guard(_KEYWORD_DEFAULTS, value)
+            if is_constant(self._guard(_DEFAULTS, value)):
                 return
         if not is_constant(value):
             self._mutable.append(_Mutable(value, skip, answer, mark))
@@ -294,7 +311,7 @@ class Walk:
                 self.values.found[id(module)] = module
 
     def _load(self, name: str) -> ModuleType | None:
-        if name not in sys.modules:
+        if name not in sys.modules and _SCRIPTS.isdisjoint(name.split(".")):
             with suppress(Exception, SystemExit):  # the function will report it, if it gets there
                 calling_out(importlib.import_module, name)
         module: ModuleType | None = self._guard(sys.modules.get, name)
@@ -306,7 +323,7 @@ class Walk:
         self.modules[name_of(scope)] = scope
         self._guard_size(scope)
         for name in sorted(scope):
-            if not is_special(name):
+            if not is_special(name) or is_authored(name, scope[name]):
                 self._members.append(_Member(name, False, partial(self._variable, scope, name)))
         if "__getattr__" in scope:
             self._variable(scope, "__getattr__")
@@ -333,11 +350,12 @@ class Walk:
             value = self._guard(members.get, name)
             if function := innermost(value):
                 is_ours = self._project.owns(function.__globals__) and not is_generated(function)
-                counts = is_ours or not name.startswith("_")
+                counts = is_ours or not is_special(name) or name == "__call__"
                 always = inherits or is_special(name) or name in _PROTOCOLS
+            elif is_special(name):
+                counts, always = is_authored(name, value) or name == "__call__", name == "__call__"
             else:
-                counts = not (is_special(name) or isinstance(value, kind) or is_field(value))
-                always = not callable(value)
+                counts, always = not is_field(value), not callable(value)
             visit = partial(self._value, f"{label}.{name}", value)
             if counts and always:
                 visit()

@@ -7,6 +7,10 @@ from types import FunctionType
 from typing import Any
 
 _GENERATED = {"_abc_impl", "_is_protocol", "_is_runtime_protocol", "_fields", "_field_defaults"}
+_AUTOMATIC = {
+    "__name__", "__qualname__", "__module__", "__package__", "__file__", "__cached__", "__doc__",
+    "__firstlineno__",
+}  # fmt: skip
 _PYDANTIC_OPTIONS = (
     "annotation", "default", "default_factory", "alias", "validation_alias", "serialization_alias",
     "metadata", "description", "title", "examples", "exclude", "discriminator", "json_schema_extra",
@@ -18,9 +22,15 @@ def is_special(name: str) -> bool:
     return (name.startswith("_") and name.endswith("_")) or name in _GENERATED
 
 
+def is_authored(name: str, member: Any) -> bool:
+    """Say whether a special name is a setting, such as `__version__` or `__tablename__`."""
+    return type(member) in (str, int, float, bool) and name not in _AUTOMATIC
+
+
 def is_field(member: Any) -> bool:
     """Say whether a member only gives access to a slot, a tuple's item or an enum's value."""
-    return type(member).__name__ in _FIELD_TYPES or type(member).__module__ == "enum"
+    kind = type(member)
+    return kind.__name__ in _FIELD_TYPES or kind.__module__ == "enum" or issubclass(kind, enum.Enum)
 
 
 def is_generated(method: FunctionType) -> bool:
@@ -34,7 +44,10 @@ def is_generated(method: FunctionType) -> bool:
 def declared_fields(kind: type) -> Any:
     """Return what a class declares in a form that a library turns into code."""
     if issubclass(kind, enum.Enum):
-        return [(name, member.value) for name, member in kind.__members__.items()]
+        return [
+            (name, each.value, {k: v for k, v in vars(each).items() if not k.startswith("_")})
+            for name, each in kind.__members__.items()
+        ]
     if dataclasses.is_dataclass(kind):
         options = vars(kind).get("__dataclass_params__")
         return [

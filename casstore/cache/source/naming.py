@@ -4,12 +4,13 @@ Two files of equal bytes share a result unless it does, so that a renamed shard 
 """
 
 import ast
+import builtins
 import re
 from enum import IntEnum
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from .project import Project, Scope
+from .project import Project, Scope, package_of
 from .syntax import syntax_of
 
 
@@ -22,7 +23,7 @@ class Naming(IntEnum):
 
 
 _READING = re.compile(
-    r"open|load|read|scan|parse|from_?|memmap|file$|^copy"
+    r"open|load|read|scan|^parse$|from_?|memmap|file$|^copy"
     r"|^exists|^is_?(file|dir|instance)|^getsize|^stat$|^len$",
     re.IGNORECASE,
 )
@@ -60,6 +61,14 @@ class _Flow:
             child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)
         }
         self._followed: set[str] = set()
+        self._imported = {
+            alias.asname or package_of(alias.name)
+            for node in self._parents
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0)
+            for alias in node.names
+            if not project.owns_module(getattr(node, "module", alias.name))
+        }
+        """The names that the function's own imports bind to a library."""
 
     def into(self, target: ast.AST) -> Naming:
         """The path is assigned to `target`, so each use of those variables counts."""
@@ -117,10 +126,21 @@ class _Flow:
             return self._out_of(call)
         if name in _NAMING:
             return Naming.NAME
-        # A method of a local object may be the project's own, whatever it is called.
-        owner = getattr(getattr(call.func, "value", None), "id", "")
-        only_reads = _READING.search(name) and owner not in self._function.__code__.co_varnames
+        only_reads = _READING.search(name) and self._is_library(call.func)
         return Naming.NOTHING if only_reads or name in _TELLING else Naming.PATH
+
+    def _is_library(self, callee: ast.expr) -> bool:
+        """Say whether a callee is Python's or a library's. Ours may do anything under any name."""
+        while isinstance(callee, ast.Attribute):
+            callee = callee.value
+        name, scope = getattr(callee, "id", ""), self._function.__globals__
+        if name in self._function.__code__.co_varnames + self._function.__code__.co_freevars:
+            return name in self._imported
+        if name not in scope:
+            return hasattr(builtins, name)
+        root = scope[name]
+        module = root.__name__ if isinstance(root, ModuleType) else getattr(root, "__module__", "")
+        return not self._project.owns_module(str(module))
 
 
 def _callee(node: ast.expr, scope: Scope) -> FunctionType | None:

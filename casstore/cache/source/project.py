@@ -16,7 +16,8 @@ ABSENT = "absent"
 ROOT = "<project>"
 """Stands for the project's folder in paths, so that a moved checkout has the same ones."""
 
-_EXEMPT = {"numpy", "casstore", "casstore_cli", *sys.stdlib_module_names}
+_OURS = ("casstore", "casstore_cli")
+_EXEMPT = {"numpy", *_OURS, *sys.stdlib_module_names}
 _STANDARD = tuple({f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib")})
 _ROOT_FILES = (".git", "pyproject.toml", "setup.py")
 
@@ -71,7 +72,7 @@ class Project:
         if name == self.module or (package == package_of(self.module) and package != "casstore"):
             return True
         if file:
-            return not package.startswith("casstore") and not _is_library(name, file)
+            return package not in _OURS and not _is_library(name, file)
         if package != name and package in sys.modules:  # a compiled library's inner module
             return self.owns_module(package)
         return package not in _EXEMPT and not name.startswith("namedtuple_")

@@ -58,7 +58,7 @@ class Uses:
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
     uses = Uses()
-    _scan(code, set(code.co_freevars), uses)
+    _scan(code, set(code.co_freevars) - {"__class__"}, uses)  # only some Pythons load that
     for each in nested_in(code):
         uses.names.update(each.co_names)
     uses.catches_errors |= "suppress" in uses.names
@@ -130,15 +130,25 @@ def looks_up_members(function: FunctionType) -> bool:
     """Say whether a function can reach a member of a class or a module without naming it."""
     uses, tree = uses_of(function.__code__), syntax_of(function).tree
     names = {use.name for use in uses.reads}
-    if _LOOKUPS & uses.names or {"vars", *SCOPE_LOOKUPS} & names:
+    if _LOOKUPS & uses.names or {"vars", "dir", *SCOPE_LOOKUPS} & names:
         return True
-    if "getattr" not in names or tree is None:
+    if tree is None or names.isdisjoint({"getattr", "hasattr"}):
         return "getattr" in names
     computed = 0
     for node in ast.walk(tree):
         match node:
-            case ast.Name("getattr"):
+            case ast.Name("getattr" | "hasattr"):
                 computed += 1
-            case ast.Call(ast.Name("getattr"), [_, ast.Constant(), *_]):
+            case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(), *_]):
                 computed -= 1
     return computed > 0
+
+
+def seeds_a_generator(function: FunctionType) -> bool:
+    """Say whether a function calls one such as `random.seed` or `seed_everything`."""
+    if not any("seed" in name for name in uses_of(function.__code__).names):
+        return False
+    if (tree := syntax_of(function).tree) is None:
+        return True
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    return any("seed" in getattr(each, "attr", getattr(each, "id", "")) for each in called)

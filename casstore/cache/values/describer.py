@@ -31,7 +31,7 @@ from ..source.annotations import as_files, file_fields
 from ..source.project import ROOT, Project, name_of, package_of
 from ..source.syntax import syntax_of
 from ..source.uses import KEY, uses_of
-from . import rules
+from . import frames, rules
 from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
 from .skips import Skip
 from .state import GIVEN, shown_fields, state_of
@@ -149,7 +149,7 @@ class Values:
             if (
                 issubclass(kind, ModuleType)
                 and not self._project.owns(own)
-                and own[name] is not sys.argv
+                and not (value is sys and name in ("argv", "stdin"))
             ):
                 return
             yield own, name
@@ -364,9 +364,9 @@ class Values:
             name = "Union" if "Union" in str(origin) else origin
             return tag("hint", self.text(name), self.text(typing.get_args(value)))
         if ("omegaconf", "Container") in bases:
-            return self.text(
-                sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True), skip
-            )
+            return self.text(rules.resolved_config(value), skip)
+        if (parts := frames.parts_of(value)) is not None:
+            return hashed(self.label(kind) + self.text(parts))
         if (state := rules.tokenizer_state(value)) is not None:
             self.origins.add(self._project.relative(str(getattr(value, rules.ORIGIN, ""))))
             return hashed(self.label(kind) + self.text(state))
@@ -406,4 +406,6 @@ class Values:
 def _is_setting(value: Any) -> bool:
     if type(value) in (list, tuple, set, frozenset):
         return all(map(_is_setting, value))
+    if type(value) is dict:
+        return _is_setting(list(value.items()))
     return type(value) in {*SCALARS, FunctionType, MethodType, functools.partial, type}

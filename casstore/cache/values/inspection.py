@@ -1,9 +1,10 @@
 """Questions about any value, which are answered without running its code."""
 
 import functools
+import io
 import pickle
 from pathlib import PurePath
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 from blake3 import blake3
@@ -72,15 +73,14 @@ class _PlainPickler(pickle.Pickler):
 
 
 def fingerprint(value: Any) -> bytes | None:
-    """Return a hash that changes if built-in data does, or None for any other value.
+    """Return bytes that change if built-in data does, or None for any other value.
 
-    It holds within one process, and is some twenty times as quick as describing nested data.
+    They hold within one process, and take a twentieth of the time of describing nested data.
     """
     if type(value) not in (list, dict, set, tuple):
         return None
-    hasher = blake3()
     try:
-        _PlainPickler(SimpleNamespace(write=hasher.update)).dump(value)
+        _PlainPickler(file := io.BytesIO()).dump(value)
     except (TypeError, RecursionError, pickle.PicklingError):
         return None
-    return hasher.digest()
+    return data if len(data := file.getvalue()) < 256 else blake3(data).digest()

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from types import BuiltinFunctionType, MethodType
 from typing import Any
@@ -86,6 +87,17 @@ def mapped_part(array: Any) -> list[object] | None:
 
 def is_generator(kind: type) -> bool:
     return _is_among(kind, _GENERATORS)
+
+
+def resolved_config(config: Any) -> Any:
+    """Return an OmegaConf node as plain data. A field that cannot be resolved stays as written."""
+    omegaconf = sys.modules["omegaconf"]
+    plain = omegaconf.OmegaConf.to_container(config)
+    for key in list(plain) if isinstance(plain, dict) else range(len(plain)):
+        with suppress(omegaconf.errors.OmegaConfBaseException):
+            item = config[key]
+            plain[key] = resolved_config(item) if omegaconf.OmegaConf.is_config(item) else item
+    return plain
 
 
 def tokenizer_state(value: Any) -> dict[str, Any] | None:
