@@ -59,6 +59,7 @@ COMPACTION = "test_power_loss.py::test_compacted_journal_keeps_a_publish_made_me
 SECOND_PUSHER = "test_power_loss.py::test_second_pusher_syncs_the_commit_of_a_killed_one"
 FAILED_SYNC = "test_power_loss.py::test_failed_sync_is_never_trusted[publish_small]"
 READER = interleaving("remove_and_collect-read_ref")
+EDITS = "edits/test_random.py"
 LATE_READER = interleaving("collect-read_history")
 WRITER = interleaving("collect-publish_again")
 
@@ -177,5 +178,25 @@ MUTANTS = [
     Mutant("exit: a finaliser waits for a frozen thread",
            plain("exit", "finaliser_does_not_wait_for_a_daemon_thread_that_is_frozen_in_a_commit"),
            "posix/interrupts.py", "def uninterrupted(", "guard._at_fork_reinit()"),
+    Mutant("facts: nothing that a helper uses", EDITS, "cache/facts/walk.py", "def _function",
+           'use.scope == "global"', 'use.scope == "global" and function is self._entry'),
+    Mutant("facts: no global's value", EDITS, "cache/facts/walk.py", "def _value",
+           'self._note(f"value {label}", ', "("),
+    Mutant("facts: no import inside a function", EDITS, "cache/facts/walk.py", "def _function",
+           "self.imports.add(Import(name, members))"),
+    Mutant("facts: no class attribute", EDITS, "cache/facts/walk.py", "def _class",
+           "not is_field(value), not callable(value)", "False, False"),
+    Mutant("facts: no helper's closure", EDITS, "cache/values/describer.py", "def _function",
+           "self.closure(function)", "None"),
+    Mutant("facts: nothing that is looked up by name", EDITS, "cache/facts/findings.py",
+           "def code_questions", "walk.looks_up_members", "False"),
+    Mutant("facts: no file that was read", EDITS, "cache/facts/files.py", "def _read",
+           "read.add(path)"),
+    Mutant("facts: no folder that was listed", EDITS, "cache/facts/files.py", "def questions",
+           "in trace.listed", "in ()"),
+    Mutant("facts: no variable that was read", EDITS, "cache/facts/findings.py", "def questions",
+           "trace.variables | ", ""),
+    Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def credit",
+           "trace.listeners()", "()"),
 ]
 # fmt: on
