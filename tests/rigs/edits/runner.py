@@ -15,6 +15,7 @@ import pkgutil
 import runpy
 import subprocess
 import sys
+import time
 import traceback
 
 from .trial import Run
@@ -56,6 +57,10 @@ def serve():
 
 
 def _run(folder, path, variables):
+    # casstore takes its import for the start of the process, and doubts files that are newer.
+    for name, module in sys.modules.items():
+        if name.startswith("casstore.") and "STARTED" in vars(module):
+            module.STARTED = time.time_ns()
     os.chdir(folder)
     os.environ.update(variables)
     sys.path[:0] = [folder, path]

@@ -39,7 +39,7 @@ def play(history, workspace, tally):
         run, truth = workspace.run(), workspace.run("without").result
         should_hit = meaning(project) in truths
         assert truths.setdefault(meaning(project), truth) == truth, "the rig's model is wrong"
-        is_stale, is_warned = run.result != truth, "WARNING" in run.log
+        is_stale, is_warned = run.result != truth, "cannot be checked" in run.log
         tally[EDITS] += number > 0
         tally[SHOULD_HIT] += should_hit
         tally[NEEDLESS] += should_hit and run.built
