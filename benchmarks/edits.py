@@ -53,4 +53,4 @@ def edits(scratch: Path) -> Result:
             Figure(f"{library}: {kind}", counts[kind], limit, unit="")
             for kind in (STALE_HIT, NEEDLESS_MISS, ERROR)
         ]
-    return Result("The table of edits", {}, figures)
+    return Result("Ordinary edits", {}, figures)
