@@ -185,7 +185,7 @@ MUTANTS = [
     Mutant("facts: no import inside a function", EDITS, "cache/facts/walk.py", "def _function",
            "self.imports.add(Import(name, members))"),
     Mutant("facts: no class attribute", EDITS, "cache/facts/walk.py", "def _class",
-           "not is_field(value), not callable(value)", "False, False"),
+           "not is_field(value, kind), not callable(value)", "False, False"),
     Mutant("facts: no helper's closure", EDITS, "cache/values/describer.py", "def _function",
            "self.closure(function)", "None"),
     Mutant("facts: nothing that is looked up by name", EDITS, "cache/facts/findings.py",

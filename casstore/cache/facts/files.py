@@ -68,7 +68,7 @@ class Files:
             for kind, pattern in trace.listed
             if self._counts(base_of(pattern), trace, direct=pattern in trace.direct)
         }
-        folders = []
+        folders, guessed_folders = [], []
         for path, (before, library) in trace.handled.items():
             if (
                 before
@@ -81,7 +81,7 @@ class Files:
                     folders.append(path)
             elif not before and "*" in path and library in _FOLDER_READERS:
                 listed.add(("glob", path))
-        known = len(read) + len(listed) + len(folders)
+        known = len(read) + len(listed)
         for text, now in self._still_named(trace, walk):
             if not guess and (text, None) not in self._strings:
                 continue
@@ -91,16 +91,14 @@ class Files:
                 self.guessed_files.update([] if text in read else [text])
                 read.add(text)
             elif whole_folders and stat.S_ISDIR(now.mode) and self._is_modest(text, walk):
-                folders.append(text)
-        self.guessed = len(read) + len(listed) + len(folders) > known
-        # A folder is only a place, and no input, if something in it is known to be used.
+                guessed_folders.append(text)
+        self.guessed = bool(guessed_folders) or len(read) + len(listed) > known
+        # A folder is only a place, and no input, if it holds the project or something is written
+        # in it. A guessed one is so too if something in it is known to be read.
+        folders = _holding_none(folders, [*trace.written, self._project.root])
         used = [*read, *trace.written, *(base_of(each) for _, each in listed), self._project.root]
-        places = {each for path in used for each in _parents(os.path.abspath(path))} | {"/"}
-        listed |= {
-            ("glob", f"{escape(folder.rstrip('/'))}/**")
-            for folder in folders
-            if os.path.abspath(folder) not in places
-        }
+        folders += _holding_none(guessed_folders, used)
+        listed |= {("glob", f"{escape(folder.rstrip('/'))}/**") for folder in folders}
         measured, tested = (
             {path for path in paths if self._counts(path, trace, direct=True)}
             for paths in (trace.measured, trace.tested)
@@ -235,6 +233,11 @@ def _parents(path: str) -> Iterator[str]:
     while path.strip("/"):
         yield path
         path = os.path.dirname(path)
+
+
+def _holding_none(folders: list[str], paths: list[str]) -> list[str]:
+    holders = {each for path in paths for each in _parents(os.path.abspath(path))} | {"/"}
+    return [folder for folder in folders if os.path.abspath(folder) not in holders]
 
 
 def _is_under(path: str, folders: Collection[str]) -> bool:

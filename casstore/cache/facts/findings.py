@@ -18,9 +18,9 @@ from .files import Files
 from .trace import SEES_CODE, Trace, working_folder
 from .walk import Walk
 
-_POOLS = {
+_POOLS = {  # a pool that was running before the build shows only in names like these
     "multiprocessing", "ProcessPoolExecutor", "Pool", "Parallel", "DataLoader", "joblib", "ray",
-    "dask",
+    "dask", "n_jobs",
 }  # fmt: skip
 _INPUT = {
     "open", "read_text", "read_bytes", "load", "loadtxt", "fromfile", "read_csv", "read_parquet",
@@ -28,13 +28,9 @@ _INPUT = {
 }  # fmt: skip
 _FOREIGN = {"ctypes", "CDLL", "cdll", "subprocess", "system", "Popen", "check_output"}
 _NATIVE = {
-    "from_file",
-    "safe_open",
-    "load_file",
-    "imread",
-    "VideoCapture",
-    "SentencePieceProcessor",
-}
+    "from_file", "safe_open", "load_file", "imread", "VideoCapture", "SentencePieceProcessor",
+    "memory_map", "OSFile", "input_stream",
+}  # fmt: skip
 _WARM, _WORKER = "a warm cache", "another process"
 _IMPORTING = {"import_module", "__import__", "modules"}
 
@@ -65,17 +61,20 @@ class Findings:
         named |= walk.values.libraries | self._libraries
         return {name for name in named if name.isidentifier() and not is_exempt(name)}
 
-    def _blind_spot(self, walk: Walk) -> str | None:
+    def _blind_spot(self, trace: Trace | None, walk: Walk) -> str | None:
         """Say where the build's code may have run without the trace seeing it."""
-        for each in (*self._call.memoized, *walk.values.memoized):
-            if id(each) not in self._cold and each.cache_info().currsize:
-                return _WARM
         mentioned = walk.names | walk.values.libraries | walk.values.kinds | self._call.kinds
-        return _WORKER if _POOLS & mentioned else None
+        if _POOLS & (mentioned | walk.literals) or (trace and trace.had_workers):
+            return _WORKER
+        return _WARM if self._has_warm_cache(walk) else None
+
+    def _has_warm_cache(self, walk: Walk) -> bool:
+        memoized = *self._call.memoized, *walk.values.memoized
+        return any(id(each) not in self._cold and each.cache_info().currsize for each in memoized)
 
     def code_questions(self, trace: Trace | None, walk: Walk) -> set[str]:
         """Return the questions that lead from what `walk` has found to code that it has not."""
-        project, blind = self._project, self._blind_spot(walk)
+        project, blind = self._project, self._blind_spot(trace, walk)
         is_traced = trace is not None and SEES_CODE and not blind
         questions = {
             f"import {self._module(module)}:{','.join(members)}"
@@ -138,7 +137,8 @@ class Findings:
         `walk` has followed the `code_questions`. Without a trace, this predicts what one will add.
         """
         self._ignore |= walk.values.ignored
-        files, libraries, blind = self._files, self._libraries_of(walk), self._blind_spot(walk)
+        files, libraries = self._files, self._libraries_of(walk)
+        blind = self._blind_spot(trace, walk)
         may_hide = bool(not trace or libraries or blind or _FOREIGN & walk.names)
         trace = trace or Trace(self._project)
         about_files = files.questions(trace, walk, guess=may_hide, whole_folders=bool(blind))
@@ -147,7 +147,7 @@ class Findings:
             *(f"env {name}" for name in trace.variables | walk.variables),
             *(self._portable(question, walk) for question in about_files | trace.questions),
         }
-        if blind == _WARM:
+        if self._has_warm_cache(walk):
             files.doubt_what_caches_hold()
         if walk.values.memoized or self._call.memoized:
             files.remember_what_caches_hold(trace)

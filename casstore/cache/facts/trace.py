@@ -78,7 +78,12 @@ class Trace:
         """What inner cached calls depended on, with absolute paths."""
         self.unseen: set[str] = set()
         self.listed_environment = False
-        self._generators = _generator_states()
+        self._generators, self._processes = _generator_states(), _process_count()
+        self.forked = False
+
+    @property
+    def had_workers(self) -> bool:
+        return self.forked or _process_count() != self._processes
 
     def drew_from(self) -> list[str]:
         """Return the modules whose global random generators have moved since the build began."""
@@ -224,6 +229,12 @@ def stamp(path: Any) -> Stamp | None:
         return None
 
 
+def _process_count() -> str:
+    """Return what moves when `multiprocessing` spawns a process, which raises no audit event."""
+    module = sys.modules.get("multiprocessing.process")
+    return repr(getattr(module, "_process_counter", "count(1)")).strip("'")
+
+
 def _generator_states() -> dict[str, object]:
     states: dict[str, object] = {}
     if "random" in sys.modules:
@@ -319,6 +330,9 @@ def _is_bystander(module: str, function: str) -> bool:
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if _open and event in _EVENTS:
         _credit(_EVENTS[event], sys._getframe(1), *args)
+    elif _open and event == "os.fork":
+        for trace in listeners():
+            trace.forked = True
 
 
 class _Wrapper:

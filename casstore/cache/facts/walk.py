@@ -355,7 +355,7 @@ class Walk:
             elif is_special(name):
                 counts, always = is_authored(name, value) or name == "__call__", name == "__call__"
             else:
-                counts, always = not is_field(value), not callable(value)
+                counts, always = not is_field(value, kind), not callable(value)
             visit = partial(self._value, f"{label}.{name}", value)
             if counts and always:
                 visit()

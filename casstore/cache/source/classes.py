@@ -24,13 +24,15 @@ def is_special(name: str) -> bool:
 
 def is_authored(name: str, member: Any) -> bool:
     """Say whether a special name is a setting, such as `__version__` or `__tablename__`."""
-    return type(member) in (str, int, float, bool) and name not in _AUTOMATIC
+    is_automatic = name in _AUTOMATIC or name.startswith("__pydantic")
+    return type(member) in (str, int, float, bool) and not is_automatic
 
 
-def is_field(member: Any) -> bool:
+def is_field(member: Any, owner: type) -> bool:
     """Say whether a member only gives access to a slot, a tuple's item or an enum's value."""
     kind = type(member)
-    return kind.__name__ in _FIELD_TYPES or kind.__module__ == "enum" or issubclass(kind, enum.Enum)
+    is_own_value = kind is owner and issubclass(owner, enum.Enum)
+    return kind.__name__ in _FIELD_TYPES or kind.__module__ == "enum" or is_own_value
 
 
 def is_generated(method: FunctionType) -> bool:
@@ -88,5 +90,5 @@ def _pydantic_model(kind: Any) -> list[Any]:
 
 def _dataclass_field(field: "dataclasses.Field[Any]") -> list[Any]:
     defaults = field.default, field.default_factory
-    given = [None if each is dataclasses.MISSING else [each] for each in defaults]
+    given = [None if type(each) is type(dataclasses.MISSING) else [each] for each in defaults]
     return [field.name, field.compare, field.repr, *given]

@@ -85,9 +85,8 @@ def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
         elif op.opname == "LOAD_CONST":
             parts = op.argval if isinstance(op.argval, tuple | frozenset) else [op.argval]
             before = [each.argval for each in ops[max(0, at - 2) : at]]
-            if isinstance(op.argval, str) and (
-                before[-1] in ("environ", "getenv") or before == ["environ", "get"]
-            ):
+            is_asked = before[-1] in ("environ", "getenv") or before == ["environ", "get"]
+            if isinstance(op.argval, str) and is_asked and _is_whole_operand(ops, at):
                 uses.variables.update([] if ops[at + 1].opname in _STORES else [op.argval])
                 uses.computed_variables -= 1
             uses.strings.update(part for part in parts if isinstance(part, str))
@@ -152,3 +151,15 @@ def seeds_a_generator(function: FunctionType) -> bool:
         return True
     called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     return any("seed" in getattr(each, "attr", getattr(each, "id", "")) for each in called)
+
+
+def _is_whole_operand(ops: list[dis.Instruction], at: int) -> bool:
+    """Tell `getenv("A")` from `getenv("A" + b)`, by how far back what uses the constant begins."""
+
+    def span(op: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+        line, end_line, column, end_column = (each or 0 for each in op.positions or [0] * 4)
+        return (line, column), (end_line, end_column)
+
+    start, end = span(ops[at])
+    users = (first for first, last in map(span, ops[at + 1 :]) if first <= start and last >= end)
+    return next(users, start) <= span(ops[at - 1])[0]
