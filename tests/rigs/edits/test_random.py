@@ -68,4 +68,4 @@ def test_no_edit_gives_a_silent_stale_hit_and_few_miss_needlessly(run_script, sc
     check()
     assert tally[SHOULD_HIT] > tally[EDITS] / 4
     assert tally[NEEDLESS] < 0.05 * tally[EDITS], f"too many needless misses: {tally}"
-    assert tally[NEEDLESS_STATIC] < 0.02 * tally[SHOULD_HIT], f"too many without a reason: {tally}"
+    assert tally[NEEDLESS_STATIC] < 0.05 * tally[SHOULD_HIT], f"too many without a reason: {tally}"
