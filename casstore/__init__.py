@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from .core.transaction import Transaction
     from .events import Progress, reporting
     from .formats.codec import Codec, Encoded
-    from .formats.registry import register_codec
+    from .formats.codecs import register_codec
     from .mirror.api import Mirror
     from .mirror.upload import Receipt, Upload
     from .model.canonical import Opaque, Record
@@ -72,7 +72,7 @@ _LAZY = {
     "core.transaction": "Transaction",
     "events": "Progress reporting",
     "formats.codec": "Encoded Codec",
-    "formats.registry": "register_codec",
+    "formats.codecs": "register_codec",
     "mirror.api": "Mirror",
     "mirror.upload": "Receipt Upload",
     "model.canonical": "Opaque Record",

@@ -65,7 +65,26 @@ class ReadOnly(Error):
 
 @public
 class InvalidInput(Error, ValueError):
-    """An argument cannot be used. Nothing was changed."""
+    """An argument or a value cannot be used. Nothing was changed.
+
+    If that is what a builder returned, `result` holds it, so that the work is not lost.
+    """
+
+    result: Any = None
+
+    def carrying(self, result: object) -> "InvalidInput":
+        self.result = result
+        return self
+
+    def __reduce__(self) -> Any:
+        """Leave a result behind if it cannot be pickled, or it would hide this error."""
+        import pickle
+
+        try:
+            pickle.dumps(self.result)
+        except Exception:
+            return type(self), self.args, {**vars(self), "result": None}
+        return super().__reduce__()
 
 
 @public

@@ -370,6 +370,7 @@ class Store:
         ignore: Iterable[str] = (),
         depends: object = (),
         strict: bool = False,
+        max_age: Age | None = None,
     ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
     def cached(
         self,
@@ -379,16 +380,18 @@ class Store:
         ignore: Iterable[str] = (),
         depends: object = (),
         strict: bool = False,
+        max_age: Age | None = None,
     ) -> Any:
         """Cache a function by its arguments and by all else that its result depends on.
 
         `name` defaults to the function's. `depends` adds values and `ignore` takes some out. With
-        `strict`, what cannot be checked is an error rather than a warning.
+        `strict`, what cannot be checked is an error rather than a warning. A result that is older
+        than `max_age` is built again.
         """
+        options = version, ignore, depends, strict, max_age
         if callable(name):  # the caller is two frames up, past `uninterrupted`
-            return self._cached(name, (None, version, ignore, depends, strict), sys._getframe(2))
-        fields = name, version, ignore, depends, strict
-        return lambda function: self._cached(function, fields, sys._getframe(1))
+            return self._cached(name, (None, *options), sys._getframe(2))
+        return lambda function: self._cached(function, (name, *options), sys._getframe(1))
 
     @uninterrupted
     def _cached(

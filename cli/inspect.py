@@ -9,7 +9,8 @@ import typer
 import casstore
 from casstore import Artifact, Store
 from casstore.model.difference import render
-from casstore.model.manifest import NO_OBJECT, Entry
+from casstore.model.display import outline, summary
+from casstore.model.manifest import NO_OBJECT
 from casstore.model.units import count, format_size, format_time
 
 from . import selecting
@@ -36,6 +37,7 @@ def show(
     """
     artifact = selecting.artifact(open_store(context), name, description_from(description, fields))
     manifest, text = artifact.manifest, _text(artifact)
+    result = outline(manifest.result)
     if as_json:
         members = [
             {
@@ -49,7 +51,8 @@ def show(
         ]
         described = json.loads(text, object_hook=_plain_floats)
         head = artifact_fields(artifact)
-        return emit({**head, "description": described, "meta": artifact.meta, "members": members})
+        body = {"description": described, "meta": artifact.meta, "members": members}
+        return emit({**head, **body, **({} if result is None else {"result": result})})
     facts = {
         "name": artifact.name,
         "key": artifact.key if text != "null" else None,
@@ -57,10 +60,11 @@ def show(
         "id": artifact.id,
         "size": f"{format_size(manifest.size)} in {count(len(manifest.members), 'member')}",
         "meta": json.dumps(artifact.meta, ensure_ascii=False) if artifact.meta != {} else None,
+        "result": None if result is None else json.dumps(result, ensure_ascii=False),
     }
     table([(fact, value) for fact, value in facts.items() if value is not None], "<<")
     say("")
-    table([(e.name, format_size(e.size), _summary(e)) for e in manifest.entries.values()], "<><")
+    table([(e.name, format_size(e.size), summary(e)) for e in manifest.entries.values()], "<><")
 
 
 @ref_command(app)
@@ -105,15 +109,14 @@ def diff(
         "changed": [name for name in names if name in before and name in after],
         "description": casstore.differences(a.description, b.description) if described else [],
         "meta": casstore.differences(a.meta, b.meta),
+        "result": casstore.differences(*({"result": outline(x.manifest.result)} for x in (a, b))),
     }
     if as_json:
         return emit({"a": a.id, "b": b.id, **found})
-    say(*found["description"], *(f"meta.{line}" for line in found["meta"]))
+    say(*found["description"], *(f"meta.{line}" for line in found["meta"]), *found["result"])
     for name in names:
         sides = [
-            f"{_summary(s[name])}, {format_size(s[name].size)}"
-            for s in (before, after)
-            if name in s
+            f"{summary(s[name])}, {format_size(s[name].size)}" for s in (before, after) if name in s
         ]
         sign = "+" if name not in before else "-" if name not in after else "~"
         say(f"{sign} {name}  ({' → '.join(dict.fromkeys(sides))})")
@@ -129,17 +132,3 @@ def _text(artifact: Artifact) -> str:
 def _plain_floats(node: dict[str, Any]) -> Any:
     is_finite = list(node) == ["$float"] and math.isfinite(float(node["$float"]))
     return float(node["$float"]) if is_finite else node
-
-
-def _summary(entry: Entry) -> str:
-    attributes = entry.attributes
-    if isinstance(shape := attributes.get("shape"), list) and "dtype" in attributes:
-        from casstore.formats import dtypes
-
-        dtype = attributes.get("torch") or dtypes.parse(attributes["dtype"])
-        return f"{entry.kind} {dtype} {tuple(shape)}"
-    if "rows" in attributes:
-        return f"{entry.kind}, {attributes['rows']} rows"
-    if "target" in attributes:
-        return f"link to {attributes['target']}"
-    return f"{entry.kind}, executable" if attributes.get("executable") else entry.kind

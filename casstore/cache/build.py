@@ -108,7 +108,11 @@ class Described:
                 yield partial(publisher.publish, name, description, self._made())
 
     def _made(self) -> Content:
-        return content_of(calling_out(self._build), None, self._resolver.writes_to)
+        members = calling_out(self._build)
+        try:
+            return content_of(members, None, self._resolver.writes_to)
+        except InvalidInput as error:
+            raise error.carrying(members) from None
 
     def _filled(self, stage: Stage) -> Stage:
         returned = calling_out(self._build, stage)
@@ -122,9 +126,8 @@ def is_checking(settings: Settings) -> bool:
     return flag("CASSTORE_CHECK") if settings.check is None else settings.check
 
 
-def get_or_build(
-    resolver: Resolver, job: Job, settings: Settings, timeout: float | None = None
-) -> Artifact:
+def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Artifact | Miss:
+    """Return a hit, or a miss that may be built. Raise for one that may not."""
     no_build = flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
     check = is_checking(settings)
     if isinstance(found := job.look(), Artifact):
@@ -137,12 +140,24 @@ def get_or_build(
         resolver.home.require_writable("build it")
     except ReadOnly as error:
         raise ReadOnly(f"{job.why(found)}; {error.reason}", advice=error.advice) from None
+    return found
+
+
+def announce(job: Job, miss: Miss) -> None:
+    level = logging.WARNING if miss.broken else logging.INFO
+    if log.isEnabledFor(level):
+        log.log(level, "building: %s", job.why(miss))
+
+
+def get_or_build(
+    resolver: Resolver, job: Job, settings: Settings, timeout: float | None = None
+) -> Artifact:
+    if isinstance(found := get_unless_buildable(resolver, job, settings), Artifact):
+        return found
     with _only_builder(resolver, job.address, timeout):
         if isinstance(found := job.look(), Artifact):
             return found
-        level = logging.WARNING if found.broken else logging.INFO
-        if log.isEnabledFor(level):
-            log.log(level, "building: %s", job.why(found))
+        announce(job, found)
         with job.built() as publish:
             for _ in range(_LOST_RACES):
                 with suppress(Conflict):

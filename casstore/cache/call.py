@@ -1,27 +1,28 @@
 """One call of a cached function, as a `Job`: find its result, or build one and note its facts."""
 
 import math
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import operator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..core.artifact import Artifact
-from ..core.content import EMPTY, Content, Copy, content_of
+from ..core.content import EMPTY, Content, Copy, Parts, content_of
 from ..core.describe import Description
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..errors import Conflict, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
+from ..formats import results
 from ..model.difference import compare
-from ..model.manifest import Manifest
+from ..model.manifest import Manifest, make_head
 from ..model.records import TRACED, fields_of, record_of
 from ..model.refs import Ref
-from ..posix.interrupts import calling_out
-from . import structure
+from ..posix.interrupts import calling_out, uninterrupted
 from .explain import Explanation, explain, explain_miss
 from .facts import trace, unseen
 from .facts.answers import BY_STAT, path_in, pattern_in, subject_of
@@ -29,9 +30,11 @@ from .facts.traced import NOTHING_TRACED, Traced
 from .facts.walk import Walk
 from .function import Function
 from .keys import Key
-from .lookup import FROM_THE_RELEASE, Hit, Lookup, Variant
-from .source.project import ABSENT, ROOT, name_of
-from .survey import CHANGED, Survey, identity_of
+from .lookup import BUILT, FROM_THE_RELEASE, Hit, Lookup, Variant
+from .source.project import ABSENT, name_of
+from .streams import Batches, batched
+from .survey import CHANGED, identity_of
+from .watch import Watch
 
 _MEND = "name what the result depends on in depends=[...]"
 _ADVICE = {
@@ -40,7 +43,7 @@ _ADVICE = {
 
 
 class Call:
-    """`libraries` is the `Store`'s setting."""
+    """`libraries` is the `Store`'s setting. `runner(body)` returns what the function does."""
 
     def __init__(
         self,
@@ -49,9 +52,10 @@ class Call:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         libraries: str,
+        runner: Callable[[Callable[[], Any]], Any] = operator.call,
     ) -> None:
         self._resolver, self._function, self._libraries = resolver, function, libraries
-        self._run = partial(function.target, *args, **kwargs)
+        self._run = partial(runner, partial(function.target, *args, **kwargs))
         self._key = Key(function, function.bind(args, kwargs), resolver.memos())
         self.address = self._key.address
         self._variant = Variant(self._key.description)
@@ -77,14 +81,18 @@ class Call:
         """Return the walk, if the result rests on nothing else that can change in a process."""
         key, traced = self._key, self._variant.traced
         asks = traced.code or any(not each.startswith("library ") for each in traced.answers)
-        has_more = key.values.inputs or self._function.options.depends or self._variant.unseen
-        return None if asks or has_more else key.walk
+        options = self._function.options
+        has_more = key.values.inputs or options.depends or self._variant.unseen
+        return None if asks or has_more or options.max_age is not None else key.walk
 
-    def credit(self) -> None:
-        """Make this call's facts those of the builds that it is a part of, also if it hit."""
+    def conclude(self) -> None:
+        """Report, and make this call's facts those of the builds that it is a part of."""
+        self.report()
         project, entry, variant = self._function.project, self._function.entry, self._variant
         for outer in trace.listeners():
             outer.unseen.update(self._unseen)
+            if self._function.options.max_age is not None:
+                outer.unseen.add(unseen.expiring(self._function.name))
             for question in variant.traced.questions:
                 kind, _, subject = question.partition(" ")
                 locate = pattern_in if kind in ("glob", "list") else path_in
@@ -144,42 +152,61 @@ class Call:
     # Building
 
     def measure(self) -> Manifest:
-        members, parts = self._made()
-        content = content_of(members, None, self._resolver.writes_to, parts)
-        self._key.changed_state()
+        classes = self.classes()
+        content: Content
+        with Watch(self._key):
+            if self._function.is_generator:
+                batches = Batches(classes, None, self._folder)
+                deque(batched(self._run(), batches, nullcontext), maxlen=0)
+                content = Parts([batches])
+            else:
+                content = self._content(results.split(calling_out(self._run), classes), None)
         with storage_errors("hash the rebuilt members"):
             return content.manifest(None)
 
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        key, project = self._key, self._function.project
-        findings, environ = key.findings(), dict(os.environ)
-        key.description.check_sources()  # the wait for the lock may have been long
+        with Watch(self._key) as watch, watch.running():
+            result = calling_out(self._run)
+        split = results.split(result, self.classes())
         try:
-            with trace.tracing(project, paths=findings.uses_libraries) as seen:
-                members, parts = self._made()
-        finally:
-            changed = key.changed_state()
-        content = content_of(members, None, self._resolver.writes_to, parts)
-        if structure.mentions(members, parts, f"{project.root}/"):
-            seen.questions.add(f"place {ROOT}")  # another checkout must not get this one's paths
-        findings.unseen.update(map(unseen.changing, changed))
-        try:
-            traced = Survey(key, environ).traced(findings, seen)
-        except OSError:  # it has deleted the folder that its paths begin in
-            traced = Traced({"file the working folder": CHANGED}, [], [])
-        # What a build has loaded into a variable, later ones use without reading it again.
-        loaded, now = self._function.loaded, Survey(key).answers
-        if "None" in changed.values():
-            loaded.update({question: traced.answers[question] for question in traced.questions})
-        for question, then in list(loaded.items()):
-            traced.answers.setdefault(question, then if now[question] == then else CHANGED)
+            content = self._content(split, self._meta(watch))
+        except InvalidInput as error:
+            raise error.carrying(result) from None
+        traced = watch.facts(holds_paths=split.mentions(self._folder))
         # Tolerant: a mirror that went away during the build must not cost the build.
         with Publisher(self._resolver, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
 
-    def _made(self) -> tuple[dict[str, Any], Any]:
-        return structure.split(calling_out(self._run), self._function.classes())
+    def streamed(self) -> Generator[Any, None, Any]:
+        """Yield a generator's items as it makes them, and publish them if it comes to its end."""
+        with Publisher(self._resolver, tolerant=True) as publisher:
+            with storage_errors(f"build {self.address}"):
+                staging = uninterrupted(publisher.staging)(f"build {self.address}")
+            batches = Batches(self.classes(), staging, self._folder)
+            with Watch(self._key) as watch:
+                with watch.running():
+                    items = self._run()
+                returned = yield from batched(items, batches, watch.running)
+            traced = watch.facts(holds_paths=batches.mentions_folder)
+            content = Parts([batches], make_head(self._meta(watch)))
+            with suppress(Conflict):  # another build has finished first
+                uninterrupted(self._publish)(publisher, content, traced).close()
+        return returned
+
+    def classes(self) -> dict[str, type]:
+        return self._key.classes()
+
+    @property
+    def _folder(self) -> str:
+        return f"{self._function.project.root}/"
+
+    def _meta(self, watch: Watch) -> dict[str, float] | None:
+        """A ref's own time would not move if a rebuild gave the same bytes, and moves on a pull."""
+        return None if self._function.options.max_age is None else {BUILT: watch.began}
+
+    def _content(self, split: results.Split, meta: object) -> Content:
+        return content_of(split.members, meta, self._resolver.writes_to, split.tree)
 
     def _publish(self, publisher: Publisher, content: Content, traced: Traced) -> Artifact:
         notes = tuple(
@@ -190,7 +217,8 @@ class Call:
         description = self._key.variant(traced)
         name = self.address.name
         try:
-            artifact = publisher.publish(name, description, content, overwrite=bool(notes))
+            overwrite = bool(notes) or self._lookup.expired
+            artifact = publisher.publish(name, description, content, overwrite=overwrite)
         except Conflict:
             # The winner may have lost its record to release 0.1.0's gc, which knows of none.
             if record := record_of(description.address(name)):

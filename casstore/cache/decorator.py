@@ -3,25 +3,28 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from ..config.settings import Settings
+from ..core import origins
 from ..core.describe import Description
 from ..core.resolver import Resolver
 from ..errors import InvalidInput, Miss
 from ..events import STARTED
+from ..formats import results
 from ..model.names import check_ref_name, several
+from ..model.units import parse_age
 from ..posix.interrupts import uninterrupted
-from . import structure
-from .build import get_or_build, is_checking
+from .build import announce, get_or_build, get_unless_buildable, is_checking
 from .call import Call
 from .explain import Explanation
 from .facts import trace
 from .function import Function, Options
 from .repeats import Repeats
+from .streams import replayed
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -120,31 +123,63 @@ class CachedFunction:
         return self if instance is None else _CachedMethod(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._function.is_async or self._function.is_generator:
+            self._function.bind(args, kwargs)  # a wrong call raises now, as it would uncached
+            return (self._awaited if self._function.is_async else self._iterated)(args, kwargs)
         mark = self._repeats.mark(args, kwargs)
         may_repeat = mark and not (trace.is_open() or is_checking(self._store._settings))
         if mark and may_repeat and (found := self._repeats.recall(mark)):
             return found[0]
         return self._result(args, kwargs, mark)
 
+    async def _awaited(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from .asynchronous import off_the_loop
+
+        return await off_the_loop(functools.partial(self._result, args, kwargs, None))
+
+    def _iterated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generator[Any, None, Any]:
+        call, store = uninterrupted(self._begun)(args, kwargs), self._store
+        found = uninterrupted(get_unless_buildable)(store._resolver, call, store._settings)
+        if isinstance(found, Miss):
+            uninterrupted(announce)(call, found)
+            returned = yield from call.streamed()
+            call.conclude()
+            return returned
+        call.conclude()
+        return (yield from replayed(found, call.classes()))
+
     @uninterrupted
-    def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any], mark: bytes | None) -> Any:
-        resolver, call = self._store._resolver, self._call(args, kwargs)
+    def _result(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], mark: bytes | None, *runner: Any
+    ) -> Any:
+        resolver, call = self._store._resolver, self._begun(args, kwargs, *runner)
+        # A build also returns what was stored, so that it cannot differ from a hit.
+        with get_or_build(resolver, call, self._store._settings) as artifact:
+            call.conclude()
+            manifest, classes = artifact.manifest, call.classes()
+            artifact.locate(manifest.members)
+            if mark and (walk := call.sole_walk()):
+                self._repeats.note(mark, walk, classes, resolver, artifact)
+
+            def member(name: str) -> Any:
+                value = artifact._with_classes(name, classes)
+                origins.remember(value, resolver, manifest.id, manifest.entries[name])
+                return value
+
+            return results.join(manifest.result, member, classes)
+
+    def _begun(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
+        call = self._call(args, kwargs, *runner)
         call.report()
         if self._function.name in map(str.strip, os.environ.get("CASSTORE_ACCEPT", "").split(",")):
             with suppress(Miss):
                 call.accept(before=STARTED / 1e9)  # what this run builds stands for itself alone
-        # A build also returns what was stored, so that it cannot differ from a hit.
-        with get_or_build(resolver, call, self._store._settings) as artifact:
-            call.report()
-            call.credit()
-            artifact.locate(artifact.manifest.members)
-            if mark and (walk := call.sole_walk()):
-                self._repeats.note(mark, walk, resolver, artifact)
-            return structure.join(artifact.manifest.result, artifact, self._function.classes())
+        return call
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
+        store = self._store
         return Call(
-            self._store._resolver, self._function, args, kwargs, self._store._settings.libraries
+            store._resolver, self._function, args, kwargs, store._settings.libraries, *runner
         )
 
     @uninterrupted
@@ -253,6 +288,7 @@ def cached(
     ignore: object,
     depends: object,
     strict: object,
+    max_age: Any,
 ) -> Any:
     """`frame` is where the decorator was used: an annotation may name a class local to it."""
     if not callable(target):
@@ -277,5 +313,6 @@ def cached(
         tuple(several(ignore, "the names of what to ignore", str)),
         tuple(depends) if isinstance(depends, list | tuple) else (depends,),
         bool(strict),
+        None if max_age is None else parse_age(max_age),
     )
     return CachedFunction(store, Function(target, options, scope))

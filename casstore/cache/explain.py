@@ -1,9 +1,11 @@
 """Why a look-up misses."""
 
 import heapq
+import html
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ..core.resolver import Resolver
 from ..errors import Miss, Unavailable
@@ -48,6 +50,12 @@ class Explanation:
     def __str__(self) -> str:
         others = [f"  against {each.ref}: {each}" for each in self.nearest[1:]]
         return "\n".join([self.reason, *others, *(f"  unseen: {what}" for what in self.unseen)])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space:pre-wrap">{html.escape(str(self))}</pre>'
 
 
 def explain(resolver: Resolver, address: Address) -> Explanation:

@@ -12,16 +12,16 @@ from ..core.describe import freeze
 from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
-from . import structure
+from .facts import unseen
 from .facts.walk import Walk
 from .legacy import LegacyKeys
 from .source.annotations import resolved
 from .source.naming import naming
 from .source.project import Project, Scope
+from .source.returns import classes_in
 from .values.inspection import innermost
 from .values.skips import Skip, add_field
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
 _WALKS = 16
 
@@ -35,6 +35,7 @@ class Options:
     ignore: tuple[str, ...]
     depends: tuple[object, ...]
     strict: bool
+    max_age: float | None
 
 
 class Function:
@@ -47,15 +48,19 @@ class Function:
         self._partial = target if type(target) is functools.partial else functools.partial(target)
         self.outermost = self._partial.func
         entry = innermost(getattr(self.outermost, "__func__", self.outermost))
-        if entry is None or entry.__code__.co_flags & _SUSPENDS:
+        if entry is None or inspect.isasyncgenfunction(entry):
             raise InvalidInput(
-                f"only a plain function can be cached, not {target!r:.80}", advice="wrap it in one"
+                f"only a function or a plain generator can be cached, not {target!r:.80}",
+                advice="wrap it in one",
             )
+        self.is_async = any(map(inspect.iscoroutinefunction, (entry, self.outermost)))
+        self.is_generator = any(map(inspect.isgeneratorfunction, (entry, self.outermost)))
         self.entry: FunctionType = entry
         self.project = Project(entry.__globals__)
         self.version = None if options.version is None else freeze(options.version)
         self.legacy = LegacyKeys(self.outermost)
         self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
+        self.ignore += [] if options.max_age is None else [unseen.EXPIRY]
         self.skip: Skip = {}
         """The arguments, and the fields of arguments, that `ignore` names."""
         for field in set(options.ignore) - set(self.ignore):
@@ -96,7 +101,7 @@ class Function:
         return {**self.entry.__globals__, **self._scope}
 
     def _find_classes(self) -> dict[str, type]:
-        return structure.classes_in(self._signature.return_annotation, self._names())
+        return classes_in(self._signature.return_annotation, self._names())
 
     def _find_files(self) -> dict[str, Any]:
         found = {}

@@ -13,7 +13,6 @@ from ..model.canonical import encode
 from ..model.file import File
 from ..model.records import TRACED
 from ..model.secret import looks_secret
-from . import structure
 from .facts import unseen
 from .facts.findings import Findings
 from .facts.trace import working_folder
@@ -22,6 +21,7 @@ from .facts.walk import Walk
 from .function import Function
 from .source.annotations import as_files
 from .source.naming import Naming
+from .source.returns import outline
 from .source.syntax import syntax_of
 from .values.describer import Values
 from .values.inspection import attributes_of
@@ -72,7 +72,7 @@ class Key:
         ignored = sorted(each for each in function.ignore if not each.startswith(unseen.PREFIX))
         optional = {
             "@version": function.version and function.version.text,
-            "@returns": function.classes() and encode(dict(structure.outline(function.classes()))),
+            "@returns": function.classes() and encode(outline(function.classes())),
             "@ignore": ignored and encode(ignored),
             "@closure": self.closure and self._text(self.closure),
         }
@@ -81,6 +81,11 @@ class Key:
         fields["@depends"] = self._text(self.facts) if given or function.earlier else self.walk.text
         self.description = Description(record(fields), self._inputs)
         self.address = self.description.address(function.name)
+
+    def classes(self) -> dict[str, type]:
+        """Return the classes that the result may hold: those that the code reaches or names."""
+        named = self.function.classes()
+        return self.walk.classes | named if named else self.walk.classes
 
     def findings(self) -> Findings:
         project, ignore = self.function.project, self.function.ignore
@@ -111,7 +116,7 @@ class Key:
         if function.keywords in arguments:
             extra = arguments[function.keywords]
             arguments[function.keywords] = {k: v for k, v in extra.items() if k not in whole}
-        returns = dict(structure.outline(function.classes()))
+        returns = outline(function.classes())
         try:
             fields = function.legacy.description(
                 arguments, function.files(), version=function.version, returns=returns

@@ -17,9 +17,9 @@ from ..core.artifact import Artifact
 from ..core.content import EMPTY
 from ..core.describe import Description
 from ..core.publisher import Publisher
-from ..core.repository import Readable
+from ..core.repository import OpenArtifact, Readable, require_readable_frames
 from ..core.resolver import Resolver
-from ..errors import Error, Miss, Unavailable, storage_errors
+from ..errors import Corrupt, Error, Miss, Unavailable, storage_errors
 from ..local.repository import TOUCH_EVERY
 from ..model.records import NOTED, fields_of, record_name
 from ..model.refs import Address, Ref, key_of
@@ -31,6 +31,9 @@ from .source.project import ABSENT
 from .survey import CHANGED, Survey
 
 FROM_THE_RELEASE = "its result was stored by casstore 0.1.0, which noted no dependencies"
+
+BUILT = "built"
+"""The field of `meta` that has the time of the build, under `max_age`."""
 
 _MAY_BE_ABSENT = ("file", "glob", "list", "library")
 
@@ -55,6 +58,8 @@ class Lookup:
     def __init__(self, resolver: Resolver, key: Key, libraries: str, *, using: bool) -> None:
         self._resolver, self._key, self._libraries, self._using = resolver, key, libraries, using
         self.survey = Survey(key)
+        self.expired = False
+        """Whether a result was found that is older than `max_age`."""
         self.outdated: Ref | None = None
         """After a miss, the release's result or its note, if that was found and refused."""
 
@@ -95,9 +100,26 @@ class Lookup:
         address = self._key.address
         if variant.description is not self._key.description:
             address = variant.description.address(address.name)
-        if isinstance(found := resolver.find(address, touch=touch), Miss):
+        found = self._unless_expired(resolver.find(address, touch=touch), address)
+        for mirror in resolver.mirrors if self.expired else ():  # one may have a newer result
+            if isinstance(found, Miss):
+                with suppress(Miss, Unavailable):
+                    found = self._unless_expired(mirror.open(address), address)
+        if isinstance(found, Miss):
             return found
         return Hit(Artifact(self._resolver, found, address), variant)
+
+    def _unless_expired(self, found: OpenArtifact | Miss, address: Address) -> OpenArtifact | Miss:
+        if isinstance(found, Miss) or (max_age := self._key.function.options.max_age) is None:
+            return found
+        meta = found.manifest.meta
+        if not isinstance(built := meta.get(BUILT) if isinstance(meta, dict) else None, float):
+            built = ref.created if (ref := found.repository.ref(address)) else 0
+        if (age := time.time() - built) < max_age:
+            return found
+        self.expired = True
+        reason = f"{address} misses: it is {age:,.1f} s old, and max_age is {max_age:,g} s"
+        return Miss(reason, gone=True)
 
     def _excused(self, traced: Traced) -> list[str] | None:
         """Return the questions whose answers differ excusably now, or None if any other does."""
@@ -148,6 +170,11 @@ class Lookup:
             return None
         found = self._open(resolver, Variant(legacy, unseen=(FROM_THE_RELEASE,)), self._using)
         if isinstance(found, Miss):
+            return None
+        try:
+            if found.artifact.manifest.has_frames:  # also one in a remote mirror
+                require_readable_frames(found.artifact._opened)
+        except Corrupt:
             return None
         home, address = resolver.alone(), legacy.address(self._key.address.name)
         name = record_name(*address.identity, NOTED)

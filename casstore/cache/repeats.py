@@ -6,18 +6,19 @@ applies only while the walk is current and nothing was committed, and it reads t
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ..core import origins
 from ..core.artifact import Artifact
 from ..core.resolver import Resolver
 from ..errors import Error
-from ..formats import registry
+from ..formats import registry, results
+from ..formats.tree import Classes
 from ..local.repository import LocalRepository
 from ..model.ids import Key
-from ..model.manifest import Entry
 from ..model.refs import Address
-from . import structure
 from .facts.walk import Walk
 from .function import Function
 from .values.inspection import fingerprint
@@ -33,8 +34,9 @@ class _Repeat(NamedTuple):
     walk: Walk
     files: list[str]
     state: State
-    members: list[tuple[Entry, str]]
-    result: Any
+    tree: Any
+    member: Callable[[str], Any]
+    classes: Classes
     until: float
 
 
@@ -56,33 +58,41 @@ class Repeats:
         if not repeat or time.monotonic() > repeat.until or not repeat.walk.is_current():
             return []
         try:
-            if _state_of(repeat.files) != repeat.state:
-                return []
-            members = {entry.name: registry.decode(entry, path) for entry, path in repeat.members}
+            if _state_of(repeat.files) == repeat.state:
+                return [results.join(repeat.tree, repeat.member, repeat.classes)]
         except (Error, OSError):
-            return []
-        return [structure.join(repeat.result, members, self._function.classes())]
+            pass
+        return []
 
-    def note(self, mark: bytes, walk: Walk, resolver: Resolver, artifact: Artifact) -> None:
+    def note(
+        self, mark: bytes, walk: Walk, classes: Classes, resolver: Resolver, artifact: Artifact
+    ) -> None:
         """Remember a result that rests on `walk` alone, if it is in a store of our own."""
         if not isinstance(home := resolver.home, LocalRepository) or resolver.rehash:
             return
-        manifest, files = artifact.manifest, home.files_behind(artifact.manifest)
-        if mark not in self._known:  # most calls are made once, and should not pay for this
+        if mark not in self._known:  # most calls are made once, and should not pay for the rest
             if len(self._known) >= _MOST:
                 self._known.clear()
             self._known[mark] = None
-        elif len(manifest.members) <= _MEMBERS:
-            with suppress(OSError):
-                state = _state_of(files)
-                # Asked after that, because a commit may have come since the look-up.
-                ref = home.ref(Address(str(artifact.name), Key(str(artifact.key))))
-                if ref and ref.id == manifest.id and home.is_whole(ref):
-                    members = [
-                        *zip(manifest.members, artifact.locate(manifest.members), strict=True)
-                    ]
-                    until = time.monotonic() + _SECONDS
-                    self._known[mark] = _Repeat(walk, files, state, members, manifest.result, until)
+            return
+        if len((manifest := artifact.manifest).members) > _MEMBERS:
+            return
+        names = [entry.name for entry in manifest.members]
+        paths = dict(zip(names, artifact.locate(manifest.members), strict=True))
+
+        def member(name: str) -> Any:
+            value = registry.decode(entry := manifest.entries[name], paths[name], classes)
+            origins.remember(value, resolver, manifest.id, entry)
+            return value
+
+        with suppress(OSError):
+            state = _state_of(files := home.files_behind(manifest))
+            # Asked after that, because a commit may have come since the look-up.
+            ref = home.ref(Address(str(artifact.name), Key(str(artifact.key))))
+            if ref and ref.id == manifest.id and home.is_whole(ref):
+                until = time.monotonic() + _SECONDS
+                repeat = _Repeat(walk, files, state, manifest.result, member, classes, until)
+                self._known[mark] = repeat
 
 
 def _state_of(files: list[str]) -> State:

@@ -1,4 +1,4 @@
-"""YAML is read by the 1.2 core schema, where `1e-4` is a number and `no` is a string.
+"""YAML's numbers and booleans are read as in 1.2, where `1e-4` is a number and `no` is a string.
 
 PyYAML follows 1.1, which reads both the other way round and `010` as eight. Those would give a
 file another key than the Python dict that its author had in mind.

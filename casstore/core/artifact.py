@@ -1,8 +1,9 @@
 """`Artifact` gives a caller the members of an open artifact, from whichever repository has them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -10,6 +11,7 @@ from ..config.locations import text_of
 from ..errors import Corrupt, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import registry
+from ..formats.tree import Classes
 from ..model.canonical import Opaque, tagged
 from ..model.ids import short
 from ..model.manifest import ARRAY, Entry, Manifest
@@ -21,6 +23,8 @@ from .repository import OpenArtifact, require_hashes
 from .resolver import Resolver
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
+_MAPS = 4096
+_SMALL = 1 << 16  # bytes
 
 
 @uninterrupted_methods
@@ -72,15 +76,36 @@ class Artifact(Mapping[str, Any]):
     def __getitem__(self, member: str) -> Any:
         if not isinstance(member, str) or (array := self._arrays.get(member)) is None:
             entry = self._entry(member)
-            try:
-                array = registry.decode(entry, self._locate_one(entry))
-            except OSError:
-                with storage_errors(f"read {member!r}"):
-                    array = registry.decode(entry, self._relocate(entry))
             if entry.kind != ARRAY:
-                return array
-            self._arrays[member] = array
+                return self._read(entry, registry.decode)
+            # A process has some 65,000 maps, which the arrays of one artifact must not use up.
+            if entry.size <= _SMALL and len(self._opened.manifest.members) > _MAPS:
+                return self._read(entry, registry.read_into_memory)
+            if len(self._arrays) >= _MAPS:
+                self._arrays.clear()
+            array = self._arrays[member] = self._read(entry, registry.decode)
         return array.view()  # so that one caller's `.shape = ...` is not another's
+
+    def _read(self, entry: Entry, decode: Callable[[Entry, str], Any]) -> Any:
+        try:
+            return decode(entry, self._locate_one(entry))
+        except OSError:
+            with storage_errors(f"read {entry.name!r}"):
+                return decode(entry, self._relocate(entry))
+
+    def _with_classes(self, member: str, classes: Classes | None) -> Any:
+        """Read a member of a cached function's result, which may hold instances of `classes`."""
+        entry = self._entry(member)
+        if entry.kind == ARRAY:
+            return self[member]
+        return self._read(entry, partial(registry.decode, classes=classes))
+
+    @property
+    def result(self) -> Any:
+        """What a cached function returned, with a `Record` for each instance; otherwise None."""
+        from ..formats import results
+
+        return results.join(self.manifest.result, self.__getitem__, None)
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in self.manifest.entries if self.manifest.resolve(name))
@@ -216,6 +241,11 @@ class Artifact(Mapping[str, Any]):
     def __repr__(self) -> str:
         ref = f" {self._address}" if self._address else ""
         return f"<Artifact{ref} {short(self.id)}, {len(self.manifest.members)} members>"
+
+    def _repr_html_(self) -> str:
+        from ..model.display import artifact_html
+
+        return artifact_html(repr(self), self._address, self.manifest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         function, arguments = self._resolver.reopen

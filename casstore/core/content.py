@@ -9,6 +9,7 @@ from .. import events
 from ..config.locations import absolute
 from ..errors import Corrupt, InvalidInput
 from ..formats import registry
+from ..formats.compare import same
 from ..formats.files import file_entry
 from ..local.hashing import LARGE, hash_stream
 from ..local.staging import Staging
@@ -19,6 +20,8 @@ from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot
 from ..sources.walk import LeaveOut
 from .artifact import Artifact
+
+_CHUNKED = {"arrow", "pandas", "bundle"}
 
 
 class Content(Protocol):
@@ -65,13 +68,24 @@ class Parts:
     def manifest(self, staging: Staging | None) -> Manifest:
         return Manifest.of([e for part in self._parts for e in part.entries(staging)], self._head)
 
+    def is_equal(self, ours: Manifest, theirs: Artifact) -> bool:
+        """Say whether an artifact has the same values, though in other chunks or padding."""
+        values = {each.name: each.value for each in self._parts if isinstance(each, _ValuePart)}
+        for name in ours.differing(theirs.manifest):
+            entries = ours.entries.get(name), theirs.manifest.entries.get(name)
+            if not all(entry and entry.kind in _CHUNKED for entry in entries):
+                return False
+            if not same(values[name], theirs[name]):
+                return False
+        return ours.head == theirs.manifest.head
+
 
 EMPTY = Parts([])
 
 
 class _ValuePart:
     def __init__(self, name: str, value: Any) -> None:
-        self._name, self._value = name, value
+        self.name, self.value = name, value
         self._kind, self._encoded = registry.encode(name, value)
         self._known: Entry | None = None
 
@@ -86,8 +100,13 @@ class _ValuePart:
 
     def _entry(self, id: ObjectId, size: int) -> Entry:
         if self._kind == FILE:
-            return file_entry(self._name, id, size, lambda count: bytes(self._value[:count]))
-        return Entry(self._name, self._kind, id, size, attributes_text(self._encoded.attributes))
+            return file_entry(self.name, id, size, self._start)
+        return Entry(self.name, self._kind, id, size, attributes_text(self._encoded.attributes))
+
+    def _start(self, count: int) -> bytes:
+        pieces: list[bytes] = []
+        self._encoded.write(lambda piece: pieces.append(bytes(piece[:count])))
+        return b"".join(pieces)
 
 
 class _PathPart:

@@ -111,7 +111,7 @@ def _numeric(value: Any) -> Any:
             value = numpy.asarray(value)
         if isinstance(value, numpy.ndarray):
             return _described_array(value)
-    from ..formats.registry import codec_for
+    from ..formats.codecs import codec_for
 
     if codec := codec_for(value):
         write, attributes = codec.encode(value)
@@ -126,7 +126,10 @@ def _dtype_name(dtype: Any) -> str:
 def _described_array(value: Any) -> Opaque:
     """Stand for an array's dtype, shape and items. Its layout in memory plays no part."""
     from ..formats import arrays
+    from .origins import id_of
 
+    if type(value) is sys.modules["numpy"].ndarray and (id := id_of(value)):
+        return tagged("array", id)
     try:
         array = arrays.plain(value)
         header = arrays.header(array.dtype, array.shape)

@@ -1,9 +1,19 @@
 """A publish finds conflicts as early as it can, writes as little as it can, and commits once."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self
 
-from ..errors import SPELLING, Conflict, InvalidInput, Miss, Unavailable, storage_errors
+from ..errors import (
+    SPELLING,
+    Conflict,
+    Corrupt,
+    InvalidInput,
+    Miss,
+    Unavailable,
+    Unsupported,
+    storage_errors,
+)
 from ..events import log
 from ..local.staging import Staging
 from ..local.supply import Supply
@@ -13,7 +23,7 @@ from ..model.records import record_of
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
-from .content import EMPTY, Content
+from .content import EMPTY, Content, Parts
 from .describe import Description
 from .repository import OpenArtifact, Repository, commit
 from .resolver import Resolver
@@ -134,6 +144,10 @@ class Publisher:
             change = change._replace(inherited=current.id)
         change.require_expected(current.id)
         manifest = content.manifest(None)
+        if manifest.id != current.id and isinstance(content, Parts) and not change.overwrite:
+            with suppress(Corrupt, Unsupported):
+                is_equal = content.is_equal(manifest, Artifact(resolver, found))
+                manifest = current if is_equal else manifest
         if manifest.id == current.id:
             # Only what is in our own store can be committed again if the ref moves meanwhile.
             overwrite = change.overwrite and not change.inherited

@@ -50,6 +50,9 @@ class Readable(Protocol):
 
     def open_id(self, id: ObjectId) -> OpenArtifact: ...
 
+    def ref(self, address: Address) -> Ref | None:
+        """Return the ref's current version, whether or not it is whole."""
+
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         """Yield the refs by name and key. With `exact`, `prefix` is the whole name."""
 
@@ -59,9 +62,6 @@ class Readable(Protocol):
 
 class Repository(Readable, Protocol):
     """A repository holds refs and their objects. It is a store or a mirror."""
-
-    def ref(self, address: Address) -> Ref | None:
-        """Return the ref's current version, whether or not it is whole."""
 
     def is_whole(self, ref: Ref) -> bool:
         """Say whether every object of this version is there, with the right size."""
@@ -118,27 +118,43 @@ def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
     if not ref or not change.manifest or ref.id == change.manifest.id:
         return change
     whole = repository.is_whole(ref)
-    if whole and rehash:
+    if whole:
         try:
-            open_rehashed(repository, change.address).close()
+            open_checked(repository, change.address, rehash=rehash).close()
         except Miss as miss:
             whole = not ref.is_version(miss.broken)
     return change if whole else change._replace(broken=ref)
 
 
-def open_rehashed(repository: Readable, address: Address, *, touch: bool = False) -> OpenArtifact:
-    """Open a ref, and also raise `Miss` if a member does not match its hash."""
+def open_checked(
+    repository: Readable, address: Address, *, touch: bool = False, rehash: bool = False
+) -> OpenArtifact:
+    """Open a ref, and also raise `Miss` if a frame that is at hand cannot be read.
+
+    With `rehash`, do so too if a member does not match its hash.
+    """
     opened = repository.open(address, touch=touch)
-    members = opened.manifest.members
+    manifest = opened.manifest
     try:
-        require_hashes(members, opened.locate(members))
+        if rehash:
+            require_hashes(manifest.members, opened.locate(manifest.members))
+        if manifest.has_frames and "://" not in repository.location:
+            require_readable_frames(opened)
     except Corrupt as error:
         with closing(opened):
-            refs = repository.refs(address.name, exact=True)
-            same = [ref for ref in refs if (ref.key, ref.id) == (address.key, opened.manifest.id)]
+            ref = repository.ref(address)
         reason = f"{address} is damaged: {error.reason}"
-        raise Miss(reason, same[0] if same else None, advice=error.advice) from None
+        broken = ref if ref and ref.id == manifest.id else None
+        raise Miss(reason, broken, advice=error.advice) from None
     return opened
+
+
+def require_readable_frames(opened: OpenArtifact) -> None:
+    from ..formats.registry import require_readable
+
+    frames = [entry for entry in opened.manifest.members if entry.kind == "pandas"]
+    for entry, path in zip(frames, opened.locate(frames), strict=True):
+        require_readable(entry, path)
 
 
 def require_hashes(entries: Sequence[Entry], paths: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from ..events import log
 from ..local.store import LocalStore
 from ..model.ids import ObjectId, short
 from ..model.refs import Address, Ref
-from .repository import OpenArtifact, Readable, Repository, open_rehashed
+from .repository import OpenArtifact, Readable, Repository, open_checked
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Resolver:
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         """Open the first whole artifact. An unreachable mirror is `Unavailable`, not a `Miss`."""
-        return self._first(lambda each: each.open(address, touch=touch), address)
+        return self._first(lambda each: open_checked(each, address, touch=touch), address)
 
     def open_id(self, id: ObjectId) -> OpenArtifact:
         return self._first(lambda each: each.open_id(id), id)
@@ -71,9 +71,7 @@ class Resolver:
         """
 
         def whole(repository: Readable) -> OpenArtifact:
-            if self.rehash:
-                return open_rehashed(repository, address, touch=touch)
-            return repository.open(address, touch=touch)
+            return open_checked(repository, address, touch=touch, rehash=self.rehash)
 
         try:
             return self._first(whole, address, tolerant or self.build_if_unavailable)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from ..errors import InvalidInput
 from ..model.manifest import ARRAY
 from . import dtypes, mapping
-from .codec import Emit, Encoded
+from .codec import Emit, Encoded, Pages
 
 MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
@@ -53,13 +52,13 @@ class Layout(NamedTuple):
         size = offset + math.prod(shape) * dtype.itemsize
         return cls(shape, dtype, offset, "F" if attributes.get("fortran") else "C", size)
 
-    def over(self, pages: mmap.mmap) -> NDArray[Any]:
+    def over(self, pages: Pages) -> NDArray[Any]:
         if self.size != len(pages):
             raise ValueError("its shape does not fit its size")
         return np.ndarray(self.shape, self.dtype, pages, self.offset, None, self.order)
 
 
-def over(pages: mmap.mmap, attributes: dict[str, Any]) -> NDArray[Any]:
+def over(pages: Pages, attributes: dict[str, Any]) -> NDArray[Any]:
     return Layout.of(attributes).over(pages)
 
 
@@ -130,3 +129,8 @@ class ArrayCodec:
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> NDArray[Any]:
         return reader(attributes)(path, size)
+
+    def over(self, pages: Pages, attributes: dict[str, Any]) -> NDArray[Any]:
+        array = over(pages, attributes)
+        array.flags.writeable = False
+        return array

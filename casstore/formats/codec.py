@@ -1,11 +1,13 @@
 """A codec is the interface between a kind of value and its bytes."""
 
+import mmap
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ..public import public
 
 Emit = Callable[[bytes | memoryview], object]
+Pages = mmap.mmap | memoryview | bytes
 
 
 @public

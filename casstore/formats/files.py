@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..model.manifest import ARRAY, FILE, MAX_ATTRIBUTES, Entry, attributes_text
 ReadStart = Callable[[int], bytes]
 """A `ReadStart` returns up to the given number of bytes from the start of a file."""
 
+_LONG = re.compile(r"""('[^']*'|"[^"]*")|(\d)L""")  # as Python 2 wrote numbers, outside strings
 _EXECUTABLE = attributes_text({"executable": True})
 
 
@@ -59,7 +61,8 @@ def _array_attributes(name: str, size: int, read: ReadStart) -> dict[str, Any] |
     if offset > MAX_ATTRIBUTES // 8:
         return None
     try:
-        fields = ast.literal_eval(read(offset)[begin:].decode("utf8" if version == 3 else "latin1"))
+        text = read(offset)[begin:].decode("utf8" if version == 3 else "latin1")
+        fields = ast.literal_eval(_LONG.sub(lambda found: found[1] or found[2], text))
         dtype, shape = descr_to_dtype(fields["descr"]), fields["shape"]
         if (
             dtype.shape

@@ -1,89 +1,78 @@
-"""The registry picks a codec for each value and for each stored member."""
+"""The registry picks a kind for each value, and reads each stored member by its kind."""
 
-import importlib
 import json
-import re
-from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from ..errors import REPAIR, Corrupt, Error, InvalidInput, missing_extra
+from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported
 from ..model import jsonvalue
 from ..model.manifest import ARRAY, FILE, JSON, Entry
 from ..posix.interrupts import calling_out, uninterrupted
-from .codec import Codec, Encoded
+from . import bundles, tree
+from .codec import Encoded
+from .codecs import BUILT_IN, FRAME, built_in, codec_for, registered
+from .forms import form_for
 
-# kind: (the library whose values it takes, our module, its class, the extra to install)
-_BUILT_IN = {
-    ARRAY: ("numpy", "arrays", "ArrayCodec", ""),
-    "arrow": ("pyarrow", "tables", "ArrowCodec", "arrow"),
-    "pandas": ("pandas", "tables", "PandasCodec", "pandas"),
-    "tensor": ("torch", "tensors", "TensorCodec", "torch"),
-}
 _ONE_READ = 1 << 16  # bytes, for which a buffer would be a tenth of a hit
-_registered: dict[str, Codec] = {}
 
 
-def register_codec(codec: Codec) -> None:
-    """Let members be values of another type. Where it isn't registered, they read as bytes."""
-    if not isinstance(getattr(codec, "kind", None), str) or not all(
-        callable(getattr(codec, name, None)) for name in ("accepts", "encode", "decode")
-    ):
-        raise InvalidInput(
-            f"{codec!r:.80} is not a codec", advice="give it a kind, accepts, encode and decode"
-        )
-    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,30}\.[a-z0-9_.-]{1,32}", codec.kind):
-        raise InvalidInput(
-            f"the kind {codec.kind!r} must be lower case with a dot, like 'acme.graph'",
-            advice="names without one are kept for casstore",
-        )
-    _registered[codec.kind] = codec
+class Ready(NamedTuple):
+    """A value that has passed every check, and can stand in for it as a member."""
+
+    kind: str
+    encoded: Encoded
 
 
-@cache
-@uninterrupted
-def _built_in(kind: str) -> Codec:
-    _, module, name, extra = _BUILT_IN[kind]
+def encode(name: str, value: object) -> Ready:
+    """Return the kind and the bytes of a member, which will read back as it is, or raise."""
+    if type(value) is Ready:
+        return value
     try:
-        codec: Codec = getattr(importlib.import_module(f"{__package__}.{module}"), name)()
-    except ImportError as error:
-        raise missing_extra(f"a member of kind {kind!r}", extra) from error
-    return codec
-
-
-def codec_for(value: object) -> Codec | None:
-    for codec in _registered.values():
-        if codec.accepts(value):
-            return codec
-    kind: type = type(value)
-    return next((codec for codec in _candidates(kind) if codec.accepts(value)), None)
-
-
-@lru_cache(maxsize=128)
-def _candidates(kind: type) -> list[Codec]:
-    """Return the codecs of the libraries that a class comes from, so that no other is imported."""
-    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return [_built_in(name) for name, (library, *_) in _BUILT_IN.items() if library in packages]
-
-
-def encode(name: str, value: object) -> tuple[str, Encoded]:
-    """Return the kind and the bytes of a member that is in memory."""
-    try:
-        if isinstance(value, bytes | bytearray | memoryview):
-            view = memoryview(value)
-            data = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
-            return FILE, Encoded(lambda emit: emit(data), {})
-        if codec := codec_for(value):
-            if codec.kind in _registered:
-                return codec.kind, calling_out(codec.encode, value)
-            return codec.kind, codec.encode(value)
-        text = jsonvalue.encode(value, "it")
-        return JSON, Encoded(lambda emit: emit(text), {})
+        if isinstance(value, bytearray | memoryview):
+            return _as_file(value)
+        return whole(value) or _as_json(value) or Ready(bundles.KIND, bundles.encode(value))
     except InvalidInput as error:
-        advice = error.advice or "a member is an array, table, tensor, bytes, path or JSON value"
-        raise InvalidInput(
-            f"cannot store the member {name!r}: {error.reason}", advice=advice
-        ) from None
+        reason = f"cannot store the member {name!r}: {error.reason}"
+        raise InvalidInput(reason, advice=error.advice or tree.REGISTER) from None
+
+
+def whole(value: Any) -> Ready | None:
+    """Encode bytes, or a value that a codec stores exactly. Return None for any other."""
+    if isinstance(value, bytes):
+        return _as_file(value)
+    if codec := tree.leaf_codec(value):
+        return Ready(codec.kind, bundles.encode_leaf(codec, value))
+    if (codec := codec_for(value)) and codec.kind == FRAME:
+        from .frames import as_arrow
+
+        return Ready(FRAME, encoded) if (encoded := as_arrow(value)) else None
+    return None
+
+
+def _as_file(value: bytes | bytearray | memoryview) -> Ready:
+    view = memoryview(value)
+    data = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
+    return Ready(FILE, Encoded(lambda emit: emit(data), {}))
+
+
+def _as_json(value: Any) -> Ready | None:
+    with suppress(InvalidInput):
+        text = jsonvalue.encode(value, "it")
+        if not _holds_more_than_dicts(value):
+            return Ready(JSON, Encoded(lambda emit: emit(text), {}))
+    return None
+
+
+def _holds_more_than_dicts(value: Any) -> bool:
+    """Say whether a JSON value holds a mapping that has a form of its own, such as a `Counter`."""
+    if isinstance(value, Mapping):
+        if type(value) is not dict and form_for(value):
+            return True
+        value = list(value.values())
+    is_nested = isinstance(value, list | tuple) and not set(map(type, value)) <= tree.PLAIN
+    return is_nested and any(map(_holds_more_than_dicts, value))
 
 
 @lru_cache(maxsize=256)
@@ -95,14 +84,17 @@ def _array_reader(attributes: str) -> Callable[[str, int], Any]:
     return reader(json.loads(attributes))
 
 
-def decode(entry: Entry, path: str) -> Any:
+def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
+    """Read a member. `classes` has those that a cached function's result may hold."""
     try:
         if entry.kind == ARRAY:
             return _array_reader(entry.attributes_text)(path, entry.size)
         kind = entry.kind
-        if kind in _BUILT_IN:
-            return uninterrupted(_built_in(kind).decode)(path, entry.size, entry.attributes)
-        if codec := _registered.get(kind):
+        if kind == bundles.KIND:
+            return bundles.decode(path, entry.size, entry.attributes, classes)
+        if kind in BUILT_IN:
+            return uninterrupted(built_in(kind).decode)(path, entry.size, entry.attributes)
+        if codec := registered.get(kind):
             return calling_out(codec.decode, path, entry.size, entry.attributes)
         with open(path, "rb", buffering=0 if entry.size < _ONE_READ else -1) as file:
             data = file.read(entry.size + 1)
@@ -111,7 +103,33 @@ def decode(entry: Entry, path: str) -> Any:
         return json.loads(data) if entry.kind == JSON else data
     except Error:
         raise
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own ways to refuse what it cannot read
         raise Corrupt(
             f"the member {entry.name!r} is not a valid {entry.kind} ({error})", advice=REPAIR
         ) from None
+
+
+def read_into_memory(entry: Entry, path: str) -> Any:
+    """Return a small array without spending one of the process's maps on it."""
+    from .arrays import Layout
+
+    with open(path, "rb") as file, suppress(ValueError, LookupError, TypeError):
+        return Layout.of(entry.attributes).over(file.read(entry.size + 1))
+    return decode(entry, path)  # which says what is wrong
+
+
+def require_readable(entry: Entry, path: str) -> None:
+    """Raise `Corrupt` for a frame that release 0.1.0 accepted, and that pandas cannot read."""
+    with suppress(Unsupported, OSError):  # reading the member will report those
+        if why := _why_unreadable(path, entry.size):
+            raise Corrupt(f"the frame {entry.name!r} cannot be read ({why})", advice="rebuild it")
+
+
+@lru_cache(maxsize=4096)
+def _why_unreadable(path: str, size: int) -> str | None:
+    built_in(FRAME)
+    from .frames import why_unreadable
+
+    return why_unreadable(path, size)

@@ -6,7 +6,7 @@ import torch
 
 from ..errors import InvalidInput
 from . import arrays, mapping
-from .codec import Encoded
+from .codec import Encoded, Pages
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -31,9 +31,12 @@ class TensorCodec:
         return Encoded(write, {**attributes, "torch": str(tensor.dtype).removeprefix("torch.")})
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
-        dtype = vars(torch).get(attributes["torch"])
         # Torch has no read-only tensors: on read-only pages, `tensor += 1` would be a crash.
-        tensor = torch.from_numpy(arrays.over(mapping.copy_on_write(path, size), attributes))
+        return self.over(mapping.copy_on_write(path, size), attributes)
+
+    def over(self, pages: Pages, attributes: dict[str, Any]) -> Any:
+        dtype = vars(torch).get(attributes["torch"])
+        tensor = torch.from_numpy(arrays.over(pages, attributes))
         if not isinstance(dtype, torch.dtype) or dtype.itemsize != tensor.element_size():
             raise ValueError(f"this torch has no dtype {attributes['torch']!r} of that width")
         return tensor.view(dtype)

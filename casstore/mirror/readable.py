@@ -56,6 +56,10 @@ class _Folder:
         with self._repository() as repository:
             return repository.open_id(id)
 
+    def ref(self, address: Address) -> Ref | None:
+        with self._repository() as repository:
+            return repository.ref(address)
+
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         with self._repository() as repository:
             yield from repository.refs(prefix, exact=exact)

@@ -5,6 +5,13 @@ from dataclasses import dataclass, field
 from ..public import public
 
 
+class _Report:
+    def _repr_html_(self) -> str:
+        from .display import report_html
+
+        return report_html(self)
+
+
 @public
 @dataclass(frozen=True)
 class Freed:
@@ -28,7 +35,7 @@ class Evicted:
 
 @public
 @dataclass(frozen=True)
-class GcReport:
+class GcReport(_Report):
     dry_run: bool
     freed_bytes: int
     kept_bytes: int
@@ -60,7 +67,7 @@ class Problem:
 
 @public
 @dataclass(frozen=True)
-class VerifyReport:
+class VerifyReport(_Report):
     ok: bool
     """It is ok if there was no damage, or repair undid all of it. Wrong modes are not damage."""
     objects: int
@@ -86,7 +93,7 @@ class Finding:
 
 @public
 @dataclass(frozen=True)
-class DoctorReport:
+class DoctorReport(_Report):
     ok: bool
     findings: list[Finding]
 
@@ -102,7 +109,7 @@ class NameUsage:
 
 @public
 @dataclass(frozen=True)
-class Usage:
+class Usage(_Report):
     total_bytes: int
     referenced_bytes: int
     """Current versions need these bytes. The rest is history, downloads and garbage."""
@@ -112,7 +119,7 @@ class Usage:
 
 @public
 @dataclass(frozen=True)
-class Transfer:
+class Transfer(_Report):
     """This counts the `refs` moved or `unchanged`, and the `objects` copied, with their `size`."""
 
     refs: int

@@ -86,9 +86,10 @@ def test_dataclasses_are_rebuilt_from_the_return_annotation(store):
     assert __name__ not in json.dumps(store.get("t", f.describe()).manifest.result)
 
 
-def test_a_dataclass_that_the_annotation_does_not_name_is_refused(store):
+def test_a_class_that_neither_the_code_nor_the_annotation_names_is_refused(store):
+    assert store.cached("f")(lambda: Span(1, 2))() == Span(1, 2)
     with pytest.raises(casstore.InvalidInput, match="-> Span"):
-        store.cached("f")(lambda: Span(1, 2))()
+        store.cached("g", ignore=["kind"])(lambda kind: kind(1, 2))(Span)
 
 
 def test_an_argument_annotated_file_is_keyed_by_content(store, tmp_path):
@@ -158,8 +159,12 @@ def test_a_method_is_keyed_by_its_instance(store):
 def test_mistakes_are_refused_when_decorating(store):
     with pytest.raises(casstore.InvalidInput, match="'wrokers'"):
         store.cached("f", ignore=["wrokers"])(lambda workers: 1)
-    with pytest.raises(casstore.InvalidInput, match="plain function"):
-        store.cached("f")(lambda: (yield))
+
+    async def items():
+        yield
+
+    with pytest.raises(casstore.InvalidInput, match="plain generator"):
+        store.cached("f")(items)
 
 
 def test_closures_over_different_objects_do_not_share_an_entry(store):

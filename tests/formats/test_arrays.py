@@ -3,6 +3,7 @@ import io
 import mmap
 import multiprocessing
 import operator
+import pathlib
 import pickle
 
 import ml_dtypes
@@ -86,8 +87,6 @@ def test_padding_bytes_do_not_change_the_id(store):
 @pytest.mark.parametrize(
     ("array", "word"),
     [
-        (np.array([{}, 1], object), "object"),
-        (np.ma.masked_array([1, 2], [0, 1]), "masked"),
         (np.ones(2, ml_dtypes.bfloat16), "bfloat16"),
         (np.ones(2, ml_dtypes.float8_e5m2), "float8"),
         (np.ones(2, [("a", "i4"), ("b", "i4")])[["b", "a"]], "out of order"),
@@ -152,3 +151,20 @@ def test_5000_artifacts_stay_open_with_1024_descriptors(tmp_path):
         print(sum(array[0] for array in [artifact["x"] for artifact in opened]))
     """
     assert python(code, tmp_path) == str(sum(range(5000)))
+
+
+def test_every_array_of_a_large_artifact_can_be_held_without_a_map_for_each(tmp_path):
+    store = casstore.Store(tmp_path / "store", durable=False)
+    artifact = store.publish("a", {f"{n:05}": np.array([n % 50]) for n in range(6000)})
+    maps = pathlib.Path("/proc/self/maps")
+    before, arrays = maps.read_text().count("\n"), list(artifact.values())
+    assert maps.read_text().count("\n") < before + 100
+    assert [int(each[0]) for each in arrays] == [n % 50 for n in range(6000)]
+    assert not arrays[0].flags.writeable
+
+
+def test_a_file_from_python_2_is_an_array(store, tmp_path):
+    header = b"{'descr': [('1L', '<i8')], 'fortran_order': False, 'shape': (3L,), }".ljust(117)
+    data = b"\x93NUMPY\x01\x00\x76\x00" + header + b"\n" + np.arange(3).tobytes()
+    (tmp_path / "old.npy").write_bytes(data)
+    assert store.ingest("old", tmp_path / "old.npy")["old.npy"]["1L"].tolist() == [0, 1, 2]

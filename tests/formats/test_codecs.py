@@ -23,8 +23,8 @@ def test_json_values_and_bytes_round_trip(store):
     assert store.get("a").meta == {"k": [1]}
 
 
-@pytest.mark.parametrize("value", [{1: 2}, {1, 2}, object(), [np.arange(2)]])
-def test_what_json_would_change_is_refused_by_name(store, value):
+@pytest.mark.parametrize("value", [object(), {"a": [print]}, casstore.Secret("a")])
+def test_what_has_no_stored_form_is_refused_by_name(store, value):
     with pytest.raises(casstore.InvalidInput, match="'config'"):
         store.publish("a", {"config": value})
 
@@ -55,9 +55,9 @@ def test_integers_beside_nulls_stay_exact_and_no_library_version_is_stored(store
 
 
 @pytest.mark.parametrize("column", [[1, "a"], ["a", b"b"], [{"x": 1}, {"y": 2}], [2**70]])
-def test_a_frame_that_arrow_would_change_is_refused_by_name(store, column):
-    with pytest.raises(casstore.InvalidInput, match="'f'"):
-        store.publish("a", {"f": pd.DataFrame({"mixed": column})})
+def test_a_frame_that_arrow_would_change_is_kept_as_it_is(store, column):
+    artifact = store.publish("a", {"f": pd.DataFrame({"mixed": column})})
+    assert artifact["f"]["mixed"].tolist() == column
 
 
 class Ratio(fractions.Fraction):

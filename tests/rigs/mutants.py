@@ -196,7 +196,7 @@ MUTANTS = [
            "in trace.listed", "in ()"),
     Mutant("facts: no variable that was read", EDITS, "cache/facts/findings.py", "def questions",
            "trace.variables | ", ""),
-    Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def credit",
+    Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def conclude",
            "trace.listeners()", "()"),
 ]
 # fmt: on

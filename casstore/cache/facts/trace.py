@@ -9,6 +9,7 @@ import os
 import pkgutil
 import posix
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -51,7 +52,9 @@ _NATIVE_READERS = {"pyarrow", "pandas", "polars", "h5py", "xarray", "soundfile",
 class Trace:
     """What one build did. Paths are as it gave them, unless it has changed folder."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, *, pauses: bool = False) -> None:
+        """With `pauses`, other code runs between its steps, as it does for a generator."""
+        self.is_running, self.loop_thread = False, loop_thread.get()
         self.project, self.cwd = project, working_folder()
         self.read: dict[str, Stamp | None] = {}
         """Each file's stamp when it was first opened, or None if there was none."""
@@ -79,7 +82,18 @@ class Trace:
         self.unseen: set[str] = set()
         self.listed_environment = False
         self._generators, self._processes = _generator_states(), _process_count()
+        if pauses or self.loop_thread:
+            self._generators = {}
         self.forked = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token, self.is_running = _innermost.set(self), True
+        try:
+            yield
+        finally:
+            self.is_running = False
+            _innermost.reset(token)
 
     @property
     def had_workers(self) -> bool:
@@ -218,6 +232,8 @@ _EVENTS: dict[str, Callable[..., None]] = {
 
 _open: list[Trace] = []
 _innermost: ContextVar[Trace | None] = ContextVar("casstore_trace", default=None)
+loop_thread: ContextVar[int | None] = ContextVar("casstore_loop_thread", default=None)
+"""In the call of an `async def`, the thread on which its body runs."""
 _undo: list[Callable[[], object]] = []
 _is_hooked = False
 
@@ -258,15 +274,18 @@ def is_open() -> bool:
 
 
 def listeners() -> list[Trace]:
-    """Return the builds that this thread may be working for: its own, or else any."""
-    trace = _innermost.get()
-    return [trace] if trace in _open else list(_open)
+    """Return the builds that this thread may be working for: its own, or else any that runs.
+
+    On an event loop's thread, what is outside a build's own task is another task's doing.
+    """
+    if (trace := _innermost.get()) in _open and trace:
+        return [trace]
+    thread = threading.get_ident()
+    return [each for each in _open if each.is_running and each.loop_thread != thread]
 
 
-@contextmanager
-def tracing(project: Project, *, paths: bool) -> Iterator[Trace]:
+def begin(trace: Trace, *, paths: bool) -> None:
     """With `paths`, also note those that libraries are given, and may open natively."""
-    trace = Trace(project)
     with guard:
         if not _open:
             _install()
@@ -275,16 +294,14 @@ def tracing(project: Project, *, paths: bool) -> Iterator[Trace]:
         _open.append(trace)
         if SEES_CODE:
             _monitoring.restart_events()
-    token = _innermost.set(trace)
-    try:
-        yield trace
-    finally:
-        _innermost.reset(token)
-        with guard:
-            if trace in _open:
-                _open.remove(trace)
-            if not _open:
-                _uninstall()
+
+
+def end(trace: Trace) -> None:
+    with guard:
+        if trace in _open:
+            _open.remove(trace)
+        if not _open:
+            _uninstall()
 
 
 def _credit(record: Callable[..., None], frame: FrameType, *args: Any) -> None:
@@ -383,12 +400,15 @@ class _Environ(os._Environ):  # type: ignore[type-arg]
 
 
 def _started(code: CodeType, offset: int) -> object:
-    scope = sys._getframe(1).f_globals
+    scope, is_done = sys._getframe(1).f_globals, True
     for trace in list(_open):  # `DISABLE` holds for every thread, so every build must hear of it
         with suppress(Exception):
-            if trace.project.owns(scope):
-                trace.started[code] = name_of(scope)
-    return _monitoring.DISABLE
+            if code not in trace.started and trace.project.owns(scope):
+                if trace in listeners() or (trace.is_running and not trace.loop_thread):
+                    trace.started[code] = name_of(scope)
+                else:
+                    is_done = False  # that build may yet call it too
+    return _monitoring.DISABLE if is_done else None
 
 
 def _install() -> None:

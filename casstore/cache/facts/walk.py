@@ -9,6 +9,7 @@ import importlib.util
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sized
 from contextlib import suppress
 from functools import cache, partial
@@ -138,6 +139,9 @@ class Walk:
         if not self.seeds:
             self.unseen += map(unseen.drawing, sorted(self._random))
         self.text = encode(self.facts)
+        kinds = [each for each in self.values.found.values() if issubclass(type(each), type)]
+        counts = Counter(each.__name__ for each in kinds)
+        self.classes = {each.__name__: each for each in kinds if counts[each.__name__] == 1}
         self._getters, self._keys, self._expected = zip(*self._guards.values(), strict=True)
 
     def is_current(self) -> bool:

@@ -19,8 +19,9 @@ from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodTyp
 from typing import Any
 
 from ...core.describe import Description, freeze
-from ...errors import Error
-from ...formats.registry import codec_for
+from ...errors import Error, InvalidInput
+from ...formats.codecs import codec_for
+from ...formats.forms import STANDARD, form_for
 from ...local.store import LocalStore
 from ...model.canonical import encode
 from ...model.file import File
@@ -31,7 +32,7 @@ from ..source.annotations import as_files, file_fields
 from ..source.project import ROOT, Project, name_of, package_of
 from ..source.syntax import syntax_of
 from ..source.uses import KEY, uses_of
-from . import frames, rules
+from . import rules
 from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
 from .skips import Skip
 from .state import GIVEN, shown_fields, state_of
@@ -365,8 +366,10 @@ class Values:
             return tag("hint", self.text(name), self.text(typing.get_args(value)))
         if ("omegaconf", "Container") in bases:
             return self.text(rules.resolved_config(value), skip)
-        if (parts := frames.parts_of(value)) is not None:
-            return hashed(self.label(kind) + self.text(parts))
+        if rules.is_lazy(kind):
+            return self._refuse(kind, "has not read its data yet; pass its files in its place")
+        if text := self._by_form(value, kind):
+            return text
         if (state := rules.tokenizer_state(value)) is not None:
             self.origins.add(self._project.relative(str(getattr(value, rules.ORIGIN, ""))))
             return hashed(self.label(kind) + self.text(state))
@@ -387,7 +390,22 @@ class Values:
                 plain = kind.__name__ in ("ndarray", "memmap") or (
                     package == "numpy" and "DType" in kind.__name__
                 )
+                if hasattr(value, "requires_grad"):
+                    text += "," + self.text([value.requires_grad, value.device.type])
                 return text if plain else tag("typed", quote(self.label(kind)), text)
+        return None
+
+    def _by_form(self, value: Any, kind: type) -> str | None:
+        """Describe a library's value by the parts that would be stored, which lose nothing."""
+        form = form_for(value)
+        if not form or form.name.startswith(STANDARD) or form.name == "numpy.dtype":
+            return None
+        with suppress(InvalidInput):  # it is then described as any object is
+            parts = form.split(value)
+            if not form.takes_subclasses and kind not in form.kinds:
+                own = attributes_of(value).items()
+                parts.append({k: v for k, v in own if k in getattr(kind, "_metadata", (k,))})
+            return hashed(self.label(kind) + self.text(parts))
         return None
 
     def _object(self, value: Any, kind: type, skip: Skip) -> str:

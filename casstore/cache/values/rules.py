@@ -23,6 +23,11 @@ _NOT_INPUTS = {
     "threading": {"Condition", "Event", "Semaphore", "Barrier"},
     "tqdm": {"tqdm"},
 }
+_LAZY = {  # their state is a plan, which says nothing of what its files hold
+    "datasets": {"IterableDataset"},
+    "polars": {"LazyFrame"},
+    "pyarrow": {"FileSystemDataset"},
+}
 _GENERATORS = {"_random": {"Random"}, "numpy": {"Generator", "RandomState"}, "torch": {"Generator"}}
 LARGEST = 1 << 30
 """Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
@@ -83,6 +88,10 @@ def mapped_part(array: Any) -> list[object] | None:
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     layout = [offset, array.shape, array.strides, array.dtype]
     return [str(array.filename), found.st_size, found.st_mtime_ns, *layout]
+
+
+def is_lazy(kind: type) -> bool:
+    return _is_among(kind, _LAZY)
 
 
 def is_generator(kind: type) -> bool:

@@ -19,11 +19,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from casstore.cache import structure
 from casstore.cache.facts.traced import Traced
 from casstore.config import documents, settings
 from casstore.errors import Corrupt, InvalidInput
-from casstore.formats import arrays, dtypes, files, registry
+from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout
 from casstore.local.reftable import journal
 from casstore.mirror import blobs as mirror_files
@@ -249,7 +248,7 @@ class Point:
 )
 def result_tree(data):
     manifest = Manifest.of([], b'{"result":%s}' % data)
-    structure.join(manifest.result, {"m": b"", "s": np.zeros(())}, {"Point": Point})
+    results.join(manifest.result, {"m": b"", "s": np.zeros(())}.__getitem__, {"Point": Point})
 
 
 def fact_list(questions, code=()):

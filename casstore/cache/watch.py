@@ -1,0 +1,46 @@
+"""Watches one build of a cached call, and says in the end what it depended on."""
+
+import os
+import time
+
+from .facts import trace, unseen
+from .facts.traced import Traced
+from .keys import Key
+from .source.project import ROOT
+from .survey import CHANGED, Survey
+
+
+class Watch:
+    """Open for the whole build. What happens inside `running()` is the build's doing."""
+
+    def __init__(self, key: Key) -> None:
+        self._key, self._findings, self._environ = key, key.findings(), dict(os.environ)
+        key.description.check_sources()  # the wait for the lock may have been long
+        self._trace = trace.Trace(key.function.project, pauses=key.function.is_generator)
+        self.running = self._trace.running
+        self.began = time.time()
+
+    def __enter__(self) -> "Watch":
+        trace.begin(self._trace, paths=self._findings.uses_libraries)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        trace.end(self._trace)
+        self._changed = self._key.changed_state()
+
+    def facts(self, *, holds_paths: bool) -> Traced:
+        """`holds_paths` says that the result names the project's folder, and so fits no other."""
+        if holds_paths:
+            self._trace.questions.add(f"place {ROOT}")
+        self._findings.unseen.update(map(unseen.changing, self._changed))
+        try:
+            traced = Survey(self._key, self._environ).traced(self._findings, self._trace)
+        except OSError:  # it has deleted the folder that its paths begin in
+            return Traced({"file the working folder": CHANGED}, [], [])
+        # What a build has loaded into a variable, later ones use without reading it again.
+        loaded, now = self._key.function.loaded, Survey(self._key).answers
+        if "None" in self._changed.values():
+            loaded.update({question: traced.answers[question] for question in traced.questions})
+        for question, then in list(loaded.items()):
+            traced.answers.setdefault(question, then if now[question] == then else CHANGED)
+        return traced

@@ -1,0 +1,56 @@
+"""The strict comparison that proves a round trip."""
+
+import operator
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .forms import form_for
+
+
+def same(one: Any, other: Any) -> bool:
+    """Say whether two values have the same types and content, down to the sign of a zero."""
+    kind = type(one)
+    if one is other or kind in (str, int, bool, bytes):
+        return kind is type(other) and (one is other or bool(one == other))
+    if form := form_for(one):
+        if form is not form_for(other) or not (form.takes_subclasses or kind is type(other)):
+            return False
+        if form.join is None and one.equals(other, check_metadata=True):  # an Arrow table
+            return True
+        return same(form.split(one), form.split(other))
+    if (numpy := sys.modules.get("numpy")) and isinstance(one, numpy.ndarray):
+        return isinstance(other, numpy.ndarray) and _same_items(one, other)
+    if kind is not type(other):
+        return False
+    if kind is dict:
+        return same([*one, *one.values()], [*other, *other.values()])
+    if kind in (list, tuple):
+        return len(one) == len(other) and (
+            all(map(operator.is_, one, other)) or all(map(same, one, other))
+        )
+    if numpy and isinstance(one, numpy.generic):
+        return _same_items(numpy.asarray(one), numpy.asarray(other))
+    if (torch := sys.modules.get("torch")) and isinstance(one, torch.Tensor):
+        return one.dtype == other.dtype and same(*(_bits(each, torch) for each in (one, other)))
+    with suppress(ValueError, TypeError):
+        return repr(one) == repr(other) if kind is float else bool(one == other)
+    return False
+
+
+def _same_items(one: Any, other: Any) -> bool:
+    numpy = sys.modules["numpy"]
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    if one.__array_interface__ == other.__array_interface__:  # they are views of one memory
+        return True
+    if one.dtype.kind != "f":
+        return bool(one.tobytes() == other.tobytes())
+    is_number = one == one
+    signs_agree = numpy.signbit(one) == numpy.signbit(other)
+    return bool(numpy.where(is_number, (one == other) & signs_agree, other != other).all())
+
+
+def _bits(tensor: Any, torch: Any) -> list[Any]:
+    flat = tensor.detach().cpu().resolve_conj().contiguous().reshape(-1)
+    return [list(tensor.shape), flat.view(torch.uint8).numpy()]

@@ -1,0 +1,64 @@
+"""Hugging Face datasets, as Arrow tables."""
+
+import dataclasses
+import json
+import os
+from typing import Any
+
+import datasets
+from datasets.table import InMemoryTable
+
+from ...errors import InvalidInput
+from .form import Form
+
+_FEATURES = {
+    "Value", "ClassLabel", "List", "LargeList", "Sequence", "Array2D", "Array3D", "Array4D",
+    "Array5D", "Translation", "TranslationVariableLanguages", "Audio", "Image", "Video", "Pdf",
+    "Json",
+}  # fmt: skip
+_FORMATS = {None, "python", "arrow", "numpy", "pandas", "polars", "torch", "tensorflow", "jax"}
+
+
+def _split(dataset: Any) -> list[Any]:
+    layout = dataset.format
+    if layout["type"] not in _FORMATS or dataset.list_indexes():
+        raise InvalidInput(
+            "it has a transform or a search index", advice="add that after the cached call"
+        )
+    # A selection or a shuffle is only a list of rows, which this applies.
+    table = dataset.with_format("arrow")[:].replace_schema_metadata()
+    info = json.dumps(dataclasses.asdict(dataset.info), default=str)
+    return [table, info, dataset.split and str(dataset.split), layout]
+
+
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    """`datasets` would look any other type's name up among its own globals."""
+    if isinstance(name := fields.get("_type"), str) and name not in _FEATURES:
+        raise ValueError(f"it has a feature of the unknown type {name!r}")
+    return fields
+
+
+def _join(table: Any, info: str, split: str | None, layout: dict[str, Any]) -> Any:
+    if layout["type"] not in _FORMATS:
+        raise ValueError(f"it has the unknown format {layout['type']!r}")
+    dataset = datasets.Dataset(
+        InMemoryTable(table.replace_schema_metadata()),
+        datasets.DatasetInfo.from_dict(json.loads(info, object_hook=_known)),
+        split and datasets.NamedSplit(split),
+        fingerprint=os.urandom(8).hex(),  # it would otherwise hash every row
+    )
+    if layout != dataset.format:
+        options = {name: layout[name] for name in ("type", "columns", "output_all_columns")}
+        dataset.set_format(**options, **layout["format_kwargs"])
+    return dataset
+
+
+FORMS = [
+    Form("dataset", (datasets.Dataset,), _split, _join),
+    Form(
+        "splits",
+        (datasets.DatasetDict,),
+        lambda splits: [{str(name): each for name, each in splits.items()}],
+        datasets.DatasetDict,
+    ),
+]
