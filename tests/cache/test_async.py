@@ -1,0 +1,102 @@
+"""A cached `async def` runs on its caller's loop, which never waits for a lock."""
+
+import asyncio
+import inspect
+import threading
+from pathlib import Path
+
+import pytest
+
+CALLS = []
+
+
+@pytest.fixture(autouse=True)
+def _no_calls_and_no_thread_left():
+    CALLS.clear()
+    yield
+    for thread in threading.enumerate():
+        if thread.name.startswith("casstore"):
+            thread.join(30)
+            assert not thread.is_alive()
+
+
+def test_concurrent_callers_share_one_build_and_the_loop_goes_on_meanwhile(store):
+    @store.cached(ignore=["started", "go"])
+    async def double(x, started, go):
+        CALLS.append(threading.get_ident())
+        started.set()
+        await go.wait()
+        return x * 2
+
+    async def main():
+        started, go = asyncio.Event(), asyncio.Event()
+        calls = asyncio.gather(*(double(4, started, go) for _ in range(20)))
+        await started.wait()
+        await asyncio.sleep(0.1)  # the others now wait for the lock, and only this task can go on
+        go.set()
+        return await calls, await double(4, None, None)
+
+    assert inspect.iscoroutinefunction(double)
+    assert asyncio.run(main()) == ([8] * 20, 8)
+    assert [threading.get_ident()] == CALLS
+
+
+def test_an_error_reaches_the_caller_and_publishes_nothing(store):
+    @store.cached
+    async def fail():
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        asyncio.run(fail())
+    with pytest.raises(TypeError):
+        fail(1)
+    assert not store.refs()
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["builder", "waiter"])
+def test_a_cancelled_caller_holds_nobody_up(store, victim):
+    @store.cached(ignore=["started", "go"])
+    async def slow(started, go):
+        started.set()
+        await go.wait()
+        return 1
+
+    async def main():
+        started, go = asyncio.Event(), asyncio.Event()
+        tasks = [asyncio.create_task(slow(started, go))]
+        await started.wait()
+        tasks.append(asyncio.create_task(slow(started, go)))
+        await asyncio.sleep(0.1)
+        tasks[victim].cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await tasks[victim]
+        go.set()
+        return await tasks[1 - victim]
+
+    assert asyncio.run(main()) == 1
+
+
+def test_a_build_depends_on_its_own_tasks_files_and_on_its_inner_calls(store, here):
+    @store.cached
+    async def inner(n):
+        await asyncio.sleep(0.05)
+        return Path(f"{n}.txt").read_text()
+
+    @store.cached
+    async def outer(n):
+        return await inner(n) * 2
+
+    async def bystander():
+        for _ in range(30):
+            await asyncio.sleep(0.01)
+            Path("2.txt").read_text()
+
+    async def main():
+        return await asyncio.gather(outer(0), outer(1), bystander())
+
+    for n in range(3):
+        Path(f"{n}.txt").write_text("a")
+    assert asyncio.run(main()) == ["aa", "aa", None]
+    for n in (1, 2):
+        Path(f"{n}.txt").write_text("newer")
+    assert [outer.explain(n).hit for n in range(2)] == [True, False]
