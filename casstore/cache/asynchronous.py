@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from ..errors import Unsupported
@@ -27,7 +27,7 @@ class _Outcome(NamedTuple):
     error: BaseException | None = None
 
     def get(self) -> Any:
-        if self.error:
+        if self.error is not None:
             raise self.error
         return self.value
 
@@ -45,7 +45,14 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
 
     def on_the_loop(body: Body) -> Any:
         loop.call_soon_threadsafe(messages.put_nowait, _Request(body, copy_context()))
-        return replies.get().get()
+        while not is_abandoned():
+            with suppress(Empty):
+                return replies.get(timeout=0.1).get()
+        raise Cancelled
+
+    def is_abandoned() -> bool:
+        """A loop can stop without cancelling its tasks, and Python's exit waits for this thread."""
+        return loop.is_closed() or not (loop.is_running() or threading.main_thread().is_alive())
 
     def run() -> None:
         cancellation.set((stop,))
@@ -63,10 +70,15 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
         while isinstance(message := await messages.get(), _Request):
             task = loop.create_task(_awaited(message.body), context=message.context)
             try:
-                replies.put(_Outcome(await task))
-                has_result = True
+                value = await task
             except Exception as error:
                 replies.put(_Outcome(error=error))
+                continue
+            if task.cancelling():  # the body has caught that, and returned what it had so far
+                replies.put(_Outcome(error=Cancelled()))
+                return value
+            replies.put(_Outcome(value))
+            has_result = True
     except BaseException:
         if not has_result:  # a finished result is still published
             stop.set()

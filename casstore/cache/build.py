@@ -50,8 +50,8 @@ class Job(Protocol):
 
     def why(self, miss: Miss) -> str: ...
 
-    def measure(self) -> Manifest:
-        """Build, and hash the result without storing it."""
+    def measure(self, stored: Artifact) -> Manifest:
+        """Build, and hash the result without storing it, for a comparison with `stored`."""
 
     def built(self) -> AbstractContextManager[Callable[[], Artifact]]:
         """Build, and give a function that publishes the result, as often as need be."""
@@ -87,7 +87,7 @@ class Described:
         with storage_errors(f"look up {self.address}"):
             return explain_miss(self._resolver, self.address, miss).reason
 
-    def measure(self) -> Manifest:
+    def measure(self, stored: Artifact) -> Manifest:
         if self._staged:
             with Stage(self._resolver) as stage:
                 return self._filled(stage).seal()
@@ -132,7 +132,7 @@ def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Ar
     check = is_checking(settings)
     if isinstance(found := job.look(), Artifact):
         if check and not no_build:
-            _compare(job.address, found.manifest, job.measure())
+            _compare(job.address, found.manifest, job.measure(found))
         return found
     if no_build:
         raise Miss(f"{job.why(found)}; building is off (CASSTORE_NO_BUILD)", found.broken)

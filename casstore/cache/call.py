@@ -2,6 +2,7 @@
 
 import math
 import operator
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -18,6 +19,7 @@ from ..core.resolver import Resolver
 from ..errors import Conflict, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
+from ..formats.compare import same
 from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
 from ..model.records import TRACED, fields_of, record_of
@@ -91,7 +93,8 @@ class Call:
         project, entry, variant = self._function.project, self._function.entry, self._variant
         for outer in trace.listeners():
             outer.unseen.update(self._unseen)
-            if self._function.options.max_age is not None:
+            max_age = self._function.options.max_age
+            if max_age is not None and (outer.max_age is None or outer.max_age > max_age):
                 outer.unseen.add(unseen.expiring(self._function.name))
             for question in variant.traced.questions:
                 kind, _, subject = question.partition(" ")
@@ -151,7 +154,7 @@ class Call:
 
     # Building
 
-    def measure(self) -> Manifest:
+    def measure(self, stored: Artifact) -> Manifest:
         classes = self.classes()
         content: Content
         with Watch(self._key):
@@ -160,7 +163,12 @@ class Call:
                 deque(batched(self._run(), batches, nullcontext), maxlen=0)
                 content = Parts([batches])
             else:
-                content = self._content(results.split(calling_out(self._run), classes), None)
+                result = calling_out(self._run)
+                # An equal value may have other members, as when release 0.1.0 has stored it.
+                read = partial(stored._with_classes, classes=classes)
+                if same(result, results.join(stored.manifest.result, read, classes)):
+                    return stored.manifest
+                content = self._content(results.split(result, classes), None)
         with storage_errors("hash the rebuilt members"):
             return content.manifest(None)
 
@@ -168,11 +176,11 @@ class Call:
     def built(self) -> Iterator[Callable[[], Artifact]]:
         with Watch(self._key) as watch, watch.running():
             result = calling_out(self._run)
-        split = results.split(result, self.classes())
         try:
-            content = self._content(split, self._meta(watch))
+            content = self._content(split := results.split(result, self.classes()), self._meta())
         except InvalidInput as error:
-            raise error.carrying(result) from None
+            refusal = InvalidInput(f"{self._function.name}: {error.reason}", advice=error.advice)
+            raise refusal.carrying(result) from error.__cause__
         traced = watch.facts(holds_paths=split.mentions(self._folder))
         # Tolerant: a mirror that went away during the build must not cost the build.
         with Publisher(self._resolver, tolerant=True) as publisher:
@@ -189,7 +197,7 @@ class Call:
                     items = self._run()
                 returned = yield from batched(items, batches, watch.running)
             traced = watch.facts(holds_paths=batches.mentions_folder)
-            content = Parts([batches], make_head(self._meta(watch)))
+            content = Parts([batches], make_head(self._meta()))
             with suppress(Conflict):  # another build has finished first
                 uninterrupted(self._publish)(publisher, content, traced).close()
         return returned
@@ -201,9 +209,9 @@ class Call:
     def _folder(self) -> str:
         return f"{self._function.project.root}/"
 
-    def _meta(self, watch: Watch) -> dict[str, float] | None:
+    def _meta(self) -> dict[str, float] | None:
         """A ref's own time would not move if a rebuild gave the same bytes, and moves on a pull."""
-        return None if self._function.options.max_age is None else {BUILT: watch.began}
+        return None if self._function.options.max_age is None else {BUILT: time.time()}
 
     def _content(self, split: results.Split, meta: object) -> Content:
         return content_of(split.members, meta, self._resolver.writes_to, split.tree)

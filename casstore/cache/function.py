@@ -12,7 +12,6 @@ from ..core.describe import freeze
 from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
-from .facts import unseen
 from .facts.walk import Walk
 from .legacy import LegacyKeys
 from .source.annotations import resolved
@@ -53,14 +52,19 @@ class Function:
                 f"only a function or a plain generator can be cached, not {target!r:.80}",
                 advice="wrap it in one",
             )
-        self.is_async = any(map(inspect.iscoroutinefunction, (entry, self.outermost)))
-        self.is_generator = any(map(inspect.isgeneratorfunction, (entry, self.outermost)))
+        self.is_async = inspect.iscoroutinefunction(self.outermost)
+        self.is_generator = inspect.isgeneratorfunction(self.outermost)
+        suspends = inspect.iscoroutinefunction(entry) or inspect.isgeneratorfunction(entry)
+        if suspends and not (self.is_async or self.is_generator):
+            raise InvalidInput(
+                f"there is no telling what the decorator round {entry.__name__} returns",
+                advice="put @cached below it, or on a plain function that calls this one",
+            )
         self.entry: FunctionType = entry
         self.project = Project(entry.__globals__)
         self.version = None if options.version is None else freeze(options.version)
         self.legacy = LegacyKeys(self.outermost)
         self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
-        self.ignore += [] if options.max_age is None else [unseen.EXPIRY]
         self.skip: Skip = {}
         """The arguments, and the fields of arguments, that `ignore` names."""
         for field in set(options.ignore) - set(self.ignore):

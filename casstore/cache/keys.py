@@ -25,7 +25,7 @@ from .source.returns import outline
 from .source.syntax import syntax_of
 from .values.describer import Values
 from .values.inspection import attributes_of
-from .values.rules import ORIGIN
+from .values.rules import ORIGINS
 from .values.skips import Skip, skipped
 from .values.text import hashed, record
 
@@ -66,8 +66,8 @@ class Key:
         self.closure = self._closure(values)
         self.walk = self.walked()
         self.unseen += self.walk.unseen
-        if ORIGIN in self.walk.names:
-            given |= self._facts([(f"{ORIGIN} of an argument", frozenset(values.origins))])
+        if values.origins and ORIGINS & self.walk.names:
+            given |= self._facts([("where an argument came from", tuple(values.origins))])
         self.facts = {**self.walk.facts, **given}
         ignored = sorted(each for each in function.ignore if not each.startswith(unseen.PREFIX))
         optional = {
@@ -124,6 +124,10 @@ class Key:
             return freeze(fields, self.store)
         except Error:
             return None
+
+    def changed_arguments(self) -> list[str]:
+        now = Key(self.function, self._arguments, self.store).fields
+        return [name for name in self._arguments if now.get(name) != self.fields.get(name)]
 
     def changed_state(self) -> dict[str, str]:
         """Return the old answer of each variable that a build has just changed, and remember it.

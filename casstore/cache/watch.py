@@ -1,7 +1,6 @@
 """Watches one build of a cached call, and says in the end what it depended on."""
 
 import os
-import time
 
 from .facts import trace, unseen
 from .facts.traced import Traced
@@ -16,9 +15,11 @@ class Watch:
     def __init__(self, key: Key) -> None:
         self._key, self._findings, self._environ = key, key.findings(), dict(os.environ)
         key.description.check_sources()  # the wait for the lock may have been long
-        self._trace = trace.Trace(key.function.project, pauses=key.function.is_generator)
+        function = key.function
+        self._trace = trace.Trace(
+            function.project, pauses=function.is_generator, max_age=function.options.max_age
+        )
         self.running = self._trace.running
-        self.began = time.time()
 
     def __enter__(self) -> "Watch":
         trace.begin(self._trace, paths=self._findings.uses_libraries)
@@ -43,4 +44,10 @@ class Watch:
             loaded.update({question: traced.answers[question] for question in traced.questions})
         for question, then in list(loaded.items()):
             traced.answers.setdefault(question, then if now[question] == then else CHANGED)
+        if self._key.function.is_async or self._key.function.is_generator:
+            # Other code has run meanwhile, so the body may have seen other values than the key.
+            moved = [f"value {name}" for name in self._key.changed_arguments()]
+            asked = [each for each in traced.questions if each.startswith("env ")]
+            moved += [each for each in asked if now[each] != traced.answers[each]]
+            traced.answers.update(dict.fromkeys(moved, CHANGED))
         return traced

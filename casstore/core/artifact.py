@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from ..config.locations import text_of
-from ..errors import Corrupt, Miss, Unavailable, storage_errors
+from ..errors import Corrupt, Miss, Unavailable, Unsupported, storage_errors
 from ..events import log
 from ..formats import registry
 from ..formats.tree import Classes
@@ -98,6 +98,10 @@ class Artifact(Mapping[str, Any]):
         entry = self._entry(member)
         if entry.kind == ARRAY:
             return self[member]
+        if not registry.can_decode(entry.kind):
+            raise Unsupported(
+                f"the result holds a {entry.kind}", advice="register its codec in this process too"
+            )
         return self._read(entry, partial(registry.decode, classes=classes))
 
     @property

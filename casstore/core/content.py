@@ -73,7 +73,7 @@ class Parts:
         values = {each.name: each.value for each in self._parts if isinstance(each, _ValuePart)}
         for name in ours.differing(theirs.manifest):
             entries = ours.entries.get(name), theirs.manifest.entries.get(name)
-            if not all(entry and entry.kind in _CHUNKED for entry in entries):
+            if name not in values or not all(entry and entry.kind in _CHUNKED for entry in entries):
                 return False
             if not same(values[name], theirs[name]):
                 return False

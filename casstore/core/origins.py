@@ -7,6 +7,7 @@ Such an array is read-only, and its hash is known. So the next cached step need 
 import functools
 import mmap
 import sys
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,8 @@ class _Origin:
 
 
 _origins: WeakKeyDictionary[mmap.mmap, _Origin] = WeakKeyDictionary()
+_in_flight: deque[Artifact] = deque(maxlen=64)
+"""What was sent last stays leased, since its array may die while it waits in a queue."""
 
 
 def remember(array: Any, resolver: Resolver, artifact_id: ObjectId, entry: Entry) -> None:
@@ -59,7 +62,13 @@ def _pages_of(array: Any) -> mmap.mmap | None:
 
 
 def _layout_of(array: Any) -> object:
-    return array.__array_interface__["data"], array.shape, array.strides, array.dtype
+    return (
+        array.__array_interface__["data"],
+        array.shape,
+        array.strides,
+        str(array.dtype.names),
+        array.dtype,
+    )
 
 
 @functools.cache
@@ -76,8 +85,10 @@ def _reduce(otherwise: Callable[[Any], Any], array: Any) -> Any:
         try:
             resolver = origin.resolver
             origin.lent = origin.lent or Artifact(resolver, resolver.open_id(origin.artifact_id))
+            origin.lent.path(origin.entry.name).stat()
         except (Error, OSError):  # gc has taken the file, which only our map still shows
             return otherwise(array)
+        _in_flight.append(origin.lent)
         return _received, (origin.lent, origin.entry.name)
     return otherwise(array)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from .forms import form_for
+from .records import field_names
 
 
 def same(one: Any, other: Any) -> bool:
@@ -25,6 +26,8 @@ def same(one: Any, other: Any) -> bool:
         return False
     if kind is dict:
         return same([*one, *one.values()], [*other, *other.values()])
+    if (names := field_names(kind)) is not None:
+        return all(same(getattr(one, name, None), getattr(other, name, None)) for name in names)
     if kind in (list, tuple):
         return len(one) == len(other) and (
             all(map(operator.is_, one, other)) or all(map(same, one, other))

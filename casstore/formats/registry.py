@@ -111,6 +111,11 @@ def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
         ) from None
 
 
+def can_decode(kind: str) -> bool:
+    """Say whether a member of this kind reads as its value. Any other reads as bytes."""
+    return kind in (FILE, JSON, bundles.KIND) or kind in BUILT_IN or kind in registered
+
+
 def read_into_memory(entry: Entry, path: str) -> Any:
     """Return a small array without spending one of the process's maps on it."""
     from .arrays import Layout

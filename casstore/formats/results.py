@@ -10,12 +10,15 @@ from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 from ..errors import Corrupt, Error, InvalidInput
+from ..model.manifest import attributes_text
 from . import bundles, registry, tree
+from .codecs import registered
 from .forms import STANDARD, form_for
 
 _INLINE = 256  # characters in a string
 # A container with more items is one member. A dict's keys make good names, so it may have more.
 _LONG: dict[type, int] = {list: 32, tuple: 32, dict: 1024}
+_FIELDS = 32  # past this many, plain fields are not worth a file each
 _MOST_MEMBERS = 1024
 _MOST_NODES = 20_000
 _DEEPEST = 24  # each level takes up to three of the hundred that a manifest allows
@@ -40,6 +43,8 @@ class _Splitter(tree.Splitter):
         super().__init__(classes, "the result")
         self.members: dict[str, registry.Ready] = {}
         self.texts: list[Any] = []
+        self.fields: list[tuple[str, Any]] = []
+        """The result's own fields that lie wholly in the tree."""
         self._nodes = 0
 
     def node(self, value: Any, path: str = "", depth: int = 0) -> Any:
@@ -48,8 +53,8 @@ class _Splitter(tree.Splitter):
             raise _TooMuch
         before, node = len(self.members), super().node(value, path, depth)
         is_field = depth == 1 and not path.endswith(".key") and len(self.members) == before
-        if is_field and tree.is_json(value):
-            self.keep(value, path)  # a hit reads the tree, but `casstore get` has only members
+        if is_field and (tree.is_json(value) or not path[1:].isdigit()):
+            self.fields.append((path, value))
         return node
 
     def is_leaf(self, value: Any, depth: int) -> bool:
@@ -66,11 +71,25 @@ class _Splitter(tree.Splitter):
             return True
         return isinstance(value, Sized) and kind is not range and len(value) > _LONG[list]
 
-    def keep(self, value: Any, path: str) -> str:
+    def keep_fields(self) -> None:
+        """A hit reads these from the tree, but `casstore get` and `cat` know only members."""
+        for path, value in self.fields if len(self.fields) <= _FIELDS else ():
+            try:
+                ready = registry.encode(name := self._name(path), value)
+            except InvalidInput:  # it holds an instance, which needs its class
+                self.keep(value, path)
+            else:
+                self.members[name] = ready
+
+    def _name(self, path: str) -> str:
         name = "".join(c if c.isalnum() or c in "._-" else "_" for c in path)[:60].strip(".")
         name = name or "result"
         if name in self.members or name.endswith(".npy"):
             name = f"{name}~{len(self.members)}"
+        return name
+
+    def keep(self, value: Any, path: str) -> str:
+        name = self._name(path)
         if is_json := tree.is_json(value, in_order=True):
             self.texts.append(value)
         ready = registry.encode(name, value) if is_json else registry.whole(value)
@@ -79,8 +98,21 @@ class _Splitter(tree.Splitter):
             root = bundle.node(value, path)
             self.texts += [root, *bundle.texts]
             ready = registry.Ready(bundles.KIND, bundle.encoded(root))
+        if ready.kind in registered:
+            _prove(ready)
         self.members[name] = ready
         return name
+
+
+def _prove(ready: registry.Ready) -> None:
+    """Have a user's codec read what it writes, so that no result is published that it cannot."""
+    import tempfile
+
+    attributes = json.loads(attributes_text(ready.encoded.attributes) or "{}")
+    with tempfile.NamedTemporaryFile() as file:
+        ready.encoded.write(file.write)
+        file.flush()
+        registered[ready.kind].decode(file.name, file.tell(), attributes)
 
 
 def split(result: Any, classes: tree.Classes) -> Split:
@@ -89,12 +121,16 @@ def split(result: Any, classes: tree.Classes) -> Split:
         try:
             splitter = _Splitter(classes)
             root = splitter.node(result)
+            splitter.keep_fields()
         except _TooMuch:
             splitter = _Splitter(classes)
             root = ["member", splitter.keep(result, "")]
     except InvalidInput as error:
         refusal = InvalidInput(error.reason, advice=error.advice)
         raise refusal.carrying(result) from None
+    except Exception as error:  # such as from a user's codec
+        refusal = InvalidInput(f"the result cannot be stored ({error!r:.200})")
+        raise refusal.carrying(result) from error
     return Split(splitter.members, root, [root, *splitter.texts])
 
 

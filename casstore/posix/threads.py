@@ -95,7 +95,7 @@ def _result(reply: SimpleQueue[Any]) -> Any:
         with suppress(Empty):
             value, error = reply.get(timeout=0.02)
             break
-    if error:
+    if error is not None:
         raise error
     return value
 

@@ -1,11 +1,14 @@
 """A cached `async def` runs on its caller's loop, which never waits for a lock."""
 
 import asyncio
+import contextlib
 import inspect
 import threading
 from pathlib import Path
 
 import pytest
+
+from tests.kit import python
 
 CALLS = []
 
@@ -100,3 +103,36 @@ def test_a_build_depends_on_its_own_tasks_files_and_on_its_inner_calls(store, he
     for n in (1, 2):
         Path(f"{n}.txt").write_text("newer")
     assert [outer.explain(n).hit for n in range(2)] == [True, False]
+
+
+def test_what_a_cancelled_body_returns_is_not_published(store):
+    @store.cached(ignore=["started"])
+    async def stubborn(started):
+        started.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(30)
+        return "so far"
+
+    async def main():
+        task = asyncio.create_task(stubborn(started := asyncio.Event()))
+        await started.wait()
+        task.cancel()
+        return await task
+
+    assert asyncio.run(main()) == "so far"
+    assert not stubborn.explain(None).hit
+
+
+def test_a_call_that_is_pending_at_exit_does_not_hold_the_process(store):
+    code = """
+import asyncio
+started = asyncio.Event()
+@casstore.Store(sys.argv[1]).cached(ignore=["started"])
+async def slow(started):
+    started.set()
+    await asyncio.sleep(600)
+loop = asyncio.new_event_loop()
+task = loop.create_task(slow(started))
+print(loop.run_until_complete(started.wait()))
+"""
+    assert python(code, store.root) == "True"

@@ -1,9 +1,12 @@
 """A cached generator yields as it goes, and is published only if it comes to its end."""
 
+import contextlib
 import dataclasses
 import inspect
 import os
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -130,3 +133,53 @@ def test_a_value_cannot_be_sent_in(store):
     next(items := store.cached(count)(2))
     with pytest.raises(InvalidInput, match="cannot be sent"):
         items.send(1)
+
+
+def test_a_build_that_takes_only_its_first_items_depends_on_what_they_read(store, here):
+    @store.cached
+    def lines(n):
+        yield from Path(f"{n}.txt").read_text()
+
+    first = store.cached("first")(lambda n: next(lines(n)))
+    Path("0.txt").write_text("ab")
+    assert first(0) == "a"
+    Path("0.txt").write_text("cde")
+    assert first(0) == "c"
+
+
+def test_what_its_threads_read_while_it_is_paused_counts(store, here):
+    @store.cached(ignore=["paused"])
+    def prefetching(paused):
+        with ThreadPoolExecutor() as pool:
+            later = pool.submit(
+                lambda: (paused.wait(), Path(f"{0}.txt").read_text(), paused.wait())
+            )
+            yield "start"
+            yield later.result()[1]
+
+    Path("0.txt").write_text("a")
+    next(items := prefetching(paused := threading.Barrier(2, timeout=30)))
+    paused.wait(), paused.wait()
+    assert list(items) == ["a"]
+    Path("0.txt").write_text("newer")
+    assert not prefetching.explain(None).hit
+
+
+def test_items_of_an_argument_that_its_consumer_changed_are_not_used_again(store):
+    doubled = store.cached("doubled")(lambda queue: (yield from (n * 2 for n in queue)))
+    next(items := doubled(queue := [1]))
+    queue.append(50)
+    assert list(items) == [100]
+    assert list(doubled([1])) == [2]
+
+
+def test_of_two_runs_that_differ_the_first_to_finish_is_kept(store):
+    noise = store.cached("noise")(lambda: (yield os.urandom(8)))
+    pair = next(runs := zip(noise(), noise(), strict=True))
+    assert list(runs) == []
+    assert list(noise()) == [pair[0]]
+
+
+def test_a_decorator_that_hides_a_generator_is_refused(store):
+    with pytest.raises(InvalidInput, match="put @cached below it"):
+        store.cached(contextlib.contextmanager(count))

@@ -58,8 +58,8 @@ def test_a_caller_that_would_outlive_an_inner_result_is_warned_of(store, warning
     inner = store.cached(max_age="1h")(fetch)
     store.cached("bounded", max_age="1h")(lambda: inner())()
     assert not warnings()
-    store.cached("for ever")(lambda: inner())()
-    assert "it calls fetch, which has a max_age" in warnings()[0]
+    store.cached("longer", max_age="2h")(lambda: inner())()
+    assert "it calls fetch, which has a shorter max_age" in warnings()[0]
 
 
 def test_an_age_that_is_none_is_refused_when_decorating(store):

@@ -10,6 +10,7 @@ import numpy as np
 import pydantic
 import pytest
 
+import casstore
 from casstore import InvalidInput
 from casstore.formats import arrays
 
@@ -51,10 +52,15 @@ def test_a_long_container_is_one_member(store, make):
 
 
 def test_the_plain_fields_of_a_result_are_members_too(store):
-    result = {"starts": np.arange(3), "vocab_size": 7, "more": (b"a", {"depth": 2})}
+    result = {
+        "starts": np.arange(3),
+        "vocab_size": 7,
+        "shape": (1, 3),
+        "more": (b"a", {"depth": 2}),
+    }
     store.cached("mixed")(lambda: result)()
     artifact = members(store)
-    assert artifact["vocab_size"] == 7
+    assert (artifact["vocab_size"], artifact["shape"]) == (7, [1, 3])
     assert repr(artifact.result) == repr(result)
     assert store.publish("plain", {"a": 1}).result is None
 
@@ -150,3 +156,28 @@ def test_artifacts_explanations_and_reports_display_as_escaped_html(store):
     reports = store.usage(), store.verify(), store.doctor(), store.gc(max_size=0)
     assert all(type(report).__name__ in report._repr_html_() for report in reports)
     assert "&lt;b&gt;" in reports[0]._repr_html_()
+
+
+class Opaque:
+    pass
+
+
+class UnreadableCodec:
+    kind = "tests.unreadable"
+
+    def accepts(self, value):
+        return isinstance(value, Opaque)
+
+    def encode(self, value):
+        return casstore.Encoded(lambda emit: emit(b"data"), {})
+
+    def decode(self, path, size, attributes):
+        raise NotImplementedError
+
+
+def test_a_result_that_its_codec_cannot_read_is_not_published(store):
+    casstore.register_codec(UnreadableCodec())
+    with pytest.raises(InvalidInput, match="NotImplementedError") as caught:
+        store.cached("opaque")(lambda: Opaque())()
+    assert isinstance(caught.value.result, Opaque)
+    assert not store.refs()

@@ -5,6 +5,7 @@ as a build is open. So is `os.fspath`, through which pyarrow, polars and h5py pa
 they open it natively. From Python 3.12 on, `sys.monitoring` reports each function once, at no cost.
 """
 
+import atexit
 import os
 import pkgutil
 import posix
@@ -52,9 +53,14 @@ _NATIVE_READERS = {"pyarrow", "pandas", "polars", "h5py", "xarray", "soundfile",
 class Trace:
     """What one build did. Paths are as it gave them, unless it has changed folder."""
 
-    def __init__(self, project: Project, *, pauses: bool = False) -> None:
+    def __init__(
+        self, project: Project, *, pauses: bool = False, max_age: float | None = None
+    ) -> None:
         """With `pauses`, other code runs between its steps, as it does for a generator."""
         self.is_running, self.loop_thread = False, loop_thread.get()
+        self.max_age, self._pauses = max_age, pauses
+        self.consumers: list[Trace] = []
+        self._consumer_thread: int | None = None
         self.project, self.cwd = project, working_folder()
         self.read: dict[str, Stamp | None] = {}
         """Each file's stamp when it was first opened, or None if there was none."""
@@ -86,8 +92,20 @@ class Trace:
             self._generators = {}
         self.forked = False
 
+    def may_use(self, thread: int) -> bool:
+        """Say whether a thread that is inside no build may be working for this one.
+
+        An event loop's thread runs other tasks, and a paused generator's runs its consumer.
+        """
+        if self.is_running:
+            return thread != self.loop_thread
+        return self._consumer_thread not in (None, thread)
+
     @contextmanager
     def running(self) -> Iterator[None]:
+        if self._pauses:
+            self._consumer_thread = threading.get_ident()
+            self.consumers = [each for each in listeners() if each is not self]
         token, self.is_running = _innermost.set(self), True
         try:
             yield
@@ -274,14 +292,14 @@ def is_open() -> bool:
 
 
 def listeners() -> list[Trace]:
-    """Return the builds that this thread may be working for: its own, or else any that runs.
+    """Return the builds that this thread may be working for: its own, or else any that may use it.
 
-    On an event loop's thread, what is outside a build's own task is another task's doing.
+    A generator's build counts for its consumer's too, which may end before the generator does.
     """
     if (trace := _innermost.get()) in _open and trace:
-        return [trace]
-    thread = threading.get_ident()
-    return [each for each in _open if each.is_running and each.loop_thread != thread]
+        return [trace, *(each for each in trace.consumers if each in _open)]
+    thread = loop_thread.get() or threading.get_ident()
+    return [each for each in _open if each.may_use(thread)]
 
 
 def begin(trace: Trace, *, paths: bool) -> None:
@@ -449,4 +467,5 @@ def _uninstall() -> None:
         _undo.pop()()
 
 
+atexit.register(_uninstall)  # a generator may be left unfinished
 os.register_at_fork(after_in_child=_uninstall)  # a pool's worker can tell its parent nothing

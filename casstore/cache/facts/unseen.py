@@ -32,8 +32,7 @@ NETWORK = allowed_by("unseen:network", "it uses the network")
 REFS = allowed_by("unseen:refs", "it gets a ref from a store, and the ref may be overwritten")
 ENVIRONMENT = allowed_by("unseen:environment", "it reads the whole environment")
 FOLDER = allowed_by("unseen:chdir", "it changes the working folder")
-EXPIRY = "unseen:max_age"
 
 
 def expiring(function: str) -> str:
-    return allowed_by(EXPIRY, f"it calls {function}, which has a max_age, and has none itself")
+    return allowed_by("unseen:max_age", f"it calls {function}, which has a shorter max_age")

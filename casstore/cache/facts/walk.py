@@ -34,7 +34,7 @@ from ..source.syntax import nested_in, syntax_of
 from ..source.uses import SCOPE_LOOKUPS, Import, Use, looks_up_members, seeds_a_generator, uses_of
 from ..values.describer import Values
 from ..values.inspection import fingerprint, innermost, is_constant, only_adds
-from ..values.rules import ORIGIN, global_draw
+from ..values.rules import ORIGINS, global_draw
 from ..values.skips import Skip, skipped
 from ..values.text import digest
 from . import unseen
@@ -132,8 +132,8 @@ class Walk:
         for kind, subject in sorted(asked, key=lambda each: CODE_QUESTIONS.index(each[0])):
             self._ask(kind, subject)
             self._run()
-        if ORIGIN in self.names:
-            self._value(ORIGIN, frozenset(self.values.origins))
+        if self.values.origins and ORIGINS & self.names:
+            self._value("where a global came from", tuple(self.values.origins))
         if _ARGUMENT_PARSERS & self.names:
             self._value("sys.argv", self._guard(vars(sys).get, "argv"))
         if not self.seeds:

@@ -65,8 +65,8 @@ class Values:
         """The names of the classes that were left out as not being inputs."""
         self.ignored: set[str] = set()
         """What the cached functions among the values were told to ignore."""
-        self.origins: set[str] = set()
-        """Where the tokenizers were loaded from, which counts only for code that asks."""
+        self.origins: list[str] = []
+        """Where tokenizers and images were loaded from, which counts only for code that asks."""
         self.inputs: list[InputCheck] = []
         self.refused: list[str] = []
         """Why some parts could not be described. Each stands in the text as its type alone."""
@@ -90,7 +90,9 @@ class Values:
         if kind is str:
             return self._string(value)
         if kind in NUMBERS:
-            return repr(value) if kind is int and abs(value) < 2**53 else encode(value)
+            if kind is int and abs(value) >= 2**53:
+                return encode(value) if value.bit_length() < _LONGEST else hashed(hex(value))
+            return repr(value) if kind is int else encode(value)
         if id(value) in self._parents:
             return tag("cycle", str(self._parents[::-1].index(id(value))))
         if not skip and id(value) in self._known:
@@ -197,6 +199,8 @@ class Values:
     def _compound(self, value: Any, kind: type, skip: Skip) -> str:
         if kind in _CONTAINERS:
             return self._container(value, kind, skip)
+        if kind is memoryview and (value.format, value.ndim) != ("B", 1):
+            return tag("view", self.text([value.format, value.shape, value.tobytes()]))
         if kind in (bytes, bytearray, memoryview):
             data = bytes(value)
             return tag(
@@ -368,17 +372,18 @@ class Values:
             return self.text(rules.resolved_config(value), skip)
         if rules.is_lazy(kind):
             return self._refuse(kind, "has not read its data yet; pass its files in its place")
+        for name in sorted(rules.ORIGINS & attributes_of(value).keys()):
+            self.origins.append(self._project.relative(str(getattr(value, name))))
         if text := self._by_form(value, kind):
             return text
         if (state := rules.tokenizer_state(value)) is not None:
-            self.origins.add(self._project.relative(str(getattr(value, rules.ORIGIN, ""))))
             return hashed(self.label(kind) + self.text(state))
         if package in _STANDARD or kind in (complex, range):
             with suppress(Error):
                 zone = getattr(value, "tzinfo", None)
                 return (
                     tag("zoned", encode(value), quote(f"{zone} {value.fold}"))
-                    if zone
+                    if zone or getattr(value, "fold", 0)
                     else encode(value)
                 )
         is_huge = kind.__name__ == "memmap" and value.nbytes > rules.LARGEST
@@ -391,7 +396,7 @@ class Values:
                     package == "numpy" and "DType" in kind.__name__
                 )
                 if hasattr(value, "requires_grad"):
-                    text += "," + self.text([value.requires_grad, value.device.type])
+                    text += "," + self.text(rules.about_a_tensor(value))
                 return text if plain else tag("typed", quote(self.label(kind)), text)
         return None
 
@@ -405,6 +410,7 @@ class Values:
             if not form.takes_subclasses and kind not in form.kinds:
                 own = attributes_of(value).items()
                 parts.append({k: v for k, v in own if k in getattr(kind, "_metadata", (k,))})
+            parts += rules.about_a_tensor(value) if form.name.startswith("torch.") else []
             return hashed(self.label(kind) + self.text(parts))
         return None
 

@@ -28,13 +28,19 @@ _LAZY = {  # their state is a plan, which says nothing of what its files hold
     "polars": {"LazyFrame"},
     "pyarrow": {"FileSystemDataset"},
 }
-_GENERATORS = {"_random": {"Random"}, "numpy": {"Generator", "RandomState"}, "torch": {"Generator"}}
+_GENERATORS = {
+    "_random": {"Random"},
+    "numpy": {"Generator", "RandomState", "BitGenerator"},
+    "torch": {"Generator"},
+}
 LARGEST = 1 << 30
 """Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
 
-ORIGIN = "name_or_path"
+ORIGINS = {"name_or_path", "filename"}
+"""The attributes that say where a tokenizer or an image was loaded from."""
+
 _SCRATCH = {  # what a tokenizer notes as it is loaded or used, or keeps twice
-    *(ORIGIN, "local_files_only", "is_local", "_commit_hash", "special_tokens_set"),
+    *(*ORIGINS, "local_files_only", "is_local", "_commit_hash", "special_tokens_set"),
     *("cache_dir", "token", "revision"),
     *("cache", "deprecation_warnings", "tokens_trie", "_in_target_context_manager"),
     *("_decode_use_source_tokenizer", "_core_bpe", "this", "_tokenizer"),
@@ -88,6 +94,14 @@ def mapped_part(array: Any) -> list[object] | None:
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     layout = [offset, array.shape, array.strides, array.dtype]
     return [str(array.filename), found.st_size, found.st_mtime_ns, *layout]
+
+
+def about_a_tensor(value: Any) -> list[Any]:
+    """Return what a function can learn of a tensor besides its items."""
+    if not hasattr(value, "requires_grad"):
+        return []
+    gradient = value.grad if value.is_leaf else None
+    return [value.requires_grad, value.device.type, gradient, vars(value)]
 
 
 def is_lazy(kind: type) -> bool:

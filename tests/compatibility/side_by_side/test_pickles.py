@@ -16,7 +16,9 @@ DESCRIBE = {
 def test_a_description_passes_until_its_file_changes(release, working, texts, path, by, describe):
     describe = describe.format(file=f"File({path!r}, by={by!r})")
     key = release(f"save(described := {describe}); described.key")
-    assert working(f"described = load(); described.key, {describe}.key") == [key, key]
+    assert working("described = load(); described.key") == key
+    # Only a cached call's own key has changed since the release: it now holds the call's facts.
+    assert (working(f"{describe}.key") == key) == ("cached" not in describe)
     working("described.check_sources(); save(described); load().check_sources()")
     assert working('Store("store").publish("a", members(1), described).key') == key
     os.chmod(texts / "a", 0o600)  # This moves only the ctime, so the content is hashed again.
