@@ -12,6 +12,7 @@ from .errors import (
     Corrupt,
     Error,
     InvalidInput,
+    ItemsFailed,
     Miss,
     Nondeterministic,
     ReadOnly,
@@ -31,6 +32,8 @@ from .posix import forks, interrupts  # noqa: F401  # from now on, a fork waits 
 
 if TYPE_CHECKING:
     from .cache.explain import Explanation, Neighbour
+    from .cache.maps.concatenated import Concatenated
+    from .cache.maps.results import Failure, Results
     from .core.artifact import Artifact
     from .core.describe import Description, describe, differences
     from .core.stage import Stage
@@ -66,6 +69,8 @@ __version__ = "0.1.0"
 # These are imported on first use, so that a program pays only for the features that it uses.
 _LAZY = {
     "cache.explain": "Explanation Neighbour",
+    "cache.maps.concatenated": "Concatenated",
+    "cache.maps.results": "Failure Results",
     "core.artifact": "Artifact",
     "core.describe": "Description describe differences",
     "core.stage": "Stage",
@@ -88,14 +93,14 @@ _LAZY = {
 }
 
 __all__ = [
-    "Address", "Artifact", "Codec", "CommandFailed", "Conflict", "Corrupt", "Description",
-    "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted", "Explanation", "File",
-    "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput", "Manifest", "Mirror", "Miss",
-    "NameUsage", "Neighbour", "Nondeterministic", "Opaque", "Problem", "Progress", "ReadOnly",
-    "Receipt", "Record", "Ref", "Secret",
-    "SourceChanged", "Stage", "StorageError", "Store", "Timeout",
-    "Transaction", "Transfer", "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport",
-    "describe", "differences", "register_codec", "reporting",
+    "Address", "Artifact", "Codec", "CommandFailed", "Concatenated", "Conflict", "Corrupt",
+    "Description", "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted",
+    "Explanation", "Failure", "File", "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput",
+    "ItemsFailed", "Manifest", "Mirror", "Miss", "NameUsage", "Neighbour", "Nondeterministic",
+    "Opaque", "Problem", "Progress", "ReadOnly", "Receipt", "Record", "Ref", "Results", "Secret",
+    "SourceChanged", "Stage", "StorageError", "Store", "Timeout", "Transaction", "Transfer",
+    "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport", "describe", "differences",
+    "register_codec", "reporting",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept a misspelt name

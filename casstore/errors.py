@@ -121,6 +121,14 @@ class CommandFailed(Error):
 
 
 @public
+class ItemsFailed(Error):
+    """Some items of a `map` failed. `failures` lists them, and `results` has all the others."""
+
+    failures: Any = ()
+    results: Any = None
+
+
+@public
 class StorageError(Error, OSError):
     """The operating system refused; `errno` says how."""
 

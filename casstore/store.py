@@ -28,6 +28,7 @@ from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_
 from .public import public
 
 if TYPE_CHECKING:
+    from .cache.batches.single import Found
     from .cache.decorator import Cached
     from .cache.explain import Explanation
     from .core.artifact import Artifact
@@ -193,7 +194,12 @@ class Store:
         with storage_errors("look up a ref"):
             address = reading.freeze(description, resolver.memos()).address(name)
             sys.audit("casstore.get", name)  # for the trace of a cached function's build
-            return reading.Artifact(resolver, resolver.open(address, touch=True), address)
+            try:
+                return reading.Artifact(resolver, resolver.open(address, touch=True), address)
+            except Miss:
+                if not (items := self._items_at(address, resolver)):
+                    raise
+            return reading.Artifact(resolver, items[0].open(), address)
 
     def artifact(self, id: str) -> Artifact:
         """The artifact with this id, or with the only id that starts so."""
@@ -313,8 +319,17 @@ class Store:
 
     def remove(self, name: str, description: object = None) -> None:
         """Drop a ref with its pin and its history. The bytes stay until `gc`."""
+        frozen, home = self._freeze(description), self._resolver.alone()
+        with storage_errors(f"remove {name}"):
+            if items := self._items_at(address := frozen.address(name), home):
+                from .cache.batches.editing import remove
+
+                home.home.require_writable(f"remove {address}")
+                remove(home, name, items)
+                if not home.home.ref(address):
+                    return
         with self.transaction() as transaction:
-            transaction.remove(name, description)
+            transaction.remove(name, frozen)
 
     def rollback(self, name: str, description: object = None) -> Artifact:
         """Make the previous version current again. A second rollback undoes the first."""
@@ -333,7 +348,12 @@ class Store:
     def _set_pinned(self, name: str, description: object, pinned: bool) -> None:
         address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
-            self._resolver.home.set_pinned(address, pinned)
+            home = self._resolver.alone()
+            if self._items_at(address, home) and not home.home.ref(address):
+                if not pinned:
+                    return
+                self.publish(name, self.get(name, description), description).close()
+            home.home.set_pinned(address, pinned)
             if record := record_of(address):  # a cached call finds its result through that
                 with suppress(Miss):
                     self._resolver.home.set_pinned(record, pinned)
@@ -420,6 +440,23 @@ class Store:
             name, described, lambda stage: program.run(words, stage), staged=True, timeout=timeout
         )
 
+    def _run_each(
+        self,
+        name: str,
+        command: Sequence[Place],
+        description: object,
+        inputs: Iterable[Place],
+        paths: Sequence[str],
+        workers: int,
+    ) -> Artifact:
+        """This is `casstore run --each`."""
+        from .cache import command as program
+        from .cache.maps.commands import run_each
+
+        words = program.arguments_of(command)
+        described = program.description_of(words, inputs, description)
+        return run_each(self._resolver, self._settings, name, words, described, paths, workers)
+
     # Sharing
 
     def push(self, mirror: Place, prefix: str = "", *, overwrite: bool = False) -> Transfer:
@@ -481,6 +518,14 @@ class Store:
             )
 
     # Shared by the above
+
+    def _items_at(self, address: Address, resolver: Resolver) -> list[Found]:
+        """Return the items in a map's batches that have this address as single calls."""
+        if '"@depends":' not in address.text:
+            return []
+        from .cache.batches.single import described
+
+        return list(described(resolver, address))
 
     def _freeze(self, description: object) -> Description:
         with storage_errors("read a description's files"):

@@ -1,5 +1,6 @@
 """`run` builds an artifact with any program, and `why` explains a miss."""
 
+from glob import glob
 from typing import Annotated
 
 import typer
@@ -36,6 +37,16 @@ def run(
     inputs: Inputs = None,
     description: DescriptionFile = None,
     fields: Fields = None,
+    each: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN",
+            help="Run it for each path that matches, which stands for {} in it; repeatable.",
+        ),
+    ] = None,
+    jobs: Annotated[
+        int, typer.Option("--jobs", "-j", metavar="N", help="With --each, how many at a time.")
+    ] = 1,
     timeout: Annotated[
         str | None, typer.Option(metavar="AGE", help="How long to wait for another builder.")
     ] = None,
@@ -49,16 +60,24 @@ def run(
 ) -> None:
     """Build once with any program, and print a folder that holds the result.
 
-    The key is the command's words, the inputs' content and the description.
+    The key is the command's words, the inputs' content and the description. With --each, only
+    new or changed files are built, and the result has a folder for each.
 
     \b
     Example:
       casstore run sorted --input words.txt -- sh -c 'sort words.txt > "$CASSTORE_OUT/words"'
+      casstore run lines --each 'raw/*.txt' -j 8 -- sh -c 'wc -l "$0" > "$CASSTORE_OUT/n"' {}
     """
     described = description_from(description, fields)
     store = open_store(context, no_build=no_build or None, check=check or None)
+    if each:
+        paths = [path for pattern in each for path in sorted(glob(pattern, recursive=True))]
+        artifact = store._run_each(name, command, described, inputs or (), paths, jobs)
+    elif jobs != 1:
+        raise InvalidInput("--jobs belongs to --each", advice="add that, or drop it")
     with working():
-        artifact = store.run(name, command, described, inputs=inputs or (), timeout=timeout)
+        if not each:
+            artifact = store.run(name, command, described, inputs=inputs or (), timeout=timeout)
         folder = artifact.view()
     if as_json:
         return emit({"name": name, "key": artifact.key, "id": artifact.id, "path": str(folder)})

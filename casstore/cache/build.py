@@ -32,7 +32,7 @@ from ..errors import (
 from ..events import log
 from ..model.ids import short
 from ..model.manifest import Manifest
-from ..model.refs import Address
+from ..model.refs import Address, Ref
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
 
@@ -122,25 +122,35 @@ class Described:
         return stage
 
 
+def is_not_building(settings: Settings) -> bool:
+    return flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
+
+
 def is_checking(settings: Settings) -> bool:
     return flag("CASSTORE_CHECK") if settings.check is None else settings.check
 
 
 def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Artifact | Miss:
     """Return a hit, or a miss that may be built. Raise for one that may not."""
-    no_build = flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
-    check = is_checking(settings)
+    no_build, check = is_not_building(settings), is_checking(settings)
     if isinstance(found := job.look(), Artifact):
         if check and not no_build:
             _compare(job.address, found.manifest, job.measure(found))
         return found
-    if no_build:
-        raise Miss(f"{job.why(found)}; building is off (CASSTORE_NO_BUILD)", found.broken)
+    require_building(resolver, settings, partial(job.why, found), found.broken)
+    return found
+
+
+def require_building(
+    resolver: Resolver, settings: Settings, why: Callable[[], str], broken: Ref | None = None
+) -> None:
+    """Raise, and say `why` it was needed, if nothing may be built."""
+    if is_not_building(settings):
+        raise Miss(f"{why()}; building is off (CASSTORE_NO_BUILD)", broken)
     try:
         resolver.home.require_writable("build it")
     except ReadOnly as error:
-        raise ReadOnly(f"{job.why(found)}; {error.reason}", advice=error.advice) from None
-    return found
+        raise ReadOnly(f"{why()}; {error.reason}", advice=error.advice) from None
 
 
 def announce(job: Job, miss: Miss) -> None:
@@ -154,7 +164,7 @@ def get_or_build(
 ) -> Artifact:
     if isinstance(found := get_unless_buildable(resolver, job, settings), Artifact):
         return found
-    with _only_builder(resolver, job.address, timeout):
+    with only_builder(resolver, job.address, timeout):
         if isinstance(found := job.look(), Artifact):
             return found
         announce(job, found)
@@ -168,7 +178,7 @@ def get_or_build(
 
 
 @contextmanager
-def _only_builder(resolver: Resolver, address: Address, timeout: float | None) -> Iterator[None]:
+def only_builder(resolver: Resolver, address: Address, timeout: float | None) -> Iterator[None]:
     """Wait to be the only builder: first on this host, and then, through a mirror, among hosts."""
     start = time.monotonic()
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from ..core.artifact import Artifact
@@ -25,7 +26,8 @@ from ..model.manifest import Manifest, make_head
 from ..model.records import TRACED, fields_of, record_of
 from ..model.refs import Ref
 from ..posix.interrupts import calling_out, uninterrupted
-from .explain import Explanation, explain, explain_miss
+from .batches import single
+from .explain import Explanation, explain_hit, explain_miss
 from .facts import trace, unseen
 from .facts.answers import BY_STAT, path_in, pattern_in, subject_of
 from .facts.traced import NOTHING_TRACED, Traced
@@ -58,15 +60,15 @@ class Call:
     ) -> None:
         self._resolver, self._function, self._libraries = resolver, function, libraries
         self._run = partial(runner, partial(function.target, *args, **kwargs))
-        self._key = Key(function, function.bind(args, kwargs), resolver.memos())
-        self.address = self._key.address
-        self._variant = Variant(self._key.description)
+        self.key = Key(function, function.bind(args, kwargs), resolver.memos())
+        self.address = self.key.address
+        self._variant = Variant(self.key.description)
         """The one that was last found or built."""
 
     # Looking
 
     def look(self, *, using: bool = True) -> Artifact | Miss:
-        self._lookup = Lookup(self._resolver, self._key, self._libraries, using=using)
+        self._lookup = Lookup(self._resolver, self.key, self._libraries, using=using)
         if not isinstance(found := self._lookup.find(), Hit):
             return found
         self._variant = found.variant
@@ -77,18 +79,26 @@ class Call:
         with suppress(Unavailable):
             if isinstance(self.look(using=False), Artifact):
                 return self._variant.description
-        return self._key.variant(self._lookup.survey.predicted())
+        return self.key.variant(self._lookup.survey.predicted())
 
     def sole_walk(self) -> Walk | None:
         """Return the walk, if the result rests on nothing else that can change in a process."""
-        key, traced = self._key, self._variant.traced
+        key, traced = self.key, self._variant.traced
         asks = traced.code or any(not each.startswith("library ") for each in traced.answers)
         options = self._function.options
         has_more = key.values.inputs or options.depends or self._variant.unseen
         return None if asks or has_more or options.max_age is not None else key.walk
 
-    def conclude(self) -> None:
+    def facts_for_a_batch(self) -> str:
+        """Return the facts under which a map may keep the result that was found."""
+        traced = self._variant.traced
+        if FROM_THE_RELEASE in self._variant.unseen:  # it must not pass for one that was checked
+            traced = Traced({f"file {FROM_THE_RELEASE}": CHANGED}, [], [])
+        return "" if traced.is_empty else traced.text
+
+    def conclude(self, variant: Variant | None = None) -> None:
         """Report, and make this call's facts those of the builds that it is a part of."""
+        self._variant = variant or self._variant
         self.report()
         project, entry, variant = self._function.project, self._function.entry, self._variant
         for outer in trace.listeners():
@@ -104,7 +114,7 @@ class Call:
                 kind, _, subject = question.partition(" ")
                 module, colon, member = subject.partition(":")
                 outer.asked.add((kind, module or project.module, colon + member))
-            for each in self._key.values.inputs:
+            for each in self.key.values.inputs:
                 outer.note_input(str(each.file))
             outer.started[entry.__code__] = name_of(entry.__globals__)
 
@@ -113,7 +123,7 @@ class Call:
     @property
     def _unseen(self) -> tuple[str, ...]:
         variant = self._variant
-        found = [*self._key.unseen, *variant.traced.unseen, *variant.unseen]
+        found = [*self.key.unseen, *variant.traced.unseen, *variant.unseen]
         return tuple(unseen.not_allowed(found, self._function.ignore)) if found else ()
 
     def report(self) -> None:
@@ -134,7 +144,7 @@ class Call:
         if isinstance(found := self.look(using=False), Miss):
             return self._explained(found)
         with found:
-            hit = explain(self._resolver, self._variant.description.address(self.address.name))
+            hit = explain_hit(self._variant.description.address(self.address.name), found._opened)
         coarse = [
             f"{subject_of(question)} is checked by size and time alone"
             for question, answer in self._variant.traced.answers.items()
@@ -146,7 +156,10 @@ class Call:
     def _explained(self, miss: Miss) -> Explanation:
         survey, outdated = self._lookup.survey, self._lookup.outdated
         with storage_errors(f"look up {self.address}"):
-            found = explain_miss(self._resolver, self.address, miss, survey.text_like, outdated)
+            items = [ref for ref, _ in islice(single.earlier(self._resolver, self.address), 8)]
+            found = explain_miss(
+                self._resolver, self.address, miss, survey.text_like, outdated, items
+            )
         reason = found.reason
         if outdated and self._function.options.strict:
             reason = f"{self.address} misses: {FROM_THE_RELEASE}, and it is strict"
@@ -157,9 +170,9 @@ class Call:
     def measure(self, stored: Artifact) -> Manifest:
         classes = self.classes()
         content: Content
-        with Watch(self._key):
+        with Watch(self.key):
             if self._function.is_generator:
-                batches = Batches(classes, None, self._folder)
+                batches = Batches(classes, None, self.folder)
                 deque(batched(self._run(), batches, nullcontext), maxlen=0)
                 content = Parts([batches])
             else:
@@ -174,14 +187,14 @@ class Call:
 
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        with Watch(self._key) as watch, watch.running():
+        with Watch(self.key) as watch, watch.running():
             result = calling_out(self._run)
         try:
             content = self._content(split := results.split(result, self.classes()), self._meta())
         except InvalidInput as error:
             refusal = InvalidInput(f"{self._function.name}: {error.reason}", advice=error.advice)
             raise refusal.carrying(result) from error.__cause__
-        traced = watch.facts(holds_paths=split.mentions(self._folder))
+        traced = watch.facts(holds_paths=split.mentions(self.folder))
         # Tolerant: a mirror that went away during the build must not cost the build.
         with Publisher(self._resolver, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
@@ -191,8 +204,8 @@ class Call:
         with Publisher(self._resolver, tolerant=True) as publisher:
             with storage_errors(f"build {self.address}"):
                 staging = uninterrupted(publisher.staging)(f"build {self.address}")
-            batches = Batches(self.classes(), staging, self._folder)
-            with Watch(self._key) as watch:
+            batches = Batches(self.classes(), staging, self.folder)
+            with Watch(self.key) as watch:
                 with watch.running():
                     items = self._run()
                 returned = yield from batched(items, batches, watch.running)
@@ -203,10 +216,10 @@ class Call:
         return returned
 
     def classes(self) -> dict[str, type]:
-        return self._key.classes()
+        return self.key.classes()
 
     @property
-    def _folder(self) -> str:
+    def folder(self) -> str:
         return f"{self._function.project.root}/"
 
     def _meta(self) -> dict[str, float] | None:
@@ -222,7 +235,7 @@ class Call:
             for question, answer in traced.answers.items()
             if answer == CHANGED
         )
-        description = self._key.variant(traced)
+        description = self.key.variant(traced)
         name = self.address.name
         try:
             overwrite = bool(notes) or self._lookup.expired
@@ -261,11 +274,12 @@ class Call:
 
     def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
         """Open this call's newest result, among those whose data is most like today's."""
-        descriptions = filter(None, [self._key.description, self._key.legacy()])
+        descriptions = filter(None, [self.key.description, self.key.legacy()])
         ours = {identity_of(each.text) for each in descriptions}
+        items = dict(single.earlier(self._resolver, self.address))
         differences = {
             ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
-            for ref in self._resolver.refs(self.address.name, exact=True)
+            for ref in (*self._resolver.refs(self.address.name, exact=True), *items)
             if ref.created < before and identity_of(ref.text) in ours
         }
 
@@ -274,7 +288,8 @@ class Call:
             return "@depends" not in fields_of(ref.text), of_data, -ref.created
 
         for ref in sorted(differences, key=rank):
-            if not isinstance(opened := self._resolver.find(ref.address), Miss):
+            opened = items[ref].open() if ref in items else self._resolver.find(ref.address)
+            if not isinstance(opened, Miss):
                 log.info("accepting %s: %s", ref, "; ".join(map(str, differences[ref])))
                 return opened, Traced.parse(fields_of(ref.text).get(TRACED)) or NOTHING_TRACED
         raise Miss(f"{self.address} has no result to accept", advice="call it to build one")

@@ -3,10 +3,21 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from types import FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    overload,
+)
 
 from ..config.settings import Settings
 from ..core import origins
@@ -26,12 +37,17 @@ from .function import Function, Options
 from .repeats import Repeats
 from .streams import replayed
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from .maps.results import Results
+
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
 
-_METHODS = ("describe", "explain", "accept")
+_METHODS = ("describe", "explain", "accept", "map")
 _OF_A_FUNCTION = {
     *("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__", "__builtins__"),
     *("__annotations__", "__name__", "__qualname__"),
@@ -55,6 +71,17 @@ class Cached(Protocol, Generic[P, R]):
 
     def accept(self, *args: P.args, **kwargs: P.kwargs) -> None:
         """Declare that the edits since that call's newest result changed nothing, and keep it."""
+
+    def map(
+        self,
+        items: Iterable[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        workers: int = 1,
+        executor: "Executor | None" = None,
+        errors: Literal["raise", "skip"] = "raise",
+    ) -> "Results[R]":
+        """Call it with each item as its first argument, and build only the results that are new."""
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
@@ -171,10 +198,14 @@ class CachedFunction:
     def _begun(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
         call = self._call(args, kwargs, *runner)
         call.report()
-        if self._function.name in map(str.strip, os.environ.get("CASSTORE_ACCEPT", "").split(",")):
+        if self._is_accepting():
             with suppress(Miss):
                 call.accept(before=STARTED / 1e9)  # what this run builds stands for itself alone
         return call
+
+    def _is_accepting(self) -> bool:
+        names = os.environ.get("CASSTORE_ACCEPT", "").split(",")
+        return self._function.name in [name.strip() for name in names]
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
         store = self._store
@@ -193,6 +224,12 @@ class CachedFunction:
     @uninterrupted
     def accept(self, /, *args: Any, **kwargs: Any) -> None:
         self._call(args, kwargs).accept().close()
+
+    def map(self, /, *args: Any, **options: Any) -> Any:
+        return self._map((), *args, **options)
+
+    def _map(self, leading: tuple[Any, ...], /, *args: Any, **options: Any) -> Any:
+        return _map_calls()(self, leading, *args, **options)
 
     @property
     def __casstore_ignore__(self) -> list[str]:
@@ -248,6 +285,9 @@ class _CachedMethod:
         found = getattr(self.__func__, name)
         return functools.partial(self._bound, found) if name in _METHODS else found
 
+    def map(self, /, *args: Any, **options: Any) -> Any:
+        return self.__func__._map((self.__self__,), *args, **options)
+
     def _bound(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if args and args[0] is self.__self__:  # release 0.1.0 had to be given the instance again
             with suppress(TypeError):
@@ -270,6 +310,13 @@ class _CachedMethod:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.__self__, self.__func__.__name__)
+
+
+@uninterrupted
+def _map_calls() -> Callable[..., Any]:
+    from .maps.front import map_calls
+
+    return map_calls
 
 
 def _find(module: str, qualified_name: str) -> Any:

@@ -2,17 +2,20 @@
 
 import heapq
 import html
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..errors import Miss, Unavailable
 from ..model.difference import Difference, compare, distance
 from ..model.ids import short
+from ..model.records import MAP
 from ..model.refs import Address, Ref
 from ..public import public
+from .batches import single
 
 _NEAREST = 3
 _SHOWN = 6
@@ -61,8 +64,14 @@ class Explanation:
 def explain(resolver: Resolver, address: Address) -> Explanation:
     found = resolver.find(address)
     if isinstance(found, Miss):
-        return explain_miss(resolver, address, found)
-    found.close()
+        if not (item := next(single.described(resolver, address), None)):
+            return explain_miss(resolver, address, found)
+        found = item.open()
+    with closing(found):
+        return explain_hit(address, found)
+
+
+def explain_hit(address: Address, found: OpenArtifact) -> Explanation:
     reason = f"{address} hits {short(found.manifest.id)} in {found.repository.location}"
     return Explanation(address.name, address.key, True, reason)
 
@@ -73,15 +82,16 @@ def explain_miss(
     miss: Miss,
     text_like: Callable[[str], str] | None = None,
     outdated: Ref | None = None,
+    items: Sequence[Ref] = (),
 ) -> Explanation:
     """`text_like` gives the description to compare a ref's with, where that depends on the ref.
 
-    `outdated` is the ref to compare with, if that is known.
+    `outdated` is the ref to compare with, if that is known. `items` stand for results in batches.
     """
     if outdated:
         refs = [(outdated, resolver.root)]
     else:
-        refs = [] if miss.broken or miss.gone else _nearest(resolver, address)
+        refs = [] if miss.broken or miss.gone else _nearest(resolver, address, items)
     nearest = tuple(
         Neighbour(
             ref,
@@ -101,13 +111,14 @@ def explain_miss(
     return Explanation(address.name, address.key, False, reason, nearest)
 
 
-def _nearest(resolver: Resolver, address: Address) -> list[tuple[Ref, str]]:
+def _nearest(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list[tuple[Ref, str]]:
     """Return the refs with the fewest differences, and among those the most recently used."""
-    found: dict[str, tuple[Ref, str]] = {}
+    found = {ref.key: (ref, resolver.root) for ref in items}
     for repository in resolver.repositories:
         with suppress(Unavailable):  # the look-up has reported it
             for ref in repository.refs(address.name, exact=True):
-                found.setdefault(ref.key, (ref, repository.location))
+                if f'"{MAP}":' not in ref.text or f'"{MAP}":' in address.text:
+                    found.setdefault(ref.key, (ref, repository.location))
     found.pop(address.key, None)
     return heapq.nsmallest(
         _NEAREST, found.values(), lambda each: (distance(each[0].text, address.text), -each[0].used)

@@ -87,6 +87,14 @@ class Key:
         named = self.function.classes()
         return self.walk.classes | named if named else self.walk.classes
 
+    def describe_another(self, name: str, value: Any) -> tuple[str, Values]:
+        """Return the text that one argument would have with another value, and what that holds."""
+        other = object.__new__(Key)
+        other.function, other.unseen, other.covered, other._legacy = self.function, [], [], [None]
+        other.values = Values(self.function.project, self.store, self.function.entry)
+        other.values.are_arguments = True
+        return other._argument(name, value) or "", other.values
+
     def findings(self) -> Findings:
         project, ignore = self.function.project, self.function.ignore
         return Findings(project, self.walk, self.values, ignore, self.covered)

@@ -4,8 +4,9 @@ Each result of a call is a *variant*. In order of preference:
 
     1. the variant that needs no facts beyond the call's description
     2. one whose record's questions all have the same answers today
-    3. one that differs only in files that are absent, or in libraries where that is allowed
-    4. the result that release 0.1.0 stored, unless the facts have changed since its first use
+    3. an item that a map has built, likewise
+    4. one that differs only in files that are absent, or in libraries where that is allowed
+    5. the result that release 0.1.0 stored, unless the facts have changed since its first use
 """
 
 import time
@@ -23,6 +24,7 @@ from ..errors import Corrupt, Error, Miss, Unavailable, storage_errors
 from ..local.repository import TOUCH_EVERY
 from ..model.records import NOTED, fields_of, record_name
 from ..model.refs import Address, Ref, key_of
+from .batches import single
 from .facts.answers import subject_of
 from .facts.traced import NOTHING_TRACED, Traced
 from .facts.unseen import allowed_by
@@ -58,6 +60,7 @@ class Lookup:
     def __init__(self, resolver: Resolver, key: Key, libraries: str, *, using: bool) -> None:
         self._resolver, self._key, self._libraries, self._using = resolver, key, libraries, using
         self.survey = Survey(key)
+        self._batched: dict[int, list[single.Found]] = {}
         self.expired = False
         """Whether a result was found that is older than `max_age`."""
         self.outdated: Ref | None = None
@@ -91,10 +94,39 @@ class Lookup:
             if found.broken or found.gone:
                 plain = found  # it says what became of the result
         return (
-            self._nearly_fitting(resolver, list(nearly.values()))
+            self._in_a_batch(resolver, nearly=False)
+            or self._nearly_fitting(resolver, list(nearly.values()))
+            or (None if nearly else self._in_a_batch(resolver, nearly=True))
             or self._from_the_release(resolver)
             or plain
         )
+
+    def fitting(self, traced: Traced) -> Variant | None:
+        """Return the variant with these facts, if they hold now or differ excusably."""
+        return (
+            None if (excused := self._excused(traced)) is None else self._excusing(traced, excused)
+        )
+
+    def _in_a_batch(self, resolver: Resolver, *, nearly: bool) -> Hit | None:
+        """Open the item that a map has built. With `nearly`, its files may be absent."""
+        hits, max_age = [], self._key.function.options.max_age
+        for item in self._items(resolver):
+            traced = Traced.parse(fields_of(item.facts)) if item.facts else NOTHING_TRACED
+            is_young = max_age is None or time.time() - item.built < max_age
+            variant = self.fitting(traced) if traced is not None and is_young else None
+            if variant and (nearly or not variant.unseen):
+                address = variant.description.address(self._key.address.name)
+                hits.append(Hit(Artifact(self._resolver, item.open(), address), variant))
+                if self._using and time.time() - item.batch.used > TOUCH_EVERY:
+                    resolver.alone().find(item.batch.address, touch=True)
+                if not nearly:
+                    break
+        return hits[0] if len({hit.artifact.id for hit in hits}) == 1 else None
+
+    def _items(self, resolver: Resolver) -> list[single.Found]:
+        if (key := len(resolver.mirrors)) not in self._batched:
+            self._batched[key] = list(single.variants(resolver, self._key.address))
+        return self._batched[key]
 
     def _open(self, resolver: Resolver, variant: Variant, touch: bool) -> Hit | Miss:
         address = self._key.address

@@ -1,12 +1,14 @@
 """Watches one build of a cached call, and says in the end what it depended on."""
 
 import os
+import sys
 
 from .facts import trace, unseen
 from .facts.traced import Traced
 from .keys import Key
 from .source.project import ROOT
 from .survey import CHANGED, Survey
+from .values.describer import Values
 
 
 class Watch:
@@ -20,17 +22,36 @@ class Watch:
             function.project, pauses=function.is_generator, max_age=function.options.max_age
         )
         self.running = self._trace.running
+        self.check_sources = key.description.check_sources
+        self._changed: dict[str, str] = {}
 
     def __enter__(self) -> "Watch":
         trace.begin(self._trace, paths=self._findings.uses_libraries)
+        self._is_open = True
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_open = False
         trace.end(self._trace)
-        self._changed = self._key.changed_state()
+        self._changed |= self._key.changed_state()
+
+    @property
+    def signature(self) -> object:
+        """This changes whenever the build does something that `facts` has not yet accounted for."""
+        return self._trace.size, len(sys.modules)
+
+    @property
+    def saw_files(self) -> bool:
+        return bool(self._trace.has_files or self._findings.names_files or self._key.covered)
+
+    def would_see_files(self, values: Values) -> bool:
+        """Say whether a call with these arguments would depend on files that they name."""
+        return bool(values.inputs) or self._findings.would_name_files(values)
 
     def facts(self, *, holds_paths: bool) -> Traced:
         """`holds_paths` says that the result names the project's folder, and so fits no other."""
+        if self._is_open:
+            self._changed |= self._key.changed_state()
         if holds_paths:
             self._trace.questions.add(f"place {ROOT}")
         self._findings.unseen.update(map(unseen.changing, self._changed))

@@ -6,6 +6,7 @@ Such an array is read-only, and its hash is known. So the next cached step need 
 
 import functools
 import mmap
+import os
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..errors import Error
+from ..formats import registry
 from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, Entry
 from .artifact import Artifact
@@ -85,16 +87,21 @@ def _reduce(otherwise: Callable[[Any], Any], array: Any) -> Any:
         try:
             resolver = origin.resolver
             origin.lent = origin.lent or Artifact(resolver, resolver.open_id(origin.artifact_id))
-            origin.lent.path(origin.entry.name).stat()
+            os.stat(_path_of(origin.entry, origin.lent))
         except (Error, OSError):  # gc has taken the file, which only our map still shows
             return otherwise(array)
         _in_flight.append(origin.lent)
-        return _received, (origin.lent, origin.entry.name)
+        return _received, (origin.lent, origin.entry)
     return otherwise(array)
 
 
-def _received(artifact: Artifact, member: str) -> Any:
+def _received(artifact: Artifact, entry: Entry) -> Any:
     with artifact:
-        array, manifest = artifact[member], artifact.manifest
-        remember(array, artifact._resolver, manifest.id, manifest.entries[member])
+        array = registry.decode(entry, _path_of(entry, artifact))
+        remember(array, artifact._resolver, artifact.manifest.id, entry)
         return array
+
+
+def _path_of(entry: Entry, artifact: Artifact) -> str:
+    """A map's artifact has the entry's object under another name."""
+    return artifact.locate([next(e for e in artifact.manifest.members if e.id == entry.id)])[0]

@@ -19,7 +19,7 @@ from ..local.staging import Staging
 from ..local.supply import Supply
 from ..model.ids import ObjectId, is_id
 from ..model.manifest import Entry, Manifest
-from ..model.records import record_of
+from ..model.records import is_batch, record_of
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
@@ -118,7 +118,7 @@ class Publisher:
                 draft = self._draft(change, content)
         self._drafts[address.identity] = draft._replace(description=description)
         if record := record_of(address):
-            self.add(record, None, EMPTY)
+            self.add(record, None, content if is_batch(record.name) else EMPTY)
         assert draft.change.manifest
         return draft.change.manifest
 

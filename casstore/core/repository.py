@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import TYPE_CHECKING, Protocol
 
+from ..config.locations import is_url
 from ..errors import REPAIR, Conflict, Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.policy import Policy
@@ -118,7 +119,7 @@ def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
     if not ref or not change.manifest or ref.id == change.manifest.id:
         return change
     whole = repository.is_whole(ref)
-    if whole:
+    if whole and (rehash or not _is_remote(repository)):
         try:
             open_checked(repository, change.address, rehash=rehash).close()
         except Miss as miss:
@@ -138,7 +139,7 @@ def open_checked(
     try:
         if rehash:
             require_hashes(manifest.members, opened.locate(manifest.members))
-        if manifest.has_frames and "://" not in repository.location:
+        if manifest.has_frames and not _is_remote(repository):
             require_readable_frames(opened)
     except Corrupt as error:
         with closing(opened):
@@ -147,6 +148,10 @@ def open_checked(
         broken = ref if ref and ref.id == manifest.id else None
         raise Miss(reason, broken, advice=error.advice) from None
     return opened
+
+
+def _is_remote(repository: Readable) -> bool:
+    return is_url(repository.location)
 
 
 def require_readable_frames(opened: OpenArtifact) -> None:

@@ -107,14 +107,17 @@ def encode_leaf(codec: Codec, value: Any) -> Encoded:
 @uninterrupted
 def decode(path: str, size: int, attributes: dict[str, Any], classes: tree.Classes | None) -> Any:
     # Tensors and sparse matrices must be writable, so the one map for all the leaves is private.
-    pages = memoryview(mapping.copy_on_write(path, size))
+    return over(memoryview(mapping.copy_on_write(path, size)), attributes, classes)
+
+
+def over(pages: memoryview, attributes: dict[str, Any], classes: tree.Classes | None) -> Any:
     index = _loads(pages[attributes["index"] :])
 
     def leaf(number: int) -> Any:
         kind, start, length, details = index["leaves"][number]
-        if not 0 <= start <= start + length <= size:
+        if not 0 <= start <= start + length <= len(pages):
             raise ValueError("a leaf is out of bounds")
-        return _decode_leaf(kind, pages[start : start + length], details)
+        return decode_leaf(kind, pages[start : start + length], details)
 
     return tree.join(index["tree"], leaf, classes)
 
@@ -123,7 +126,7 @@ def _loads(data: memoryview) -> Any:
     return json.loads(str(data, "utf-8", "surrogatepass"))
 
 
-def _decode_leaf(kind: str, data: memoryview, attributes: dict[str, Any]) -> Any:
+def decode_leaf(kind: str, data: memoryview, attributes: dict[str, Any]) -> Any:
     if kind in (FILE, JSON):
         return bytes(data) if kind == FILE else _loads(data)
     if kind in (ARRAY, "arrow", "tensor"):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import InvalidInput
 from . import mapping, tables
-from .codec import Encoded
+from .codec import Encoded, Pages
 from .compare import same
 
 _SAMPLE = 2  # rows
@@ -29,7 +29,11 @@ class PandasCodec:
         return tables.encode(_table_of(value))
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
-        return _frame_of(tables.over(mapping.read_only(path, size)))
+        return over(mapping.read_only(path, size))
+
+
+def over(pages: Pages) -> Any:
+    return _frame_of(tables.over(pages))
 
 
 def as_arrow(frame: Any) -> Encoded | None:

@@ -138,3 +138,17 @@ def _why_unreadable(path: str, size: int) -> str | None:
     from .frames import why_unreadable
 
     return why_unreadable(path, size)
+
+
+def decode_bytes(entry: Entry, data: memoryview, classes: tree.Classes | None) -> Any:
+    """Read a small member that has no file of its own."""
+    if entry.kind == FRAME:
+        built_in(FRAME)
+        from .frames import over
+
+        return over(data)
+    if entry.kind in (bundles.KIND, "tensor"):
+        data = memoryview(bytearray(data))  # these may be written to
+    if entry.kind == bundles.KIND:
+        return bundles.over(data, entry.attributes, classes)
+    return bundles.decode_leaf(entry.kind, data, entry.attributes)

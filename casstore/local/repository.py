@@ -118,6 +118,13 @@ class LocalRepository:
             if found and found == ref:
                 rows.update(txn, replace(found, used=self._store.clock(), damage=None))
 
+    def mark(self) -> object:
+        """Return something that every commit changes, at a tenth of the cost of a listing."""
+        with suppress(FileNotFoundError):
+            journal = os.stat(self._store.table.journal)
+            return journal.st_ino, journal.st_size
+        return object()
+
     def files_behind(self, manifest: Manifest) -> list[str]:
         """Return the files of which one must change before a ref stops leading to this manifest.
 

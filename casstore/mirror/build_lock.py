@@ -87,7 +87,8 @@ class _BuildLock:
                         return True
                 elif holder != told:
                     told = holder
-                    log.warning("waiting for %s, which is building %s", holder, self._address)
+                    if timeout != 0:
+                        log.warning("waiting for %s, which is building %s", holder, self._address)
             if timeout is not None and now >= timeout:
                 raise Timeout(
                     errno.ETIMEDOUT,

@@ -6,6 +6,7 @@ empty artifact whose description is that field alone, under a name that holds th
 
     NAME/.facts/KEY    the records of one call
     NAME/.noted/KEY    the facts that held when a result from release 0.1.0 was first used here
+    NAME/.items/KEY    the batches that maps have built, where KEY is that of the function's code
 
 Records are ordinary refs, so concurrent writers lose none, and every release keeps and copies
 them. Like dotfiles, they are listed only if asked for by name.
@@ -13,7 +14,7 @@ them. Like dotfiles, they are listed only if asked for by name.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from .ids import Key
@@ -23,9 +24,11 @@ from .refs import Address, Ref, key_of
 TRACED = "@traced"
 FACTS = "/.facts/"
 NOTED = "/.noted/"
+ITEMS = "/.items/"
+MAP = "@map"
 
 _KEY_DIGITS = 32
-_NAME = re.compile(rf"/\.(facts|noted)/[0-9a-f]{{{_KEY_DIGITS}}}$")
+_NAME = re.compile(rf"/\.(facts|noted|items)/[0-9a-f]{{{_KEY_DIGITS}}}$")
 
 
 def record_name(name: str, key: Key, kind: str = FACTS) -> str:
@@ -36,15 +39,30 @@ def record_name(name: str, key: Key, kind: str = FACTS) -> str:
 
 def record_of(result: Address) -> Address | None:
     """Return the address of the record that leads to a ref, if it needs one."""
-    if f'"{TRACED}":' not in result.text or is_record(result.name):
+    if not re.search(f'"({TRACED}|{MAP})":', result.text) or is_record(result.name):
         return None
     from .decoding import text_of
 
     fields = fields_of(result.text)
-    if TRACED not in fields or "@depends" not in fields:
+    if "@depends" not in fields or fields.keys().isdisjoint([TRACED, MAP]):
         return None
+    if MAP in fields:  # its artifact is a batch of all its items, and is found as one
+        return result._replace(name=batches_name(result.name, fields))
     text = text_of(fields.pop(TRACED))
     return Address(record_name(result.name, key_of(text_of(fields))), key_of(text), text)
+
+
+def batches_name(name: str, fields: Mapping[str, object]) -> str:
+    """Return the name of the batches that may hold a call, given its description's fields."""
+    from .decoding import text_of
+
+    code = {field: fields[field] for field in ("@code", "@depends") if field in fields}
+    return record_name(name, key_of(text_of(code)), ITEMS)
+
+
+def is_batch(name: str) -> bool:
+    """A batch has results of its own, so gc evicts it as it does any ref."""
+    return ITEMS in name and is_record(name)
 
 
 def is_record(name: str) -> bool:
@@ -58,7 +76,7 @@ def is_note(name: str) -> bool:
 
 def listed(refs: Iterator[Ref], prefix: str) -> Iterator[Ref]:
     """Leave the records out of a listing, unless its prefix asks for them."""
-    if FACTS in prefix or NOTED in prefix:
+    if any(kind in prefix for kind in (FACTS, NOTED, ITEMS)):
         return refs
     return (ref for ref in refs if not is_record(ref.name))
 
@@ -69,3 +87,10 @@ def fields_of(text: str) -> dict[str, object]:
         if isinstance(fields := json.loads(text), dict):
             return fields
     return {}
+
+
+def text_of_fields(fields: Mapping[str, object]) -> str:
+    """Return the description that has these fields, which are as `fields_of` gives them."""
+    from .decoding import text_of
+
+    return text_of({name: fields[name] for name in sorted(fields, key=json.dumps)})

@@ -137,7 +137,8 @@ class NamedLocks:
                 running_at = running_at if stopped else now
                 if (pid, stopped) != told or now - told_at > self._REMIND_EVERY:
                     told, told_at = (pid, stopped), now
-                    log.warning("waiting for %s, which is %s", identify(pid), activity)
+                    if timeout != 0:
+                        log.warning("waiting for %s, which is %s", identify(pid), activity)
                 if (timeout is not None and now >= timeout) or now - running_at > self._patience:
                     raise Timeout(
                         errno.ETIMEDOUT,

@@ -71,3 +71,37 @@ def test_an_interrupted_command_publishes_nothing_and_its_children_end(
         assert b"Traceback" not in run.communicate()[1]
     assert (run.returncode, store.refs()) == (code, [])
     eventually(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())))
+
+
+COUNT = "sh", "-c", 'echo "$0" >> log; test -s "$0" && wc -c < "$0" > "$CASSTORE_OUT/size"', "{}"
+
+
+def test_each_builds_only_the_files_that_are_new_changed_or_failed(cli, tmp_path):
+    def built():
+        paths = sorted((tmp_path / "log").read_text().split())
+        (tmp_path / "log").write_text("")
+        return paths
+
+    (raw := tmp_path / "raw").mkdir()
+    for name, text in {"a": "1", "b": "22", "c": ""}.items():
+        (raw / f"{name}.txt").write_text(text)
+    command = "run", "sizes", "--each", "raw/*.txt", "-j", "2", "--", *COUNT
+    assert "raw/c.txt" in cli.error(1, *command)
+    assert built() == ["raw/a.txt", "raw/b.txt", "raw/c.txt"]
+    (raw / "c.txt").write_text("333")
+    folder = pathlib.Path(cli(*command))
+    assert [(folder / f"{name}.txt/size").read_text().strip() for name in "abc"] == ["1", "2", "3"]
+    assert built() == ["raw/c.txt"]
+    assert (cli(*command), built(), len(cli.json("ls"))) == (str(folder), [], 1)
+    (raw / "a.txt").write_text("4444")
+    assert "raw/a.txt is new or has changed" in cli.error(
+        3, *command[:4], "--no-build", *command[4:]
+    )
+    assert (pathlib.Path(cli(*command)) / "a.txt/size").read_text().strip() == "4"
+    assert built() == ["raw/a.txt"]
+
+
+def test_each_needs_files_and_a_place_for_them(cli, tmp_path):
+    (tmp_path / "a.txt").touch()
+    assert "no file" in cli.error(2, "run", "x", "--each", "*.none", "--", *COUNT)
+    assert "{}" in cli.error(2, "run", "x", "--each", "*.txt", "--", "true")

@@ -48,7 +48,7 @@ class Files:
     ) -> None:
         self._project, self._walk, self._strings = project, walk, strings
         self.covered = set(map(os.path.abspath, covered))
-        self._is_store = cache(is_root)
+        self._is_store, self._folders = cache(is_root), {""}
         self.named = {text: stamp(os.path.expanduser(text)) for text in self._candidates(walk)}
         self.unseen: set[str] = set()
         self.moved: set[str] = set()
@@ -56,6 +56,15 @@ class Files:
         self.guessed_files: set[str] = set()
         self.guessed = False
         """Whether some input is known only from a string that names it."""
+
+    def are_named_by(self, strings: Strings) -> bool:
+        """Say whether one of these strings names something, alone or in a folder that is named."""
+        return any(
+            ("*" in text and "/" in text)
+            or any(stamp(os.path.expanduser(each + text)) for each in self._folders)
+            for text, _ in strings
+            if 0 < len(text) < 1024 and text.isprintable()
+        )
 
     def questions(self, trace: Trace, walk: Walk, *, guess: bool, whole_folders: bool) -> set[str]:
         """Without `guess`, nothing could have read a file unseen, and only arguments count by name.
@@ -182,6 +191,7 @@ class Files:
         found = {t for t in texts - sources if t.strip("./~") and stamp(os.path.expanduser(t))}
         folders = list(filter(os.path.isdir, found))
         folders += map(os.path.dirname, sources)
+        self._folders |= {f"{folder}/" for folder in folders}
         pairs = list(product(folders, texts)) if len(folders) * len(texts) <= _MANY else []
         joined = {f"{folder.rstrip('/')}/{text.strip('/')}": text for folder, text in pairs}
         joined = {path: text for path, text in joined.items() if os.path.isfile(path)}

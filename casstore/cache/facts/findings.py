@@ -55,6 +55,13 @@ class Findings:
         self.uses_libraries = bool(walk.imports or self._libraries_of(walk))
         self.unseen: set[str] = set()
 
+    @property
+    def names_files(self) -> bool:
+        return self._files.are_named_by(self._call.strings)
+
+    def would_name_files(self, call: Values) -> bool:
+        return self._files.are_named_by(call.strings)
+
     def _libraries_of(self, walk: Walk) -> set[str]:
         imported = {package_of(each.module) for each in walk.imports}
         named = {name for name in imported if not self._project.owns_module(name)}

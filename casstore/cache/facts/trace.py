@@ -114,6 +114,17 @@ class Trace:
             _innermost.reset(token)
 
     @property
+    def has_files(self) -> bool:
+        paths = self.read, self.tested, self.measured, self.listed, self.handled, self.read_back
+        return any(paths) or bool(self.questions)
+
+    @property
+    def size(self) -> object:
+        """This changes whenever something new is noted."""
+        sets = self.started, self.variables, self.named, self.asked, self.unseen
+        return *map(len, sets), self.has_files, self.forked, self.listed_environment
+
+    @property
     def had_workers(self) -> bool:
         return self.forked or _process_count() != self._processes
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from ... import events
 from ...model.ids import ObjectId
 from ...model.policy import Policy
+from ...model.records import is_batch
 from ...model.reports import Evicted, GcReport
 from ...posix.interrupts import checkpoint, interruptibly
 from ..hashing import LARGE
@@ -116,6 +117,8 @@ class _Collection:
                 current = txn.get(row.key)
                 if current is None and row.key.startswith(rows.HISTORY):
                     gone.append(row)  # it was removed together with its ref
+                elif current is None and is_batch(rows.unpack(row.value).name if row.why else ""):
+                    continue  # it was evicted together with its map
                 elif current != row.value or (
                     row.why and marks.probe.artifact(rows.unpack(row.value).id)
                 ):

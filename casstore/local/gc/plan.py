@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ... import events
 from ...errors import Corrupt
 from ...model.policy import Policy
-from ...model.records import is_record
+from ...model.records import is_batch, is_record
 from ...model.refs import Ref
 from ...model.units import format_size
 from ...posix.interrupts import checkpoint
@@ -64,7 +64,7 @@ class Planner:
             stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
             if (
                 ref.pinned
-                or is_record(ref.name)  # it goes with its result
+                or (is_record(ref.name) and not is_batch(ref.name))  # it goes with its result
                 or not (stale or policy.max_size is not None)
                 or self._marks.probe.artifact(ref.id)
             ):

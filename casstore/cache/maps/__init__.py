@@ -1,0 +1,1 @@
+"""`map`: many calls of one function, of which only the new ones are built."""

@@ -1,0 +1,134 @@
+"""A command, run once for each of many files, as the work of a map."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ...config.settings import Settings
+from ...core.artifact import Artifact
+from ...core.content import content_of
+from ...core.describe import Description, freeze
+from ...core.publisher import Publisher
+from ...core.resolver import Resolver
+from ...core.stage import Stage
+from ...errors import InvalidInput, SourceChanged, storage_errors
+from ...local.staging import Staging
+from ...model.file import File
+from ...model.manifest import FOLDER, Entry, Manifest
+from ...model.names import check_ref_name
+from ...model.records import batches_name, fields_of
+from ...posix.interrupts import uninterrupted
+from .. import command as program
+from ..batches.reader import Reader
+from ..batches.single import short_key
+from ..batches.table import Table
+from ..batches.writer import Item
+from .front import drive, items_failed
+from .work import Built
+
+HOLE = "{}"
+
+
+class _Commands:
+    """An item is keyed by its file's content and by its path, which the command can see."""
+
+    max_age = None
+
+    def __init__(
+        self, resolver: Resolver, settings: Settings, name: str, words: list[str], rest: Description
+    ) -> None:
+        self.resolver, self.settings, self.name = resolver, settings, name
+        self._words, self._rest = words, rest
+        self._fields = {"run": fields_of(rest.text), "@depends": {}, "@code": rest.key}
+        self.families = {batches_name(name, self._fields): self._fields}
+
+    def _described(self, path: str) -> Description:
+        fields = {**self._fields, "run": self._rest, "each": [path, File(path)]}
+        return uninterrupted(freeze)(fields, self.resolver.memos())
+
+    def key_of(self, item: str) -> bytes:
+        return short_key(self._described(item).key)
+
+    def judge(self, family: str, facts: str) -> bool:
+        return True
+
+    def singles(self, missing: object) -> None:
+        return None
+
+    def why(self, item: str) -> str:
+        return f"{item} is new or has changed, or so has the command or an input"
+
+    @contextmanager
+    def builder(self) -> Iterator[Callable[[Any, bytes], Built]]:
+        def build(path: str, key: bytes) -> Built:
+            stages.close()  # the last item's files have been copied by now
+            stage = stages.enter_context(Stage(self.resolver, tolerant=True))
+            described = self._described(path)
+            if short_key(described.key).rstrip(b"\0") != key.rstrip(b"\0"):
+                raise SourceChanged(f"{path} has changed meanwhile", advice="run this again")
+            program.run([word.replace(HOLE, path) for word in self._words], stage)
+            described.check_sources()
+            members = {each.name: each for each in stage.dir.iterdir()}
+            return Built(self._fields, Item(content=content_of(members, None, lambda _: False)), "")
+
+        with ExitStack() as stages:
+            yield build
+
+
+class _Folders:
+    """Each item's files, in a folder that is named after the item."""
+
+    def __init__(self, table: Table, paths: Sequence[str]) -> None:
+        self._reader, self._entries = Reader(table), list[Entry]()
+        common = os.path.commonpath([os.path.dirname(os.path.abspath(each)) for each in paths])
+        for path, row in zip(paths, table.rows.tolist(), strict=True):
+            folder = os.path.relpath(path, common)
+            entries = self._reader.outline(row).manifest.entries.values()
+            inside = [entry._replace(name=f"{folder}/{entry.name}") for entry in entries]
+            self._entries += inside or [Entry(folder, FOLDER)]
+
+    def manifest(self, staging: Staging | None) -> Manifest:
+        manifest = Manifest.of(self._entries)
+        sizes = {entry.id: entry.size for entry in manifest.members}
+        for id in staging.lacking(sizes) if staging else ():
+            with open(self._reader.locate(id), "rb") as file:
+                assert staging
+                staging.add_file(file.fileno(), sizes[id])
+        return manifest
+
+
+def run_each(
+    resolver: Resolver,
+    settings: Settings,
+    name: str,
+    words: list[str],
+    described: dict[str, Any],
+    paths: Sequence[str],
+    workers: int,
+) -> Artifact:
+    """Return one artifact that has a folder for each path, with what the command wrote for it."""
+    if not paths:
+        raise InvalidInput("there is no file to run the command for", advice="check the pattern")
+    if not any(HOLE in word for word in words):
+        raise InvalidInput(f"the command has no {HOLE}", advice="put it where each path should go")
+    paths = list(dict.fromkeys(map(os.path.normpath, paths)))
+    with storage_errors("read the command's inputs"):
+        rest = uninterrupted(freeze)(described, resolver.memos())
+    driver = drive(
+        _Commands(resolver, settings, check_ref_name(name), words, rest), paths, workers, None
+    )
+    if failures := driver.failures():
+        raise items_failed(name, failures)
+    return _gathered(resolver, name, described, driver.table(), paths)
+
+
+@uninterrupted
+def _gathered(
+    resolver: Resolver, name: str, described: dict[str, Any], table: Table, paths: Sequence[str]
+) -> Artifact:
+    with storage_errors(f"publish {name}"):
+        content = _Folders(table, paths)
+        whole = {**described, "each": len(paths), "results": content.manifest(None).id}
+        with Publisher(resolver) as publisher:
+            return publisher.publish(name, freeze(whole, resolver.memos()), content)

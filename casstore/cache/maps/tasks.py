@@ -1,0 +1,107 @@
+"""A task builds some groups of a map's items and commits them, wherever it runs.
+
+Identical jobs cut their items into the same groups. Each takes the groups whose locks are free, so
+they divide the work. The locks only save work: what makes them agree is the order of the commits.
+"""
+
+import time
+import traceback
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import Timeout, storage_errors
+from ...model.refs import Address
+from ...posix.interrupts import uninterrupted
+from ..batches.index import Index
+from ..batches.writer import Writer
+from ..build import only_builder
+from .work import Work
+
+_SECONDS = 0.25  # after which a task begins no further group
+
+
+class Group(NamedTuple):
+    lock: Address
+    positions: Any
+    """Those of its items that were missing, by their place in the map."""
+    keys: Any
+    items: list[Any] | None
+    """None for a worker that has the map's items already."""
+
+
+class Task(NamedTuple):
+    groups: list[Group]
+    seen: Collection[str]
+    """The batches that are known not to have its items."""
+    waits: bool = False
+    """Whether it waits for a group that is busy. It then has only that group."""
+
+
+@dataclass
+class Report:
+    done: int = 0
+    """How many groups it has dealt with. The rest are to be offered again."""
+    busy: list[int] = field(default_factory=list)
+    built: list[int] = field(default_factory=list)
+    failed: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """For each position, an error and its traceback."""
+    batches: list[str] = field(default_factory=list)
+
+
+def perform(
+    work: Work, task: Task, items: Any = None, starting: Callable[[int], object] = bool
+) -> Report:
+    """`starting` hears each item's position, so that the death of a worker can be blamed on it."""
+    report, began = Report(), time.monotonic()
+    if not work.families:  # it has just been unpickled
+        work.key_of(next(iter(task.groups[0].items or ())))
+    keys = np.sort(np.concatenate([group.keys for group in task.groups]))
+    index = Index(work.resolver, keys, work.judge, work.max_age)
+    index.seen.update(task.seen)
+    # The batches are committed before the locks are released, so the next holder finds them.
+    with ExitStack() as locks, Writer(work.resolver, work.name) as writer, work.builder() as build:
+        report.batches = writer.committed
+        for number, group in enumerate(task.groups):
+            if time.monotonic() - began > _SECONDS and number > len(report.busy):
+                break
+            report.done += 1
+            if not _take(locks, work, group, index, waits=task.waits):
+                report.busy.append(number)
+                continue
+            given = group.items or [items[position] for position in group.positions]
+            found = index.has(np.searchsorted(keys, group.keys)).tolist()
+            for position, item, key, is_found in zip(
+                group.positions, given, group.keys.tolist(), found, strict=True
+            ):
+                if is_found:
+                    continue
+                starting(position)
+                started = time.time()
+                try:
+                    built = build(item, key)
+                except Exception as error:
+                    last = traceback.format_exception_only(error)[-1].strip()
+                    report.failed[position] = last, "".join(traceback.format_exception(error))
+                else:
+                    writer.add(built.fields, key, built.item, built.facts, started)
+                    report.built.append(position)
+        starting(-1)
+    return report
+
+
+@uninterrupted
+def _take(locks: ExitStack, work: Work, group: Group, index: Index, *, waits: bool) -> bool:
+    """Lock a group, and then learn what its last holder has built."""
+    try:
+        locks.enter_context(only_builder(work.resolver, group.lock, None if waits else 0))
+    except Timeout:
+        if waits:
+            raise
+        return False
+    with storage_errors(f"look up the items of {work.name}"):
+        index.refresh(list(work.families))
+    return True

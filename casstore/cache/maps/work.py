@@ -1,0 +1,48 @@
+"""What a map needs to know of the thing that it builds: a cached function, or a command."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from ...config.settings import Settings
+from ...core.resolver import Resolver
+from ..batches.table import Table
+from ..batches.writer import Fields, Item
+
+
+class Built(NamedTuple):
+    fields: Fields
+    item: Item
+    facts: str
+    """The text of its `@traced` field, or nothing."""
+
+
+class Work(Protocol):
+    name: str
+
+    @property
+    def max_age(self) -> float | None: ...
+
+    @property
+    def families(self) -> Mapping[str, Fields]:
+        """The batches' name for each state of the code that the items lead to. Most have one."""
+
+    @property
+    def resolver(self) -> Resolver: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def key_of(self, item: Any) -> bytes:
+        """Return the start of the key that the item has as a single call."""
+
+    def judge(self, family: str, facts: str) -> bool | None:
+        """Say whether an item's facts hold now, or None if they nearly do."""
+
+    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
+        """Return what single calls have built of the items, which `missing` gives by key."""
+
+    def why(self, item: Any) -> str: ...
+
+    def builder(self) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
+        """Give a function that builds an item, or raises if it no longer has that key."""

@@ -1,0 +1,169 @@
+"""Workers, failures, kills, and identical jobs that divide a map between them."""
+
+import multiprocessing
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from casstore import ItemsFailed, Store
+
+
+def fragile(n, calls, how):
+    calls.note(n)
+    if n == 3 and how == "raise":
+        raise ValueError("three")
+    if n == 3 and how == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return object() if n == 3 and how == "unstorable" else n * n
+
+
+CREWS = {
+    "alone": lambda: None,
+    "threads": lambda: ThreadPoolExecutor(2),
+    "spawned": lambda: ProcessPoolExecutor(2, multiprocessing.get_context("spawn")),
+}
+
+
+@pytest.mark.parametrize("crew", [*CREWS, "forked"])
+def test_a_failure_is_reported_by_item_and_only_that_runs_again(store, calls, crew):
+    cached, executor = store.cached(ignore=["how"])(fragile), CREWS.get(crew, lambda: None)()
+    options = {"executor": executor, "workers": 3 if crew == "forked" else 1}
+    try:
+        with pytest.raises(ItemsFailed, match=r"item 1 \(3\): ValueError: three") as caught:
+            cached.map(range(2, 40), {"calls": calls, "how": "raise"}, **options)
+        [failure] = caught.value.failures
+        assert (failure.index, failure.item, len(caught.value.results)) == (1, 3, 37)
+        assert 'raise ValueError("three")' in failure.traceback
+        assert calls.taken() == list(range(2, 40))
+        results = cached.map(range(2, 40), {"calls": calls, "how": ""}, **options)
+        assert (list(results), calls.taken()) == ([n * n for n in range(2, 40)], [3])
+    finally:
+        if executor:
+            executor.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("how", "error"), [("kill", "SIGKILL"), ("unstorable", "cannot be stored")]
+)
+def test_a_worker_that_dies_fails_its_own_item_only(store, calls, how, error):
+    results = store.cached(fragile).map(
+        range(3000), {"calls": calls, "how": how}, workers=2, errors="skip"
+    )
+    [failure] = results.failures
+    assert failure.index == 3 and error in failure.error
+    assert list(results) == [n * n for n in range(3000) if n != 3]
+    assert calls.taken().count(3) == 1
+    assert not multiprocessing.active_children()
+
+
+def test_an_executor_that_breaks_fails_the_items_that_it_cannot_run(store, calls):
+    with CREWS["spawned"]() as executor:
+        kwargs = {"calls": calls, "how": "kill"}
+        results = store.cached(fragile).map(range(8), kwargs, executor=executor, errors="skip")
+    assert 3 in [each.index for each in results.failures]
+    assert len(results) + len(results.failures) == 8
+
+
+JOB = """
+import os, sys, time, casstore
+store = eval(sys.argv[1], {"Store": casstore.Store, "pid": os.getpid()})
+
+@store.cached(ignore=["gate", "file:calls"])
+def work(n, gate):
+    with open("calls", "a") as log:
+        print(n, os.getpid(), file=log)
+    while n in gate[1:] and len(open("calls").readlines()) < gate[0]:
+        time.sleep(0.01)
+    return [n, os.getpid()]
+
+print(work.map(range(12), {"gate": eval(sys.argv[2])}, workers=int(sys.argv[3])).id)
+"""
+
+
+def start(store="Store('store')", gate=(0,), workers=1, **options):
+    """The items in `gate[1:]` wait until `gate[0]` items have begun."""
+    if not Path("job.py").exists():
+        Path("job.py").write_text(JOB)
+    command = [sys.executable, "job.py", store, repr(gate), str(workers)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+def begun():
+    lines = Path("calls").read_text().splitlines() if Path("calls").exists() else []
+    return [tuple(map(int, line.split())) for line in lines]
+
+
+def wait_for(condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize(
+    "store",
+    ["Store('store')", "Store(f'host{pid}', push_to='mirror')", "Store('shared', shared=True)"],
+    ids=["one host", "push_to", "shared root"],
+)
+def test_identical_jobs_divide_the_items_and_end_with_the_same_results(here, store):
+    jobs = [start(store, gate=(3, 0, 1)) for _ in range(3)]  # it takes all three to pass that gate
+    ids = {job.communicate(timeout=100)[0] for job in jobs}
+    assert [job.returncode for job in jobs] == [0] * 3
+    assert len(ids) == 1
+    assert sorted(n for n, _ in begun()) == list(range(12))
+    assert len({pid for _, pid in begun()}) == 3
+
+
+def test_a_job_takes_over_the_items_of_one_that_was_killed(here):
+    first = start(gate=(99, 0))
+    wait_for(begun)
+    second = start()
+    wait_for(lambda: len(begun()) == 12)
+    first.kill()
+    first.communicate()
+    assert second.communicate(timeout=100)[0]
+    assert [n for n, _ in begun()] == [*range(12), 0]
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
+def test_a_run_that_is_ended_keeps_what_had_finished_and_leaves_no_process(here, number, workers):
+    job = start(gate=(99, 11), workers=workers, start_new_session=True, stderr=subprocess.DEVNULL)
+    wait_for(lambda: len(begun()) == 12)
+    if (
+        number == signal.SIGKILL or workers > 1
+    ):  # the timer, and the other workers, may need a moment
+        reader = Store("store")
+        wait_for(lambda: committed(reader) == 11)
+    os.killpg(job.pid, number) if number == signal.SIGINT else job.kill()
+    job.communicate(timeout=100)
+    wait_for(lambda: not any(is_running(pid) for _, pid in begun()))
+    Path("calls").unlink()
+    assert start().communicate(timeout=100)[0]
+    assert [n for n, _ in begun()] == [11]
+
+
+def committed(store):
+    return sum(len(store.artifact(ref.id)["index"]) for ref in store.refs("work/.items/"))
+
+
+def test_a_terminal_shows_the_progress(here):
+    ours, theirs = pty.openpty()
+    start(stderr=theirs).communicate(timeout=100)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours), os.close(theirs)
+    assert "0 reused, 12 built, 0 failed, 0:00:00 left" in shown
