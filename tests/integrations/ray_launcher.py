@@ -22,6 +22,7 @@ NODE = {"node_ip_address": "127.0.0.1", "object_store_memory": 300 << 20}
 class RunningCluster:
     address: str
     stores: list[Path]  # each worker node's $CASSTORE_DIR
+    kill: object  # a function that kills the worker node with that number
 
 
 @contextlib.contextmanager
@@ -48,10 +49,13 @@ def launch(workers, environment):
         stack.callback(cluster.shutdown)
         cluster.add_node(num_cpus=0, include_dashboard=False, **NODE)
         stores = [home / f"store{n}" for n in range(workers)]
+        nodes = []
         for n, store in enumerate(stores):
             own = {"resources": {f"node{n}": 100}, "env_vars": {"CASSTORE_DIR": str(store)}}
-            cluster.add_node(num_cpus=2, **own, **NODE)
+            nodes.append(cluster.add_node(num_cpus=2, **own, **NODE))
         patch.setenv("RAY_ADDRESS", cluster.address)
         stack.callback(ray.shutdown)
         ray.init(cluster.address, _node_ip_address="127.0.0.1")
-        yield RunningCluster(cluster.address, stores)
+        yield RunningCluster(
+            cluster.address, stores, lambda n: cluster.remove_node(nodes[n], False)
+        )

@@ -5,7 +5,8 @@ from .._versions import require
 require("ray", extra="ray", at_least="2.61", below="3")
 
 from .caching import cached_dataset  # noqa: E402
+from .executing import executor  # noqa: E402
 from .reading import read_dataset  # noqa: E402
 from .writing import ArtifactDatasink, write_dataset  # noqa: E402
 
-__all__ = ["ArtifactDatasink", "cached_dataset", "read_dataset", "write_dataset"]
+__all__ = ["ArtifactDatasink", "cached_dataset", "executor", "read_dataset", "write_dataset"]
