@@ -15,7 +15,7 @@ RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
-	$(BIN)/python examples/token_cache.py $(TEXT)
+	$(BIN)/python examples/token_map.py $(TEXT)
 
 test: $(VENV)/.test
 	$(PYTEST) -n auto --maxprocesses 8 -m "not server" --ignore tests/rigs --ignore $(SIDE_BY_SIDE)

@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from . import cached, edits, files, large, report, scale, sharing, small, startup
+from . import cached, edits, files, large, maps, report, scale, sharing, small, startup
 
 CASES = {
     case.__name__: case
@@ -24,6 +24,7 @@ CASES = {
         *(files.ingest, files.reingest, large.verify, large.pull, startup.startup),
         *(sharing.crowd, sharing.sweep, scale.scale),
         *(cached.helpers, cached.build, edits.edits),
+        *(maps.items, maps.shards, maps.jobs, maps.million),
     )
 }
 

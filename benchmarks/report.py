@@ -23,6 +23,7 @@ PACKAGES = (
     "dvc",
     "checkpointer",
     "cash-lib",
+    "exca",
     "typer",
 )
 

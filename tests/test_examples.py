@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,3 +18,14 @@ def test_the_token_cache_survives_its_killed_builder():
         "verify: ok",
     ):
         assert event in output
+
+
+def test_the_map_resumes_builds_only_what_is_new_and_explains_an_edit():
+    command = [sys.executable, PROJECT / "examples/token_map.py", PROJECT / "casstore"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    counts = [tuple(map(int, each)) for each in re.findall(r"(\d+) built, (\d+) reused", output)]
+    resumed, added, edited, collected = counts[-4:]
+    assert resumed[1] > 0
+    assert (added[0], edited[1], collected[0]) == (5, 0, 0)
+    assert "helpers.clean was edited" in output
+    assert "gc freed 0 " not in output and "verify: ok" in output
