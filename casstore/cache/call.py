@@ -161,6 +161,8 @@ class Call:
                 self._resolver, self.address, miss, survey.text_like, outdated, items
             )
         reason = found.reason
+        if not (found.nearest or miss.gone) and single.batches_of(self._resolver, self.address):
+            reason = f"{self.address} misses: the item is new, or its content has changed"
         if outdated and self._function.options.strict:
             reason = f"{self.address} misses: {FROM_THE_RELEASE}, and it is strict"
         return replace(found, reason=reason, unseen=self._unseen)

@@ -63,11 +63,16 @@ def described(resolver: Resolver, result: Address) -> Iterator[Found]:
         yield from (found for found in variants(resolver, call) if found.facts == facts)
 
 
+def batches_of(resolver: Resolver, call: Address) -> list[Ref]:
+    """Return the batches of a call's function, under any code."""
+    prefix = record_name(call.name, call.key, ITEMS).rpartition("/")[0] + "/"
+    return batches(resolver, [prefix], exact=False)
+
+
 def earlier(resolver: Resolver, call: Address) -> Iterator[tuple[Ref, Found]]:
     """Yield this item's results under any code and other arguments, as refs, the newest first."""
     arguments = {name: each for name, each in fields_of(call.text).items() if name[0] != "@"}
-    prefix = record_name(call.name, call.key, ITEMS).rpartition("/")[0] + "/"
-    for batch in batches(resolver, [prefix], exact=False)[: -_EXPLAINED - 1 : -1]:
+    for batch in batches_of(resolver, call)[: -_EXPLAINED - 1 : -1]:
         theirs = {k: v for k, v in fields_of(batch.text).items() if k not in _OF_THE_BATCH}
         for found in _in(resolver, batch, key_of(text_of_fields(fields := arguments | theirs))):
             text = text_of_fields(

@@ -17,7 +17,7 @@ from ...core.artifact import Artifact
 from ...core.resolver import Resolver
 from ...errors import InvalidInput, SourceChanged
 from ...formats import arrays, codecs, results
-from ...formats.codec import Encoded
+from ...formats.codec import Emit, Encoded
 from ...formats.registry import Ready
 from ...model.decoding import text_of
 from ...model.difference import compare
@@ -282,8 +282,12 @@ def _as_item(result: Any, call: Call) -> tuple[Item, bool]:
     ):
         # The commonest result has a path of its own, which makes a small item a third cheaper.
         head, header, attributes = _array_shape(result.dtype, result.shape)
-        encoded = Encoded(lambda emit: (emit(header), arrays.write_items(result, emit)), attributes)
-        return Item(head, {"result": Ready(ARRAY, encoded)}), False
+
+        def write(emit: Emit) -> None:
+            emit(header)
+            arrays.write_items(result, emit)
+
+        return Item(head, {"result": Ready(ARRAY, Encoded(write, attributes))}), False
     split = results.split(result, call.classes())
     return Item(make_head(None, split.tree), split.members), split.mentions(call.folder)
 
