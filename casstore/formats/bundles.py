@@ -112,11 +112,15 @@ def decode(path: str, size: int, attributes: dict[str, Any], classes: tree.Class
 
 def over(pages: memoryview, attributes: dict[str, Any], classes: tree.Classes | None) -> Any:
     index = _loads(pages[attributes["index"] :])
+    unread = len(pages)
 
     def leaf(number: int) -> Any:
+        nonlocal unread
         kind, start, length, details = index["leaves"][number]
-        if not 0 <= start <= start + length <= len(pages):
-            raise ValueError("a leaf is out of bounds")
+        if not 0 <= start <= start + length <= len(pages) or start % _ALIGNMENT:
+            raise ValueError("a leaf is out of place")
+        if (unread := unread - length) < 0:  # or a small file could fill memory with copies
+            raise ValueError("its leaves overlap")
         return decode_leaf(kind, pages[start : start + length], details)
 
     return tree.join(index["tree"], leaf, classes)

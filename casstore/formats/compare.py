@@ -17,7 +17,7 @@ def same(one: Any, other: Any) -> bool:
     if form := form_for(one):
         if form is not form_for(other) or not (form.takes_subclasses or kind is type(other)):
             return False
-        if form.join is None and one.equals(other, check_metadata=True):  # an Arrow table
+        if form.name == "arrow.table" and _are_plainly_equal_tables(one, other):
             return True
         return same(form.split(one), form.split(other))
     if (numpy := sys.modules.get("numpy")) and isinstance(one, numpy.ndarray):
@@ -39,6 +39,13 @@ def same(one: Any, other: Any) -> bool:
     with suppress(ValueError, TypeError):
         return repr(one) == repr(other) if kind is float else bool(one == other)
     return False
+
+
+def _are_plainly_equal_tables(one: Any, other: Any) -> bool:
+    """Arrow's comparison copies nothing, but it takes 0.0 and -0.0 for one number."""
+    types = " ".join(map(str, one.schema.types))
+    has_floats = any(name in types for name in ("float", "double", "extension"))
+    return not has_floats and bool(one.equals(other, check_metadata=True))
 
 
 def _same_items(one: Any, other: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InvalidInput
-from . import mapping
+from . import mapping, soundness
 from .codec import Emit, Encoded, Pages
 
 # Pinned, so that neither a newer default nor an ARROW_* variable changes an id.
@@ -37,8 +37,9 @@ def encode(table: Any) -> Encoded:
 
 def over(pages: Pages) -> Any:
     try:
-        table = pa.ipc.open_stream(pa.py_buffer(pages)).read_all()
-        table.validate()
+        soundness.require_uncompressed(buffer := pa.py_buffer(pages))
+        table = pa.ipc.open_stream(buffer).read_all()
+        soundness.require_in_bounds(table)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(error) from None
     return table
@@ -47,7 +48,7 @@ def over(pages: Pages) -> Any:
 def require_readable(table: Any) -> None:
     """Arrow's own format keeps every value, but not every type, and it writes invalid tables."""
     try:
-        table.validate()
+        soundness.require_in_bounds(table)
         is_same = pa.ipc.read_schema(table.schema.serialize()).equals(table.schema)
     except (pa.ArrowException, OSError) as error:
         raise InvalidInput(f"the table could not be read again ({error})") from None

@@ -39,4 +39,7 @@ class TensorCodec:
         tensor = torch.from_numpy(arrays.over(pages, attributes))
         if not isinstance(dtype, torch.dtype) or dtype.itemsize != tensor.element_size():
             raise ValueError(f"this torch has no dtype {attributes['torch']!r} of that width")
+        # Torch crashes on a quantized tensor that has no scale, and assumes aligned items.
+        if str(dtype).startswith("torch.q") or tensor.data_ptr() % dtype.itemsize:
+            raise ValueError("it is quantized, or not aligned")
         return tensor.view(dtype)

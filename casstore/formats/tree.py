@@ -21,6 +21,7 @@ from .codec import Codec
 from .codecs import FRAME, codec_for, registered
 from .compare import same
 from .forms import STANDARD, form_for, form_named
+from .forms.form import Form
 
 Classes = Mapping[str, type]
 
@@ -122,10 +123,9 @@ class Splitter:
         if not (form and form.join and form.takes(value)):
             advice = "leave it out" if kind is Secret else REGISTER
             raise InvalidInput(f"is a {kind.__name__}, which cannot be stored", advice=advice)
-        parts = form.split(value)
+        parts = _parts(value, form)
         node = ["form", form.name, [self.node(part, path, depth) for part in parts]]
-        if not form.name.startswith(STANDARD):
-            _prove(value, form.join, parts)
+        _prove(value, form, parts)
         return node
 
     def _instance(self, value: Any, path: str, depth: int) -> Any:
@@ -143,10 +143,22 @@ class Splitter:
         return ["enum", name, value.name]
 
 
-def _prove(value: Any, join: Callable[..., Any], parts: list[Any]) -> None:
+def _parts(value: Any, form: Form) -> list[Any]:
+    try:
+        return form.split(value)
+    except (InvalidInput, MemoryError):
+        raise
+    except Exception as error:  # a refusal carries the value, where this error would lose it
+        reason = f"is a {type(value).__name__}, which could not be taken apart ({error})"
+        raise InvalidInput(reason, advice=REGISTER) from None
+
+
+def _prove(value: Any, form: Form, parts: list[Any]) -> None:
     """Raise unless the parts give the value back. They share its memory, so this is cheap."""
     try:
-        is_same, why = same(value, join(*parts)), "it would come back changed"
+        if form.name.startswith(STANDARD):  # its classes are known to lose nothing
+            return form.require_sound(parts)
+        is_same, why = same(value, form.joined(parts)), "it would come back changed"
     except Exception as error:
         is_same, why = False, f"it could not be read again ({error})"
     if not is_same:
@@ -173,8 +185,8 @@ def join(tree: Any, leaf: Callable[[Any], Any], classes: Classes | None) -> Any:
                 return tuple([value(item) for item in items])
             case ["dict", list(pairs)]:
                 return {value(key): value(item) for key, item in pairs}
-            case ["form", str(name), list(parts)] if put_together := form_named(name).join:
-                return put_together(*map(value, parts))
+            case ["form", str(name), list(parts)] if (form := form_named(name)).join:
+                return form.joined([value(part) for part in parts])
             case ["enum", str(name), str(choice)]:
                 return choice if classes is None else vars(classes[name])["_member_map_"][choice]
             case ["record", str(name), list(pairs)]:

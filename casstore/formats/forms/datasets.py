@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import datasets
+import pyarrow as pa
 from datasets.table import InMemoryTable
 
 from ...errors import InvalidInput
@@ -54,11 +55,12 @@ def _join(table: Any, info: str, split: str | None, layout: dict[str, Any]) -> A
 
 
 FORMS = [
-    Form("dataset", (datasets.Dataset,), _split, _join),
+    Form("dataset", (datasets.Dataset,), _split, _join, (pa.Table, str, str | None, dict)),
     Form(
         "splits",
         (datasets.DatasetDict,),
         lambda splits: [{str(name): each for name, each in splits.items()}],
         datasets.DatasetDict,
+        (dict[object, datasets.Dataset],),
     ),
 ]

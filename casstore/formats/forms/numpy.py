@@ -7,6 +7,8 @@ import numpy as np
 from .. import dtypes
 from .form import Form
 
+_FILL = np.generic | np.ndarray | str | bytes | int | float | None
+
 
 def _objects(shape: tuple[int, ...], items: list[Any]) -> Any:
     return np.fromiter(items, object, len(items)).reshape(shape)
@@ -19,12 +21,15 @@ def _split_strings(array: Any) -> list[Any]:
 
 def _strings(shape: tuple[int, ...], items: list[Any], coerce: bool, *missing: Any) -> Any:
     options = {"na_object": missing[0]} if missing else {}
-    return np.array(items, np.dtypes.StringDType(coerce=coerce, **options)).reshape(shape)
+    return _objects(shape, items).astype(np.dtypes.StringDType(coerce=coerce, **options))
 
 
 def _split_masked(array: Any) -> list[Any]:
     mask = None if array.mask is np.ma.nomask else array.mask
-    return [array.data, mask, array.fill_value, array.hardmask]
+    # The default, 999999, does not fit a small integer, so it cannot be given back as it is.
+    fill = array.fill_value
+    is_default = array.dtype.names is None and fill == np.ma.default_fill_value(array.dtype)
+    return [array.data, mask, None if is_default else fill, array.hardmask]
 
 
 def _masked(data: Any, mask: Any, fill: Any, is_hard: bool) -> Any:
@@ -33,7 +38,13 @@ def _masked(data: Any, mask: Any, fill: Any, is_hard: bool) -> Any:
 
 
 def _view(name: str, kind: type) -> Form:
-    return Form(name, (kind,), lambda array: [np.asarray(array)], lambda array: array.view(kind))
+    return Form(
+        name,
+        (kind,),
+        lambda array: [np.asarray(array)],
+        lambda array: array.view(kind),
+        (np.ndarray,),
+    )
 
 
 FORMS = [
@@ -42,10 +53,24 @@ FORMS = [
         (np.ndarray,),
         lambda array: [array.shape, array.ravel().tolist()],
         _objects,
+        (tuple[int, ...], list),
         lambda array: array.dtype.kind == "O",
     ),
-    Form("strings", (np.ndarray,), _split_strings, _strings, lambda array: array.dtype.kind == "T"),
-    Form("masked", (np.ma.MaskedArray,), _split_masked, _masked),
+    Form(
+        "strings",
+        (np.ndarray,),
+        _split_strings,
+        _strings,
+        (tuple[int, ...], list, bool, object),
+        lambda array: array.dtype.kind == "T",
+    ),
+    Form(
+        "masked",
+        (np.ma.MaskedArray,),
+        _split_masked,
+        _masked,
+        (np.ndarray, np.ndarray | None, _FILL, bool),
+    ),
     _view("matrix", np.matrix),
     _view("records", np.recarray),
     Form(
@@ -53,6 +78,7 @@ FORMS = [
         (np.dtype,),
         lambda dtype: ["O" if dtype.kind == "O" else dtypes.spell(dtype)],
         lambda text: np.dtype(object) if text == "O" else dtypes.parse(text),
+        (str,),
         takes_subclasses=True,
     ),
 ]

@@ -1,9 +1,11 @@
 """pandas objects by what they are, whatever their blocks, chunks and caches."""
 
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas import arrays
 from pandas.tseries.frequencies import to_offset
 
@@ -15,6 +17,8 @@ _INDEXES = (
     pd.Index, pd.CategoricalIndex, pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex,
     pd.IntervalIndex,
 )  # fmt: skip
+_VALUES: Any = np.ndarray | pd.api.extensions.ExtensionArray
+_SETTINGS = pd.Index, dict, bool
 
 
 def _values(column: Any) -> Any:
@@ -41,6 +45,8 @@ def _split_frame(frame: Any) -> list[Any]:
 
 
 def _frame(labels: Any, columns: list[Any], index: Any, *settings: Any) -> Any:
+    if any(len(each) != len(index) for each in columns):  # pandas would pad the short ones
+        raise ValueError("its columns differ in length")
     series = {at: pd.Series(each, dtype=each.dtype, copy=False) for at, each in enumerate(columns)}
     frame = pd.DataFrame(series, None if series else index, copy=False)
     frame.columns = labels
@@ -77,7 +83,11 @@ def _strings(storage: str, has_na: bool, items: Any) -> Any:
     # pandas 2.2 has no `na_value`, and spells that choice in `storage`.
     is_default = has_na or storage == "pyarrow_numpy"
     dtype = pd.StringDtype(storage) if is_default else pd.StringDtype(storage, np.nan)
-    return pd.array(items, dtype) if storage == "python" else dtype.__from_arrow__(items)
+    if storage == "python":
+        return pd.array(items, dtype)
+    if "string" not in str(items.type):
+        raise ValueError("it holds no strings")
+    return dtype.__from_arrow__(items)
 
 
 def _times(times: Any, zone: Any) -> Any:
@@ -90,46 +100,67 @@ def _timestamp(time: Any, zone: Any) -> Any:
     return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(zone)
 
 
+def _intervals(left: Any, right: Any, closed: str) -> Any:
+    if isinstance(left, pd.RangeIndex) or isinstance(right, pd.RangeIndex):
+        raise ValueError("its ends are ranges")  # which pandas would spell out
+    return arrays.IntervalArray.from_arrays(left, right, closed)
+
+
 def _sparse(items: Any, fill: Any, kind: str) -> Any:
     return arrays.SparseArray(items, fill_value=fill, kind=kind, dtype=items.dtype)
 
 
 FORMS = [
-    Form("frame", (pd.DataFrame,), _split_frame, _frame),
+    Form("frame", (pd.DataFrame,), _split_frame, _frame, (pd.Index, list[_VALUES], *_SETTINGS)),
     Form(
-        "series", (pd.Series,), lambda each: [each.name, _values(each), *_settings(each)], _series
+        "series",
+        (pd.Series,),
+        lambda each: [each.name, _values(each), *_settings(each)],
+        _series,
+        (object, _VALUES, *_SETTINGS),
     ),
-    Form("index", _INDEXES, _split_index, _index),
+    Form("index", _INDEXES, _split_index, _index, (object, _VALUES, str | None)),
     Form(
         "range",
         (pd.RangeIndex,),
         lambda index: [index.start, index.stop, index.step, index.name],
         lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
+        (int, int, int, object),
     ),
     Form(
         "levels",
         (pd.MultiIndex,),
         lambda index: [list(index.levels), list(index.codes), list(index.names)],
         lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+        (list[pd.Index], list[np.ndarray], list),
     ),
     Form(
         "categories",
         (pd.CategoricalDtype,),
         lambda dtype: [dtype.categories, dtype.ordered],
         pd.CategoricalDtype,
+        (pd.Index | None, bool | None),
     ),
     Form(
         "categorical",
         (pd.Categorical,),
         lambda array: [array.codes, array.dtype],
         lambda codes, dtype: pd.Categorical.from_codes(codes, dtype=dtype),
+        (np.ndarray, pd.CategoricalDtype),
     ),
-    Form("masked", (arrays.IntegerArray, *_MASKED.values()), _split_masked, _masked),
+    Form(
+        "masked",
+        (arrays.IntegerArray, *_MASKED.values()),
+        _split_masked,
+        _masked,
+        (np.ndarray, np.ndarray),
+    ),
     Form(
         "strings",
         (arrays.StringArray, arrays.ArrowStringArray),
         _split_strings,
         _strings,
+        (str, bool, np.ndarray | pa.ChunkedArray),
         takes_subclasses=True,
     ),
     Form(
@@ -137,43 +168,65 @@ FORMS = [
         (arrays.ArrowExtensionArray,),
         lambda array: [array.__arrow_array__()],
         arrays.ArrowExtensionArray,
+        (pa.ChunkedArray,),
     ),
     Form(
         "times",
         (arrays.DatetimeArray,),
         lambda array: [array.asi8.view(f"M8[{array.unit}]"), array.tz],
         _times,
+        (np.ndarray, tzinfo | None),
     ),
-    Form("durations", (arrays.TimedeltaArray,), lambda array: [array.to_numpy()], pd.array),
+    Form(
+        "durations",
+        (arrays.TimedeltaArray,),
+        lambda array: [array.to_numpy()],
+        pd.array,
+        (np.ndarray,),
+    ),
     Form(
         "periods",
         (arrays.PeriodArray,),
         lambda array: [array.asi8, str(array.dtype)],
         lambda ordinals, name: arrays.PeriodArray(ordinals, dtype=pd.PeriodDtype(name)),
+        (np.ndarray, str),
     ),
     Form(
         "intervals",
         (arrays.IntervalArray,),
         lambda array: [array.left, array.right, array.closed],
-        arrays.IntervalArray.from_arrays,
+        _intervals,
+        (pd.Index, pd.Index, str),
     ),
     Form(
         "sparse",
         (arrays.SparseArray,),
         lambda array: [np.asarray(array, array.dtype.subtype), array.fill_value, array.kind],
         _sparse,
+        (np.ndarray, object, str),
     ),
-    Form("timestamp", (pd.Timestamp,), lambda each: [each.asm8, each.tz], _timestamp),
-    Form("duration", (pd.Timedelta,), lambda each: [each.asm8], pd.Timedelta),
+    Form(
+        "timestamp",
+        (pd.Timestamp,),
+        lambda each: [each.asm8, each.tz],
+        _timestamp,
+        (np.datetime64, tzinfo | None),
+    ),
+    Form("duration", (pd.Timedelta,), lambda each: [each.asm8], pd.Timedelta, (np.timedelta64,)),
     Form(
         "period",
         (pd.Period,),
         lambda each: [each.ordinal, each.freqstr],
         lambda ordinal, frequency: pd.Period(ordinal=ordinal, freq=frequency),
+        (int, str),
     ),
     Form(
-        "interval", (pd.Interval,), lambda each: [each.left, each.right, each.closed], pd.Interval
+        "interval",
+        (pd.Interval,),
+        lambda each: [each.left, each.right, each.closed],
+        pd.Interval,
+        (object, object, str),
     ),
-    Form("na", (type(pd.NA),), lambda _: [], lambda: pd.NA),
-    Form("nat", (type(pd.NaT),), lambda _: [], lambda: pd.NaT),
+    Form("na", (type(pd.NA),), lambda _: [], lambda: pd.NA, ()),
+    Form("nat", (type(pd.NaT),), lambda _: [], lambda: pd.NaT, ()),
 ]

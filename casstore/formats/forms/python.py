@@ -23,13 +23,19 @@ _DAY = "year", "month", "day"
 _CLOCK = "hour", "minute", "second", "microsecond", "tzinfo"
 
 
-def _by_fields(name: str, kind: type, *fields: str) -> Form:
-    """Return the form of a class whose constructor takes these attributes."""
-    return Form(name, (kind,), lambda value: [getattr(value, each) for each in fields], kind)
+def _by_fields(name: str, kind: type, of: type, *fields: str) -> Form:
+    """Return the form of a class whose constructor takes these attributes, all `of` one type."""
+    return Form(
+        name,
+        (kind,),
+        lambda value: [getattr(value, each) for each in fields],
+        kind,
+        (of,) * len(fields),
+    )
 
 
 def _by_text(name: str, kind: type) -> Form:
-    return Form(name, (kind,), lambda value: [str(value)], lambda text: kind(str(text)))
+    return Form(name, (kind,), lambda value: [str(value)], kind, (str,))
 
 
 def _with_fold(kind: type, *fields: str) -> Form:
@@ -39,11 +45,36 @@ def _with_fold(kind: type, *fields: str) -> Form:
         (kind,),
         lambda value: list(split(value)),
         lambda fold, *parts: kind(*parts, fold=fold),
+        (int, *(datetime.tzinfo | None if name == "tzinfo" else int for name in fields)),
     )
 
 
 def _namespace(name: str, kind: type) -> Form:
-    return Form(name, (kind,), lambda value: [vars(value)], lambda fields: kind(**fields))
+    return Form(
+        name,
+        (kind,),
+        lambda value: [_attributes(value)],
+        lambda fields: _with_attributes(kind(), fields),
+        (dict,),
+    )
+
+
+def _is_plain(name: object) -> bool:
+    """numpy would read memory at whatever address an `__array_interface__` gave."""
+    return isinstance(name, str) and not name.startswith(("__array", "__cuda_array"))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if not all(map(_is_plain, vars(value))):
+        raise InvalidInput("it has an attribute that libraries act on", advice="remove that")
+    return dict(vars(value))
+
+
+def _with_attributes(value: Any, attributes: dict[str, Any]) -> Any:
+    if not all(map(_is_plain, attributes)):
+        raise ValueError("it has a forbidden attribute")
+    vars(value).update(attributes)
+    return value
 
 
 def _in_order(items: Any) -> list[Any]:
@@ -61,9 +92,8 @@ def _dict(keys: list[Any], items: list[Any]) -> dict[Any, Any]:
 
 
 def _ordered(keys: list[Any], items: list[Any], attributes: dict[str, Any]) -> Any:
-    ordered = collections.OrderedDict(_dict(keys, items))
-    vars(ordered).update(attributes)  # a `state_dict()` keeps its layers' versions there
-    return ordered
+    """A `state_dict()` keeps its layers' versions in an attribute."""
+    return _with_attributes(collections.OrderedDict(_dict(keys, items)), attributes)
 
 
 def _with_factory(mapping: Any) -> list[Any]:
@@ -81,25 +111,62 @@ def _default_dict(name: str | None, keys: list[Any], items: list[Any]) -> Any:
 
 
 FORMS = [
-    Form("set", (set,), _in_order, set),
-    Form("frozenset", (frozenset,), _in_order, frozenset),
-    Form("bytearray", (bytearray,), lambda data: [bytes(data)], lambda data: bytearray(b"" + data)),
-    Form("deque", (collections.deque,), lambda each: [list(each), each.maxlen], collections.deque),
-    Form("counter", (collections.Counter,), _columns, lambda *p: collections.Counter(_dict(*p))),
-    Form("ordered", (collections.OrderedDict,), lambda v: [*_columns(v), vars(v)], _ordered),
-    Form("defaultdict", (collections.defaultdict,), _with_factory, _default_dict),
+    Form("set", (set,), _in_order, set, (list,)),
+    Form("frozenset", (frozenset,), _in_order, frozenset, (list,)),
+    Form("bytearray", (bytearray,), lambda data: [bytes(data)], bytearray, (bytes,)),
+    Form(
+        "deque",
+        (collections.deque,),
+        lambda each: [list(each), each.maxlen],
+        collections.deque,
+        (list, int | None),
+    ),
+    Form(
+        "counter",
+        (collections.Counter,),
+        _columns,
+        lambda *p: collections.Counter(_dict(*p)),
+        (list, list),
+    ),
+    Form(
+        "ordered",
+        (collections.OrderedDict,),
+        lambda v: [*_columns(v), _attributes(v)],
+        _ordered,
+        (list, list, dict),
+    ),
+    Form(
+        "defaultdict",
+        (collections.defaultdict,),
+        _with_factory,
+        _default_dict,
+        (str | None, list, list),
+    ),
     _namespace("namespace", types.SimpleNamespace),
     _namespace("arguments", argparse.Namespace),
-    _by_fields("complex", complex, "real", "imag"),
-    _by_fields("range", range, "start", "stop", "step"),
-    _by_fields("slice", slice, "start", "stop", "step"),
-    _by_fields("fraction", fractions.Fraction, "numerator", "denominator"),
-    _by_fields("date", datetime.date, *_DAY),
-    _by_fields("timedelta", datetime.timedelta, "days", "seconds", "microseconds"),
+    _by_fields("complex", complex, float, "real", "imag"),
+    _by_fields("range", range, int, "start", "stop", "step"),
+    _by_fields("slice", slice, object, "start", "stop", "step"),
+    _by_fields("fraction", fractions.Fraction, int, "numerator", "denominator"),
+    _by_fields("date", datetime.date, int, *_DAY),
+    _by_fields("timedelta", datetime.timedelta, int, "days", "seconds", "microseconds"),
     _with_fold(datetime.time, *_CLOCK),
     _with_fold(datetime.datetime, *_DAY, *_CLOCK),
-    Form("offset", (datetime.timezone,), lambda v: list(v.__getinitargs__()), datetime.timezone),
-    Form("zone", (zoneinfo.ZoneInfo,), lambda v: [v.key], zoneinfo.ZoneInfo, lambda v: bool(v.key)),
+    Form(
+        "offset",
+        (datetime.timezone,),
+        lambda v: list(v.__getinitargs__()),
+        datetime.timezone,
+        (datetime.timedelta, str),
+    ),
+    Form(
+        "zone",
+        (zoneinfo.ZoneInfo,),
+        lambda v: [v.key],
+        zoneinfo.ZoneInfo,
+        (str,),
+        lambda v: bool(v.key),
+    ),
     _by_text("decimal", decimal.Decimal),
     _by_text("uuid", uuid.UUID),
     _by_text("path", pathlib.PosixPath),

@@ -22,4 +22,13 @@ def _join(name: str | None, offset: Any) -> Any:
     return zone._tzinfos[offset] if offset else zone
 
 
-FORMS = [Form("zone", (pytz.BaseTzInfo, pytz._FixedOffset), _split, _join, takes_subclasses=True)]
+FORMS = [
+    Form(
+        "zone",
+        (pytz.BaseTzInfo, pytz._FixedOffset),
+        _split,
+        _join,
+        (str | None, int | tuple | None),
+        takes_subclasses=True,
+    )
+]

@@ -48,12 +48,20 @@ def _compressed(layout: str, *parts: Any) -> Any:
 
 
 FORMS = [
-    Form("listed", (torch.Tensor,), _split_listed, _listed, lambda tensor: tensor.is_sparse),
+    Form(
+        "listed",
+        (torch.Tensor,),
+        _split_listed,
+        _listed,
+        (torch.Tensor, torch.Tensor, list[int], bool),
+        lambda tensor: tensor.is_sparse,
+    ),
     Form(
         "compressed",
         (torch.Tensor,),
         _split_compressed,
         _compressed,
+        (str, torch.Tensor, torch.Tensor, torch.Tensor, list[int]),
         lambda tensor: _name(tensor.layout) in _INDICES,
     ),
     Form(
@@ -61,7 +69,14 @@ FORMS = [
         (torch.nn.Parameter,),
         lambda parameter: [parameter.detach(), parameter.requires_grad],
         torch.nn.Parameter,
+        (torch.Tensor, bool),
     ),
-    Form("size", (torch.Size,), lambda size: [list(size)], torch.Size),
-    Form("dtype", (torch.dtype,), lambda each: [_name(each)], lambda n: _named(n, torch.dtype)),
+    Form("size", (torch.Size,), lambda size: [list(size)], torch.Size, (list[int],)),
+    Form(
+        "dtype",
+        (torch.dtype,),
+        lambda each: [_name(each)],
+        lambda n: _named(n, torch.dtype),
+        (str,),
+    ),
 ]

@@ -26,6 +26,6 @@ def _encoding(state: str) -> Any:
 
 
 FORMS = [
-    Form("encoding", (BatchEncoding,), _split, _join),
-    Form("features", (BatchFeature,), lambda batch: [batch.data], BatchFeature),
+    Form("encoding", (BatchEncoding,), _split, _join, (dict, list[str] | None, int | None)),
+    Form("features", (BatchFeature,), lambda batch: [batch.data], BatchFeature, (dict,)),
 ]
