@@ -7,11 +7,12 @@ SIDE_BY_SIDE = tests/compatibility/side_by_side
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
 CACHE_TESTS = tests/cache tests/rigs/edits
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
+OLD_PANDAS = 2.2.3 2.3.3
 RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
 RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
 .PHONY: demo test test-cache test-release test-servers test-rigs test-pythons test-integrations
-.PHONY: lint soak mutants bench clean
+.PHONY: test-pandas lint soak mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
@@ -46,6 +47,13 @@ test-python3.%:
 
 test-cache: $(VENV)/.test
 	$(PYTEST) -n 2 -m "not server" $(CACHE_TESTS) --ignore $(ACROSS_PYTHONS)
+
+# Each old pandas lies in a folder of its own, in front of the test environment's.
+test-pandas: $(VENV)/.test $(OLD_PANDAS:%=$(VENV)/pandas-%/.installed)
+	for version in $(OLD_PANDAS); do \
+		CASSTORE_TEST_PANDAS=$$version PYTHONPATH=$(abspath $(VENV))/pandas-$$version \
+			$(PYTEST) tests/formats/test_pandas.py tests/formats/test_codecs.py || exit; \
+	done
 
 # Needs root, and micromamba and minio on PATH.
 test-integrations:
@@ -87,5 +95,11 @@ $(RELEASE_VENV)/.installed: | $(BIN)/python
 	$(PYTHON) -m venv --clear $(@D)
 	git archive --prefix casstore/ --output $(@D)/casstore.tar $(RELEASE)
 	git show $(RELEASE):constraints.txt > $(@D)/constraints.txt
-	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt $(@D)/casstore.tar
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt \
+		"$(@D)/casstore.tar[pandas]"
+	touch $@
+
+$(VENV)/pandas-%/.installed: | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --target $(@D) pandas==$* tzdata
 	touch $@
