@@ -34,8 +34,6 @@ def same(one: Any, other: Any) -> bool:
         )
     if numpy and isinstance(one, numpy.generic):
         return _same_items(numpy.asarray(one), numpy.asarray(other))
-    if (torch := sys.modules.get("torch")) and isinstance(one, torch.Tensor):
-        return one.dtype == other.dtype and same(*(_bits(each, torch) for each in (one, other)))
     with suppress(ValueError, TypeError):
         return repr(one) == repr(other) if kind is float else bool(one == other)
     return False
@@ -59,8 +57,3 @@ def _same_items(one: Any, other: Any) -> bool:
     is_number = one == one
     signs_agree = numpy.signbit(one) == numpy.signbit(other)
     return bool(numpy.where(is_number, (one == other) & signs_agree, other != other).all())
-
-
-def _bits(tensor: Any, torch: Any) -> list[Any]:
-    flat = tensor.detach().cpu().resolve_conj().contiguous().reshape(-1)
-    return [list(tensor.shape), flat.view(torch.uint8).numpy()]

@@ -15,6 +15,9 @@ from .codec import Encoded, Pages
 from .compare import same
 
 _SAMPLE = 2  # rows
+# Arrow forgets that a frame's columns were a `RangeIndex`. Saying so in an attribute leaves the
+# member's bytes, and so its id, as release 0.1.0 had them.
+_NUMBERED = "numbered"
 
 
 class PandasCodec:
@@ -29,11 +32,11 @@ class PandasCodec:
         return tables.encode(_table_of(value))
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
-        return over(mapping.read_only(path, size))
+        return over(mapping.read_only(path, size), attributes)
 
 
-def over(pages: Pages) -> Any:
-    return _frame_of(tables.over(pages))
+def over(pages: Pages, attributes: dict[str, Any]) -> Any:
+    return _frame_of(tables.over(pages), attributes)
 
 
 def as_arrow(frame: Any) -> Encoded | None:
@@ -45,8 +48,11 @@ def as_arrow(frame: Any) -> Encoded | None:
         table = _table_of(frame)
         tables.require_readable(table)
         sample = frame.iloc[:_SAMPLE] if is_plain and len(frame) > _SAMPLE else frame
-        if same(sample, _frame_of(table if sample is frame else _table_of(sample))):
-            return tables.encode(table)
+        write, attributes = tables.encode(table)
+        if frame.columns.identical(pd.RangeIndex(frame.shape[1], name=frame.columns.name)):
+            attributes[_NUMBERED] = True
+        if same(sample, _frame_of(table if sample is frame else _table_of(sample), attributes)):
+            return Encoded(write, attributes)
     return None
 
 
@@ -54,7 +60,7 @@ def why_unreadable(path: str, size: int) -> str | None:
     """Say why pandas cannot read a frame. Release 0.1.0 stored some such."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            _frame_of(tables.over(mapping.read_only(path, size)).slice(0, _SAMPLE))
+            _frame_of(tables.over(mapping.read_only(path, size)).slice(0, _SAMPLE), {})
     except (OSError, MemoryError):
         raise
     except Exception as error:
@@ -77,9 +83,12 @@ def _table_of(frame: Any) -> Any:
         ) from None
 
 
-def _frame_of(table: Any) -> Any:
+def _frame_of(table: Any, attributes: dict[str, Any]) -> Any:
     # One block a column lets numeric columns without nulls stay in the map.
-    return table.to_pandas(split_blocks=True, use_threads=False, integer_object_nulls=True)
+    frame = table.to_pandas(split_blocks=True, use_threads=False, integer_object_nulls=True)
+    if attributes.get(_NUMBERED):
+        frame.columns = pd.RangeIndex(frame.shape[1], name=frame.columns.name)
+    return frame
 
 
 def _without_versions(table: Any) -> Any:

@@ -19,13 +19,14 @@ _PRIVATE = mmap.MAP_PRIVATE | (0x4000 if sys.platform == "linux" else 0x40)
 
 
 def read_only(path: str, size: int) -> mmap.mmap:
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    """No kind that is mapped can be empty, so an empty file fails as one of the wrong size."""
+    pages = mmap.mmap(-1, size or 1, mmap.MAP_PRIVATE, mmap.PROT_READ)
     return _cover(pages, path, "r", mmap.PROT_READ, mmap.MAP_SHARED)
 
 
 def copy_on_write(path: str, size: int) -> mmap.mmap:
     """Return a map that can be written to without changing the file."""
-    pages = mmap.mmap(-1, size, _PRIVATE, _WRITABLE)
+    pages = mmap.mmap(-1, size or 1, _PRIVATE, _WRITABLE)
     return _cover(pages, path, "r", _WRITABLE, _PRIVATE)
 
 

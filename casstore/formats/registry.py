@@ -146,7 +146,7 @@ def decode_bytes(entry: Entry, data: memoryview, classes: tree.Classes | None) -
         built_in(FRAME)
         from .frames import over
 
-        return over(data)
+        return over(data, entry.attributes)
     if entry.kind in (bundles.KIND, "tensor"):
         data = memoryview(bytearray(data))  # these may be written to
     if entry.kind == bundles.KIND:

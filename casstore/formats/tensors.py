@@ -11,6 +11,20 @@ from .codec import Encoded, Pages
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def is_dense(tensor: Any) -> bool:
+    is_odd = tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    return bool(tensor.layout == torch.strided and not is_odd)
+
+
+def as_array(tensor: Any) -> Any:
+    """Return a dense tensor's items, in its own memory if that is the CPU's."""
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    try:
+        return tensor.numpy()
+    except TypeError:
+        return tensor.view(_SAME_WIDTH[tensor.element_size()]).numpy()
+
+
 class TensorCodec:
     kind = "tensor"
 
@@ -18,17 +32,12 @@ class TensorCodec:
         return isinstance(value, torch.Tensor)
 
     def encode(self, value: Any) -> Encoded:
-        if value.layout != torch.strided or value.is_quantized or value.is_nested or value.is_meta:
+        if not is_dense(value):
             raise InvalidInput(
                 "only dense tensors with data can be stored", advice="store its parts"
             )
-        tensor = value.detach().cpu().resolve_conj().resolve_neg()
-        try:
-            array = tensor.numpy()
-        except TypeError:
-            array = tensor.view(_SAME_WIDTH[tensor.element_size()]).numpy()
-        write, attributes = arrays.ArrayCodec().encode(array)
-        return Encoded(write, {**attributes, "torch": str(tensor.dtype).removeprefix("torch.")})
+        write, attributes = arrays.ArrayCodec().encode(as_array(value))
+        return Encoded(write, {**attributes, "torch": str(value.dtype).removeprefix("torch.")})
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
         # Torch has no read-only tensors: on read-only pages, `tensor += 1` would be a crash.

@@ -1,6 +1,5 @@
 """Hugging Face datasets, as Arrow tables."""
 
-import dataclasses
 import json
 import os
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import datasets
 import pyarrow as pa
 from datasets.table import InMemoryTable
+from datasets.utils.py_utils import asdict
 
 from ...errors import InvalidInput
 from .form import Form
@@ -28,8 +28,9 @@ def _split(dataset: Any) -> list[Any]:
         )
     # A selection or a shuffle is only a list of rows, which this applies.
     table = dataset.with_format("arrow")[:].replace_schema_metadata()
-    info = json.dumps(dataclasses.asdict(dataset.info), default=str)
-    return [table, info, dataset.split and str(dataset.split), layout]
+    info = json.dumps(asdict(dataset.info))
+    # The features' text is a part too, so that the proof of a round trip does not rest on `asdict`.
+    return [table, info, dataset.split, layout, repr(dataset.features)]
 
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
@@ -39,13 +40,13 @@ def _known(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _join(table: Any, info: str, split: str | None, layout: dict[str, Any]) -> Any:
+def _join(table: Any, info: str, split: Any, layout: dict[str, Any], _: str) -> Any:
     if layout["type"] not in _FORMATS:
         raise ValueError(f"it has the unknown format {layout['type']!r}")
     dataset = datasets.Dataset(
         InMemoryTable(table.replace_schema_metadata()),
         datasets.DatasetInfo.from_dict(json.loads(info, object_hook=_known)),
-        split and datasets.NamedSplit(split),
+        split,
         fingerprint=os.urandom(8).hex(),  # it would otherwise hash every row
     )
     if layout != dataset.format:
@@ -55,11 +56,18 @@ def _join(table: Any, info: str, split: str | None, layout: dict[str, Any]) -> A
 
 
 FORMS = [
-    Form("dataset", (datasets.Dataset,), _split, _join, (pa.Table, str, str | None, dict)),
+    Form("name", (datasets.NamedSplit,), lambda name: [str(name)], datasets.NamedSplit, (str,)),
+    Form(
+        "dataset",
+        (datasets.Dataset,),
+        _split,
+        _join,
+        (pa.Table, str, str | datasets.NamedSplit | None, dict, str),
+    ),
     Form(
         "splits",
         (datasets.DatasetDict,),
-        lambda splits: [{str(name): each for name, each in splits.items()}],
+        lambda splits: [dict(splits)],
         datasets.DatasetDict,
         (dict[object, datasets.Dataset],),
     ),

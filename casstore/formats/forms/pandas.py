@@ -65,6 +65,15 @@ def _index(name: Any, values: Any, frequency: str | None) -> Any:
     return type(index)(index, freq=frequency) if frequency else index
 
 
+def _levels(levels: list[Any], codes: list[Any], names: list[Any]) -> Any:
+    """pandas' own check would take memory for each item of a level that is a range."""
+    for level, picks in zip(levels, codes, strict=True):
+        is_sound = picks.dtype.kind == "i" and picks.shape == (len(codes[0]),)
+        if not is_sound or ((picks < -1) | (picks >= len(level))).any():
+            raise ValueError("its codes do not fit its levels")
+    return pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
+
+
 def _split_masked(array: Any) -> list[Any]:
     return [array.to_numpy(array.dtype.numpy_dtype, na_value=array.dtype.type(0)), array.isna()]
 
@@ -107,6 +116,8 @@ def _intervals(left: Any, right: Any, closed: str) -> Any:
 
 
 def _sparse(items: Any, fill: Any, kind: str) -> Any:
+    if not pd.api.types.is_scalar(fill):
+        raise ValueError("its fill value is not a scalar")
     return arrays.SparseArray(items, fill_value=fill, kind=kind, dtype=items.dtype)
 
 
@@ -131,7 +142,7 @@ FORMS = [
         "levels",
         (pd.MultiIndex,),
         lambda index: [list(index.levels), list(index.codes), list(index.names)],
-        lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+        _levels,
         (list[pd.Index], list[np.ndarray], list),
     ),
     Form(

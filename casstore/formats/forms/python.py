@@ -110,6 +110,13 @@ def _default_dict(name: str | None, keys: list[Any], items: list[Any]) -> Any:
     return collections.defaultdict(None if name is None else _FACTORIES[name], _dict(keys, items))
 
 
+def _zone(key: str) -> Any:
+    try:
+        return zoneinfo.ZoneInfo(key)
+    except OSError as error:  # the key is too long, say, and the disk is sound
+        raise ValueError(error) from None
+
+
 FORMS = [
     Form("set", (set,), _in_order, set, (list,)),
     Form("frozenset", (frozenset,), _in_order, frozenset, (list,)),
@@ -163,7 +170,7 @@ FORMS = [
         "zone",
         (zoneinfo.ZoneInfo,),
         lambda v: [v.key],
-        zoneinfo.ZoneInfo,
+        _zone,
         (str,),
         lambda v: bool(v.key),
     ),

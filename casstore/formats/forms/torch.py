@@ -1,9 +1,10 @@
-"""The torch values that are more than a dense tensor."""
+"""torch's values. A codec stores dense tensors, whose form here only compares and keys them."""
 
 from typing import Any
 
 import torch
 
+from ..tensors import as_array, is_dense
 from .form import Form
 
 _INDICES = {
@@ -22,6 +23,10 @@ def _named(name: str, kind: type) -> Any:
     if not isinstance(found := vars(torch).get(name), kind):
         raise ValueError(f"torch has no {kind.__name__} {name!r}")
     return found
+
+
+def _split_dense(tensor: Any) -> list[Any]:
+    return [_name(tensor.dtype), as_array(tensor), tensor.requires_grad, tensor.device.type]
 
 
 def _split_listed(tensor: Any) -> list[Any]:
@@ -48,6 +53,7 @@ def _compressed(layout: str, *parts: Any) -> Any:
 
 
 FORMS = [
+    Form("dense", (torch.Tensor,), _split_dense, None, (), is_dense),
     Form(
         "listed",
         (torch.Tensor,),

@@ -55,6 +55,8 @@ def _coordinates(plain: dict[Any, Any], labels: dict[Any, Any], details: dict[An
     variables, indexes = dict(plain), {}
     for name, items in labels.items():
         [dimension], dtype = details[name][:2]
+        if not isinstance(dimension, str):  # xarray would iterate over anything else
+            raise ValueError("a dimension is not named by a string")
         if isinstance(items, pd.MultiIndex):
             dtypes = {level: details[level][1] or items.dtypes[level] for level in items.names}
             index = PandasMultiIndex(items, dimension, dtypes)
