@@ -167,6 +167,15 @@ def _tensors(found, wanted):
         assert (found.is_coalesced(), found._nnz()) == (wanted.is_coalesced(), wanted._nnz())
 
 
+def _encodings(found, wanted):
+    _by("data", "encodings", "n_sequences")(found, wanted)
+
+
+def _datasets(found, wanted):
+    _by("features", "info", "split", "format")(found, wanted)
+    assert_same(found.with_format(None)[:], wanted.with_format(None)[:])
+
+
 def _named(*kinds):
     return [f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in kinds]
 
@@ -199,6 +208,9 @@ _COMPARISONS = {
         (["xarray.DataArray", "xarray.Dataset"], _labelled),
         (["PIL.Image"], _images),
         (["torch.Tensor"], _tensors),
+        (["transformers.BatchEncoding"], _encodings),
+        (["datasets.Dataset"], _datasets),
+        (["datasets.Features", "datasets.DatasetInfo"], _by_repr),
         (["tokenizers.Encoding"], _by("ids", "tokens", "offsets", "word_ids", "sequence_ids")),
     ]
     for name in names

@@ -7,6 +7,8 @@ import pytest
 import casstore
 from tests.support.needs import is_isolated
 
+pytest.register_assert_rewrite("tests.formats.kit", "tests.formats.strict")
+
 if "CASSTORE_TEST_SUITE" not in os.environ:
     collect_ignore_glob = ["test_*.py"]
 

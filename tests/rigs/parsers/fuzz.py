@@ -19,8 +19,10 @@ with atheris.instrument_imports(include=["casstore", "yaml", "tomllib"]):
 
 def main(name, *flags):
     target = TARGETS[name]
+    with atheris.instrument_imports(include=["casstore"]):
+        seeds = list(target.seeds)  # which may import more of it
     with tempfile.TemporaryDirectory(prefix="corpus-") as corpus:
-        for number, seed in enumerate(target.seeds):
+        for number, seed in enumerate(seeds):
             Path(corpus, str(number)).write_bytes(seed)
         atheris.Setup(
             [sys.argv[0], "-rss_limit_mb=1024", "-timeout=20", *flags, corpus], target.run

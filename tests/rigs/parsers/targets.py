@@ -14,14 +14,14 @@ import os
 import posixpath
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from casstore.cache.facts.traced import Traced
 from casstore.config import documents, settings
-from casstore.errors import Corrupt, InvalidInput
+from casstore.errors import Corrupt, InvalidInput, Unsupported
 from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout
 from casstore.local.reftable import journal
@@ -36,14 +36,14 @@ from casstore.model.refs import PLAIN_KEY, Address
 from casstore.posix import filesystems
 from casstore.sources import memos
 
-from . import facts
+from . import facts, forgery
 
 
 @dataclass(frozen=True)
 class Target:
     check: Callable
     refusals: tuple
-    seeds: tuple
+    seeds: Iterable
 
     def accepts(self, data):
         with warnings.catch_warnings():
@@ -249,6 +249,14 @@ class Point:
 def result_tree(data):
     manifest = Manifest.of([], b'{"result":%s}' % data)
     results.join(manifest.result, {"m": b"", "s": np.zeros(())}.__getitem__, {"Point": Point})
+
+
+def bundle(data):
+    with as_file(data) as path:
+        forgery.use(forgery.read(path, data))
+
+
+TARGETS["bundle"] = Target(bundle, (Corrupt, Unsupported), forgery.Seeds())
 
 
 def fact_list(questions, code=()):
