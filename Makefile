@@ -67,6 +67,7 @@ lint: $(VENV)/.lint
 
 soak: $(VENV)/.test
 	CASSTORE_SOAK=1 $(PYTEST) --timeout 0 -n 2 tests/rigs --ignore $(ACROSS_PYTHONS)
+	CASSTORE_SOAK=1 $(PYTEST) -n 2 tests/formats
 	CASSTORE_SOAK=1 tests/support/isolated $(PYTEST) tests/mirror/test_crowd.py
 
 mutants: $(VENV)/.test

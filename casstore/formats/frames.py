@@ -51,7 +51,11 @@ def as_arrow(frame: Any) -> Encoded | None:
         write, attributes = tables.encode(table)
         if frame.columns.identical(pd.RangeIndex(frame.shape[1], name=frame.columns.name)):
             attributes[_NUMBERED] = True
-        if same(sample, _frame_of(table if sample is frame else _table_of(sample), attributes)):
+        stored = table if sample is frame else _table_of(sample)
+        if not len(table):  # a stream of no rows has no dictionaries, and so no categories
+            write((stream := bytearray()).extend)
+            stored = tables.over(bytes(stream))
+        if same(sample, _frame_of(stored, attributes)):
             return Encoded(write, attributes)
     return None
 

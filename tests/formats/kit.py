@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 import casstore
+from tests.rigs.settings import SOAK
 from tests.support.needs import need
 
 from .strict import assert_same, is_same
@@ -19,7 +20,12 @@ def library(name):
 
 
 def for_all(*strategies, examples=25):
-    chosen = settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    """Try the same examples on every run, or with CASSTORE_SOAK=1 many new ones."""
+    chosen = settings(
+        max_examples=examples * (10 if SOAK else 1),
+        derandomize=not SOAK,
+        suppress_health_check=list(HealthCheck),
+    )
     return lambda test: chosen(given(*strategies)(test))
 
 

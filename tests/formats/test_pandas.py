@@ -162,6 +162,7 @@ EVERYDAY = {
     "nullable_index": pd.DataFrame({"v": [1, 2]}, pd.Index([2**53 + 1, None], "Int64")),
     "zoned_categories": pd.DataFrame({"v": pd.Categorical([pd.Timestamp(0, tz="Asia/Tokyo")])}),
     "no_columns": pd.DataFrame(index=range(3)),
+    "no_rows": pd.DataFrame({"c": pd.Categorical([], ["a"])}),
     "empty": pd.DataFrame(),
     "same_labels": NUMBERS.set_axis(["a", "a", "b"], axis=1),
     "no_duplicates": NUMBERS.set_flags(allows_duplicate_labels=False),
