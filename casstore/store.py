@@ -20,7 +20,7 @@ from .local.layout import apparent_kind
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
-from .model.records import listed, record_of
+from .model.records import is_map, listed, record_of
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import open_resolver
@@ -349,14 +349,24 @@ class Store:
         address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
             home = self._resolver.alone()
-            if self._items_at(address, home) and not home.home.ref(address):
+            if not home.home.ref(address) and (is_map(address) or self._items_at(address, home)):
                 if not pinned:
                     return
-                self.publish(name, self.get(name, description), description).close()
+                self._keep(self.get(name, description))
             home.home.set_pinned(address, pinned)
             if record := record_of(address):  # a cached call finds its result through that
                 with suppress(Miss):
                     self._resolver.home.set_pinned(record, pinned)
+
+    def _keep(self, artifact: Artifact) -> None:
+        """Give an item of a map, or a map that is only in a mirror, a ref in this store."""
+        from .core.content import Copy
+        from .core.publisher import Publisher
+
+        assert artifact._address
+        with artifact, Publisher(self._resolver.alone()) as publisher:
+            publisher.add(artifact._address, None, Copy(artifact))
+            publisher.commit()
 
     # Caching
 
@@ -509,11 +519,12 @@ class Store:
         """The bytes under each name, and in all."""
         from .core.usage import usage
 
+        check_prefix(prefix)
         resolver = self._resolver.alone()
         with storage_errors("measure the store"):
             return usage(
                 resolver.root,
-                self.iter_refs(prefix),
+                resolver.refs(prefix),
                 lambda ref: resolver.open(ref.address).manifest,
             )
 

@@ -12,7 +12,7 @@ from ..core.resolver import Resolver
 from ..errors import Miss, Unavailable
 from ..model.difference import Difference, compare, distance
 from ..model.ids import short
-from ..model.records import MAP
+from ..model.records import is_map
 from ..model.refs import Address, Ref
 from ..public import public
 from .batches import single
@@ -117,7 +117,7 @@ def _nearest(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list
     for repository in resolver.repositories:
         with suppress(Unavailable):  # the look-up has reported it
             for ref in repository.refs(address.name, exact=True):
-                if f'"{MAP}":' not in ref.text or f'"{MAP}":' in address.text:
+                if not is_map(ref.address) or is_map(address):
                     found.setdefault(ref.key, (ref, repository.location))
     found.pop(address.key, None)
     return heapq.nsmallest(

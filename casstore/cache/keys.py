@@ -89,11 +89,23 @@ class Key:
 
     def describe_another(self, name: str, value: Any) -> tuple[str, Values]:
         """Return the text that one argument would have with another value, and what that holds."""
-        other = object.__new__(Key)
-        other.function, other.unseen, other.covered, other._legacy = self.function, [], [], [None]
-        other.values = Values(self.function.project, self.store, self.function.entry)
-        other.values.are_arguments = True
+        other = self._fork(Values(self.function.project, self.store, self.function.entry))
         return other._argument(name, value) or "", other.values
+
+    def given(self, name: str, value: Any) -> "Key":
+        """Fill in an argument that is None here, for a `Watch`. The others are not hashed."""
+        other = self._fork(self.values.copy())
+        other._argument(name, value)
+        other.covered += [*self.covered, *(str(each.file) for each in other.values.inputs)]
+        other.description = Description(self.description.text, tuple(other.values.inputs))
+        other.walk = other.walked()
+        return other
+
+    def _fork(self, values: Values) -> "Key":
+        other = object.__new__(Key)
+        vars(other).update(vars(self), values=values, unseen=[], covered=[], _legacy=[None])
+        values.are_arguments = True
+        return other
 
     def findings(self) -> Findings:
         project, ignore = self.function.project, self.function.ignore
@@ -183,7 +195,8 @@ class Key:
             if self.legacy() is None:  # a call that the release accepted never starts to raise
                 raise InvalidInput(
                     f"the argument {name} of {function.name}: {why}",
-                    advice="pass the plain values that define it, give its class a "
+                    advice=values.advice
+                    or "pass the plain values that define it, give its class a "
                     f"__casstore_describe__ method, or use ignore=[{name!r}]",
                 )
             self.unseen.append(unseen.allowed_by(name, f"argument {name}: {why}"))

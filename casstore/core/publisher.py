@@ -19,7 +19,7 @@ from ..local.staging import Staging
 from ..local.supply import Supply
 from ..model.ids import ObjectId, is_id
 from ..model.manifest import Entry, Manifest
-from ..model.records import is_batch, record_of
+from ..model.records import MAP, fields_of, is_batch, record_of
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
@@ -129,6 +129,19 @@ class Publisher:
         record = record_of(address)
         if record and (record.identity in self._drafts or self.resolver.home.ref(record)):
             self.remove(record)
+            for batch in self._batches_in(record) if is_batch(record.name) else ():
+                self.remove(batch)
+
+    def _batches_in(self, whole: Address) -> list[Address]:
+        """Return the batches that a map was gathered from. Another map has its own copy of them."""
+        home, found = self.resolver.home, []
+        with suppress(Miss):
+            ours = {entry.id for entry in home.open(whole).manifest.members if "/" in entry.name}
+            for ref in list(home.refs(whole.name, exact=True)):
+                if MAP not in fields_of(ref.text) and ref.address.identity not in self._drafts:
+                    members = home.open(ref.address).manifest.members
+                    found += [ref.address] if any(each.id in ours for each in members) else []
+        return found
 
     def _draft(self, change: Change, content: Content) -> _Draft:
         resolver = self.resolver

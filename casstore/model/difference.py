@@ -12,6 +12,7 @@ from .decoding import decode, tag_of, text_of
 _ABSENT = object()
 _CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$hash"}
 _WIDTH = 60
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)  # a mirror's text may be anything
 
 
 @public
@@ -34,7 +35,7 @@ def compare(old: str, new: str) -> list[Difference]:
     changes = []
     if all(isinstance(each, dict) and "@depends" in each for each in (before, after)):
         changes = facts.changes(facts.take_facts(before), facts.take_facts(after))
-    return [*_compare(before, after, ""), *(Difference(*change) for change in changes)]
+    return [*_fields(before, after), *(Difference(*change) for change in changes)]
 
 
 def distance(old: str, new: str) -> tuple[int, int]:
@@ -48,12 +49,19 @@ def distance(old: str, new: str) -> tuple[int, int]:
         then = facts.take_facts(before)
         edits = sum(then.get(name) != each for name, each in facts.take_facts(after).items())
         edits += before.pop("@code", None) != after.pop("@code", None)
-    return sum(1 for _ in _compare(before, after, "")), edits
+    return len(_fields(before, after)), edits
 
 
 def render(text: str) -> str:
     """A canonical text on one line, as Python would show it."""
-    return _render(json.loads(text))
+    return _shown(json.loads(text))
+
+
+def _fields(old: Any, new: Any) -> list[Difference]:
+    try:
+        return list(_compare(old, new, ""))
+    except _MALFORMED:
+        return [Difference("description", f"{_brief(old)} → {_brief(new)}")]
 
 
 def _children(node: Any) -> tuple[str, dict[str, Any]] | None:
@@ -102,8 +110,15 @@ def _input_change(old: dict[str, Any], new: dict[str, Any]) -> str:
     return facts.files_added(added) if (added := new["files"] - old["files"]) else "content changed"
 
 
+def _shown(node: Any) -> str:
+    try:
+        return _render(node)
+    except _MALFORMED:
+        return json.dumps(node)
+
+
 def _brief(node: Any) -> str:
-    text = "(absent)" if node is _ABSENT else _render(node)
+    text = "(absent)" if node is _ABSENT else _shown(node)
     return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"
 
 

@@ -60,6 +60,10 @@ def batches_name(name: str, fields: Mapping[str, object]) -> str:
     return record_name(name, key_of(text_of(code)), ITEMS)
 
 
+def is_map(result: Address) -> bool:
+    return bool((record := record_of(result)) and is_batch(record.name))
+
+
 def is_batch(name: str) -> bool:
     """A batch has results of its own, so gc evicts it as it does any ref."""
     return ITEMS in name and is_record(name)
@@ -67,6 +71,11 @@ def is_batch(name: str) -> bool:
 
 def is_record(name: str) -> bool:
     return "/." in name and _NAME.search(name) is not None
+
+
+def owner_of(name: str) -> str:
+    """Return the name that a record belongs to, and any other name as it is."""
+    return _NAME.sub("", name)
 
 
 def is_note(name: str) -> bool:

@@ -1,5 +1,6 @@
 """A map builds only the items that are new, or whose dependencies have changed."""
 
+import functools
 import os
 import time
 from pathlib import Path
@@ -229,3 +230,41 @@ def test_a_method_maps_for_its_instance(store):
 def test_a_bad_argument_is_refused(store, arguments):
     with pytest.raises(InvalidInput):
         store.cached("f")(lambda n: n).map(**{"items": [1], **arguments})
+
+
+class Lazy:
+    @functools.cached_property
+    def text(self):
+        return Path(f"{0}.txt").read_text()
+
+
+def test_what_one_item_loads_into_a_shared_argument_counts_for_the_others(store, here, warnings):
+    cached = store.cached("lazy")(lambda n, model: f"{n}{model.text}")
+    for text in ("a", "bb"):
+        Path("0.txt").write_text(text)
+        assert list(cached.map(range(3), {"model": Lazy()})) == [f"{n}{text}" for n in range(3)]
+    assert "it changes its argument model" in warnings()[0]
+
+
+def test_removing_a_map_removes_the_items_that_no_other_map_has(store, calls, run):
+    run(range(3))
+    description = store.cached(scale).map(range(6), {"calls": calls}).description
+    calls.taken()
+    assert [(each.name, each.refs) for each in store.usage().names] == [("scale", 2)]
+    store.remove("scale", description)
+    assert run(range(6)) == [3, 4, 5]
+
+
+def test_an_item_whose_file_is_missing_fails_alone(store, calls, here):
+    Path("a").write_text("a")
+    results = store.cached(size).map(["missing", "a"], {"calls": calls}, errors="skip")
+    assert (list(results), [each.index for each in results.failures]) == ([1], [0])
+
+
+def test_pinning_a_map_that_is_partly_in_the_mirror_fetches_it(run, calls, tmp_path):
+    ours, theirs = (Store(tmp_path / name, push_to=tmp_path / "mirror") for name in "ab")
+    run(range(3), store=theirs)
+    ours.pin("scale", ours.cached(scale).map(range(6), {"calls": calls}).description)
+    calls.taken()
+    ours.gc(max_size=0)
+    assert run(range(6), store=Store(ours.root, no_build=True)) == []

@@ -1,15 +1,19 @@
 """Workers, failures, kills, and identical jobs that divide a map between them."""
 
+import linecache
 import multiprocessing
 import os
+import pickle
 import pty
 import signal
 import subprocess
 import sys
 import time
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 from casstore import ItemsFailed, Store
@@ -167,3 +171,39 @@ def test_a_terminal_shows_the_progress(here):
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours), os.close(theirs)
     assert "0 reused, 12 built, 0 failed, 0:00:00 left" in shown
+
+
+def unpickled_and_called(data):
+    function, args = pickle.loads(data)
+    return function(*args)
+
+
+class ByValue(ProcessPoolExecutor):
+    """Sends functions as Ray, Dask and joblib do."""
+
+    def submit(self, function, *args):
+        return super().submit(unpickled_and_called, cloudpickle.dumps((function, args)))
+
+
+CELL = """
+import dataclasses
+@dataclasses.dataclass
+class Row:
+    size: int = 1
+def helper(n): return Row(n * 2)
+@store.cached
+def double(n): return helper(n)
+"""
+
+
+def test_a_notebooks_function_has_the_same_keys_in_a_worker_that_gets_it_by_value(
+    store, monkeypatch
+):
+    lines, cell = CELL.splitlines(keepends=True), types.ModuleType("__main__")
+    monkeypatch.setitem(linecache.cache, "<cell>", (len(CELL), None, lines, "<cell>"))
+    cell.store = store
+    with ByValue(1, multiprocessing.get_context("spawn")) as executor:
+        executor.submit(int).result()
+        monkeypatch.setitem(sys.modules, "__main__", cell)
+        exec(compile(CELL, "<cell>", "exec"), vars(cell))
+        assert list(cell.double.map([1, 2], executor=executor)) == [cell.Row(2), cell.Row(4)]

@@ -1,14 +1,10 @@
 """A cached function's calls as the work of a map."""
 
-import linecache
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from blake3 import blake3
 
 from ...config.locations import location
@@ -16,40 +12,30 @@ from ...config.settings import Settings
 from ...core.artifact import Artifact
 from ...core.resolver import Resolver
 from ...errors import InvalidInput, SourceChanged
-from ...formats import arrays, codecs, results
-from ...formats.codec import Emit, Encoded
-from ...formats.registry import Ready
 from ...model.decoding import text_of
 from ...model.difference import compare
-from ...model.manifest import ARRAY, make_head
 from ...model.records import TRACED, batches_name, fields_of
 from ...model.refs import KEY_PREFIX, key_of
 from ...posix.interrupts import uninterrupted
 from ..batches.single import short_key
 from ..batches.table import Table
-from ..batches.writer import Fields, Item
+from ..batches.writer import Fields
 from ..call import Call
 from ..facts import trace
 from ..facts.traced import NOTHING_TRACED, Traced
+from ..facts.unseen import allowed_by
 from ..function import Function
+from ..keys import Key
 from ..lookup import Lookup, Variant
+from ..source.syntax import Sources
 from ..values.describer import Values
 from ..values.text import record
 from ..watch import Watch
+from .builder import Builder, Family
 from .work import Built
 
 _HOLE = "\0"
-
-
-@dataclass
-class _Family:
-    """The calls whose items lead to the same code, and whose descriptions differ only there."""
-
-    call: Call
-    fields: Fields
-    start: Any
-    """A hasher that has had the description up to the item."""
-    end: bytes
+_CHANGED = "the item has changed since the map began, perhaps by the hand of an earlier one"
 
 
 class Calls:
@@ -71,10 +57,13 @@ class Calls:
         self._parameter = name
         self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
         self.families: dict[str, Fields] = {}
-        self._families: dict[object, _Family] = {}
+        self._families: dict[object, Family] = {}
         self._judges: dict[str, tuple[Call, Lookup]] = {}
         self._expected: str | None = None
         self._paths: list[str] = []
+        self._without_item: Key | None = None
+        self._inherited = NOTHING_TRACED
+        """What items have read into an argument that they changed. Later items depend on it too."""
 
     @property
     def resolver(self) -> Resolver:
@@ -98,7 +87,7 @@ class Calls:
             self._paths += [str(each.file) for each in values.inputs]
         return key
 
-    def described(self, item: Any) -> tuple[bytes, _Family, Values | None]:
+    def described(self, item: Any) -> tuple[bytes, Family, Values | None]:
         """Return an item's key, at a tenth of the cost of describing its whole call."""
         values: Values | None = None
         if type(item) is int and self._is_as_given and abs(item) < 2**53:
@@ -112,7 +101,7 @@ class Calls:
         hasher.update(text.encode() + family.end)
         return hasher.digest(16), family, values
 
-    def _family(self, item: Any) -> _Family:
+    def _family(self, item: Any) -> Family:
         call = uninterrupted(self.call)(item)
         call.report()
         texts = {**call.key.fields}
@@ -127,7 +116,7 @@ class Calls:
                 call,
                 Lookup(self.resolver, call.key, self.settings.libraries, using=False),
             )
-        return _Family(call, fields, blake3(KEY_PREFIX + start.encode()), end.encode())
+        return Family(call, fields, blake3(KEY_PREFIX + start.encode()), end.encode())
 
     # Looking
 
@@ -179,7 +168,23 @@ class Calls:
     @contextmanager
     def builder(self) -> Iterator[Callable[[Any, bytes], Built]]:
         with ExitStack() as watches:
-            yield _Builder(self, watches).build
+            yield Builder(self, watches).build
+
+    def watch(self, item: Any) -> Watch:
+        self._without_item = self._without_item or self.call(None).key
+        return Watch(self._without_item.given(self._parameter, item))
+
+    def inherit(self, earlier: list[Traced]) -> None:
+        """Check whether the items with these facts have changed an argument that all share."""
+        if changed := self._without_item.changed_arguments() if self._without_item else []:
+            self._without_item = None
+            answers = {name: each.answers[name] for each in earlier for name in each.questions}
+            said = [allowed_by(name, f"it changes its argument {name}") for name in changed]
+            self._inherited = self.with_inherited(Traced(answers, [], said))
+
+    def with_inherited(self, traced: Traced) -> Traced:
+        answers, _, unseen = self._inherited
+        return Traced(answers | traced.answers, traced.code, sorted({*unseen, *traced.unseen}))
 
     def result_of(self, item: Any) -> Any:
         return self._function.target(*self._leading, item, **self._kwargs)
@@ -190,110 +195,30 @@ class Calls:
         theirs = self._expected and text_of(fields_of(ours) | fields_of(self._expected))
         found = "; ".join(map(str, compare(theirs, ours))) if theirs else ""
         return SourceChanged(
-            f"this worker would not build what the map asked for: {found or 'the item changed'}",
+            f"this worker would not build what the map asked for: {found or _CHANGED}",
             advice="give every worker the same code and files, and let them be while it runs",
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Take the source along, since a worker that had only bytecode would find other keys."""
         walks = [family.call.key.walk for family in self._families.values()]
         files = {code.co_filename for walk in walks for code in walk.codes}
-        state: dict[str, Any] = {
-            "sources": {file: linecache.getlines(file) for file in files},
-            "expected": text_of(dict(next(iter(self.families.values()), {}))),
-        }
-        state["dir"] = os.environ.get("CASSTORE_DIR")
-        return Calls, (self._cached, self._leading, self._kwargs), state
+        expected = text_of(dict(next(iter(self.families.values()), {})))
+        arguments = Sources(files), self._cached, self._leading, self._kwargs
+        return _after_its_sources, arguments, (expected, os.environ.get("CASSTORE_DIR"))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for file, lines in state["sources"].items():
-            if not os.path.exists(file):
-                linecache.cache[file] = sum(map(len, lines)), None, lines, file
-        self._expected = state["expected"]
-        # A node that names a store of its own builds there, since results meet in the mirror.
-        if self.settings.push_to and (root := os.environ.get("CASSTORE_DIR")) not in (
-            None,
-            state["dir"],
+    def __setstate__(self, state: tuple[str, str | None]) -> None:
+        self._expected, drivers_root = state
+        # A node that names a store of its own builds there, since the results meet in the mirror.
+        if (
+            self.settings.push_to
+            and (root := os.environ.get("CASSTORE_DIR"))
+            and root != drivers_root
         ):
-            store = self._cached._store._unpickle(
-                self.settings._asdict() | {"root": location(root)}
+            settings = self.settings._replace(root=location(root))
+            self._cached = type(self._cached)(
+                self._cached._store._unpickle(settings._asdict()), self._function
             )
-            self._cached = type(self._cached)(store, self._function)
 
 
-class _Builder:
-    """Builds item after item. Finding a build's facts costs a millisecond, so items share a watch,
-    and its facts, for as long as none of them does anything that it had not seen.
-    """
-
-    def __init__(self, calls: Calls, watches: ExitStack) -> None:
-        self._calls, self._watches = calls, watches
-        self._watch: Watch | None = None
-        self._family: _Family | None = None
-        self._facts, self._signature = "", object()
-
-    def build(self, item: Any, key: bytes) -> Built:
-        own_key, family, values = self._calls.described(item)
-        if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
-            raise self._calls.mismatch(item)
-        watch = self._watch
-        if not watch or family is not self._family or (values and watch.would_see_files(values)):
-            watch = self._begin(item, family)
-        try:
-            with watch.running():
-                result = self._calls.result_of(item)
-            stored, holds_paths = _as_item(result, family.call)
-            if holds_paths or watch.signature != self._signature:
-                self._conclude(watch, holds_paths)
-        except BaseException:
-            self._end()
-            raise
-        return Built(family.fields, stored, self._facts)
-
-    @uninterrupted
-    def _begin(self, item: Any, family: _Family) -> Watch:
-        self._end()
-        self._watch = self._watches.enter_context(Watch(self._calls.call(item).key))
-        self._family, self._signature = family, None
-        return self._watch
-
-    @uninterrupted
-    def _conclude(self, watch: Watch, holds_paths: bool) -> None:
-        watch.check_sources()
-        traced = watch.facts(holds_paths=holds_paths)
-        self._facts, self._signature = "" if traced.is_empty else traced.text, watch.signature
-        if watch.saw_files:  # they are this item's alone
-            self._end()
-
-    @uninterrupted
-    def _end(self) -> None:
-        self._watch = None
-        self._watches.close()
-
-
-def _as_item(result: Any, call: Call) -> tuple[Item, bool]:
-    """Return a result ready for a batch, and whether it holds the project's paths."""
-    is_plain = type(result) is np.ndarray and result.dtype.char in "?bhilqBHILQefd"
-    if (
-        is_plain
-        and result.flags.c_contiguous
-        and not result.dtype.metadata
-        and not codecs.registered
-    ):
-        # The commonest result has a path of its own, which makes a small item a third cheaper.
-        head, header, attributes = _array_shape(result.dtype, result.shape)
-
-        def write(emit: Emit) -> None:
-            emit(header)
-            arrays.write_items(result, emit)
-
-        return Item(head, {"result": Ready(ARRAY, Encoded(write, attributes))}), False
-    split = results.split(result, call.classes())
-    return Item(make_head(None, split.tree), split.members), split.mentions(call.folder)
-
-
-@lru_cache(maxsize=1024)
-def _array_shape(dtype: Any, shape: tuple[int, ...]) -> tuple[bytes, bytes, dict[str, Any]]:
-    header = arrays.header(dtype, shape)
-    attributes = arrays.attributes_of(dtype, shape, False, len(header))
-    return make_head(None, ["member", "result"]), header, attributes
+def _after_its_sources(_: None, *arguments: Any) -> Calls:
+    return Calls(*arguments)

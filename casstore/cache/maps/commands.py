@@ -12,9 +12,10 @@ from ...core.describe import Description, freeze
 from ...core.publisher import Publisher
 from ...core.resolver import Resolver
 from ...core.stage import Stage
-from ...errors import InvalidInput, SourceChanged, storage_errors
+from ...errors import Conflict, InvalidInput, Miss, SourceChanged, storage_errors
 from ...local.staging import Staging
 from ...model.file import File
+from ...model.ids import object_id
 from ...model.manifest import FOLDER, Entry, Manifest
 from ...model.names import check_ref_name
 from ...model.records import batches_name, fields_of
@@ -24,6 +25,7 @@ from ..batches.reader import Reader
 from ..batches.single import short_key
 from ..batches.table import Table
 from ..batches.writer import Item
+from ..build import is_checking
 from .front import drive, items_failed
 from .work import Built
 
@@ -115,20 +117,31 @@ def run_each(
     paths = list(dict.fromkeys(map(os.path.normpath, paths)))
     with storage_errors("read the command's inputs"):
         rest = uninterrupted(freeze)(described, resolver.memos())
-    driver = drive(
-        _Commands(resolver, settings, check_ref_name(name), words, rest), paths, workers, None
-    )
+    work = _Commands(resolver, settings, check_ref_name(name), words, rest)
+    # The whole run is keyed by its items, so that it still hits if it is pinned and they are not.
+    items = object_id(b"".join(map(work.key_of, paths)))
+    whole = uninterrupted(freeze)({"run": rest, "each": len(paths), "items": items})
+    if not is_checking(settings) and (found := _gathered(resolver, name, whole)) is not None:
+        return found
+    driver = drive(work, paths, workers, None)
     if failures := driver.failures():
         raise items_failed(name, failures)
-    return _gathered(resolver, name, described, driver.table(), paths)
+    return _gather(resolver, name, whole, _Folders(driver.table(), paths))
 
 
 @uninterrupted
-def _gathered(
-    resolver: Resolver, name: str, described: dict[str, Any], table: Table, paths: Sequence[str]
-) -> Artifact:
-    with storage_errors(f"publish {name}"):
-        content = _Folders(table, paths)
-        whole = {**described, "each": len(paths), "results": content.manifest(None).id}
-        with Publisher(resolver) as publisher:
-            return publisher.publish(name, freeze(whole, resolver.memos()), content)
+def _gathered(resolver: Resolver, name: str, whole: Description) -> Artifact | None:
+    with storage_errors(f"look up {name}"):
+        found = resolver.find(address := whole.address(name), touch=True)
+    return None if isinstance(found, Miss) else Artifact(resolver, found, address)
+
+
+@uninterrupted
+def _gather(resolver: Resolver, name: str, whole: Description, content: _Folders) -> Artifact:
+    with Publisher(resolver) as publisher:
+        try:
+            return publisher.publish(name, whole, content)
+        except Conflict:  # an identical job has come first
+            if (winner := _gathered(resolver, name, whole)) is None:
+                raise
+            return winner

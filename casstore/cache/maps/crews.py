@@ -3,15 +3,19 @@
 import mmap
 import multiprocessing
 import os
+import pickle
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from concurrent import futures
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from ...errors import InvalidInput
 from .tasks import Report, Task, perform
 from .work import Work
 
@@ -83,6 +87,11 @@ class OnExecutor:
             return task, future.result()
         except futures.BrokenExecutor as error:
             return task, Lost(f"its worker died ({error})")
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InvalidInput(
+                f"the executor cannot send {self._work.name} to its workers ({error})",
+                advice="define it at the top of a module, or use workers=N",
+            ) from error
 
     def close(self) -> None:
         for future in self._tasks:
@@ -102,6 +111,8 @@ class _Worker:
     def _serve(self, pipe: Connection, work: Work, items: Any) -> None:
         signal.signal(signal.SIGINT, lambda *_: None)  # the driver decides what Ctrl-C means
         signal.signal(signal.SIGTERM, _end)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # it would wait for ever for the threads of its parent's pool
         threading.Thread(target=_end_with, args=(self._driver,), daemon=True).start()
         while True:
             task = pipe.recv()
@@ -141,6 +152,19 @@ def _end_with(driver: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_GRACE)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def why_not_fork() -> str | None:
+    """Say why a fork of this process could not do the work, if that is known."""
+    if multiprocessing.current_process().daemon:
+        return "this process is a daemon"
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return "CUDA has been started"
+    for name in Path("/proc/self/task").glob("*/comm") if "polars" in sys.modules else ():
+        with suppress(OSError):
+            if name.read_text().startswith("polars"):
+                return "polars has started its threads"
+    return None
 
 
 class Forked:

@@ -1,15 +1,17 @@
 """Finds which of a map's items are missing, has them built, and gathers the table of them all."""
 
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
-from ...errors import Nondeterministic, Unavailable, storage_errors
+from ...errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
 from ...events import log
 from ...local.repository import TOUCH_EVERY
 from ...model.refs import Address, key_of
@@ -21,7 +23,7 @@ from ..build import is_checking, is_not_building, require_building
 from .crews import Crew, Lost
 from .progress import Bar
 from .results import Failure
-from .tasks import Group, Report, Task
+from .tasks import Group, Report, Task, described
 from .work import Work
 
 _GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
@@ -31,12 +33,23 @@ _LOCKS = 128  # that one task may hold, each of which is a descriptor
 class Driver:
     def __init__(self, work: Work, items: Sequence[Any]) -> None:
         self._work, self._items = work, items
-        keys = np.fromiter(map(work.key_of, items), "S16", len(items))
+        refused: dict[int, tuple[str, str]] = {}
+
+        def keyed(position: int, item: Any) -> bytes:
+            try:
+                return work.key_of(item)
+            except (InvalidInput, SourceChanged) as error:  # such as for a file that is missing
+                refused[position] = described(error)
+                return os.urandom(16)
+
+        keys = np.fromiter(starmap(keyed, enumerate(items)), "S16", len(items))
+        if refused and not work.families:  # the fault is then the function's, or another argument's
+            work.key_of(items[0])
         # Equal items are built once, as the first of them.
         unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
         self._index = Index(work.resolver, unique, work.judge, work.max_age)
         self._is_built = np.zeros(len(unique), bool)
-        self._errors: dict[int, tuple[str, str]] = {}
+        self._errors = {self._slots[position]: error for position, error in refused.items()}
 
     def run(self, crew: Callable[[], Crew]) -> None:
         work = self._work
@@ -86,7 +99,9 @@ class Driver:
                     work.resolver.alone().find(ref.address, touch=True)
 
     def _missing(self) -> Any:
-        return np.sort(self._first[~self._index.has()])
+        is_missing = ~self._index.has()
+        is_missing[list(self._errors)] = False
+        return np.sort(self._first[is_missing])
 
     def _why(self, missing: Any) -> str:
         count, first = f"{len(missing):,} of {len(self._first):,}", int(missing[0])

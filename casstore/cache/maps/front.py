@@ -19,6 +19,7 @@ from ...errors import (
     Unavailable,
     storage_errors,
 )
+from ...events import log
 from ...model.records import MAP
 from ...model.refs import Address
 from ...model.units import count, first_few
@@ -26,7 +27,7 @@ from ...posix.interrupts import uninterrupted
 from ..batches import editing
 from ..batches.table import Table
 from .calls import Calls
-from .crews import Alone, Crew, Forked, OnExecutor
+from .crews import Alone, Crew, Forked, OnExecutor, why_not_fork
 from .driver import Driver
 from .results import Failure, Results, id_of
 from .work import Work
@@ -78,7 +79,11 @@ def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | N
     def crew() -> Crew:
         if executor is not None:
             return OnExecutor(work, executor, workers)
-        return Forked(work, items, workers) if workers > 1 else Alone(work, items)
+        if workers > 1 and not (why := why_not_fork()):
+            return Forked(work, items, workers)
+        if workers > 1:
+            log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
+        return Alone(work, items)
 
     driver = Driver(work, items)
     if len(items):

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
+from ..facts import trace
+
 _WIDTH = 20
 _EVERY = 0.1  # seconds
 
@@ -33,6 +35,8 @@ class Bar:
 
 
 def _display() -> Callable[[str], object] | None:
+    if trace.is_open():  # this map is a part of a build, perhaps in a worker
+        return None
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         handle = sys.modules["IPython"].display.display({}, raw=True, display_id=True)

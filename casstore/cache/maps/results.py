@@ -27,7 +27,7 @@ _AT_ONCE = 4096  # rows
 @public
 @dataclass(frozen=True)
 class Failure:
-    """`index` is the item's position in the map, and `error` the last line of its traceback."""
+    """`index` is the item's position in the map, and `error` the exception's class and text."""
 
     index: int
     item: Any

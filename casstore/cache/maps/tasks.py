@@ -84,13 +84,16 @@ def perform(
                 try:
                     built = build(item, key)
                 except Exception as error:
-                    last = traceback.format_exception_only(error)[-1].strip()
-                    report.failed[position] = last, "".join(traceback.format_exception(error))
+                    report.failed[position] = described(error)
                 else:
                     writer.add(built.fields, key, built.item, built.facts, started)
                     report.built.append(position)
         starting(-1)
     return report
+
+
+def described(error: Exception) -> tuple[str, str]:
+    return f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
 
 
 @uninterrupted

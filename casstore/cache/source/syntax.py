@@ -5,7 +5,7 @@ import __future__
 import ast
 import linecache
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -19,11 +19,34 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _IGNORED = {"ctx", "kind", "type_comment", "type_ignores"}
 _FUTURE = __future__.annotations.compiler_flag
 
+_sent: list[str] = []
+"""The names in `linecache` of the sources that another process has sent."""
+
 
 class Syntax(NamedTuple):
     digest: str
     tree: Definition | None
     """None without source that compiles to the loaded code. The digest is then the bytecode's."""
+
+
+class Sources(NamedTuple):
+    """Unpickling this gives a process the sources that it lacks, such as a notebook's cells.
+
+    It would otherwise key their functions by their bytecode, and so find other keys.
+    """
+
+    files: Collection[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remember, ({file: linecache.getlines(file) for file in self.files},)
+
+
+def _remember(sources: dict[str, list[str]]) -> None:
+    for lines in filter(None, sources.values()):
+        if (name := f"<sent {hash(text := ''.join(lines))}>") not in _sent:
+            linecache.cache[name] = len(text), None, lines, name
+            _sent.append(name)
+            _syntax_of.cache_clear()
 
 
 def syntax_of(function: FunctionType) -> Syntax:
@@ -35,7 +58,8 @@ def syntax_of(function: FunctionType) -> Syntax:
 @lru_cache(maxsize=4096)
 def _syntax_of(code: CodeType, file: str, module_file: str | None) -> Syntax:
     # `%autoreload` compiles an edited function under another name than its file's.
-    trees = (_definition(code, each) for each in dict.fromkeys([file, module_file]) if each)
+    files = dict.fromkeys([file, module_file, *reversed(_sent)])
+    trees = (_definition(code, each) for each in files if each)
     tree = next(filter(None, trees), None)
     form = _compiled(code) if tree is None else [_syntax(tree.args), _syntax(tree.body)]
     return Syntax(object_id(ascii(form).encode()), tree)

@@ -70,12 +70,20 @@ class Values:
         self.inputs: list[InputCheck] = []
         self.refused: list[str] = []
         """Why some parts could not be described. Each stands in the text as its type alone."""
+        self.advice = ""
+        """What to do about that, if it is not the type that is at fault."""
         self.path_text: Any = lambda file: None
         """Returns as much of a `File`'s path as the function could tell apart."""
         self.are_arguments = False
         self._field: str | None = None
         self._parents: list[int] = []
         self._known: dict[int, tuple[Any, str]] = {}
+
+    def copy(self) -> "Values":
+        other = object.__new__(Values)
+        for name, each in vars(self).items():
+            setattr(other, name, each.copy() if type(each) in (list, set, dict) else each)
+        return other
 
     def answer(self, value: Any, skip: Skip | None = None) -> str:
         """Stand for a value in a few characters. Only a number shows, since text may be secret."""
@@ -345,6 +353,7 @@ class Values:
             self.refused.append(
                 getattr(error, "reason", None) or f"{file} cannot be read ({error})"
             )
+            self.advice = getattr(error, "advice", "") or "check the path"
             return tag("unseen", encode(self._project.relative(str(file))))
         self.inputs.append(check)
         fields = {
@@ -358,7 +367,8 @@ class Values:
         """Describe the values that casstore knows by kind, and return None for others."""
         package, bases = package_of(kind.__module__), rules.ancestry(kind)
         if rules.is_generator(kind) and self.are_arguments:
-            return self._refuse(kind, "would not be advanced by a hit; pass a seed in its place")
+            self.advice = "pass a seed in its place"
+            return self._refuse(kind, "would not be advanced by a hit")
         if hasattr(kind, "__next__"):
             return self._refuse(kind, "cannot be read without using it up")
         if kind is MappingProxyType or issubclass(kind, MappingView) or kind is type(os.environ):
@@ -371,7 +381,8 @@ class Values:
         if ("omegaconf", "Container") in bases:
             return self.text(rules.resolved_config(value), skip)
         if rules.is_lazy(kind):
-            return self._refuse(kind, "has not read its data yet; pass its files in its place")
+            self.advice = "pass its files in its place"
+            return self._refuse(kind, "has not read its data yet")
         for name in sorted(rules.ORIGINS & attributes_of(value).keys()):
             self.origins.append(self._project.relative(str(getattr(value, name))))
         if text := self._by_form(value, kind):
