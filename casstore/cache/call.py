@@ -17,7 +17,7 @@ from ..core.describe import Description
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
-from ..errors import Conflict, InvalidInput, Miss, Unavailable, storage_errors
+from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
 from ..formats.compare import same
@@ -189,8 +189,14 @@ class Call:
 
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        with Watch(self.key) as watch, watch.running():
-            result = calling_out(self._run)
+        watch = Watch(self.key)
+        try:
+            with watch, watch.running():
+                result = calling_out(self._run)
+        except Exception:
+            with suppress(Error):  # what a failed build has loaded, later ones use
+                watch.facts(holds_paths=False)
+            raise
         try:
             content = self._content(split := results.split(result, self.classes()), self._meta())
         except InvalidInput as error:

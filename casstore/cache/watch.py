@@ -3,7 +3,7 @@
 import os
 import sys
 
-from .facts import trace, unseen
+from .facts import hooks, trace, unseen
 from .facts.traced import Traced
 from .keys import Key
 from .source.project import ROOT
@@ -24,16 +24,20 @@ class Watch:
         self.running = self._trace.running
         self.check_sources = key.description.check_sources
         self._changed: dict[str, str] = {}
+        self._is_open = self._has_facts = False
 
     def __enter__(self) -> "Watch":
-        trace.begin(self._trace, paths=self._findings.uses_libraries)
+        hooks.begin(self._trace, paths=self._findings.uses_libraries)
         self._is_open = True
         return self
 
     def __exit__(self, *_: object) -> None:
         self._is_open = False
-        trace.end(self._trace)
-        self._changed |= self._key.changed_state()
+        hooks.end(self._trace)
+        late = self._key.changed_state()
+        for name in late.keys() - self._changed.keys() if self._has_facts else ():
+            self._key.function.warn(f"a hit cannot be checked in full: {unseen.changing(name)}")
+        self._changed |= late
 
     @property
     def signature(self) -> object:
@@ -50,6 +54,7 @@ class Watch:
 
     def facts(self, *, holds_paths: bool) -> Traced:
         """`holds_paths` says that the result names the project's folder, and so fits no other."""
+        self._has_facts = True
         if self._is_open:
             self._changed |= self._key.changed_state()
         if holds_paths:

@@ -268,3 +268,28 @@ def test_pinning_a_map_that_is_partly_in_the_mirror_fetches_it(run, calls, tmp_p
     calls.taken()
     ours.gc(max_size=0)
     assert run(range(6), store=Store(ours.root, no_build=True)) == []
+
+
+def test_an_item_can_map_its_own_function(store):
+    @store.cached
+    def fibonacci(n):
+        return n if n < 2 else sum(fibonacci.map([n - 1, n - 2]))
+
+    assert list(fibonacci.map(range(8))) == [0, 1, 1, 2, 3, 5, 8, 13]
+
+
+TABLE = None
+
+
+def failing_first(n):
+    global TABLE
+    if TABLE is None:
+        TABLE = Path(f"{0}.txt").read_text()
+    return TABLE * (6 // n)
+
+
+def test_what_a_failed_item_has_loaded_counts_for_the_others(store, here, monkeypatch):
+    for text in ("a", "bb"):
+        monkeypatch.setitem(globals(), "TABLE", None)
+        Path("0.txt").write_text(text)
+        assert list(store.cached(failing_first).map([0, 6], errors="skip")) == [text]

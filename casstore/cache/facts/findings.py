@@ -15,7 +15,8 @@ from ..source.project import (
 from ..values.describer import Values
 from . import unseen
 from .files import Files
-from .trace import SEES_CODE, Trace, working_folder
+from .hooks import SEES_CODE
+from .trace import Trace, working_folder
 from .walk import Walk
 
 _POOLS = {  # a pool that was running before the build shows only in names like these

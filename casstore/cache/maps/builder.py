@@ -1,13 +1,14 @@
 """Builds a cached function's items one after the other, and finds the facts of each."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
+from ...errors import Error
 from ...formats import arrays, codecs, results
 from ...formats.codec import Emit, Encoded
 from ...formats.registry import Ready
@@ -67,9 +68,13 @@ class Builder:
             with watch.running():
                 result = self._calls.result_of(item)
             stored, holds_paths = _as_item(result, family.call)
-            if holds_paths or watch.signature != self._signature:
+            is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
+            if holds_paths or is_due or watch.signature != self._signature:
                 self._conclude(watch, holds_paths)
-        except BaseException:
+        except Exception:
+            with suppress(Error):  # what a failed item has loaded, later ones use
+                self._next_check = 0
+                self._conclude(watch, holds_paths=False)
             self._end()
             raise
         return Built(family.fields, stored, self._facts)
@@ -83,13 +88,14 @@ class Builder:
 
     @uninterrupted
     def _conclude(self, watch: Watch, holds_paths: bool) -> None:
+        began = time.monotonic()
         watch.check_sources()
         self._unchecked.append(traced := watch.facts(holds_paths=holds_paths))
-        if (began := time.monotonic()) >= self._next_check:
+        if began >= self._next_check:
             self._calls.inherit(self._unchecked)
             self._unchecked.clear()
-            # That hashes the other arguments, which may take a twentieth of the time at most.
-            self._next_check = began + 20 * (time.monotonic() - began)
+            # That hashes the other arguments, which may take a fiftieth of the time at most.
+            self._next_check = began + 50 * (time.monotonic() - began)
         traced = self._calls.with_inherited(traced)
         self._facts, self._signature = "" if traced.is_empty else traced.text, watch.signature
         if watch.saw_files:  # they are this item's alone

@@ -198,10 +198,13 @@ class Forked:
     def close(self) -> None:
         workers, end = [*self._idle, *self._busy], time.monotonic() + _GRACE
         try:
-            for worker in workers:
-                worker.process.terminate()
-            for worker in workers:
-                worker.process.join(max(0, end - time.monotonic()))
+            # Again and again, because a signal that lands on another thread wakes nobody.
+            while (
+                alive := [w.process for w in workers if w.process.is_alive()]
+            ) and time.monotonic() < end:
+                for process in alive:
+                    process.terminate()
+                alive[0].join(0.2)
         finally:
             for worker in workers:
                 worker.process.kill()

@@ -20,6 +20,7 @@ from ..batches.index import Index
 from ..batches.table import Table
 from ..batches.writer import id_of_item
 from ..build import is_checking, is_not_building, require_building
+from ..facts import trace
 from .crews import Crew, Lost
 from .progress import Bar
 from .results import Failure
@@ -126,7 +127,7 @@ class Driver:
 
     def _build(self, crew: Crew, bar: Bar) -> None:
         pending, busy, suspects = deque(self._groups()), deque[Group](), deque[Group]()
-        running, length = 0, 1
+        running, length, nested = 0, 1, bool(trace.listeners())
         self._show(bar)
         while pending or busy or suspects or running:
             while running < crew.size and (queue := pending or suspects or busy):
@@ -134,7 +135,9 @@ class Driver:
                 groups = [self._still_missing(queue.popleft(), crew) for _ in range(count)]
                 if groups := [group for group in groups if group.positions]:
                     # It waits for a busy group only once there is nothing else to do.
-                    crew.submit(Task(groups, frozenset(self._index.seen), queue is not pending))
+                    crew.submit(
+                        Task(groups, frozenset(self._index.seen), queue is not pending, nested)
+                    )
                     running += 1
             if not running:
                 break
@@ -144,7 +147,7 @@ class Driver:
             if isinstance(outcome, Report):
                 busy += [task.groups[number] for number in outcome.busy]
                 pending.extendleft(reversed(task.groups[outcome.done :]))
-                length = min(_LOCKS, 16 * outcome.done)
+                length = min(_LOCKS, max(1, 16 * outcome.done))
             elif outcome.position is None:
                 suspects += self._halves(task, outcome, crew)
             else:

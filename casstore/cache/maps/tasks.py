@@ -39,6 +39,8 @@ class Task(NamedTuple):
     """The batches that are known not to have its items."""
     waits: bool = False
     """Whether it waits for a group that is busy. It then has only that group."""
+    is_nested: bool = False
+    """A map inside a build takes no locks: their holder may be waiting for that very build."""
 
 
 @dataclass
@@ -66,10 +68,10 @@ def perform(
     with ExitStack() as locks, Writer(work.resolver, work.name) as writer, work.builder() as build:
         report.batches = writer.committed
         for number, group in enumerate(task.groups):
-            if time.monotonic() - began > _SECONDS and number > len(report.busy):
+            if time.monotonic() - began > _SECONDS and (report.built or report.failed):
                 break
             report.done += 1
-            if not _take(locks, work, group, index, waits=task.waits):
+            if not _take(locks, work, group, index, task):
                 report.busy.append(number)
                 continue
             given = group.items or [items[position] for position in group.positions]
@@ -79,6 +81,9 @@ def perform(
             ):
                 if is_found:
                     continue
+                if time.monotonic() - began > 4 * _SECONDS and (report.built or report.failed):
+                    report.done -= 1  # so that the progress shows, and Ctrl-C need not wait
+                    break
                 starting(position)
                 started = time.time()
                 try:
@@ -97,12 +102,13 @@ def described(error: Exception) -> tuple[str, str]:
 
 
 @uninterrupted
-def _take(locks: ExitStack, work: Work, group: Group, index: Index, *, waits: bool) -> bool:
+def _take(locks: ExitStack, work: Work, group: Group, index: Index, task: Task) -> bool:
     """Lock a group, and then learn what its last holder has built."""
     try:
-        locks.enter_context(only_builder(work.resolver, group.lock, None if waits else 0))
+        if not task.is_nested:
+            locks.enter_context(only_builder(work.resolver, group.lock, None if task.waits else 0))
     except Timeout:
-        if waits:
+        if task.waits:
             raise
         return False
     with storage_errors(f"look up the items of {work.name}"):
