@@ -41,11 +41,20 @@ def require_in_bounds(table: Any) -> None:
     """Check every offset, index and count of nulls. It reads no number and no text."""
     table.validate()
     for column in table.columns:
-        if (bare := _bare(column.type)) == column.type:
+        if (bare := _bare(column.type)) == column.type or not _can_be_viewed(column.type):
             column.validate(full=True)
         else:
             for chunk in column.chunks:
                 chunk.view(bare).validate(full=True)
+
+
+def _can_be_viewed(kind: Any) -> bool:
+    """Arrow's `view` gives the wrong length to a nested array that has no bitmap of nulls."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _can_be_viewed(kind.storage_type)
+    if _is.is_null(kind) or _is.is_union(kind) or _is.is_run_end_encoded(kind):
+        return False
+    return all(_can_be_viewed(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def _bare(kind: Any) -> Any:

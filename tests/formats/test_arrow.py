@@ -74,6 +74,8 @@ RARE = {
     "dense": pa.UnionArray.from_dense(
         CHOICES, pa.array([0, 0, 1], pa.int32()), [pa.array([1, 2]), pa.array(["a"])]
     ),
+    "map_of_nulls": pa.array([[("a", None)] * 5, [], None], pa.map_(pa.string(), pa.null())),
+    "nested_nulls": pa.array([[{"a": "b", "c": None}] * 5, [], None]),
     "runs": pa.RunEndEncodedArray.from_arrays([2, 3], ["a", None]),
     "extension": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12).reshape(3, 2, 2)),
     "time_of_day": pa.array([[1], None, [2]], pa.list_(pa.int64())).view(pa.list_(pa.date64())),

@@ -53,7 +53,11 @@ def _items(array: Any) -> list[Any]:
     if _is.is_struct(kind):
         return [_nulls(array), *map(_items, array.flatten())]
     if _is.is_map(kind):
-        return _items(array.view(pa.list_(kind.field(0))))
+        # Not `view`, which gives a nested array of nulls the wrong length.
+        lists, buffers = pa.list_(kind.field(0)), array.buffers()[:2]
+        return _items(
+            pa.Array.from_buffers(lists, len(array), buffers, -1, array.offset, [array.values])
+        )
     if hasattr(array, "value_lengths") and hasattr(array, "flatten"):
         return [_items(array.value_lengths()), _items(array.flatten())]
     if _is.is_union(kind):
