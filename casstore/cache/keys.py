@@ -1,6 +1,8 @@
 """The description of one call: its arguments, and the facts that the walk finds."""
 
 import os
+import sys
+import warnings
 from collections.abc import Iterable
 from functools import partial
 from types import ModuleType
@@ -141,7 +143,10 @@ class Key:
             fields = function.legacy.description(
                 arguments, function.files(), version=function.version, returns=returns
             )
-            return freeze(fields, self.store)
+            if "pandas" not in sys.modules:
+                return freeze(fields, self.store)
+            with warnings.catch_warnings(action="ignore"):  # pyarrow's, of what that key loses
+                return freeze(fields, self.store)
         except Error:
             return None
 

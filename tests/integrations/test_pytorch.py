@@ -117,3 +117,19 @@ def test_exit_is_silent_when_torch_is_imported_after_a_store_is_made(tmp_path):
 
 def test_the_example_runs(tmp_path):
     assert "10000 rows in 40 batches" in run_example("pytorch_loader.py", CASSTORE_DIR=tmp_path)
+
+
+def shard(n):
+    return np.full(100 if n % 2 else 50_000, n)
+
+
+def where_it_lies(array):
+    return int(array[0]), str(file_behind(array.ctypes.data))
+
+
+def test_a_maps_results_are_a_dataset_that_spawned_workers_read_in_place(store):
+    results = store.cached(shard).map(range(4))
+    options = {"num_workers": 1, "multiprocessing_context": "spawn", "collate_fn": where_it_lies}
+    read = list(DataLoader(results, batch_size=None, **options))
+    assert [n for n, _ in read] == [0, 1, 2, 3]
+    assert all(file.startswith(str(store.root / "objects")) for _, file in read)

@@ -60,7 +60,8 @@ def stored_bytes(store):
 
 
 def test_failures_are_reported_by_item(cluster, s3, tmp_path, log):
-    shard = defined_in_a_cell(casstore.Store(tmp_path / "driver", push_to=s3.url), CELL)
+    store = casstore.Store(tmp_path / "driver", push_to=s3.url, claim_timeout=2)
+    shard = defined_in_a_cell(store, CELL)
     results = shard.map([0, -1, -2, 3], {"log": str(log)}, executor=executor(), errors="skip")
     assert [each[0] for each in results] == [0, 3]
     raised, died = results.failures
@@ -82,7 +83,7 @@ def test_a_node_that_is_killed_loses_nothing_and_no_result_passes_through_the_dr
     nodes = [path.name.split()[1] for path in log.iterdir()]
     assert set(nodes) == {"store0", "store1"}
     assert len(nodes) <= 40 + 4  # those in flight on its two CPUs, and their last second
-    assert sum(node["Alive"] for node in ray.nodes()) == 2
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 2)
     assert stored_bytes(store) < SIZE * 8
     assert [(each[0], len(each)) for each in results] == [(n, SIZE) for n in range(40)]
 

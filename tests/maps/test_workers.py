@@ -207,3 +207,17 @@ def test_a_notebooks_function_has_the_same_keys_in_a_worker_that_gets_it_by_valu
         monkeypatch.setitem(sys.modules, "__main__", cell)
         exec(compile(CELL, "<cell>", "exec"), vars(cell))
         assert list(cell.double.map([1, 2], executor=executor)) == [cell.Row(2), cell.Row(4)]
+
+
+def square(n):
+    return n * n
+
+
+def test_what_only_a_workers_own_store_has_is_built_for_the_mirror(tmp_path, monkeypatch):
+    Store(tmp_path / "node").cached(square).map(range(3))
+    driver = Store(tmp_path / "driver", push_to=tmp_path / "mirror")
+    with CREWS["spawned"]() as executor:
+        with monkeypatch.context() as patch:
+            patch.setenv("CASSTORE_DIR", str(tmp_path / "node"))
+            list(executor.map(time.sleep, [0.5, 0.5]))
+        assert list(driver.cached(square).map(range(4), executor=executor)) == [0, 1, 4, 9]

@@ -145,7 +145,11 @@ class Driver:
             running -= 1
             self._refresh(outcome if isinstance(outcome, Report) else Report())
             if isinstance(outcome, Report):
-                busy += [task.groups[number] for number in outcome.busy]
+                for number, group in enumerate(task.groups[: outcome.done]):
+                    if number in outcome.busy:
+                        busy.append(group)
+                    elif self._still_missing(group, crew).positions:
+                        suspects.append(group._replace(insists=True))
                 pending.extendleft(reversed(task.groups[outcome.done :]))
                 length = min(_LOCKS, max(1, 16 * outcome.done))
             elif outcome.position is None:
@@ -172,7 +176,7 @@ class Driver:
             wanted &= [slot not in self._errors for slot in slots.tolist()]
         missing = positions[wanted].tolist()
         items = None if crew.has_the_items else [self._items[at] for at in missing]
-        return Group(group.lock, missing, self._index.keys[slots[wanted]], items)
+        return group._replace(positions=missing, keys=self._index.keys[slots[wanted]], items=items)
 
     def _halves(self, task: Task, lost: Lost, crew: Crew) -> list[Group]:
         """Split a task whose worker died, until the item that is to blame is alone, and fails."""

@@ -31,6 +31,8 @@ class Group(NamedTuple):
     keys: Any
     items: list[Any] | None
     """None for a worker that has the map's items already."""
+    insists: bool = False
+    """A worker has taken these for built, by a batch that the driver cannot see or cannot use."""
 
 
 class Task(NamedTuple):
@@ -79,7 +81,7 @@ def perform(
             for position, item, key, is_found in zip(
                 group.positions, given, group.keys.tolist(), found, strict=True
             ):
-                if is_found:
+                if is_found and not group.insists:
                     continue
                 if time.monotonic() - began > 4 * _SECONDS and (report.built or report.failed):
                     report.done -= 1  # so that the progress shows, and Ctrl-C need not wait
