@@ -10,7 +10,7 @@ from . import facts
 from .decoding import decode, tag_of, text_of
 
 _ABSENT = object()
-_CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$hash"}
+_CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$results", "$hash"}
 _WIDTH = 60
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)  # a mirror's text may be anything
 

@@ -62,6 +62,7 @@ def test_results_feed_the_next_call_and_the_next_map(store):
     first, total = store.cached(tokens), store.cached("total")(lambda each: sum(map(len, each)))
     assert total(first.map([1, 2, 3])) == 6
     assert total.explain(first.map([1, 2, 3], workers=2)).hit
+    assert "each: content changed" in str(total.explain(first.map([1, 2])))
     assert total(first.map([1, 2])) == 3
     second = store.cached("sum")(lambda array: int(array.sum()))
     assert list(second.map(first.map([1, 2]))) == [1, 5]

@@ -23,7 +23,7 @@ from ...errors import Error, InvalidInput
 from ...formats.codecs import codec_for
 from ...formats.forms import STANDARD, form_for
 from ...local.store import LocalStore
-from ...model.canonical import encode
+from ...model.canonical import Opaque, encode
 from ...model.file import File
 from ...model.ids import object_id
 from ...model.secret import looks_secret
@@ -228,9 +228,10 @@ class Values:
         if hasattr(kind, "__casstore_describe__"):
             self.ignored.update(getattr(value, "__casstore_ignore__", ()))
             name = "wrapper" if hasattr(kind, "__casstore_ignore__") else "described"
-            return tag(
-                name, quote(self.label(kind)), self.text(value.__casstore_describe__(), skip)
-            )
+            described = value.__casstore_describe__()
+            if type(described) is Opaque and kind.__name__ in ("Artifact", "Results"):
+                return described.text
+            return tag(name, quote(self.label(kind)), self.text(described, skip))
         if issubclass(kind, PurePath):
             return tag("path", quote(self.label(kind)), self._string(str(value)))
         if issubclass(kind, enum.Enum):
