@@ -221,3 +221,12 @@ def test_what_only_a_workers_own_store_has_is_built_for_the_mirror(tmp_path, mon
             patch.setenv("CASSTORE_DIR", str(tmp_path / "node"))
             list(executor.map(time.sleep, [0.5, 0.5]))
         assert list(driver.cached(square).map(range(4), executor=executor)) == [0, 1, 4, 9]
+
+
+def test_a_function_that_uses_polars_is_not_forked_once_polars_has_started(store, warnings):
+    import polars as pl
+
+    total = store.cached("total")(lambda n: pl.DataFrame({"n": range(n)}).sort("n")["n"].sum())
+    assert total(100_000) and list(total.map([3, 4], workers=2)) == [3, 6]
+    assert "polars has started" in warnings()[0]
+    assert os.getpid() not in store.cached("pid")(lambda n: os.getpid()).map([3, 4], workers=2)

@@ -27,6 +27,7 @@ from ..facts.unseen import allowed_by
 from ..function import Function
 from ..keys import Key
 from ..lookup import Lookup, Variant
+from ..source.project import package_of
 from ..source.syntax import Sources
 from ..values.describer import Values
 from ..values.text import record
@@ -158,6 +159,14 @@ class Calls:
         for outer in trace.listeners():
             for path in self._paths:
                 outer.note_input(path)
+
+    def libraries(self) -> set[str]:
+        """Return the packages that the code names, or whose values it is given."""
+        found: set[str] = set()
+        for key in (family.call.key for family in self._families.values()):
+            found |= key.values.libraries | key.walk.values.libraries
+            found |= {package_of(each.module) for each in key.walk.imports}
+        return found
 
     def classes(self) -> dict[str, type]:
         every = [family.call.classes() for family in self._families.values()]

@@ -58,6 +58,9 @@ class _Commands:
     def singles(self, missing: object) -> None:
         return None
 
+    def libraries(self) -> set[str]:
+        return set()
+
     def why(self, item: str) -> str:
         return f"{item} is new or has changed, or so has the command or an input"
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from concurrent import futures
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -154,13 +155,14 @@ def _end_with(driver: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def why_not_fork() -> str | None:
-    """Say why a fork of this process could not do the work, if that is known."""
+def why_not_fork(libraries: Collection[str]) -> str | None:
+    """Say why a fork of this process could not do work with these libraries, if that is known."""
     if multiprocessing.current_process().daemon:
         return "this process is a daemon"
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    torch = sys.modules.get("torch") if "torch" in libraries else None
+    if torch and torch.cuda.is_initialized():
         return "CUDA has been started"
-    for name in Path("/proc/self/task").glob("*/comm") if "polars" in sys.modules else ():
+    for name in Path("/proc/self/task").glob("*/comm") if "polars" in libraries else ():
         with suppress(OSError):
             if name.read_text().startswith("polars"):
                 return "polars has started its threads"

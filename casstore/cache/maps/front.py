@@ -79,7 +79,7 @@ def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | N
     def crew() -> Crew:
         if executor is not None:
             return OnExecutor(work, executor, workers)
-        if workers > 1 and not (why := why_not_fork()):
+        if workers > 1 and not (why := why_not_fork(work.libraries())):
             return Forked(work, items, workers)
         if workers > 1:
             log.warning("%s runs in one process, since %s; pass an executor", work.name, why)

@@ -42,6 +42,8 @@ class Work(Protocol):
     def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
         """Return what single calls have built of the items, which `missing` gives by key."""
 
+    def libraries(self) -> set[str]: ...
+
     def why(self, item: Any) -> str: ...
 
     def builder(self) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
