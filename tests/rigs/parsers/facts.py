@@ -40,7 +40,7 @@ def answered(traced):
     _, project, function = _sandbox()
     absent = set(sandbox.DECOYS) - sys.modules.keys()
     with contextlib.chdir(project):
-        survey = Survey(function._call((), {})._key)
+        survey = Survey(function._call((), {}).key)
         now = survey.answered(traced.questions, traced.code, traced.unseen)
     assert absent.isdisjoint(sys.modules), "a list of facts imported a library"
     return now
