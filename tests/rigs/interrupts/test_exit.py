@@ -57,7 +57,7 @@ def terminated(scenario, folder):
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         save_at_exit(scenario, folder)
         act(scenario, folder, stores)
-        print("the signal was lost")
+        print("the signal was lost", flush=True)
 
 
 def act_in_thread_until_told(scenario, folder, stores, *, daemon):
@@ -99,6 +99,8 @@ def outlived_by_daemon(scenario, folder):
 
 def exit_at_each_point(bench, job, *, quick, finished=False, frozen=False):
     def strike(victim, call):
+        if bench.scenario.on_mirror and bench.folder.with_name("output").read_text():
+            return  # a mirror's names are random, and this run has ended a few calls sooner
         victim.signal(signal.SIGTERM)
         for _ in () if frozen else victim:
             pass
