@@ -9,8 +9,8 @@ import casstore
 from casstore.mirror.backends import open_backend
 
 
-def read(backend, name, start=0, **options):
-    return b"".join(backend.read(name, start, **options))
+def read(backend, name, *span, **options):
+    return b"".join(backend.read(name, *span, **options))
 
 
 @pytest.mark.parametrize("size", [0, 10, 20 << 20])
@@ -22,6 +22,8 @@ def test_what_is_written_reads_back_from_any_offset(place, tmp_path, size):
         assert reader.size(name) == size
         for start in (0, size // 2, size):
             assert read(reader, name, start) == data[start:]
+            for stop in (start + 1, start + size // 4 + 3, size + 7):
+                assert read(reader, name, start, stop) == data[start:stop]
 
 
 def test_a_missing_file_is_file_not_found(place):

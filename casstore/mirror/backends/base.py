@@ -35,8 +35,13 @@ class Backend(Protocol):
     folder: str | None
     """Where the files can be mapped in place, if they can."""
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
-        """With `fresh`, look past caches: the file may have changed or appeared just now."""
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
+    ) -> Pieces:
+        """Yield a range of a file, or as much of it as the file has. It must not be empty.
+
+        With `fresh`, look past caches: the file may have changed or appeared just now.
+        """
 
     def size(self, name: str) -> int: ...
 
@@ -51,6 +56,11 @@ class Backend(Protocol):
 
     def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
         """The files under a folder ("" is the top), or without `deep`, its direct entries."""
+
+
+def range_header(start: int, stop: int | None) -> dict[str, str]:
+    last = "" if stop is None else stop - 1
+    return {"Range": f"bytes={start}-{last}"} if start or stop else {}
 
 
 class _Budget:
@@ -93,11 +103,13 @@ class Retrying:
         self._inner = inner
         self.location, self.folder = inner.location, inner.folder
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
+    ) -> Pieces:
         budget = _Budget(self.location)
-        while True:
+        while stop is None or start < stop:
             try:
-                with closing(self._inner.read(name, start, fresh=fresh)) as pieces:
+                with closing(self._inner.read(name, start, stop, fresh=fresh)) as pieces:
                     while (piece := self._ask(lambda: next(pieces, None))) is not None:
                         start += len(piece)
                         budget.reset()

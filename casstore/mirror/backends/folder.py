@@ -34,7 +34,9 @@ class FolderBackend:
                 raise Transient(str(error.strerror)) from None
             raise Unavailable(f"cannot read the mirror {self._root}: {error.strerror}") from None
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
+    ) -> Pieces:
         with self._reading():
             if fresh:
                 self._revalidate(name)
@@ -43,7 +45,8 @@ class FolderBackend:
                 status = os.fstat(fd)
                 if not stat.S_ISREG(status.st_mode):
                     raise Corrupt(f"{self._root}/{name} is not a file", advice="remove it")
-                while piece := os.pread(fd, min(4 << 20, max(0, status.st_size - start)), start):
+                end = min(status.st_size, stop or status.st_size)
+                while piece := os.pread(fd, min(4 << 20, max(0, end - start)), start):
                     start += len(piece)
                     yield piece
             finally:

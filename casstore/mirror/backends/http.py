@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import ssl
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPException, HTTPResponse
@@ -14,7 +15,7 @@ from urllib.parse import quote
 from urllib.request import Request, build_opener
 
 from ...errors import ReadOnly, Unavailable
-from .base import Listed, Pieces, Transient
+from .base import Listed, Pieces, Transient, range_header
 
 TIMEOUT = 30.0
 PIECE = 1 << 20
@@ -59,8 +60,10 @@ class HttpBackend:
                 str(cause) or type(cause).__name__, unreachable=isinstance(cause, hopeless)
             ) from None
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
-        headers = {"Range": f"bytes={start}-"} if start else {}
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
+    ) -> Pieces:
+        headers = range_header(start, stop)
         headers |= {"Cache-Control": "no-cache"} if fresh else {}
         # Many caches ignore that header, and none has seen this query. Static servers ignore it.
         query = f"?{os.urandom(6).hex()}" if fresh else ""
@@ -69,11 +72,12 @@ class HttpBackend:
             skip = start - (int(sent_from[1]) if sent_from and reply.status == 206 else 0)
             if skip < 0:
                 raise HTTPException("it sent the wrong range")
-            while piece := reply.read(PIECE):
+            left = sys.maxsize if stop is None else skip + stop - start
+            while left and (piece := reply.read(min(PIECE, left))):
                 if skip < len(piece):
                     yield piece[skip:]
-                skip = max(0, skip - len(piece))
-            if reply.length:
+                skip, left = max(0, skip - len(piece)), left - len(piece)
+            if left and reply.length:
                 raise HTTPException("the reply was cut short")
 
     def size(self, name: str) -> int:

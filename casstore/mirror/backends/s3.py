@@ -18,7 +18,7 @@ from typing import Any
 from ...errors import Error, InvalidInput, ReadOnly, Unavailable, Unsupported, missing_extra
 from ...posix.interrupts import checkpoint, uninterrupted
 from ...posix.threads import THREADS
-from .base import Listed, Pieces, Transient, retry
+from .base import Listed, Pieces, Transient, range_header, retry
 from .http import PIECE, TIMEOUT
 
 try:
@@ -139,10 +139,11 @@ class S3Backend:
             advice="check its name and your AWS credentials",
         )
 
-    def read(self, name: str, start: int = 0, *, fresh: bool = False) -> Pieces:
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
+    ) -> Pieces:
         with suppress(EOFError), self._calling() as s3:
-            part = {"Range": f"bytes={start}-"} if start else {}
-            body = s3.get_object(**self._at(name), **part)["Body"]
+            body = s3.get_object(**self._at(name), **range_header(start, stop))["Body"]
             try:
                 yield from body.iter_chunks(PIECE)
             finally:
