@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .cache.maps.results import Failure, Results
     from .core.artifact import Artifact
     from .core.describe import Description, describe, differences
+    from .core.lazy import LazyArray
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .events import Progress, reporting
@@ -73,6 +74,7 @@ _LAZY = {
     "cache.maps.results": "Failure Results",
     "core.artifact": "Artifact",
     "core.describe": "Description describe differences",
+    "core.lazy": "LazyArray",
     "core.stage": "Stage",
     "core.transaction": "Transaction",
     "events": "Progress reporting",
@@ -96,11 +98,11 @@ __all__ = [
     "Address", "Artifact", "Codec", "CommandFailed", "Concatenated", "Conflict", "Corrupt",
     "Description", "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted",
     "Explanation", "Failure", "File", "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput",
-    "ItemsFailed", "Manifest", "Mirror", "Miss", "NameUsage", "Neighbour", "Nondeterministic",
-    "Opaque", "Problem", "Progress", "ReadOnly", "Receipt", "Record", "Ref", "Results", "Secret",
-    "SourceChanged", "Stage", "StorageError", "Store", "Timeout", "Transaction", "Transfer",
-    "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport", "describe", "differences",
-    "register_codec", "reporting",
+    "ItemsFailed", "LazyArray", "Manifest", "Mirror", "Miss", "NameUsage", "Neighbour",
+    "Nondeterministic", "Opaque", "Problem", "Progress", "ReadOnly", "Receipt", "Record", "Ref",
+    "Results", "Secret", "SourceChanged", "Stage", "StorageError", "Store", "Timeout",
+    "Transaction", "Transfer", "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport",
+    "describe", "differences", "register_codec", "reporting",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept a misspelt name

@@ -32,7 +32,12 @@ def open_resolver(
             return own
         from .local.scratch import scratch_store
 
-        return scratch_store(settings.root, rehash=rehash, lock_timeout=settings.lock_timeout)
+        return scratch_store(
+            settings.root,
+            rehash=rehash,
+            lock_timeout=settings.lock_timeout,
+            cache_size=settings.cache_size,
+        )
 
     home: Repository = LocalRepository(own, settings.max_size) if own else Absent(settings.root)
     if shared:
@@ -106,6 +111,7 @@ def _own_store(settings: Settings, *, exists: bool) -> LocalStore | None:
         durable=settings.durable,
         rehash=settings.verify == "full",
         lock_timeout=settings.lock_timeout,
+        cache_size=settings.cache_size,
     )
 
 

@@ -70,6 +70,7 @@ class Store:
         no_build: bool | None = None,
         check: bool | None = None,
         libraries: Literal["miss", "warn"] | None = None,
+        cache_size: Size | None = None,
     ) -> None:
         defaults = configuration.configured()
         root = configuration.default_root() if root is None else root
@@ -78,6 +79,7 @@ class Store:
                 "this user has no home folder", advice="pass a root, or set CASSTORE_DIR"
             )
         push_to = defaults.get("push_to") if push_to is None else push_to
+        cache_size = defaults.get("cache_size") if cache_size is None else cache_size
         settings = Settings(
             root="" if root is None else location(root),
             mirrors=locations(defaults.get("mirrors", ()) if mirrors is None else mirrors),
@@ -100,6 +102,7 @@ class Store:
             libraries=_choice(
                 "libraries", libraries or defaults.get("libraries", "miss"), "miss", "warn"
             ),
+            cache_size=None if cache_size is None else parse_size(cache_size),
         )
         if is_url(settings.root):
             raise InvalidInput(

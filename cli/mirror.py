@@ -1,4 +1,4 @@
-"""`mirror ls`, `rm`, `prune` and `verify` look after a mirror, and need no store."""
+"""The `mirror` commands look after a mirror, and need no store."""
 
 from functools import partial
 from typing import Annotated
@@ -6,14 +6,55 @@ from typing import Annotated
 import typer
 
 from casstore import Mirror, Miss
+from casstore.model.units import count, format_size
 
 from .context import DryRun, Json, MirrorUrl, Prefix, commands
-from .output import emit, list_refs
+from .output import emit, list_refs, say
 from .progress import working
 from .reports import print_freed, print_verified
 from .selecting import DescriptionFile, Fields, Name, choose, description_from
 
 app = commands("Look after a mirror.\n\n\b\nExample:\n  casstore mirror ls /shared/caches")
+
+
+Packed = Annotated[
+    bool | None,
+    typer.Option(
+        "--packed/--plain",
+        help="Compressed and with each chunk once, or whole files that a folder's readers map in "
+        "place. The default is packed in S3, and plain in a folder.",
+        show_default=False,
+    ),
+]
+
+
+@app.command()
+def init(mirror: MirrorUrl, packed: Packed = None, as_json: Json = False) -> None:
+    """Make a mirror that can send parts of objects. casstore 0.1.0 cannot use it.
+
+    \b
+    Example:
+      casstore mirror init s3://team/caches
+    """
+    created = Mirror(mirror).create(packed)
+    if as_json:
+        emit({"url": created.url})
+
+
+@app.command()
+def upgrade(mirror: MirrorUrl, packed: Packed = None, as_json: Json = False) -> None:
+    """Give a mirror the layout of `mirror init`, in place. If it is stopped, run it again.
+
+    \b
+    Example:
+      casstore mirror upgrade /shared/caches --plain
+    """
+    with working():
+        moved = Mirror(mirror).upgrade(packed)
+    if as_json:
+        emit(moved)
+    else:
+        say(f"upgraded {count(moved.objects, 'object')}, and wrote {format_size(moved.size)}")
 
 
 @app.command()

@@ -16,7 +16,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("casstore")
 
 _SERVER_FIXTURES = {"nginx", "s3", "webhdfs"}
-_VARIABLES = "DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG", "IF_UNAVAILABLE"
+_VARIABLES = (
+    *("DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG"),
+    *("IF_UNAVAILABLE", "CACHE_SIZE"),
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -16,6 +16,7 @@ _KEYS = {
     "mirrors": list,
     "push_to": str,
     "max_size": str | int,
+    "cache_size": str | int,
     "if_unavailable": str,
     "libraries": str,
 }
@@ -38,6 +39,7 @@ class Settings(NamedTuple):
     check: bool | None = None
     max_size: int | None = None
     libraries: str = "miss"
+    cache_size: int | None = None
 
 
 def flag(variable: str) -> bool:
@@ -78,7 +80,7 @@ def configured() -> dict[str, Any]:
             found.update(read_file(path))
     if (listed := os.environ.get("CASSTORE_MIRRORS")) is not None:
         found["mirrors"] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
-    for key in ("push_to", "if_unavailable"):
+    for key in ("push_to", "if_unavailable", "cache_size"):
         if value := os.environ.get(f"CASSTORE_{key.upper()}"):
             found[key] = value
     return found
@@ -102,8 +104,8 @@ def read_file(path: str) -> dict[str, Any]:
             fields["mirrors"] = tuple(location(each, base=base) for each in fields["mirrors"])
         if "push_to" in fields:
             fields["push_to"] = location(fields["push_to"], base=base)
-        if "max_size" in fields:
-            fields["max_size"] = parse_size(fields["max_size"])
+        for key in fields.keys() & {"max_size", "cache_size"}:
+            fields[key] = parse_size(fields[key])
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error.reason}", advice=error.advice) from None
     return dict(fields)

@@ -1,11 +1,12 @@
 """`Artifact` gives a caller the members of an open artifact, from whichever repository has them."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
 from ..config.locations import text_of
 from ..errors import Corrupt, Miss, Unavailable, Unsupported, storage_errors
@@ -21,6 +22,10 @@ from ..model.units import first_few
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
 from .repository import OpenArtifact, require_hashes
 from .resolver import Resolver
+
+if TYPE_CHECKING:
+    from .lazy import LazyArray
+    from .parts import Parts
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
 _MAPS = 4096
@@ -81,17 +86,44 @@ class Artifact(Mapping[str, Any]):
             # A process has some 65,000 maps, which the arrays of one artifact must not use up.
             if entry.size <= _SMALL and len(self._opened.manifest.members) > _MAPS:
                 return self._read(entry, registry.read_into_memory)
+            if self._opened.remote and (lent := self._read_lent(entry, registry.decode)):
+                return lent[0]
             if len(self._arrays) >= _MAPS:
                 self._arrays.clear()
             array = self._arrays[member] = self._read(entry, registry.decode)
         return array.view()  # so that one caller's `.shape = ...` is not another's
 
     def _read(self, entry: Entry, decode: Callable[[Entry, str], Any]) -> Any:
+        if self._opened.remote and (lent := self._read_lent(entry, decode)):
+            return lent[0]
         try:
             return decode(entry, self._locate_one(entry))
         except OSError:
             with storage_errors(f"read {entry.name!r}"):
                 return decode(entry, self._relocate(entry))
+
+    @uninterrupted
+    def _read_lent(self, entry: Entry, decode: Callable[[Entry, str], Any]) -> list[Any]:
+        """Read a member from a bounded cache, which may evict it once the value is dropped.
+
+        Return the value in a list, or nothing if the member is to be read in the usual way.
+        """
+        assert self._opened.remote
+        with storage_errors(f"read {entry.name!r}"):
+            try:
+                loan = None if entry.id in self._paths else self._opened.remote.lend(entry)
+            except (Corrupt, Unavailable) as error:
+                self._fall_through([entry], error)
+                return []
+            if not loan:
+                return []
+            path, lease = loan
+            if self._resolver.rehash:
+                require_hashes([entry], [path])
+            value = decode(entry, path)
+        with suppress(TypeError):  # bytes, a list or a dict, which need the file no longer
+            weakref.finalize(value, lease.release).atexit = False
+        return [value]
 
     def _with_classes(self, member: str, classes: Classes | None) -> Any:
         """Read a member of a cached function's result, which may hold instances of `classes`."""
@@ -130,9 +162,31 @@ class Artifact(Mapping[str, Any]):
             return Path(path if os.path.exists(path) else self._relocate(entry))
 
     def open(self, member: str) -> BinaryIO:
-        self._entry(member)
+        entry = self._entry(member)
         with storage_errors(f"read {member!r}"):
-            return open(self.path(member), "rb")
+            file: BinaryIO = self._read(entry, lambda _, path: open(path, "rb"))  # noqa: SIM115
+            return file
+
+    def stream(self, member: str) -> BinaryIO:
+        """Return a seekable binary file. From a remote mirror, it fetches only what is read."""
+        from .stream import Stream
+
+        entry = self._entry(member)
+        if not self._opened.remote:
+            return self.open(member)
+        return cast(BinaryIO, Stream(self._parts(entry), entry))
+
+    def lazy(self, member: str) -> "LazyArray":
+        """Return an array or a tensor whose rows are read, or fetched, when they are indexed."""
+        from .lazy import LazyArray
+
+        entry = self._entry(member)
+        return LazyArray(self._parts(entry), entry, (Artifact.lazy, (self, member)))
+
+    def _parts(self, entry: Entry) -> "Parts":
+        from .parts import Parts
+
+        return Parts(self._resolver, self._opened, entry, partial(self.open, entry.name))
 
     def checkout(self, folder: str | os.PathLike[str]) -> Path:
         """Copy everything into a new or empty folder, which appears whole or not at all."""

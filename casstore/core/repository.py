@@ -13,9 +13,24 @@ from ..model.policy import Policy
 from ..model.refs import Address, Change, Ref
 
 if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
+    from ..local.leases import Lease
     from ..local.supply import Supply
     from ..model.manifest import Entry, Manifest
     from ..model.reports import Finding, GcReport, Transfer, VerifyReport
+
+
+ReadRanges = Callable[[Sequence[range]], bytearray]
+"""This returns checked ranges of one member, joined. They must be in order, and not overlap."""
+
+
+class Remote(Protocol):
+    """An artifact that is fetched as it is used has these ways to fetch and keep less."""
+
+    def ranges(self, entry: Entry) -> ReadRanges | None:
+        """Return None if the member is on this host already, or can only be fetched whole."""
+
+    def lend(self, entry: Entry) -> tuple[str, Lease] | None:
+        """Return a path that only the lease keeps valid, or None if the cache has no bound."""
 
 
 class OpenArtifact(Protocol):
@@ -30,6 +45,9 @@ class OpenArtifact(Protocol):
     @property
     def path_of(self) -> Callable[[ObjectId], str] | None:
         """This stands in for `locate` where nothing needs fetching. It saves a tenth of a hit."""
+
+    @property
+    def remote(self) -> Remote | None: ...
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """Return these members' local paths, or raise `Corrupt` or `Unavailable`."""

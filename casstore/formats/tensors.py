@@ -25,6 +25,17 @@ def as_array(tensor: Any) -> Any:
         return tensor.view(_SAME_WIDTH[tensor.element_size()]).numpy()
 
 
+def as_tensor(array: Any, attributes: dict[str, Any]) -> Any:
+    """Return a tensor over stored items, with the dtype that the member's attributes name."""
+    dtype, tensor = vars(torch).get(attributes["torch"]), torch.from_numpy(array)
+    if not isinstance(dtype, torch.dtype) or dtype.itemsize != tensor.element_size():
+        raise ValueError(f"this torch has no dtype {attributes['torch']!r} of that width")
+    # Torch crashes on a quantized tensor that has no scale, and assumes aligned items.
+    if str(dtype).startswith("torch.q") or tensor.data_ptr() % dtype.itemsize:
+        raise ValueError("it is quantized, or not aligned")
+    return tensor.view(dtype)
+
+
 class TensorCodec:
     kind = "tensor"
 
@@ -44,11 +55,4 @@ class TensorCodec:
         return self.over(mapping.copy_on_write(path, size), attributes)
 
     def over(self, pages: Pages, attributes: dict[str, Any]) -> Any:
-        dtype = vars(torch).get(attributes["torch"])
-        tensor = torch.from_numpy(arrays.over(pages, attributes))
-        if not isinstance(dtype, torch.dtype) or dtype.itemsize != tensor.element_size():
-            raise ValueError(f"this torch has no dtype {attributes['torch']!r} of that width")
-        # Torch crashes on a quantized tensor that has no scale, and assumes aligned items.
-        if str(dtype).startswith("torch.q") or tensor.data_ptr() % dtype.itemsize:
-            raise ValueError("it is quantized, or not aligned")
-        return tensor.view(dtype)
+        return as_tensor(arrays.over(pages, attributes), attributes)

@@ -43,8 +43,8 @@ def size_problem(path: str, size: int) -> str | None:
 
 
 class Objects:
-    def __init__(self, root: str) -> None:
-        self.folder = f"{root}/objects"
+    def __init__(self, root: str, folder: str = "objects") -> None:
+        self.folder = f"{root}/{folder}"
 
     def path(self, id: str) -> str:
         return f"{self.folder}/{id[0]}/{id}"

@@ -35,6 +35,7 @@ class LeasedArtifact:
     """This open artifact is in a store, where its lease keeps gc away."""
 
     __slots__ = ("_lease", "manifest", "path_of", "repository")
+    remote = None
 
     def __init__(self, repository: LocalRepository, manifest: Manifest, lease: Lease) -> None:
         self.repository, self.manifest, self._lease = repository, manifest, lease

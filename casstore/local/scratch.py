@@ -37,9 +37,11 @@ def _private_folder() -> str:
     )
 
 
-def scratch_store(root: str, *, rehash: bool, lock_timeout: float) -> LocalStore:
+def scratch_store(
+    root: str, *, rehash: bool, lock_timeout: float, cache_size: int | None = None
+) -> LocalStore:
     """Open the scratch store for a root. It has no refs, so deleting it when idle loses nothing."""
     folder = f"{_private_folder()}/{object_id(os.fsencode(os.path.realpath(root)))[:16]}"
     if not all(os.path.exists(f"{folder}/{name}") for name in (FORMAT_FILE, TABLE)):
         layout.create(folder, lock_timeout, sync=True, disposable=True)
-    return LocalStore(folder, rehash=rehash, lock_timeout=lock_timeout)
+    return LocalStore(folder, rehash=rehash, lock_timeout=lock_timeout, cache_size=cache_size)

@@ -24,7 +24,7 @@ from ..posix.interrupts import checkpoint, uninterrupted
 from . import hashing
 from .hashing import LARGE
 from .leases import PREFIX, Lease
-from .objects import read_file
+from .objects import Objects, read_file
 from .store import LocalStore
 from .writer import HashingWriter
 
@@ -37,8 +37,9 @@ _BUFFERED = 32 << 20  # small objects wait in memory, so that one claim covers m
 class Staging:
     """Belongs to one thread. `close` discards whatever was not installed."""
 
-    def __init__(self, store: LocalStore) -> None:
-        self._store, self._objects, self._modes = store, store.objects, store.modes
+    def __init__(self, store: LocalStore, objects: Objects | None = None) -> None:
+        """`objects` is where `install` puts them, if that is not among the store's own."""
+        self._store, self._objects, self._modes = store, objects or store.objects, store.modes
         self._buffered: dict[ObjectId, bytes] = {}
         self._buffered_bytes = 0
         self._staged: dict[ObjectId, str] = {}

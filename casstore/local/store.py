@@ -62,11 +62,13 @@ class LocalStore:
         durable: bool = True,
         rehash: bool = False,
         lock_timeout: float = 60.0,
+        cache_size: int | None = None,
         clock: Callable[[], float] = lambda: time.time(),
     ) -> None:
         self.root = root
         self.readonly, self.durable, self.rehash = readonly, durable, rehash
         self.lock_timeout, self.clock = lock_timeout, clock
+        self.cache_size = cache_size
         self.modes = Modes(os.stat(root))
         self.locks = NamedLocks(f"{root}/locks/work", lock_timeout)
         if (

@@ -1,6 +1,6 @@
 """A supply goes with a commit's changes, and offers the bytes that the repository may lack."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..model.ids import ObjectId
@@ -16,3 +16,5 @@ class Supply(NamedTuple):
     """A store renames its new objects from here. Without it, the caller has leased them all."""
     upload: str | None = None
     """This is the token of an open upload, whose workers have written to the mirror already."""
+    places: Mapping[ObjectId, Sequence[object]] = {}
+    """This has what those workers' receipts say of where in the mirror each object lies."""

@@ -35,7 +35,14 @@ def verify(store: LocalStore, *, mend: bool) -> VerifyReport:
 
 def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
     """Yield the path of everything but the objects, with the mode that it should have."""
-    for name in (*layout.FOLDERS, layout.VIEWS, layout.MEMOS, layout.DOWNLOADS, repair.QUARANTINE):
+    for name in (
+        *layout.FOLDERS,
+        layout.VIEWS,
+        layout.MEMOS,
+        layout.DOWNLOADS,
+        layout.CACHE,
+        repair.QUARANTINE,
+    ):
         yield f"{store.root}/{name}", store.modes.folder
     for name in (FORMAT_FILE, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
         yield f"{store.root}/{name}", store.modes.mutable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ..config.locations import location
 from ..core.repository import commit
@@ -14,10 +14,11 @@ from ..model.names import check_prefix
 from ..model.policy import Policy
 from ..model.records import listed, record_of
 from ..model.refs import Change, Ref
-from ..model.reports import GcReport, VerifyReport
+from ..model.reports import GcReport, Transfer, VerifyReport
 from ..model.units import Age, parse_age
 from ..posix.interrupts import uninterrupted_items, uninterrupted_methods
 from ..public import public
+from .index import Index
 from .repository import MirrorRepository
 
 if TYPE_CHECKING:  # only a writer pays for importing it
@@ -38,6 +39,24 @@ class Mirror:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mirror, (self.url,)
+
+    def create(self, packed: bool | None = None) -> Self:
+        """Make a mirror that can send parts of objects, and which release 0.1.0 cannot use.
+
+        By default it is packed in S3, and plain in a folder. If it exists so, nothing changes.
+        """
+        from .upgrade import create
+
+        with storage_errors(f"create {self.url}"):
+            create(Index(self.url, may_be_new=True), packed)
+        return self
+
+    def upgrade(self, packed: bool | None = None) -> Transfer:
+        """Give a mirror the layout of `create`, in place. If it is stopped, call it again."""
+        from .upgrade import upgrade
+
+        with storage_errors(f"upgrade {self.url}"):
+            return upgrade(self._repository.index, packed)
 
     def refs(self, prefix: str = "") -> list[Ref]:
         return list(self.iter_refs(prefix))

@@ -1,7 +1,8 @@
-"""A mirror keeps each object in an immutable file, `objects/<2 digits>/<hash>.<token>`.
+"""A mirror keeps its data in immutable files, `objects/<2 digits>/<id>.<token>`.
 
-The token names the write that made the file, and begins with that write's generation. No name
-is ever used twice, so a pruner's delete does no harm however late it lands.
+A file is one whole object, a node of the index, a recipe or a pack. A pack's id is random, and the
+others' is a hash. The token names the write that made the file, and begins with that write's
+generation. No name is ever used twice, so a pruner's delete does no harm however late it lands.
 """
 
 import os
@@ -12,13 +13,14 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from ..errors import Corrupt
-from ..model.ids import object_id, short
+from ..model.ids import object_id
 from ..posix.interrupts import interruptibly
 from .backends.base import Backend
 
 T = TypeVar("T")
 
 _TOKEN = r"[0-9]{1,18}-[0-9a-f]{16}"
+_PACK = r"[0-9a-f]{16}"
 
 
 class Vanished(Corrupt):
@@ -44,9 +46,22 @@ def file_name(id: str, token: str) -> str:
     return f"objects/{id[:2]}/{id}.{token}"
 
 
+def new_pack(token: str) -> str:
+    return file_name(os.urandom(8).hex(), token)
+
+
+def is_pack(name: str) -> bool:
+    return re.fullmatch(rf"objects/([0-9a-f]{{2}})/(?=\1){_PACK}\.{_TOKEN}", name) is not None
+
+
+def id_in(name: str) -> str:
+    return name.rpartition("/")[2].partition(".")[0]
+
+
 def token_in(name: str) -> str | None:
-    """Return the token in the name of an object's file, or of its temporary file."""
-    match = re.fullmatch(rf"objects/../[0-9a-f]{{64}}\.(?P<token>{_TOKEN})(\.\w+\.tmp)?", name)
+    """Return the token in the name of one of these files, or of its temporary file."""
+    pattern = rf"objects/../(?:[0-9a-f]{{64}}|{_PACK})\.(?P<token>{_TOKEN})(\.\w+\.tmp)?"
+    match = re.fullmatch(pattern, name)
     return match["token"] if match else None
 
 
@@ -55,14 +70,14 @@ def is_temporary(name: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{12,16}\.tmp", name) is not None
 
 
-def has_size(backend: Backend, name: str, size: int) -> bool:
-    """Say whether a file is there with this size. A link does not count, as readers refuse it."""
+def size_of(backend: Backend, name: str) -> int:
+    """Return a file's size, or -1 if there is none. A link does not count, as readers refuse it."""
     if backend.folder and os.path.islink(f"{backend.folder}/{name}"):
-        return False
+        return -1
     try:
-        return backend.size(name) == size
+        return backend.size(name)
     except FileNotFoundError:
-        return False
+        return -1
 
 
 def read_pieces(
@@ -111,16 +126,19 @@ def read_checked(backend: Backend, name: str, limit: int, check: Callable[[bytes
         if (accepted := check(data)) is not None:
             return accepted
         if rereads.settled(object_id(data)):
-            raise Corrupt(
-                f"{backend.location}/{name} is damaged", advice="run `casstore mirror verify`"
-            )
+            raise damaged(backend, name)
 
 
-def read_object(backend: Backend, id: str, token: str, size: int, limit: int) -> bytes:
-    if size > limit:
-        raise Corrupt(
-            f"{short(id)} in {backend.location} claims {size:,} bytes, which is over the limit"
-        )
+def damaged(backend: Backend, name: str) -> Corrupt:
+    return Corrupt(f"{backend.location}/{name} is damaged", advice="run `casstore mirror verify`")
+
+
+def malformed(what: str) -> Corrupt:
+    return Corrupt(f"a mirror has a malformed {what}", advice="do not trust that mirror")
+
+
+def read_object(backend: Backend, id: str, token: str, size: int) -> bytes:
+    """Read a file of at most `size` bytes whose name has its hash."""
     return read_checked(
         backend, file_name(id, token), size, lambda data: data if object_id(data) == id else None
     )

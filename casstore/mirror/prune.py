@@ -1,7 +1,8 @@
 """Prune frees a mirror's garbage in two steps, with no lock.
 
 First a generation *condemns* what no ref needs, by no longer naming it, and closes expired
-uploads. Then files are deleted that were already dead in a generation older than the grace time.
+uploads; and packs that this has left thin are repacked. Then files are deleted that were already
+dead in a generation older than the grace time.
 """
 
 import time
@@ -14,7 +15,10 @@ from . import blobs, build_lock
 from .backends.base import Listed
 from .index import Edit, Index, btree
 from .index.generation import Generation
-from .index.records import ObjectRecord, RefRecord
+from .index.records import RefRecord
+from .repack import repack, thin_packs
+from .sending import object_of
+from .usage import Needs, Usage
 
 
 class _Condemnation:
@@ -52,7 +56,15 @@ class _Condemnation:
             for t, (opened, expires) in head.uploads.items()
             if now >= max(expires, opened + self._grace)
         }
-        return Edit(objects=dict.fromkeys(dead), close=expired) if dead or expired else None
+        if not dead and not expired:
+            return None
+        gone = set(dead)
+        hooks = [key for key, _ in index.trees.items(head.hooks) if self._is_stale(head, key, gone)]
+        return Edit(objects=dict.fromkeys(dead), hooks=dict.fromkeys(hooks), close=expired)
+
+    def _is_stale(self, head: Generation, hook: str, dead: set[str]) -> bool:
+        id = object_of(hook)
+        return id not in self._needed and (id in dead or not self._index.object(head, id))
 
     def _objects(self, head: Generation, ref: str, record: RefRecord) -> list[str]:
         try:
@@ -62,15 +74,6 @@ class _Condemnation:
                 f"prune deletes nothing, because it cannot tell what {ref} needs: {error.reason}",
                 advice="push that ref again, or remove it",
             ) from None
-
-
-def named_files(index: Index, generation: Generation) -> set[str]:
-    nodes: set[btree.Pointer] = set()
-    for _ in index.trees.items(generation.refs, seen=nodes):
-        pass
-    objects = index.trees.items(generation.objects, seen=nodes)
-    names = {blobs.file_name(id, ObjectRecord.parse(value, id).token) for id, value in objects}
-    return names | set(map(btree.file_of, nodes))
 
 
 def _dead(listing: list[Listed], generation: Generation, named: set[str]) -> list[Listed]:
@@ -119,19 +122,29 @@ def prune(index: Index, grace: float, *, dry_run: bool) -> GcReport:
     condemnation = _Condemnation(index, grace)
     if not dry_run:
         index.commit(condemnation.edit)
-    listing = list(index.backend.list("objects"))
+    listing, needs = list(index.backend.list("objects")), Needs(index)
+
+    def thin_in(usage: Usage) -> set[str]:
+        return thin_packs(listing, usage.pack_bytes())
+
+    if not dry_run and index.head().is_packed:
+        usage = index.consistently(needs.usage)
+        if thin := thin_in(usage):
+            repack(index, thin, usage.records_in(thin))
+            listing = list(index.backend.list("objects"))
 
     def survey(head: Generation) -> tuple[int, list[Listed], list[Listed]]:
-        named, after = named_files(index, head), head
-        if dry_run and (edit := condemnation.edit(head)):
+        edit = condemnation.edit(head) if dry_run else None
+        usage, after = needs.usage(head, without=edit.objects if edit else ()), head
+        named = usage.files - (thin_in(usage) if dry_run else set())
+        if edit:
             after, rewrite = index.next_generation(head, edit)
-            named -= {blobs.file_name(id, index.existing(head, id).token) for id in edit.objects}
             named -= set(map(btree.file_of, rewrite.replaced))
         condemned = _dead(listing, after, named)
         if not grace:
             return head.number, condemned, condemned
         old = _older_than(index, head, grace)
-        return old.number, _dead(condemned, old, named_files(index, old)), condemned
+        return old.number, _dead(condemned, old, needs.usage(old, is_past=True).files), condemned
 
     floor, due, condemned = index.consistently(survey)
     strays = _strays(index, grace)

@@ -70,7 +70,11 @@ class _Folder:
 
 
 def open_readable(
-    location: str, workspace: Callable[[], LocalStore], settings: Settings
+    location: str,
+    workspace: Callable[[], LocalStore],
+    settings: Settings,
+    *,
+    for_refs: bool = False,
 ) -> Readable:
-    mirror = MirrorRepository(location, workspace)
+    mirror = MirrorRepository(location, workspace, for_refs=for_refs)
     return mirror if is_url(location) else _Folder(mirror, settings.lock_timeout)

@@ -1,11 +1,13 @@
 """This makes a mirror a `Repository`. What only writers need is imported when it is used."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..core.repository import OpenArtifact
-from ..errors import Corrupt, Miss, Unsupported
+from ..errors import Corrupt, Error, Miss, Unsupported
 from ..local.store import LocalStore
 from ..local.supply import Supply
 from ..model.ids import ObjectId, short
@@ -15,14 +17,20 @@ from ..model.refs import Address, Change, Ref
 from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from .index import Index
 from .index.generation import Generation
-from .index.records import ObjectRecord, RefRecord
-from .read import FetchedArtifact, MappedArtifact, has_members
+from .index.records import RefRecord
+from .places import ObjectRecord
+from .read import MappedArtifact, has_members
+from .remote import FetchedArtifact
+
+if TYPE_CHECKING:
+    from .chunks.cutting import Chunk
 
 
 class MirrorRepository:
     """`workspace` returns the store that a remote mirror's members are fetched into.
 
-    With `may_be_new`, a folder that does not exist yet reads as an empty mirror.
+    With `may_be_new`, a folder that does not exist yet reads as an empty mirror. `for_refs` says
+    that what is fetched is about to get refs in that store.
     """
 
     def __init__(
@@ -32,10 +40,12 @@ class MirrorRepository:
         *,
         may_be_new: bool = False,
         claim_timeout: float = 30.0,
+        for_refs: bool = False,
     ) -> None:
         self.location = location
         self.index = Index(location, may_be_new=may_be_new)
         self._workspace, self._claim_timeout = workspace, claim_timeout
+        self._for_refs = for_refs
 
     def close(self) -> None:
         return None
@@ -77,12 +87,13 @@ class MirrorRepository:
 
     def _open(self, head: Generation, id: ObjectId, ref: RefRecord | None) -> OpenArtifact:
         index = self.index
-        if index.backend.folder:
-            return MappedArtifact(self, index, head, index.manifest(head, id, ref))
+        if index.backend.folder and not head.is_packed:
+            manifest = index.manifest(head, id, ref)
+            return MappedArtifact(self, index, head, manifest, lambda: self.open_id(id))
         assert self._workspace
         store = self._workspace()
         manifest = store.objects.manifest_if_any(id) or index.manifest(head, id, ref)
-        return FetchedArtifact(self, index, head, manifest, store)
+        return FetchedArtifact(self, index, head, manifest, store, for_refs=self._for_refs)
 
     def ref(self, address: Address) -> Ref | None:
         return self.index.consistently(lambda head: self.index.current(head, address))
@@ -113,9 +124,14 @@ class MirrorRepository:
         return None  # only an attempt to write can tell
 
     def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
-        from . import write
+        from . import nearby, write
 
-        return write.commit(self.index, changes, supply)
+        def remember(id: ObjectId, chunks: Sequence[Chunk]) -> None:
+            with suppress(Error, OSError):
+                if self._workspace:
+                    nearby.remember(self._workspace(), id, chunks)
+
+        return write.commit(self.index, changes, supply, remember)
 
     def open_committed(self, manifest: Manifest) -> OpenArtifact:
         return self.open_id(manifest.id)

@@ -16,7 +16,9 @@ from ..model.names import check_prefix
 from ..model.records import is_note, is_record
 from ..model.refs import Address, Change
 from ..model.reports import Transfer
+from . import nearby
 from .readable import open_readable
+from .remote import FetchedArtifact
 from .repository import MirrorRepository
 
 
@@ -52,7 +54,7 @@ def pull(
     resolver: Resolver, settings: Settings, location: str, prefix: str, overwrite: bool
 ) -> Transfer:
     resolver.home.require_writable("pull")
-    source = open_readable(location, resolver.workspace, settings)
+    source = open_readable(location, resolver.workspace, settings, for_refs=True)
     # The other mirrors stand by for damaged objects, but only our own refs can conflict.
     reading = replace(resolver, mirrors=[source, *resolver.mirrors])
     alone, store = resolver.alone(), resolver.workspace()
@@ -61,14 +63,20 @@ def pull(
     with Publisher(alone) as publisher:
         for address, opened in _opened(source, prefix):
             with suppress(Miss):
-                if alone.open(address).manifest.id == opened.manifest.id:
+                ours = alone.open(address).manifest
+                if ours.id == opened.manifest.id:
                     unchanged += not is_record(address.name)
                     continue
+                if overwrite and isinstance(opened, FetchedArtifact) and opened.has_recipes:
+                    new = opened.manifest.objects()  # the old version is likely to be much like it
+                    nearby.learn(store, [entry for entry in ours.members if entry.id not in new])
             members = opened.manifest.members
-            travelled.update(
-                {e.id: e.size for e in members if not store.objects.can_reuse(e.id, e.size)}
-            )
+            lacking = [
+                entry for entry in members if not store.objects.can_reuse(entry.id, entry.size)
+            ]
             publisher.add(address, None, Copy(Artifact(reading, opened)), overwrite=overwrite)
+            spared = opened.spared if isinstance(opened, FetchedArtifact) else {}
+            travelled.update({entry.id: entry.size - spared.get(entry.id, 0) for entry in lacking})
             moved += not is_record(address.name)
         publisher.commit()
     return Transfer(moved, unchanged, len(travelled), sum(travelled.values()))

@@ -1,5 +1,6 @@
 """An upload is an artifact that many workers write and one driver commits."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -26,7 +27,13 @@ from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot, until_still
 from ..sources.walk import Moving
 from . import blobs, write
+from .chunks.cutting import Items
+from .chunks.packing import Source
+from .chunks.reading import Recipe, read_packed, read_ranges
+from .index.generation import Generation
+from .places import ObjectRecord
 from .repository import MirrorRepository
+from .sending import send
 
 _IN_MEMORY = 64 << 20
 
@@ -41,6 +48,8 @@ class Receipt:
     kind: str
     attributes: str
     upload: str
+    place: str = "[]"
+    """This is JSON that says where the bytes lie, unless they are one whole file."""
 
 
 @public
@@ -53,7 +62,8 @@ class Upload:
 
     def __init__(self, location: str, token: str) -> None:
         self.location, self.token = location, token
-        self._mirror = MirrorRepository(location)
+        self._mirror = MirrorRepository(location, may_be_new=True)
+        self._head: Generation | None = None  # which shows the mirror's layout
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Upload, (self.location, self.token)
@@ -77,8 +87,13 @@ class Upload:
                 entry, source = _copy(os.fsdecode(value), spill), spill
             else:
                 entry, source = _encode(value, spill)
-            self._mirror.index.backend.write(blobs.file_name(entry.id, self.token), source)
-        return Receipt(entry.id, entry.size, entry.kind, entry.attributes_text, self.token)
+            index = self._mirror.index
+            self._head = self._head or index.head()
+            member = Source(entry.id, entry.size, source, Items.of(entry))
+            # A worker borrows no chunks: if prune took them, it would not be there to send them.
+            (sent,) = send(index, self._head, self.token, [member], borrow=False).values()
+        place = json.dumps(sent.record.more)
+        return Receipt(entry.id, entry.size, entry.kind, entry.attributes_text, self.token, place)
 
     def publish(
         self,
@@ -105,7 +120,8 @@ class Upload:
             )
 
         with storage_errors(f"publish {change.address}"):
-            commit(self._mirror, [change], Supply(absent, upload=self.token))
+            places = {ObjectId(each.id): json.loads(each.place) for each in receipts.values()}
+            commit(self._mirror, [change], Supply(absent, upload=self.token, places=places))
         return manifest.id
 
     def abort(self) -> None:
@@ -122,18 +138,23 @@ class Upload:
                     f"{name!r} has no receipt of this upload", advice="pass what its add returned"
                 )
         return [
-            self._classified(Entry(name, r.kind, ObjectId(r.id), r.size, r.attributes))
+            self._classified(Entry(name, r.kind, ObjectId(r.id), r.size, r.attributes), r)
             for name, r in receipts.items()
         ]
 
-    def _classified(self, entry: Entry) -> Entry:
+    def _classified(self, entry: Entry, receipt: Receipt) -> Entry:
         """Make a file an array if it is one. That depends on its name, which `add` did not know."""
         if entry.kind != FILE or not str(entry.name).endswith(".npy"):
             return entry
 
         def start(count: int) -> bytes:
-            name = blobs.file_name(entry.id, self.token)
-            return blobs.read_whole(self._mirror.index.backend, name, count)[:count]
+            backend, id = self._mirror.index.backend, entry.id
+            fields = [self.token, entry.size, False, *json.loads(receipt.place)]
+            if (record := ObjectRecord.parse(fields, id)).is_whole:
+                return blobs.read_whole(backend, blobs.file_name(id, self.token), count)[:count]
+            if record.frame:
+                return read_packed(backend, id, record)[:count]
+            return bytes(read_ranges(backend, Recipe(backend, id, record), [range(count)]))
 
         with storage_errors(f"read {entry.name!r} from {self.location}"):
             return file_entry(

@@ -1,7 +1,12 @@
 """Verifying a mirror reads every object, and follows every ref."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import BinaryIO
+
 from .. import events
 from ..errors import Corrupt
+from ..formats.codec import Emit
 from ..local.hashing import LARGE, hash_stream, stream_of
 from ..model.formatfile import FORMAT_FILE, MIRROR, format_line
 from ..model.ids import short
@@ -9,14 +14,21 @@ from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
 from ..posix import threads
 from . import blobs, creation
+from .backends.base import Backend
 from .blobs import RereadPolicy, Vanished
-from .index import Index
+from .chunks import ranges
+from .chunks.reading import only_piece, read_in_order
+from .chunks.recipes import Piece
+from .index import Edit, Index
 from .index.generation import Generation
-from .index.records import ObjectRecord, RefRecord
+from .index.records import RefRecord
+from .places import ObjectRecord
+
+_RECIPE = "its recipe is damaged"
 
 
 def verify(index: Index, *, repair: bool) -> VerifyReport:
-    """Check a mirror. `repair` deletes damaged files, so that the next push replaces them."""
+    """Check a mirror. `repair` removes damaged objects, so that the next push replaces them."""
     checked: dict[tuple[str, ObjectRecord], str | None] = {}
     try:
         return index.consistently(lambda head: _verify(index, head, checked, repair))
@@ -33,40 +45,109 @@ def _verify(
     objects = {id: ObjectRecord.parse(value, id) for id, value in index.trees.items(head.objects)}
     unchecked = [each for each in objects.items() if each not in checked]
     events.begin("verifying", sum(record.size for _, record in unchecked))
-    checked.update(
-        zip(unchecked, threads.each(lambda each: _damage(index, *each), unchecked), strict=True)
-    )
+    checked.update(dict.fromkeys(_sound_frames(index.backend, dict(unchecked))))
+    unchecked = [each for each in unchecked if each not in checked]
+    found = threads.each(lambda each: _damage(index.backend, *each), unchecked)
+    checked.update(zip(unchecked, found, strict=True))
     damaged = {id: why for id, record in objects.items() if (why := checked[id, record])}
     problems, refs = [], 0
+    if repair:
+        head.require_writable(index.location)
     if head.number and (wrong := creation.format_problem(index.backend)):
         if repair:  # this is safe, as the generation that we have read names the format too
-            index.backend.write(FORMAT_FILE, format_line(MIRROR))
+            index.backend.write(FORMAT_FILE, format_line(MIRROR, head.requires))
         problems.append(Problem("format", FORMAT_FILE, wrong, repair))
+    lost = {id: why for id, why in damaged.items() if why != _RECIPE}
     for name, key, record in index.records(head):
         refs += 1
-        if why := _broken(index, head, key, record, objects, damaged):
+        if why := _broken(index, head, key, record, objects, lost):
             problems.append(Problem("ref", label(name, key), f"{why}; push it again"))
     if damaged:
         newest = index.head()
         if any(index.object(newest, id) != objects[id] for id in damaged):
             raise Vanished("prune overtook the check")
+    if repair:
+        _remove(index, {id: objects[id] for id in damaged}, lost)
     for id, why in damaged.items():
-        if repair:
-            index.backend.delete(blobs.file_name(id, objects[id].token))
         removed = repair and why != "is missing"
-        problems.append(Problem("object", id, f"{why}; removed" if removed else why))
+        detail = f"{why}; removed" if removed else why
+        problems.append(Problem("object", id, detail, removed and id not in lost))
     size = sum(record.size for record in objects.values())
     return VerifyReport(all(each.repaired for each in problems), len(objects), size, refs, problems)
 
 
-def _damage(index: Index, id: str, record: ObjectRecord) -> str | None:
-    """Say what is wrong with an object's file, if anything is."""
-    rereads = RereadPolicy(index.backend, cheap=record.size < LARGE)
+def _remove(index: Index, damaged: Mapping[str, ObjectRecord], lost: Mapping[str, str]) -> None:
+    """Delete damaged files. A pack holds sound frames too, so only its objects' records go."""
+    wanted: dict[str, ObjectRecord | None] = {}
+    for id, record in damaged.items():
+        if not record.is_whole:
+            wanted[id] = None
+        elif id in lost:
+            index.backend.delete(blobs.file_name(id, record.token))
+        else:
+            wanted[id] = record._replace(recipe=None)
+
+    def edit_for(head: Generation) -> Edit | None:
+        edits = {id: new for id, new in wanted.items() if index.object(head, id) == damaged[id]}
+        return Edit(objects=edits) if edits else None
+
+    if wanted:
+        index.commit(edit_for)
+
+
+def _sound_frames(
+    backend: Backend, records: Mapping[str, ObjectRecord]
+) -> list[tuple[str, ObjectRecord]]:
+    """Check small packed objects many to a request. Those that are left out may be sound too."""
+
+    def check(run: list[Piece]) -> list[tuple[str, ObjectRecord]]:
+        sound: list[tuple[str, ObjectRecord]] = []
+        with suppress(Corrupt):
+            for (chunk, *_), _ in ranges.read(backend, run):
+                sound.append((chunk.id, records[chunk.id]))
+                events.advance(chunk.size)
+        return sound
+
+    with suppress(Corrupt):  # frames overlap, and each must speak for itself
+        runs = ranges.runs(only_piece(id, record) for id, record in records.items() if record.frame)
+        return [each for sound in threads.each(check, runs) for each in sound]
+    return []
+
+
+def _damage(backend: Backend, id: str, record: ObjectRecord) -> str | None:
+    """Say what is wrong with an object, if anything is."""
+    if not record.frame and not record.recipe:
+        return damage_of_file(backend, id, record)
+    try:
+        found, _ = hash_stream(stream_of(read_in_order(backend, id, record)))
+        why = None if found == id else f"its chunks hash to {short(found)}"
+    except Corrupt as error:
+        why = error.reason
+    if not record.is_whole:
+        return why
+    if not why and blobs.size_of(backend, blobs.file_name(id, record.token)) == record.size:
+        return None
+    return damage_of_file(backend, id, record) or _RECIPE
+
+
+def damage_of_file(
+    backend: Backend, id: str, record: ObjectRecord, copy: BinaryIO | None = None
+) -> str | None:
+    """Say what is wrong with an object's own file, if anything is. `copy` gets what was read."""
+    rereads = RereadPolicy(backend, cheap=record.size < LARGE)
     name = blobs.file_name(id, record.token)
+
+    def stream(emit: Emit) -> None:
+        if copy:
+            copy.truncate(copy.seek(0))
+        for piece in blobs.read_pieces(backend, name, record.size, fresh=bool(rereads)):
+            emit(piece)
+            if copy:
+                copy.write(piece)
+
     while True:
-        pieces = blobs.read_pieces(index.backend, name, record.size, fresh=bool(rereads))
         try:
-            found, size = hash_stream(stream_of(pieces))
+            found, size = hash_stream(stream)
         except FileNotFoundError:
             if rereads.settled("missing"):
                 return "is missing"

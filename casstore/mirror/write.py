@@ -1,32 +1,38 @@
 """A commit to a mirror opens an upload, sends what is missing, and then moves the refs."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
 
 from .. import events
-from ..errors import REPAIR, Conflict, Corrupt, Error, Unavailable
-from ..local.hashing import hash_file
+from ..errors import Conflict, Corrupt, Error, Unavailable
 from ..local.supply import Supply
-from ..model.ids import ObjectId, short
+from ..model.ids import ObjectId
+from ..model.manifest import Entry
 from ..model.refs import KEY_PREFIX, Change
 from ..model.reports import Transfer
 from ..posix import threads
-from . import blobs
+from . import presence
+from .chunks.cutting import Items
+from .chunks.packing import Source
+from .chunks.reading import Recipe
 from .index import Edit, Index
 from .index.generation import Generation
-from .index.records import INLINE_DESCRIPTION, ObjectRecord, RefRecord, ref_key
+from .index.records import INLINE_DESCRIPTION, RefRecord, ref_key
+from .places import ObjectRecord
+from .sending import Remember, Sent, indexed_hooks, send
 
 # Prune spares any upload for the grace time, so the first needs no expiry of its own. Each time
 # that prune closes one all the same, the push opens another that expires later.
-_EXPIRIES = (0.0, 3600.0, 86400.0, 7 * 86400.0)
-_ROUNDS = 20
+EXPIRIES = (0.0, 3600.0, 86400.0, 7 * 86400.0)
+ROUNDS = 20
+BORROWING_ROUNDS = 3  # after these, a push sends all its chunks, so that repacking cannot starve it
 
 
 class _Overtaken(Exception):
-    """Prune has condemned an object that the commit needs, or closed the upload."""
+    """Prune has condemned or repacked an object that the commit needs, or closed the upload."""
 
 
 def open_upload(index: Index, expires: float) -> str:
@@ -44,85 +50,98 @@ class _Plan:
     def __init__(self, index: Index, changes: Sequence[Change]) -> None:
         self._index, self._changes = index, changes
         self.sizes: dict[ObjectId, int] = {}
-        self.in_memory: dict[ObjectId, bytes] = {}
+        self._members: dict[ObjectId, Entry] = {}
+        self._in_memory: dict[ObjectId, bytes] = {}
         self._manifests = {change.manifest.id for change in changes if change.manifest}
-        self._unusable: set[tuple[str, str]] = set()  # files that are indexed, but damaged
-        self._sound: set[tuple[str, str]] = set()
+        self._is_sound: dict[tuple[ObjectId, ObjectRecord], bool] = {}
         self.moved = 0
         for change in changes:
             # What another mirror offers is only checked here, so it needs no objects.
             if (manifest := change.manifest) and manifest.id != change.inherited:
                 self.sizes.update(manifest.objects())
-                self.in_memory[manifest.id] = manifest.data
+                self._members.update({entry.id: entry for entry in manifest.members})
+                self._in_memory[manifest.id] = manifest.data
                 if len(change.address.text) > INLINE_DESCRIPTION:
                     _, key, text = change.address
-                    self.in_memory[ObjectId(key)] = KEY_PREFIX + text.encode()
-        self.sizes.update({id: len(data) for id, data in self.in_memory.items()})
+                    self._in_memory[ObjectId(key)] = KEY_PREFIX + text.encode()
+        self.sizes.update({id: len(data) for id, data in self._in_memory.items()})
 
     def missing(self, head: Generation) -> list[ObjectId]:
-        """List the objects that the mirror lacks or has lost. Raise if a change is not allowed."""
+        """List the objects that the mirror lacks or has lost, in the order of their names.
+
+        Raise if a change is not allowed.
+        """
         self._moving(head)
         indexed = {id: self._index.object(head, id) for id in sorted(self.sizes)}
-        known = self._sound | self._unusable
-        unchecked = [(id, r.token) for id, r in indexed.items() if r and (id, r.token) not in known]
-        for file, sound in zip(unchecked, threads.each(self._is_sound, unchecked), strict=True):
-            (self._sound if sound else self._unusable).add(file)
-        return [id for id, r in indexed.items() if not r or (id, r.token) in self._unusable]
+        unchecked = {id: r for id, r in indexed.items() if r and (id, r) not in self._is_sound}
+        files = {id: r for id, r in unchecked.items() if id not in self._in_memory}
+        lost = presence.lost_objects(self._index.backend, files)
+        lost.update(id for id, record in files.items() if record.size != self.sizes[id])
+        compared = [each for each in unchecked.items() if each[0] not in files]
+        lost.update(id for id, _ in compress(compared, threads.each(self._differs, compared)))
+        self._is_sound.update({each: each[0] not in lost for each in unchecked.items()})
+        return [id for id in self.sizes if not self._usable(id, indexed[id])]
 
-    def _is_sound(self, file: tuple[ObjectId, str]) -> bool:
-        id, token = file
-        backend, name, size = self._index.backend, blobs.file_name(id, token), self.sizes[id]
-        if (data := self.in_memory.get(id)) is None:
-            return blobs.has_size(backend, name, size)
-        with suppress(FileNotFoundError, Corrupt):
-            return blobs.read_whole(backend, name, size) == data
-        return False
+    def _differs(self, item: tuple[ObjectId, ObjectRecord]) -> bool:
+        id, record = item
+        with suppress(Corrupt):
+            return self._index.read(id, record, self.sizes[id]) != self._in_memory[id]
+        return True
+
+    def _usable(self, id: ObjectId, record: ObjectRecord | None) -> ObjectRecord | None:
+        return record if record and self._is_sound.get((id, record), True) else None
 
     def _moving(self, head: Generation) -> list[Change]:
         return [c for c in self._changes if c.moves(self._index.current(head, c.address))]
 
-    def edit(self, head: Generation, token: str | None, sent: Collection[ObjectId]) -> Edit | None:
+    def source(self, id: ObjectId, supply: Supply) -> Source:
+        if (data := self._in_memory.get(id)) is not None:
+            return Source(id, len(data), data)
+        entry = self._members[id]
+        return Source(
+            id, entry.size, supply.locate(id), Items.of(entry) if entry.attributes_text else None
+        )
+
+    def edit(
+        self, head: Generation, token: str | None, sent: Mapping[ObjectId, Sent]
+    ) -> Edit | None:
         """Return the edit that commits the changes on top of `head`, or None if none is needed.
 
         It is worked out again for each generation that the commit tries to follow.
         """
-        moving, edit, tokens = self._moving(head), Edit(), {}
+        moving, edit, records = self._moving(head), Edit(), {}
         for id in sorted(self.sizes):
-            record = self._index.object(head, id)
-            if not record or (id, record.token) in self._unusable:
-                if token is None or token not in head.uploads or id not in sent:
+            if not (record := self._usable(id, self._index.object(head, id))):
+                if token not in head.uploads or id not in sent:
                     raise _Overtaken
-                record = edit.objects[id] = ObjectRecord(
-                    token, self.sizes[id], id in self._manifests
-                )
+                if not sent[id].holds_in(self._index, head):
+                    raise _Overtaken
+                record = sent[id].add_to(edit, head, id, is_manifest=id in self._manifests)
             elif id in self._manifests and not record.is_manifest:
                 edit.objects[id] = record._replace(is_manifest=True)
-            tokens[id] = record.token
+            records[id] = record
         for address, manifest, *_ in moving:
             edit.refs[ref_key(address)] = None
             if manifest:
                 text = address.text if len(address.text) <= INLINE_DESCRIPTION else None
-                hint = tokens[manifest.id], len(manifest.data)
-                new = RefRecord(manifest.id, manifest.size, time.time(), text, *hint)
+                new = RefRecord(manifest.id, manifest.size, time.time(), text, records[manifest.id])
                 edit.refs[ref_key(address)] = new
         edit.close = {token} & head.uploads.keys() if token else set()
         self.moved = len(moving)
         return edit if edit.refs or edit.objects or edit.close else None
 
 
-def commit(index: Index, changes: Sequence[Change], supply: Supply) -> Transfer:
+def commit(
+    index: Index, changes: Sequence[Change], supply: Supply, remember: Remember | None = None
+) -> Transfer:
     """Make all the refs appear together, or none. If nothing differs, nothing is written."""
-    plan, expiries = _Plan(index, changes), iter(_EXPIRIES)
-    token, sent = supply.upload, set[ObjectId]()
-    objects = size = 0
-
-    def uploaded(id: ObjectId) -> bool:
-        assert token
-        return blobs.has_size(index.backend, blobs.file_name(id, token), plan.sizes[id])
-
+    plan, expiries = _Plan(index, changes), iter(EXPIRIES)
+    token, objects, size = supply.upload, 0, 0
+    sent: dict[ObjectId, Sent] = {}
     try:
-        for _ in range(_ROUNDS):
+        for round in range(ROUNDS):
             head, missing = index.consistently(lambda head: (head, plan.missing(head)))
+            sent = {id: each for id, each in sent.items() if each.holds_in(index, head)}
             if missing and token not in head.uploads:
                 if supply.upload:
                     raise Conflict(
@@ -130,17 +149,15 @@ def commit(index: Index, changes: Sequence[Change], supply: Supply) -> Transfer:
                         "published; nothing was committed",
                         advice="start another, with a longer `expires`",
                     )
-                token, sent = open_upload(index, next(expiries, _EXPIRIES[-1])), set()
+                token, sent = open_upload(index, next(expiries, EXPIRIES[-1])), {}
             if supply.upload:
-                sent.update(compress(missing, threads.every(uploaded, missing)))
-            unsent = {
-                id: plan.in_memory.get(id) or supply.locate(id) for id in missing if id not in sent
-            }
-            travelling = sum(plan.sizes[id] for id in unsent)
-            events.begin("uploading", travelling)
-            threads.every(partial(_send, index, str(token)), unsent.items())
-            sent.update(unsent)
-            objects, size = objects + len(unsent), size + travelling
+                sent |= _uploaded(index, supply, {id: plan.sizes[id] for id in missing})
+            sources = [plan.source(id, supply) for id in missing if id not in sent]
+            events.begin("uploading", sum(source.size for source in sources))
+            borrow = round < BORROWING_ROUNDS
+            new = send(index, head, str(token), sources, borrow=borrow, remember=remember)
+            sent |= new
+            objects, size = objects + len(new), size + sum(each.travelled for each in new.values())
             with suppress(_Overtaken):
                 edit = partial(plan.edit, token=token, sent=sent)
                 if token or index.consistently(edit, head):
@@ -148,10 +165,7 @@ def commit(index: Index, changes: Sequence[Change], supply: Supply) -> Transfer:
                 else:
                     index.settle(head)
                 return Transfer(plan.moved, len(changes) - plan.moved, objects, size)
-        raise Unavailable(
-            f"prune kept overtaking a push to {index.location}",
-            advice="give it a longer grace time",
-        )
+        raise kept_overtaking(index)
     except Exception as error:
         if token and not supply.upload and not isinstance(error, Unavailable):
             with suppress(Error, OSError):
@@ -159,14 +173,23 @@ def commit(index: Index, changes: Sequence[Change], supply: Supply) -> Transfer:
         raise
 
 
-def _send(index: Index, token: str, item: tuple[ObjectId, bytes | str]) -> None:
-    """Write an object, from memory or from a local file. A damaged file is never sent."""
-    id, source = item
-    size = 0
-    if isinstance(source, str):
-        with events.silenced():
-            found, size = hash_file(source)
-        if found != id:
-            raise Corrupt(f"the object {short(id)} is damaged here", advice=REPAIR)
-    index.backend.write(blobs.file_name(id, token), source)
-    events.advance(size)
+def kept_overtaking(index: Index) -> Unavailable:
+    return Unavailable(
+        f"prune kept overtaking a push to {index.location}", advice="give it a longer grace time"
+    )
+
+
+def _uploaded(index: Index, supply: Supply, sizes: Mapping[ObjectId, int]) -> dict[ObjectId, Sent]:
+    """Return those of these objects that an upload's workers have really written."""
+    records = {
+        id: ObjectRecord.parse([supply.upload, size, False, *supply.places.get(id, ())], id)
+        for id, size in sizes.items()
+    }
+    lost = presence.lost_objects(index.backend, records)
+
+    def described(id: ObjectId) -> tuple[ObjectId, Sent]:
+        record = records[id]
+        pieces = Recipe(index.backend, id, record) if record.recipe and not record.is_whole else ()
+        return id, Sent(record, hooks=indexed_hooks(piece.chunk for piece in pieces))
+
+    return dict(threads.each(described, records.keys() - lost))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ..errors import Corrupt, Unsupported
@@ -9,15 +10,17 @@ from ..errors import Corrupt, Unsupported
 FORMAT_FILE = "casstore.json"
 MAX_BYTES = 1 << 16
 FORMAT = 1
-FEATURES: frozenset[str] = frozenset()
-"""This version understands these required features."""
 
 STORE, MIRROR = "store", "mirror"
 
+CHUNKS, PACKS = "chunks", "packs"
+"""A mirror requires the first once its objects have recipes, and the second once it is packed."""
 
-def format_line(kind: str) -> bytes:
+
+def format_line(kind: str, requires: Sequence[str] = ()) -> bytes:
     """Return all that this version writes in the format file of a store or a mirror."""
-    return json.dumps({"casstore": kind, "format": FORMAT, "requires": []}).encode() + b"\n"
+    fields = {"casstore": kind, "format": FORMAT, "requires": list(requires)}
+    return json.dumps(fields).encode() + b"\n"
 
 
 def check_format(fields: object, where: str) -> str:
@@ -30,7 +33,8 @@ def check_format(fields: object, where: str) -> str:
             f"{where} has format {fields['format']!r:.20} and this casstore reads format {FORMAT}",
             advice="upgrade casstore",
         )
-    if unknown := set(map(str, fields["requires"])) - FEATURES:
+    known = set() if fields.get("casstore") == STORE else {CHUNKS, PACKS}
+    if unknown := set(map(str, fields["requires"])) - known:
         raise Unsupported(f"{where} requires {sorted(unknown)!r:.200}", advice="upgrade casstore")
     if "format" not in fields or fields.get("casstore") not in (STORE, MIRROR):
         raise unclear
@@ -47,7 +51,12 @@ def kind_in(data: bytes, where: str) -> str | None:
         fields = json.loads(data)
     with suppress(Corrupt):
         return check_format(fields, where)
-    if re.search(rb'"format": *(?!%d\b)\d|"requires": *\[ *"' % FORMAT, data):
+    ours = format_line(MIRROR, [CHUNKS, PACKS]), format_line(MIRROR, [CHUNKS])
+    is_cut = any(line.startswith(data) for line in ours)
+    unknown = (
+        rb'"format": *(?!%d\b)\d|"requires": *\[(?: *"(?:chunks|packs)",)* *"(?!chunks"|packs")'
+    )
+    if not is_cut and re.search(unknown % FORMAT, data):
         raise Unsupported(
             f"{where} is damaged, and names a newer format", advice="upgrade casstore"
         )

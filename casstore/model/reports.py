@@ -120,7 +120,10 @@ class Usage(_Report):
 @public
 @dataclass(frozen=True)
 class Transfer(_Report):
-    """This counts the `refs` moved or `unchanged`, and the `objects` copied, with their `size`."""
+    """This counts the `refs` moved or `unchanged`, and the `objects` copied.
+
+    `size` is the bytes of those objects that travelled, which chunks and compression make fewer.
+    """
 
     refs: int
     unchanged: int

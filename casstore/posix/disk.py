@@ -34,6 +34,14 @@ def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
         done += written
 
 
+def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    view = memoryview(data)
+    while view:
+        if not (written := os.pwrite(fd, view, offset)):
+            raise OSError(errno.EIO, "the disk accepts no more data")
+        view, offset = view[written:], offset + written
+
+
 def sync(fd: int, *, data_only: bool = False) -> None:
     if sys.platform == "darwin":  # its fsync stops at the drive's cache
         fcntl.fcntl(fd, fcntl.F_FULLFSYNC)

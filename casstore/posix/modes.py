@@ -50,7 +50,9 @@ class Modes:
             raise
         return fd
 
-    def write(self, path: str, data: bytes, mode: int, *, sync: bool) -> None:
+    def write(
+        self, path: str, data: bytes | bytearray | memoryview, mode: int, *, sync: bool
+    ) -> None:
         fd = self.create(path, mode)
         try:
             disk.write_all(fd, data)

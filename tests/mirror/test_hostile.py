@@ -9,7 +9,8 @@ import casstore
 from casstore.mirror import blobs
 from casstore.mirror.index import Edit, Index
 from casstore.mirror.index.generation import Generation, file_of
-from casstore.mirror.index.records import ObjectRecord, RefRecord
+from casstore.mirror.index.records import RefRecord
+from casstore.mirror.places import ObjectRecord
 from casstore.model.ids import object_id
 from casstore.model.refs import PLAIN_KEY
 
@@ -24,7 +25,7 @@ def forge(folder, lines, *, size=SIZE, name="a"):
     index.create()
     for data in (DATA, manifest):
         index.backend.write(blobs.file_name(object_id(data), TOKEN), data)
-    ref = RefRecord(id, size, time.time(), "null", TOKEN, len(manifest))
+    ref = RefRecord(id, size, time.time(), "null", ObjectRecord(TOKEN, len(manifest), True))
     objects = {ID: ObjectRecord(TOKEN, size, False), id: ObjectRecord(TOKEN, len(manifest), True)}
     index.commit(lambda _: Edit({f"{name}\0{PLAIN_KEY}": ref}, objects))
 

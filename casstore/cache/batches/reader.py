@@ -122,6 +122,7 @@ class OpenItem:
     """One item as an open artifact. Its packed members go into temporary files on demand."""
 
     path_of: Callable[[ObjectId], str] | None = None
+    remote = None
 
     def __init__(self, table: Table, row: tuple[Any, ...]) -> None:
         self._reader = reader = Reader(table)

@@ -27,7 +27,7 @@ _ORPHANS = "objects that nothing needs"
 
 
 def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
-    collection = _Collection(store, Tally(dry_run=dry_run))
+    collection = _Collection(store, Tally(dry_run=dry_run), policy.max_size)
     if dry_run:
         audit.check_table(store.table, store.lock_timeout)
         collection.run(Planner(store, policy).plan())
@@ -56,8 +56,8 @@ def _close_journal(store: LocalStore) -> None:
 
 
 class _Collection:
-    def __init__(self, store: LocalStore, tally: Tally) -> None:
-        self._store, self.tally = store, tally
+    def __init__(self, store: LocalStore, tally: Tally, max_size: int | None) -> None:
+        self._store, self.tally, self._max_size = store, tally, max_size
         self._evicted: list[Evicted] = []
         self._dropped = self._kept = 0
         self._stuck: str | None = None
@@ -74,7 +74,6 @@ class _Collection:
         self._kept = marks.size
         leftovers.clear_staging(store, self.tally)
         leftovers.clear_downloads(store, self.tally)
-        leftovers.clear_memos(store, self.tally)
         self._stuck = None
         self._delete_rows(plan)
         events.begin("deleting", unit="objects")
@@ -84,6 +83,9 @@ class _Collection:
         else:
             self._sweep(marks)
         leftovers.clear_views(store, marks, self.tally)
+        room = None if self._max_size is None else self._max_size - self._kept
+        self._kept += leftovers.clear_cache(store, room, self.tally)
+        leftovers.clear_memos(store, self.tally)
         return self._stuck is None
 
     def _delete_rows(self, plan: Plan) -> None:

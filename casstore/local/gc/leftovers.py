@@ -1,4 +1,4 @@
-"""Besides objects, gc removes dead writers' staging, views, downloads and old memos."""
+"""Besides objects, gc removes dead writers' staging, views, downloads, the cache and old memos."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ from ...model.reports import Freed
 from ...posix import disk
 from ...posix.interrupts import checkpoint
 from ...posix.processes import user_name
+from ..cache import Cache
 from ..layout import DOWNLOADS, MEMOS, VIEWS
 from ..store import LocalStore
 from .marking import Marks, staging_token
@@ -48,6 +49,10 @@ class Tally:
 
     def remove(self, path: str, why: str) -> None:
         checkpoint()
+        self.unlink(path, why)
+
+    def unlink(self, path: str, why: str) -> None:
+        """This is `remove` with no safe point, for a caller who holds a lock."""
         try:
             owner = os.lstat(path).st_uid
         except FileNotFoundError:
@@ -135,8 +140,32 @@ def clear_downloads(store: LocalStore, tally: Tally) -> None:
                 tally.remove(path, "unfinished downloads")
 
 
+def fetched_artifacts(store: LocalStore) -> Iterator[tuple[float, str]]:
+    """Yield the id of each artifact that members were fetched for, after the time of that use."""
+    for name, path in _entries(store, MEMOS):
+        if name.endswith(".fetched") and is_id(id := name.removesuffix(".fetched")):
+            with suppress(FileNotFoundError):
+                yield os.lstat(path).st_mtime, id
+
+
+def clear_cache(store: LocalStore, max_size: int | None, tally: Tally) -> int:
+    """Trim the cache to `cache_size` and `max_size`, or empty it if there is neither."""
+    limits = [max(0, limit) for limit in (store.cache_size, max_size) if limit is not None]
+    return Cache(store).trim(min(limits, default=0), lambda path: tally.unlink(path, "the cache"))
+
+
 def clear_memos(store: LocalStore, tally: Tally) -> None:
-    for _, path in _entries(store, MEMOS):
+    """Remove old memos of sources, and the memos of objects that are gone."""
+    cached = Cache(store).objects
+    for name, path in _entries(store, MEMOS):
         with suppress(FileNotFoundError):
-            if store.clock() - os.lstat(path).st_mtime > _KEEP_MEMOS:
+            status = os.lstat(path)
+            id, _, kind = (os.readlink(path) if stat.S_ISLNK(status.st_mode) else name).partition(
+                "."
+            )
+            if kind in ("chunks", "fetched") and is_id(id):
+                is_dead = not any(os.path.exists(o.path(id)) for o in (store.objects, cached))
+            else:
+                is_dead = store.clock() - status.st_mtime > _KEEP_MEMOS
+            if is_dead:
                 tally.remove(path, "old memos")

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -19,9 +19,10 @@ from ...posix.backoff import Backoff
 from .. import blobs, creation
 from ..backends import open_backend
 from ..blobs import Vanished
+from ..places import ObjectRecord
 from . import btree, generation
 from .generation import Generation
-from .records import ObjectRecord, RefRecord, ref_key, split_ref_key
+from .records import RefRecord, ref_key, split_ref_key
 
 T = TypeVar("T")
 
@@ -39,10 +40,16 @@ class Edit:
 
     refs: dict[str, RefRecord | None] = field(default_factory=dict)
     objects: dict[str, ObjectRecord | None] = field(default_factory=dict)
+    hooks: dict[str, int | None] = field(default_factory=dict)
     close: set[str] = field(default_factory=set)
     open_for: float | None = None
     """If set, the commit opens an upload under its own token, to expire after these seconds."""
     floor: int = 0
+    requires: list[str] | None = None
+
+
+def _dumped(records: Mapping[str, RefRecord | ObjectRecord | None]) -> dict[str, Any]:
+    return {key: record and record.dump() for key, record in records.items()}
 
 
 class Index:
@@ -151,7 +158,7 @@ class Index:
 
     def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, btree.Rewrite]:
         now, token = time.time(), blobs.new_token(head.number + 1)
-        rewrite = btree.Rewrite(self.trees, token)
+        rewrite = btree.Rewrite(self.trees, token, packed=head.is_packed)
         uploads = {
             upload: [opened, expires]
             for upload, (opened, expires) in head.uploads.items()
@@ -159,10 +166,18 @@ class Index:
         }
         if edit.open_for is not None:
             uploads[token] = [now, now + edit.open_for]
-        refs = rewrite.apply(head.refs, edit.refs)
-        objects = rewrite.apply(head.objects, edit.objects)
-        floor = max(head.floor, edit.floor)
-        return Generation(head.number + 1, now, token, refs, objects, uploads, floor), rewrite
+        new = Generation(
+            number=head.number + 1,
+            time=now,
+            token=token,
+            refs=rewrite.apply(head.refs, _dumped(edit.refs)),
+            objects=rewrite.apply(head.objects, _dumped(edit.objects)),
+            hooks=rewrite.apply(head.hooks, edit.hooks),
+            uploads=uploads,
+            floor=max(head.floor, edit.floor),
+            requires=edit.requires or head.requires,
+        )
+        return new, rewrite
 
     def settle(self, head: Generation) -> None:
         """Make a generation durable before relying on it: its writer may have been killed."""
@@ -171,6 +186,7 @@ class Index:
             disk.sync_path(os.path.dirname(f"{root}/{generation.file_of(head.number)}"))
 
     def _try(self, head: Generation, edit: Edit | None) -> Generation | None:
+        head.require_writable(self.location)
         self.settle(head)
         if edit is None:
             return head
@@ -210,18 +226,24 @@ class Index:
             return record
         raise Vanished(f"the object {short(id)} is not in the index of {self.location}")
 
-    def read(self, head: Generation, id: str, limit: int) -> bytes:
-        token, size, _ = self.existing(head, id)
-        return blobs.read_object(self.backend, id, token, size, limit)
+    def read(self, id: str, record: ObjectRecord, limit: int) -> bytes:
+        """Read an object into memory, and check it against its id."""
+        if record.size > limit:
+            raise Corrupt(
+                f"{short(id)} in {self.location} claims {record.size:,} bytes, which is over the "
+                "limit"
+            )
+        if record.is_whole:
+            return blobs.read_object(self.backend, id, record.token, record.size)
+        from ..chunks.reading import read_packed
+
+        return read_packed(self.backend, id, record)
 
     def manifest(self, head: Generation, id: ObjectId, ref: RefRecord | None = None) -> Manifest:
         if ref:
             with suppress(Corrupt):
-                data = blobs.read_object(
-                    self.backend, id, ref.manifest_token, ref.manifest_size, manifests.MAX_BYTES
-                )
-                return Manifest.parse(data, id)
-        return Manifest.parse(self.read(head, id, manifests.MAX_BYTES), id)
+                return Manifest.parse(self.read(id, ref.manifest, manifests.MAX_BYTES), id)
+        return Manifest.parse(self.read(id, self.existing(head, id), manifests.MAX_BYTES), id)
 
     def records(
         self, head: Generation, prefix: str = "", **options: Any
@@ -233,7 +255,7 @@ class Index:
     def as_ref(self, head: Generation, name: str, key: Key, record: RefRecord) -> Ref:
         text = record.text
         if text is None:
-            data = self.read(head, key, len(KEY_PREFIX) + jsonvalue.MAX_BYTES)
+            data = self.read(key, self.existing(head, key), len(KEY_PREFIX) + jsonvalue.MAX_BYTES)
             if not data.startswith(KEY_PREFIX) or not data.isascii():
                 raise Corrupt(f"the description of {name} in {self.location} is malformed")
             text = data.removeprefix(KEY_PREFIX).decode()

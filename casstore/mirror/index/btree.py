@@ -1,8 +1,9 @@
-"""The index is two copy-on-write B-trees, whose nodes are objects in the mirror.
+"""The index is copy-on-write B-trees, whose nodes are objects in the mirror.
 
 A look-up reads one node a level, and a million refs make three levels. A node is JSON:
 `{"level": 0, "items": [[key, value], ...]}`, where above level 0 the value points to a child
-and the key is the least that the child may hold. Nodes are untrusted.
+and the key is the least that the child may hold. A packed mirror's nodes are frames of that JSON.
+Nodes are untrusted.
 """
 
 import json
@@ -21,7 +22,8 @@ Pointer = str
 """A pointer names the file of a node, as `<hash>.<token>`."""
 
 _NODE_BYTES = 64 << 10
-_MAX_NODE_BYTES = 4 * _NODE_BYTES
+_PACKED_NODE_BYTES = 256 << 10  # these compress to about the same
+_MAX_NODE_BYTES = 4 * _PACKED_NODE_BYTES
 _MAX_LEVEL = 12
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -46,6 +48,10 @@ def file_of(pointer: Pointer) -> str:
 
 
 def parse_node(data: bytes) -> Node:
+    if not data.startswith(b"{"):
+        from ..chunks import frames
+
+        data = bytes(frames.decode(data, _MAX_NODE_BYTES) or b"")
     try:
         fields = json.loads(data)
         items = fields["items"]
@@ -69,10 +75,10 @@ class Trees:
 
     def __init__(self, backend: Backend) -> None:
         def load(pointer: Pointer) -> Node:
-            limit = _MAX_NODE_BYTES
-            return parse_node(blobs.read_object(backend, pointer[:64], pointer[65:], limit, limit))
+            id, token = pointer.split(".")
+            return parse_node(blobs.read_object(backend, id, token, _MAX_NODE_BYTES))
 
-        self.node: Callable[[Pointer], Node] = lru_cache(maxsize=256)(load)
+        self.node: Callable[[Pointer], Node] = lru_cache(maxsize=128)(load)
 
     def child(self, parent: Node, at: int, below: str | None) -> tuple[Node, str | None]:
         """Return a child and its keys' bound, which keeps a hostile tree from reusing a node."""
@@ -133,8 +139,8 @@ class Trees:
 class Rewrite:
     """A rewrite edits trees in memory. `new` has the nodes to write, `replaced` the old ones."""
 
-    def __init__(self, trees: Trees, token: str) -> None:
-        self._trees, self._token = trees, token
+    def __init__(self, trees: Trees, token: str, *, packed: bool = False) -> None:
+        self._trees, self._token, self._packed = trees, token, packed
         self.new: dict[Pointer, bytes] = {}
         self.replaced: set[Pointer] = set()
 
@@ -172,12 +178,16 @@ class Rewrite:
         """Spread items evenly over as few nodes as hold them."""
         texts = [_dump(item) for item in items]
         total = sum(map(len, texts))
-        share = total / (total // _NODE_BYTES + 1)
+        share = total / (total // (_PACKED_NODE_BYTES if self._packed else _NODE_BYTES) + 1)
         packed, begin, size = [], 0, 0
         for end, text in enumerate(texts, 1):
             size += len(text)
             if size >= share or end == len(texts):
                 data = f'{{"level":{level},"items":[{",".join(texts[begin:end])}]}}'.encode()
+                if self._packed:
+                    from ..chunks import frames
+
+                    data = frames.encode(data)
                 pointer = f"{object_id(data)}.{self._token}"
                 self.new[pointer] = data
                 packed.append((items[begin][0], pointer))

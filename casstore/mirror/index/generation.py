@@ -10,12 +10,13 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field, fields
 
-from ...errors import Corrupt
-from ...model.formatfile import MIRROR, check_format, format_line
+from ...errors import Corrupt, Unsupported
+from ...model.formatfile import CHUNKS, MIRROR, PACKS, check_format, format_line
 from ...model.ids import object_id
 from ..blobs import generation_of, is_token
+from ..places import is_size
 from .btree import Pointer, is_pointer
-from .records import is_size, is_time
+from .records import is_time
 
 MAX_BYTES = 1 << 20
 
@@ -38,6 +39,27 @@ class Generation:
     """This maps each open upload's token to the times when it was opened and when it expires."""
     floor: int = 0
     """Generations before this one may have lost files to prune."""
+    hooks: Pointer | None = None
+    """In a packed mirror, this tree leads from a few of each large object's chunks to its id."""
+    requires: list[str] = field(default_factory=list)
+    """Whoever does not know one of these features must not use the mirror."""
+    writing_requires: list[str] = field(default_factory=list)
+    """Whoever does not know one of these may read the mirror, but not change it. We know none."""
+
+    @property
+    def has_recipes(self) -> bool:
+        return CHUNKS in self.requires
+
+    @property
+    def is_packed(self) -> bool:
+        return PACKS in self.requires
+
+    def require_writable(self, location: str) -> None:
+        if self.writing_requires:
+            raise Unsupported(
+                f"writing to {location} requires {self.writing_requires!r:.200}",
+                advice="upgrade casstore",
+            )
 
     def may_still_name(self, token: str) -> bool:
         return token in self.uploads or generation_of(token) > self.number
@@ -57,6 +79,7 @@ class Generation:
         except (ValueError, RecursionError):
             found = None
         check_format(found, where)
+        found = {"hooks": None, "writing_requires": [], **found}  # release 0.1.0 has neither
         try:
             generation = cls(**{each.name: found[each.name] for each in fields(cls)})
             if generation._is_well_formed():
@@ -72,7 +95,9 @@ class Generation:
             and self.floor <= self.number
             and is_time(self.time)
             and is_token(self.token)
-            and all(root is None or is_pointer(root) for root in (self.refs, self.objects))
+            and all(
+                root is None or is_pointer(root) for root in (self.refs, self.objects, self.hooks)
+            )
             and all(
                 is_token(token) and len(times) == 2 and all(map(is_time, times))
                 for token, times in self.uploads.items()

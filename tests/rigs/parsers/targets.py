@@ -27,6 +27,7 @@ from casstore.local import layout
 from casstore.local.reftable import journal
 from casstore.mirror import blobs as mirror_files
 from casstore.mirror.index import btree, generation, records
+from casstore.mirror.places import ObjectRecord
 from casstore.model import canonical, decoding, difference, units
 from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
 from casstore.model.ids import object_id
@@ -307,9 +308,9 @@ def mirror_index_node(data):
         elif "\0" in key:
             address = Address(*records.split_ref_key(key))
             record = records.RefRecord.parse(value, address.key)
-            name = mirror_files.file_name(record.ref(address).id, record.manifest_token)
+            name = mirror_files.file_name(record.ref(address).id, record.manifest.token)
         else:
-            name = mirror_files.file_name(key, records.ObjectRecord.parse(value, key).token)
+            name = mirror_files.file_name(key, ObjectRecord.parse(value, key).token)
         assert posixpath.normpath(name) == name and name.startswith("objects/")
 
 

@@ -1,0 +1,53 @@
+"""These functions ask whether a mirror still has the files that its records name."""
+
+from collections.abc import Iterable, Mapping
+
+from ..errors import Corrupt
+from ..model.ids import ObjectId
+from ..posix import threads
+from . import blobs
+from .backends.base import Backend
+from .places import ObjectRecord, Span
+
+
+def spans_of(backend: Backend, id: str, record: ObjectRecord) -> list[Span]:
+    """Return all that an object needs of the mirror's files. A packed one's recipe is read."""
+    spans = [record.frame] if record.frame else []
+    if record.is_whole:
+        spans.append(Span(blobs.file_name(id, record.token), 0, record.size))
+    if recipe := record.recipe:
+        spans.append(Span(recipe.name, 0, recipe.length))
+        if recipe.packed:
+            from .chunks.reading import Recipe
+
+            spans += {piece.span for piece in Recipe(backend, id, record)}
+    return spans
+
+
+def lost_files(backend: Backend, spans: Iterable[Span]) -> set[str]:
+    """Return the files that are missing or of the wrong size. Each costs one request."""
+    ends: dict[str, int] = {}
+    for span in spans:
+        ends[span.file] = max(span.end, ends.get(span.file, 0))
+    sizes = threads.each(lambda file: blobs.size_of(backend, file), ends)
+    return {
+        file
+        for (file, end), size in zip(ends.items(), sizes, strict=True)
+        if size < end or (size > end and not blobs.is_pack(file))
+    }
+
+
+def lost_objects(backend: Backend, records: Mapping[ObjectId, ObjectRecord]) -> set[ObjectId]:
+    """Return the objects that have lost a file, or a part of one. Flipped bits go unnoticed."""
+
+    def last_spans(id: ObjectId) -> list[Span] | None:
+        try:
+            return list({s.file: s for s in sorted(spans_of(backend, id, records[id]))}.values())
+        except Corrupt:
+            return None
+
+    needs = {id: last_spans(id) for id, record in records.items() if not record.recipe}
+    large = [id for id in records if id not in needs]
+    needs.update(zip(large, threads.each(last_spans, large), strict=True))
+    lost = lost_files(backend, (span for spans in needs.values() for span in spans or ()))
+    return {id for id, spans in needs.items() if not spans or any(s.file in lost for s in spans)}

@@ -1,0 +1,204 @@
+"""An artifact in a remote or packed mirror is fetched as it is used: by member, or by range."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from ..core.repository import Readable, ReadRanges
+from ..errors import Corrupt, Unavailable
+from ..local.layout import DOWNLOADS, MEMOS
+from ..local.leases import Lease
+from ..local.objects import read_file
+from ..local.staging import Staging
+from ..local.store import LocalStore
+from ..model.ids import ObjectId, object_id
+from ..model.manifest import Entry, Manifest
+from .index import Index
+from .index.generation import Generation
+from .read import has_members, records_of
+
+if TYPE_CHECKING:  # a look-up needs no code for chunks
+    from ..local.cache import Cache
+    from .chunks.reading import Recipe
+
+T = TypeVar("T")
+
+_FEW_LEASES = 256  # each lease lengthens a list that the kernel searches
+
+
+class FetchedArtifact:
+    """Members are fetched into a local store, where a lease keeps them while this is open.
+
+    If the store has a `cache_size`, they go to its cache instead, where each needs a lease of its
+    own. `for_refs` says that they are about to get refs, and so belong in the store in any case.
+    """
+
+    path_of = None
+
+    def __init__(
+        self,
+        repository: Readable,
+        index: Index,
+        head: Generation,
+        manifest: Manifest,
+        store: LocalStore,
+        *,
+        for_refs: bool = False,
+    ) -> None:
+        self.repository, self._index, self.manifest = repository, index, manifest
+        self._head, self._store = head, store
+        self._cache: Cache | None = None
+        if store.cache_size is not None and not for_refs:
+            from ..local.cache import Cache
+
+            self._cache = Cache(store)
+        self._is_noted = for_refs or self._cache is not None
+        self._kept: set[ObjectId] = set()
+        self.spared: dict[ObjectId, int] = {}
+        self._leases = [store.leases.on_artifact(manifest.id)]
+        store.let_gc_notice()
+        if store.objects.manifest_if_any(manifest.id) is None:
+            with Staging(store) as staging:
+                staging.install([staging.add_bytes(manifest.data)])
+                store.announce(manifest.id)
+        # A member that failed once must make the ref a miss from then on, or nothing would heal.
+        note = object_id(os.fsencode(f"{repository.location} {manifest.id}"))
+        self._failed = f"{store.root}/{DOWNLOADS}/{note}.failed"
+        if os.path.exists(self._failed):
+            self._try_again()
+
+    @property
+    def remote(self) -> FetchedArtifact:
+        return self
+
+    @property
+    def has_recipes(self) -> bool:
+        return self._head.has_recipes
+
+    def _try_again(self) -> None:
+        """Repeat the read that has failed. Its note has a member's id and a range, or nothing."""
+        note = b""
+        with suppress(FileNotFoundError):
+            note = read_file(self._failed, 200)
+        id, *span = note.decode("latin-1").split() or [""]
+        entries = [entry for entry in self.manifest.members if entry.id == id]
+        if entries and len(span) == 2 and (read := self.ranges(entries[0])):
+            read([range(*map(int, span))])
+        elif not (entries and self.lend(entries[0])):
+            self.locate(entries or self.manifest.members)
+        with suppress(FileNotFoundError):
+            os.unlink(self._failed)
+
+    @contextmanager
+    def _noting_failure(self, note: str) -> Iterator[None]:
+        from .fetch import downloads_folder
+
+        try:
+            yield
+        except Corrupt:
+            with suppress(OSError):
+                modes, via = self._store.modes, downloads_folder(self._store)
+                modes.place(self._failed, note.encode(), modes.immutable, via=via)
+            raise
+
+    def _consistently(self, read: Callable[[Generation], T]) -> T:
+        def attempt(head: Generation) -> T:
+            self._head = head
+            return read(head)
+
+        return self._index.consistently(attempt, self._head)
+
+    # Whole members
+
+    def locate(self, entries: Sequence[Entry]) -> list[str]:
+        if self._cache and (new := {entry.id for entry in entries} - self._kept):
+            if len(self._leases) >= _FEW_LEASES:
+                new = {entry.id for entry in self.manifest.members}
+            self._leases.append(self._cache.lease(sorted(new)))
+            self._kept |= new
+        return self._paths(entries)
+
+    def lend(self, entry: Entry) -> tuple[str, Lease] | None:
+        if not self._cache:
+            return None
+        lease = self._cache.lease([entry.id])
+        return self._paths([entry])[0], lease
+
+    def _at_hand(self, entry: Entry) -> str | None:
+        for objects in (self._store.objects, *([self._cache.objects] if self._cache else [])):
+            if objects.can_reuse(entry.id, entry.size):
+                return objects.path(entry.id)
+        return None
+
+    def _paths(self, entries: Sequence[Entry]) -> list[str]:
+        store, index = self._store, self._index
+        paths = [self._at_hand(entry) for entry in entries]
+        self._note_use()
+        if absent := [entry for entry, path in zip(entries, paths, strict=True) if not path]:
+            from .fetch import Fetcher
+
+            fetcher = Fetcher(index.backend, store, to_cache=self._cache is not None)
+            with self._noting_failure(absent[0].id if len(absent) == 1 else ""):
+                self._consistently(
+                    lambda head: fetcher.fetch(records_of(index, head, absent), self.manifest.id)
+                )
+            self.spared |= fetcher.spared
+        objects = self._cache.objects if self._cache else store.objects
+        return [path or objects.path(entry.id) for entry, path in zip(entries, paths, strict=True)]
+
+    def _note_use(self) -> None:
+        """Leave a memo, by which a gc with `max_size` keeps the members while there is room."""
+        if not self._is_noted:
+            self._is_noted, modes = True, self._store.modes
+            folder, via = f"{self._store.root}/{MEMOS}", f"{self._store.root}/staging"
+            with suppress(OSError):
+                modes.ensure_folder(folder, via=via)
+                modes.place(f"{folder}/{self.manifest.id}.fetched", b"", modes.immutable, via=via)
+
+    # Ranges
+
+    def ranges(self, entry: Entry) -> ReadRanges | None:
+        if self._at_hand(entry):
+            return None
+        from .chunks.reading import Recipe, read_ranges
+        from .nearby import Nearby
+
+        index, near = self._index, Nearby(self._store, keeps=True)
+        known: dict[int, Recipe | None] = {}  # by generation, as repacking changes the recipe
+
+        def recipe_in(head: Generation) -> Recipe | None:
+            if head.number not in known:
+                (record,) = records_of(index, head, [entry]).values()
+                known.clear()
+                with suppress(*[Corrupt] if record.is_whole else []):  # then its file will do
+                    recipe = record.recipe and Recipe(index.backend, entry.id, record, near)
+                    if recipe:
+                        near.look_for(recipe.head)
+                        known[head.number] = recipe
+            return known.setdefault(head.number, None)
+
+        def read(wanted: Sequence[range]) -> bytearray:
+            def attempt(head: Generation) -> bytearray:
+                if not (recipe := recipe_in(head)):
+                    raise Corrupt(f"the member {entry.name!r} has lost its recipe")
+                return read_ranges(index.backend, recipe, wanted, near)
+
+            span = f" {wanted[0].start} {wanted[0].stop}" if len(wanted) == 1 else ""
+            with self._noting_failure(entry.id + span):
+                return self._consistently(attempt)
+
+        with self._noting_failure(entry.id):
+            return read if self._consistently(recipe_in) else None
+
+    def is_whole(self) -> bool:
+        with suppress(Unavailable):
+            return has_members(self._index, self.manifest.id)
+        return False
+
+    def close(self) -> None:
+        self._kept.clear()
+        while self._leases:
+            self._leases.pop().release()

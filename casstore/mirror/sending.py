@@ -1,0 +1,168 @@
+"""Objects are sent in the way that the mirror's layout wants. Nothing is committed here.
+
+To a packed mirror go only the chunks that it lacks. An object *borrows* the others from *lenders*:
+similar objects, which the tree of hooks leads to. Prune keeps a pack for as long as any record
+needs it, so a borrower may be committed only while its lenders' records are unchanged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from .. import events
+from ..errors import Corrupt
+from ..local.hashing import hash_file
+from ..model.ids import ObjectId, is_id
+from ..posix import threads
+from . import blobs, presence
+from .chunks.cutting import Chunk
+from .chunks.packing import Source, write_packs, write_recipe
+from .chunks.reading import Recipe
+from .chunks.recipes import hooks_of
+from .index import Edit, Index
+from .index.generation import Generation
+from .places import LARGEST_FRAME, ObjectRecord, Span, is_size
+
+Remember = Callable[[ObjectId, Sequence[Chunk]], object]
+
+_SAME_HOOK = 64  # objects that are compared for one hook; versions of one file share most hooks
+
+
+class Sent(NamedTuple):
+    """This says where an object was written, under a token whose upload must still be open."""
+
+    record: ObjectRecord
+    travelled: int = 0
+    hooks: Sequence[str] = ()
+    lenders: Mapping[ObjectId, ObjectRecord] = {}
+
+    def holds_in(self, index: Index, head: Generation) -> bool:
+        """Say whether a generation names all that the object has borrowed."""
+        return all(record.lies_as(index.object(head, id)) for id, record in self.lenders.items())
+
+    def add_to(self, edit: Edit, head: Generation, id: str, *, is_manifest: bool) -> ObjectRecord:
+        record = edit.objects[id] = self.record._replace(is_manifest=is_manifest)
+        edit.hooks.update({f"{hook}.{id}": head.number for hook in self.hooks})
+        return record
+
+
+def indexed_hooks(chunks: Iterable[Chunk]) -> list[str]:
+    """Return the hooks that lead to an object: about one for each two megabytes of it."""
+    hooks = hooks_of(chunks)
+    return hooks[: max(8, len(hooks) // 32)]
+
+
+def send(
+    index: Index,
+    head: Generation,
+    token: str,
+    sources: Sequence[Source],
+    *,
+    borrow: bool = True,
+    remember: Remember | None = None,
+) -> dict[ObjectId, Sent]:
+    """Write objects under an upload's token. A damaged one is never sent."""
+    backend = index.backend
+
+    def chunks_of(source: Source) -> list[Chunk]:
+        chunks = source.chunks()
+        if remember and source.size >= LARGEST_FRAME:
+            remember(source.id, chunks)
+        return chunks
+
+    def send_whole(source: Source) -> Sent:
+        record = ObjectRecord(token, source.size, False)
+        if head.has_recipes and source.size >= LARGEST_FRAME:
+            record = record._replace(recipe=write_recipe(backend, token, chunks_of(source), None))
+        elif isinstance(source.data, str):
+            with events.silenced():
+                if hash_file(source.data)[0] != source.id:
+                    raise source.damaged()
+        backend.write(blobs.file_name(source.id, token), source.data)
+        events.advance(source.size)
+        return Sent(record, source.size)
+
+    if not head.is_packed:
+        return {
+            s.id: sent for s, sent in zip(sources, threads.every(send_whole, sources), strict=True)
+        }
+    small = [source for source in sources if source.size < LARGEST_FRAME]
+    large = [source for source in sources if source.size >= LARGEST_FRAME]
+    cut = dict(zip(large, threads.each(chunks_of, large), strict=True))
+    loans = _loans(index, head, cut.values()) if borrow else {}
+    # A small object's record can name only a pack of its own token, so it borrows nothing.
+    new = {source.id: (source, source.chunks()[0]) for source in small}
+    for source, chunks in cut.items():
+        for chunk in chunks:
+            if chunk.id not in loans:
+                new.setdefault(chunk.id, (source, chunk))
+    events.advance(sum(s.size for s in sources) - sum(chunk.size for _, chunk in new.values()))
+    written = write_packs(backend, token, new.values())
+    places = {id: loan.span for id, loan in loans.items()} | written
+
+    def finish(source: Source) -> Sent:
+        ids = {chunk.id for chunk in cut[source]}
+        recipe = write_recipe(backend, token, cut[source], places)
+        return Sent(
+            ObjectRecord(token, source.size, False, recipe=recipe),
+            sum(written[id].length for id in ids if id in new and new[id][0] is source),
+            indexed_hooks(cut[source]),
+            {loans[id].lender: loans[id].record for id in ids if id not in written},
+        )
+
+    sent = {
+        id: Sent(ObjectRecord(token, size, False, written[id]), written[id].length)
+        for id, size, *_ in small
+    }
+    return sent | {s.id: each for s, each in zip(large, threads.every(finish, large), strict=True)}
+
+
+class _Loan(NamedTuple):
+    span: Span
+    lender: ObjectId
+    record: ObjectRecord
+
+
+def _loans(
+    index: Index, head: Generation, objects: Iterable[Sequence[Chunk]]
+) -> dict[ObjectId, _Loan]:
+    """Find as many of these chunks in the mirror as the hooks lead to."""
+    objects = list(objects)
+    wanted = {chunk.id: chunk.size for chunks in objects for chunk in chunks}
+    # More hooks are asked for than are indexed, to find a lender that is only a part of an object.
+    asked = {h for chunks in objects for h in hooks_of(chunks)[: max(256, len(chunks) // 8)]}
+    loans: dict[ObjectId, _Loan] = {}
+    covered: set[str] = set()
+    tried: set[ObjectId] = set()
+    for hook in sorted(asked) if head.hooks else ():
+        if hook in covered:
+            continue
+        with suppress(Corrupt):  # borrowing only saves work
+            lender = _newest(index, head, hook, tried)
+            if lender and (record := index.object(head, lender)) and record.recipe:
+                for chunk, span, is_framed in Recipe(index.backend, lender, record):
+                    if is_framed and wanted.get(chunk.id) == chunk.size:
+                        loans.setdefault(chunk.id, _Loan(span, lender, record))
+                        covered.update(hooks_of([chunk]))
+    lost = presence.lost_files(index.backend, (loan.span for loan in loans.values()))
+    return {id: loan for id, loan in loans.items() if loan.span.file not in lost}
+
+
+def _newest(index: Index, head: Generation, hook: str, tried: set[ObjectId]) -> ObjectId | None:
+    """Return the newest object with this hook that was not tried yet, and count it as tried."""
+    found = [
+        (generation, id)
+        for key, generation in islice(index.trees.items(head.hooks, f"{hook}."), _SAME_HOOK)
+        if is_size(generation) and is_id(id := ObjectId(object_of(key))) and id not in tried
+    ]
+    if not found:
+        return None
+    tried.add(newest := max(found)[1])
+    return newest
+
+
+def object_of(hook_key: str) -> str:
+    return hook_key.partition(".")[2]
