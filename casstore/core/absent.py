@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class Absent:
     """This repository has no refs, and refuses every write."""
 
+    is_remote = False
+
     def __init__(self, root: str) -> None:
         self.location = root
 

@@ -13,7 +13,7 @@ from ..errors import REPAIR, Corrupt, Unavailable, storage_errors
 from ..events import log
 from ..model.manifest import Entry
 from ..posix.interrupts import uninterrupted
-from .repository import OpenArtifact, ReadRanges
+from .repository import FetchRanges, OpenArtifact, require_hashes
 from .resolver import Resolver
 
 _LEAST = 16 << 10  # a chunk is at least so long, so asking for less saves nothing
@@ -34,10 +34,14 @@ class Parts:
         open_whole: Callable[[], BinaryIO],
     ) -> None:
         self._resolver, self._opened, self._entry = resolver, opened, entry
-        self._open_whole = open_whole
-        self._fetch: ReadRanges | None = None
+        self._copy = self._copy_in(opened, open_whole)
         self._buffer = 0, memoryview(b"")  # with its offset
         self._run = range(0)  # the reads that have followed each other without a gap
+
+    def _copy_in(self, opened: OpenArtifact, open_whole: Callable[[], BinaryIO]) -> _Copy:
+        # A range is checked against the mirror's list of chunks, and only the whole against the id.
+        remote = None if self._resolver.rehash else opened.remote
+        return _Copy(remote.ranges(self._entry) if remote else None, open_whole)
 
     def read(self, wanted: Sequence[range]) -> bytearray | memoryview:
         """Return ranges, joined. They must be in order, and must not overlap or pass the end."""
@@ -63,39 +67,46 @@ class Parts:
 
     @uninterrupted
     def _read(self, wanted: Sequence[range]) -> bytearray:
-        with storage_errors(f"read {self._entry.name!r}"):
+        entry, resolver = self._entry, self._resolver
+        with storage_errors(f"read {entry.name!r}"):
             try:
-                self._fetch = self._fetch or self._ranges_in(self._opened) or self._from_file()
-                return self._fetch(wanted)
+                return self._copy.read(wanted)
             except (Corrupt, Unavailable) as error:
-                for copy in self._resolver.copies(self._opened):
+                for other in resolver.copies(self._opened):
                     with suppress(Corrupt, Unavailable):
-                        fetch = self._ranges_in(copy) or self._from_file(copy)
-                        data, self._fetch = fetch(wanted), fetch
-                        log.warning("using %s instead: %s", copy.repository.location, error)
+                        copy = self._copy_in(other, partial(_open, other, entry, resolver.rehash))
+                        data, self._copy = copy.read(wanted), copy
+                        log.warning("using %s instead: %s", other.repository.location, error)
                         return data
                 raise
 
-    def _ranges_in(self, opened: OpenArtifact) -> ReadRanges | None:
-        # A range is checked against the mirror's list of chunks, and only the whole against the id.
-        if opened.remote and not self._resolver.rehash:
-            return opened.remote.ranges(self._entry)
-        return None
 
-    def _from_file(self, copy: OpenArtifact | None = None) -> ReadRanges:
-        file = open(copy.locate([self._entry])[0], "rb") if copy else self._open_whole()  # noqa: SIM115
-        read = partial(_read_file, file)
-        weakref.finalize(read, file.close)
-        return read
+def _open(opened: OpenArtifact, entry: Entry, rehash: bool) -> BinaryIO:
+    paths = opened.locate([entry])
+    if rehash:
+        require_hashes([entry], paths)
+    return open(paths[0], "rb")
 
 
-def _read_file(file: BinaryIO, wanted: Sequence[range]) -> bytearray:
-    joined = bytearray(sum(map(len, wanted)))
-    rest = memoryview(joined)
-    for span in wanted:
-        at = span.start
-        while at < span.stop:
-            if not (count := os.preadv(file.fileno(), [rest[: span.stop - at]], at)):
-                raise Corrupt(f"{file.name} has the wrong size", advice=REPAIR)
-            rest, at = rest[count:], at + count
-    return joined
+class _Copy:
+    """This is a member in one repository. It is fetched in parts for as long as that is best."""
+
+    def __init__(self, fetch: FetchRanges | None, open_whole: Callable[[], BinaryIO]) -> None:
+        self._fetch, self._open_whole = fetch, open_whole
+        self._file: BinaryIO | None = None
+
+    def read(self, wanted: Sequence[range]) -> bytearray:
+        if not (file := self._file):
+            if self._fetch and (data := self._fetch(wanted)) is not None:
+                return data
+            file = self._file = self._open_whole()
+            weakref.finalize(self, file.close)
+        joined = bytearray(sum(map(len, wanted)))
+        rest = memoryview(joined)
+        for span in wanted:
+            at = span.start
+            while at < span.stop:
+                if not (count := os.preadv(file.fileno(), [rest[: span.stop - at]], at)):
+                    raise Corrupt(f"{file.name} has the wrong size", advice=REPAIR)
+                rest, at = rest[count:], at + count
+        return joined

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import TYPE_CHECKING, Protocol
 
-from ..config.locations import is_url
 from ..errors import REPAIR, Conflict, Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.policy import Policy
@@ -19,15 +18,17 @@ if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
     from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 
 
-ReadRanges = Callable[[Sequence[range]], bytearray]
-"""This returns checked ranges of one member, joined. They must be in order, and not overlap."""
+FetchRanges = Callable[[Sequence[range]], bytearray | None]
+"""This returns checked ranges of one member, joined. They must be in order, and not overlap.
+
+It returns None if the member is on this host already, or can only be fetched whole.
+"""
 
 
 class Remote(Protocol):
     """An artifact that is fetched as it is used has these ways to fetch and keep less."""
 
-    def ranges(self, entry: Entry) -> ReadRanges | None:
-        """Return None if the member is on this host already, or can only be fetched whole."""
+    def ranges(self, entry: Entry) -> FetchRanges: ...
 
     def lend(self, entry: Entry) -> tuple[str, Lease] | None:
         """Return a path that only the lease keeps valid, or None if the cache has no bound."""
@@ -81,6 +82,10 @@ class Readable(Protocol):
 
 class Repository(Readable, Protocol):
     """A repository holds refs and their objects. It is a store or a mirror."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Say whether its members must be fetched before they can be read."""
 
     def is_whole(self, ref: Ref) -> bool:
         """Say whether every object of this version is there, with the right size."""
@@ -137,7 +142,7 @@ def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
     if not ref or not change.manifest or ref.id == change.manifest.id:
         return change
     whole = repository.is_whole(ref)
-    if whole and (rehash or not _is_remote(repository)):
+    if whole and (rehash or not repository.is_remote):
         try:
             open_checked(repository, change.address, rehash=rehash).close()
         except Miss as miss:
@@ -157,7 +162,7 @@ def open_checked(
     try:
         if rehash:
             require_hashes(manifest.members, opened.locate(manifest.members))
-        if manifest.has_frames and not _is_remote(repository):
+        if manifest.has_frames and not opened.remote:
             require_readable_frames(opened)
     except Corrupt as error:
         with closing(opened):
@@ -166,10 +171,6 @@ def open_checked(
         broken = ref if ref and ref.id == manifest.id else None
         raise Miss(reason, broken, advice=error.advice) from None
     return opened
-
-
-def _is_remote(repository: Readable) -> bool:
-    return is_url(repository.location)
 
 
 def require_readable_frames(opened: OpenArtifact) -> None:

@@ -54,6 +54,8 @@ class LeasedArtifact:
 class LocalRepository:
     """`max_size` is the configured size that gc evicts down to when it is given none."""
 
+    is_remote = False
+
     def __init__(self, store: LocalStore, max_size: int | None = None) -> None:
         self._store, self._max_size = store, max_size
         self.location = store.root

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from ..core.repository import Readable, ReadRanges
+from ..core.repository import FetchRanges, Readable
 from ..errors import Corrupt, Unavailable
 from ..local.layout import DOWNLOADS, MEMOS
 from ..local.leases import Lease
@@ -18,11 +20,11 @@ from ..model.ids import ObjectId, object_id
 from ..model.manifest import Entry, Manifest
 from .index import Index
 from .index.generation import Generation
+from .places import ObjectRecord
 from .read import has_members, records_of
 
 if TYPE_CHECKING:  # a look-up needs no code for chunks
     from ..local.cache import Cache
-    from .chunks.reading import Recipe
 
 T = TypeVar("T")
 
@@ -80,15 +82,15 @@ class FetchedArtifact:
 
     def _try_again(self) -> None:
         """Repeat the read that has failed. Its note has a member's id and a range, or nothing."""
-        note = b""
+        note = ""
         with suppress(FileNotFoundError):
-            note = read_file(self._failed, 200)
-        id, *span = note.decode("latin-1").split() or [""]
-        entries = [entry for entry in self.manifest.members if entry.id == id]
-        if entries and len(span) == 2 and (read := self.ranges(entries[0])):
-            read([range(*map(int, span))])
-        elif not (entries and self.lend(entries[0])):
-            self.locate(entries or self.manifest.members)
+            note = read_file(self._failed, 200).decode("latin-1")
+        entries = [entry for entry in self.manifest.members if note.startswith(entry.id)][:1]
+        span = re.fullmatch(r"\w+ ([0-9]+) ([0-9]+)", note)
+        if not entries:
+            self.locate(self.manifest.members)
+        elif not span or self.ranges(entries[0])([range(int(span[1]), int(span[2]))]) is None:
+            _ = self.lend(entries[0]) or self.locate(entries)
         with suppress(FileNotFoundError):
             os.unlink(self._failed)
 
@@ -160,38 +162,38 @@ class FetchedArtifact:
 
     # Ranges
 
-    def ranges(self, entry: Entry) -> ReadRanges | None:
-        if self._at_hand(entry):
-            return None
+    def ranges(self, entry: Entry) -> FetchRanges:
         from .chunks.reading import Recipe, read_ranges
         from .nearby import Nearby
 
         index, near = self._index, Nearby(self._store, keeps=True)
-        known: dict[int, Recipe | None] = {}  # by generation, as repacking changes the recipe
 
-        def recipe_in(head: Generation) -> Recipe | None:
-            if head.number not in known:
-                (record,) = records_of(index, head, [entry]).values()
-                known.clear()
-                with suppress(*[Corrupt] if record.is_whole else []):  # then its file will do
-                    recipe = record.recipe and Recipe(index.backend, entry.id, record, near)
-                    if recipe:
-                        near.look_for(recipe.head)
-                        known[head.number] = recipe
-            return known.setdefault(head.number, None)
+        @lru_cache(maxsize=1)  # repacking gives the member another record
+        def recipe_of(record: ObjectRecord) -> Recipe:
+            recipe = Recipe(index.backend, entry.id, record, near)
+            near.look_for(recipe.head)
+            return recipe
 
-        def read(wanted: Sequence[range]) -> bytearray:
-            def attempt(head: Generation) -> bytearray:
-                if not (recipe := recipe_in(head)):
-                    raise Corrupt(f"the member {entry.name!r} has lost its recipe")
-                return read_ranges(index.backend, recipe, wanted, near)
+        def attempt(wanted: Sequence[range], head: Generation) -> bytearray | None:
+            (record,) = records_of(index, head, [entry]).values()
+            if not record.recipe:
+                return None
+            try:
+                recipe_of(record).pieces(wanted)
+            except Corrupt:
+                if record.is_whole:  # its file needs no recipe
+                    return None
+                raise
+            return read_ranges(index.backend, recipe_of(record), wanted, near)
 
+        def fetch(wanted: Sequence[range]) -> bytearray | None:
+            if self._at_hand(entry):
+                return None
             span = f" {wanted[0].start} {wanted[0].stop}" if len(wanted) == 1 else ""
             with self._noting_failure(entry.id + span):
-                return self._consistently(attempt)
+                return self._consistently(partial(attempt, wanted))
 
-        with self._noting_failure(entry.id):
-            return read if self._consistently(recipe_in) else None
+        return fetch
 
     def is_whole(self) -> bool:
         with suppress(Unavailable):

@@ -52,6 +52,10 @@ class MirrorRepository:
 
     # Reading
 
+    @property
+    def is_remote(self) -> bool:
+        return not self.index.backend.folder or self.index.head().is_packed
+
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         found: RefRecord | None = None
 

@@ -93,14 +93,13 @@ def _unmoved(index: Index, head: Generation) -> _Todo:
     """Return the objects that refs need and that are not yet as the layout wants, ref by ref."""
     todo: _Todo = {}
     seen: set[ObjectId] = set()
-    for _, _, ref in index.records(head):
-        if ref.id in seen:
-            continue
-        seen.add(ref.id)
-        needed: dict[ObjectId, Entry | None] = {}
-        with suppress(Corrupt):  # moving the manifest will fail too, and report it
-            needed = {entry.id: entry for entry in index.manifest(head, ref.id, ref).members}
-        needed[ref.id] = None
+    for _, key, ref in index.records(head):
+        needed: dict[ObjectId, Entry | None] = {} if ref.text else {ObjectId(key): None}
+        if ref.id not in seen:
+            seen.add(ref.id)
+            with suppress(Corrupt):  # moving the manifest will fail too, and report it
+                needed |= {entry.id: entry for entry in index.manifest(head, ref.id, ref).members}
+            needed[ref.id] = None
         records = {id: index.object(head, id) for id in sorted(needed)}
         for id, entry in needed.items():
             record = records[id]

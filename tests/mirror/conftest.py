@@ -17,28 +17,53 @@ class Place:
 
 
 def _place(request, tmp_path):
-    if request.param == "s3":
+    """The parameter is a kind of place, after its layout unless a push is to create it."""
+    layout, _, kind = request.param.rpartition(" ")
+    place = Place(str(tmp_path / "m"), str(tmp_path / "m"), tmp_path / "m")
+    if kind == "s3":
         url = request.getfixturevalue("s3").url
-        return Place(url, url, None)
-    if request.param == "nginx":
+        place = Place(url, url, None)
+    elif kind == "nginx":
         served = request.getfixturevalue("nginx")
-        return Place(str(served.folder / "m"), f"{served.url}/m", served.folder / "m")
-    return Place(str(tmp_path / "m"), str(tmp_path / "m"), tmp_path / "m")
+        place = Place(str(served.folder / "m"), f"{served.url}/m", served.folder / "m")
+    if layout:
+        casstore.Mirror(place.write).create(packed=layout == "packed")
+    return place
 
 
-def _served(name):
-    return pytest.param(name, marks=pytest.mark.server)
+def _kinds(*names):
+    return [
+        name if name.endswith("folder") else pytest.param(name, marks=pytest.mark.server)
+        for name in names
+    ]
 
 
-@pytest.fixture(params=["folder", _served("nginx"), _served("s3")])
+@pytest.fixture(params=_kinds("folder", "nginx", "s3", "packed folder", "plain nginx", "packed s3"))
 def place(request, tmp_path):
     return _place(request, tmp_path)
 
 
-@pytest.fixture(params=["folder", _served("s3")])
+@pytest.fixture(params=_kinds("folder", "s3"))
 def url(request, tmp_path):
-    """A place that can be written."""
+    """A place that can be written, and has no mirror yet."""
     return _place(request, tmp_path).write
+
+
+EVERY_LAYOUT = pytest.mark.parametrize(
+    "url", _kinds("folder", "s3", "packed folder", "packed s3"), indirect=True
+)
+PACKED = pytest.mark.parametrize("url", _kinds("packed folder", "packed s3"), indirect=True)
+
+
+@pytest.fixture(params=_kinds("packed folder", "plain nginx", "packed nginx", "packed s3"))
+def chunked(request, tmp_path):
+    """A place whose readers fetch by chunks."""
+    return _place(request, tmp_path)
+
+
+@pytest.fixture
+def packed(tmp_path):
+    return casstore.Mirror(tmp_path / "m").create(packed=True)
 
 
 @pytest.fixture

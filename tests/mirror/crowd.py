@@ -8,10 +8,14 @@ import time
 import casstore
 
 POOL = [bytes([n]) * 3000 for n in range(6)]  # content that comes and goes, under many refs
+BLOCKS = [random.Random(n).randbytes(400_000) for n in range(6)]
 
 
 def members(tag):
-    return {"tag": tag, "own": tag.encode() * 50, "shared": POOL[sum(tag.encode()) % len(POOL)]}
+    """Those of a pusher whose name ends in an odd digit borrow chunks from each other."""
+    dice, is_odd = random.Random(tag), tag.partition("/")[0][-1] in "13579"
+    large = {"large": b"".join(dice.sample(BLOCKS, 3)) + tag.encode()} if is_odd else {}
+    return {"tag": tag, "own": tag.encode() * 50, "shared": dice.choice(POOL), **large}
 
 
 def report(home, line):

@@ -9,14 +9,16 @@ import pytest
 
 import casstore
 from tests.kit import eventually
+from tests.mirror.conftest import EVERY_LAYOUT
 from tests.mirror.crowd import members
 
 SOAK = 10 if os.environ.get("CASSTORE_SOAK") else 1
-PUSHES, KILLS = 120 * SOAK, 20 * SOAK
+PUSHES, KILLS = 80 * SOAK, 20 * SOAK
 
 
 @pytest.mark.server
 @pytest.mark.timeout(600 * SOAK)
+@EVERY_LAYOUT
 def test_16_pushers_beside_a_pruner_and_readers_under_kills_lose_and_break_nothing(
     url, host, tmp_path
 ):

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import logging
 import os
 import time
@@ -33,27 +34,60 @@ def downloads(proxy, artifact, member):
     return [exchange for exchange in proxy.log if id in exchange.path]
 
 
-@pytest.mark.parametrize("seed", range(3))
+def with_layout(url, layout):
+    if layout:
+        casstore.Mirror(url).create(packed=layout == "packed")
+
+
+HALF_OF_READS = {fault: 0.1 for fault in Fault if fault not in (Fault.STALE, Fault.LOST_REPLY)}
+
+
+@pytest.mark.parametrize(("layout", "seed"), [(None, 0), (None, 1), ("plain", 2), ("packed", 3)])
 def test_a_pull_over_http_completes_with_half_of_all_requests_failing(
-    store, host, nginx, start_proxy, seed
+    store, host, nginx, start_proxy, layout, seed
 ):
     refs = fill(store)
+    with_layout(nginx.folder, layout)
     store.push(nginx.folder)
-    proxy, mine = (
-        start_proxy(
-            nginx.url,
-            rates={f: 0.1 for f in Fault if f not in (Fault.STALE, Fault.LOST_REPLY)},
-            seed=seed,
-        ),
-        host(),
-    )
+    proxy, mine = start_proxy(nginx.url, rates=HALF_OF_READS, seed=seed), host()
     mine.pull(proxy.url)
     assert [(ref.name, ref.id) for ref in mine.refs()] == refs
     assert mine.verify().ok
     assert proxy.faults.total() > proxy.requests / 3
 
 
-def test_push_and_pull_on_s3_complete_with_half_of_all_requests_failing(store, host, s3, s3_proxy):
+@pytest.mark.parametrize("layout", ["plain", "packed"])
+def test_partial_reads_are_right_with_half_of_all_requests_failing(
+    host, nginx, start_proxy, layout
+):
+    with_layout(nginx.folder, layout)
+    host(push_to=nginx.folder).publish("a", {"v": (data := os.urandom(LARGE))})
+    proxy = start_proxy(nginx.url, rates=HALF_OF_READS)
+    file = host(mirrors=[proxy.url]).get("a").stream("v")
+    for start in range(0, LARGE, LARGE // 20):
+        file.seek(start)
+        assert file.read(300_000) == data[start : start + 300_000]
+    assert len(proxy.faults) >= 4
+
+
+def test_deltas_and_repacking_complete_with_half_of_all_requests_failing(host, s3, s3_proxy):
+    data, mirror = os.urandom(LARGE), casstore.Mirror(s3.url).create()
+    writer, mine = host(push_to=s3.url), host()
+    s3_proxy.rates = {fault: 0.5 / 6 for fault in Fault if fault is not Fault.STALE}
+    writer.publish("a", {"v": data})
+    mine.pull(s3.url)
+    writer.publish("a", {"v": (edited := data[:999] + data[LARGE // 4 :])}, overwrite=True)
+    assert mine.pull(s3.url, overwrite=True).size < LARGE / 20
+    assert mirror.prune(grace=0).kept_bytes < 1.02 * len(edited)
+    assert mirror.verify().ok
+    assert mine.get("a")["v"] == host(mirrors=[s3.url]).get("a")["v"] == edited
+
+
+@pytest.mark.parametrize("layout", [None, "packed"])
+def test_push_and_pull_on_s3_complete_with_half_of_all_requests_failing(
+    store, host, s3, s3_proxy, layout
+):
+    with_layout(s3.url, layout)
     store.publish("parts", {"v": os.urandom(LARGE)})
     refs, mine = fill(store), host()
     s3_proxy.rates = {fault: 0.5 / 6 for fault in Fault if fault is not Fault.STALE}
@@ -179,6 +213,24 @@ def test_a_killed_download_is_resumed(store, host, nginx, start_proxy):
     assert [e.headers["Range"] for e in downloads(proxy, artifact, "large")] == [
         f"bytes={LARGE // 2}-"
     ]
+    assert mine.verify().ok
+
+
+def test_a_killed_download_of_chunks_is_resumed(store, host, nginx, start_proxy):
+    with_layout(nginx.folder, "packed")
+    store.publish("a", {"large": os.urandom(LARGE)})
+    store.push(nginx.folder)
+    mine, stalled, packs = host(), [True], itertools.count()
+    proxy = start_proxy(
+        nginx.url,
+        mid_body=lambda e: e.reply_bytes > 1e6 and next(packs) and eventually(lambda: not stalled),
+    )
+    with running("casstore.Store(sys.argv[1]).pull(sys.argv[2])", mine.root, proxy.url):
+        eventually(
+            lambda: sum(p.stat().st_blocks * 512 for p in mine.root.glob("downloads/*")) > 3 << 20
+        )
+    stalled.clear()
+    assert mine.pull(proxy.url).size < LARGE - (2 << 20)
     assert mine.verify().ok
 
 

@@ -3,8 +3,10 @@
 import pytest
 
 import casstore
-from casstore.mirror.backends import open_backend
+from casstore.mirror.index import Index
+from casstore.mirror.presence import spans_of
 from tests.kit import fingerprint
+from tests.mirror.conftest import EVERY_LAYOUT
 
 
 def by_upload(host, url, value):
@@ -34,11 +36,12 @@ WAYS = pytest.mark.parametrize("write", [by_upload, by_push, by_push_to, by_publ
 @WAYS
 @pytest.mark.parametrize("lost", ["member", "manifest"])
 @pytest.mark.parametrize("value", [b"first", b"other"])
+@EVERY_LAYOUT
 def test_a_write_heals_a_damaged_ref(host, url, write, lost, value):
-    first, files = host(push_to=url).publish("a", {"v": b"first"}), open_backend(url)
+    first, index = host(push_to=url).publish("a", {"v": b"first"}), Index(url)
     id = first.id if lost == "manifest" else first.manifest.members[0].id
-    (name,) = [each.name for each in files.list("objects") if id in each.name]
-    files.delete(name)
+    (span,) = spans_of(index.backend, id, index.object(index.head(), id))
+    index.backend.delete(span.file)
 
     write(host, url, value)
     assert host(mirrors=[url]).get("a")["v"] == value
@@ -63,6 +66,7 @@ def test_a_write_heals_an_object_that_is_no_longer_a_file(host, tmp_path, write,
 
 
 @WAYS
+@EVERY_LAYOUT
 def test_a_write_of_other_content_over_a_whole_ref_is_a_conflict(host, url, write):
     first = host(push_to=url).publish("a", {"v": b"first"})
     with pytest.raises(casstore.Conflict) as refused:

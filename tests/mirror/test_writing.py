@@ -9,6 +9,7 @@ import pytest
 
 import casstore
 from tests.kit import eventually, fingerprint, flip, never, objects, running
+from tests.mirror.conftest import EVERY_LAYOUT
 from tests.support.users import ALICE, BOB, TEAM, make_folder
 
 SHARED = os.urandom(2_000_000)
@@ -18,6 +19,7 @@ def names(url):
     return [ref.name for ref in casstore.Mirror(url).refs()]
 
 
+@EVERY_LAYOUT
 def test_only_missing_objects_travel(store, url):
     store.publish("a", {"shared": SHARED})
     assert store.push(url).size > len(SHARED)
@@ -35,6 +37,7 @@ def test_pushing_what_is_there_writes_nothing(store, tmp_path):
     assert fingerprint(tmp_path / "m") == before
 
 
+@EVERY_LAYOUT
 def test_one_conflict_pushes_no_ref(store, host, url):
     host(push_to=url).publish("b", {"v": "theirs"})
     for name in "ab":
@@ -45,6 +48,7 @@ def test_one_conflict_pushes_no_ref(store, host, url):
     assert store.push(url, overwrite=True).refs == 2
 
 
+@EVERY_LAYOUT
 def test_push_to_also_pushes_what_the_store_had_already(store, url):
     store.publish("a", {"v": SHARED})
     casstore.Store(store.root, push_to=url).publish("a", {"v": SHARED})
@@ -117,6 +121,7 @@ def test_with_the_build_lock_broken_all_hosts_still_end_with_one_artifact(host, 
     assert slow.get_or_build("a", {}, build)["v"] == slow.get("a", {})["v"] == "first"
 
 
+@EVERY_LAYOUT
 def test_workers_upload_and_the_driver_commits(host, url, tmp_path):
     (tmp_path / "f").write_text("file")
     upload = casstore.Mirror(url).upload()
@@ -131,17 +136,19 @@ def test_workers_upload_and_the_driver_commits(host, url, tmp_path):
 
 
 @pytest.mark.parametrize("end", ["abort", "expire"])
+@EVERY_LAYOUT
 def test_an_ended_upload_is_pruned_and_cannot_commit(url, end):
     mirror = casstore.Mirror(url)
     upload = mirror.upload(expires=0 if end == "expire" else "1h")
     receipt = upload.add(SHARED)
     if end == "abort":
         upload.abort()
-    assert mirror.prune(grace=0).freed_bytes == len(SHARED)
+    assert len(SHARED) <= mirror.prune(grace=0).freed_bytes < 1.01 * len(SHARED)
     with pytest.raises(casstore.Conflict, match="expired"):
         upload.publish("a", {"v": receipt})
 
 
+@EVERY_LAYOUT
 def test_prune_waits_for_the_grace_time_and_a_dry_run_agrees(host, url):
     writer, mirror = host(push_to=url), casstore.Mirror(url)
     writer.publish("gone", {"v": SHARED})

@@ -45,7 +45,7 @@ def audit(scenario, folder, expected=None):
     if not scenario.damaged:
         checks.check_verifies(store)
 
-    if found != scenario.after or scenario.damaged:
+    if found != scenario.after or scenario.damaged or scenario.resumed:
         scenario.act(store)  # over the leftovers, which it may reuse
     checks.collect(store)
     final = checks.observe(store)
@@ -100,6 +100,7 @@ def check_no_garbage(store):
 
 
 PERMANENT = {
+    "cache",
     "casstore.json",
     "downloads",
     "locks",

@@ -19,10 +19,13 @@ def noise(label, size):
 @functools.lru_cache(maxsize=64)
 def members(label):
     size = LARGE if label.startswith("large") else 3000
+    data = noise(label, size)
+    if label.startswith("edited"):  # it shares half of its chunks with "large"
+        data = noise("large", LARGE)[: LARGE // 2] + noise(label, LARGE // 2)
     parts = range(MANY if label.startswith("many") else 0)
     return {
         "label": label,
-        "array": np.frombuffer(noise(label, size), np.uint16),
+        "array": np.frombuffer(data, np.uint16),
         "shared": noise("shared", 700),
         **{f"parts/{part}": noise(f"{label} {part}", 20) for part in parts},
     }

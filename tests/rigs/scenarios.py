@@ -50,6 +50,8 @@ class Scenario:
     """Whether it notes an error in its report and carries on, instead of raising."""
     on_mirror: bool = False
     """Whether the states are those of a folder mirror, instead of the store."""
+    resumed: bool = False
+    """Whether the refs do not show that it has finished, so that an audit always runs it again."""
 
     def __post_init__(self):
         if self.before is None:
@@ -235,11 +237,59 @@ def pull(store):
     store.pull(mirror_of(store), "c")
 
 
+def with_released_mirror(store):
+    publish(store, "a", "large")
+    publish(store, "b", "b1")
+    store.push(mirror_of(store))
+
+
+def upgrade_to_plain(store):
+    casstore.Mirror(mirror_of(store)).upgrade(packed=False)
+
+
+def upgrade_to_packed(store):
+    casstore.Mirror(mirror_of(store)).upgrade(packed=True)
+
+
+def ahead_of_packed_mirror(store):
+    casstore.Mirror(mirror_of(store)).create(packed=True)
+    with_released_mirror(store)
+    publish(store, "a", "edited", overwrite=True)
+    publish(store, "c", "c1")
+
+
+def push_chunks(store):
+    push(store)
+
+
+def with_thin_pack(store):
+    ahead_of_packed_mirror(store)
+    push(store)
+
+
+def repack(store):
+    prune(store)
+
+
+def behind_packed_mirror(store):
+    with_thin_pack(store)
+    store.remove("a", description("a"))
+    store.gc()
+    publish(store, "a", "large")
+
+
+def pull_chunks(store):
+    store.pull(mirror_of(store), "a", overwrite=True)
+
+
+UNEDITED = {"a": ("large",), "b": ("b1",)}
+EDITED = {"a": ("edited",), "b": ("b1",), "c": ("c1",)}
 PUSHED = {"a": ("a1",), "b": ("b2",)}
 PRUNED = PUSHED | {"a": ("a2",)}
 AHEAD = STOCK | {"a": ("a2", "a1")}
 A_MISSES = STOCK | {"a": MISS}
 REPAIR = {"damaged": True, "reports_errors": True}
+MOVES = {"on_mirror": True, "resumed": True}
 GC = {"atomic": False, "reports_errors": True}
 
 SCENARIOS = [
@@ -264,6 +314,16 @@ SCENARIOS = [
     Scenario(push, PRUNED | {"c": ("c1",)}, ahead_of_mirror, PUSHED, on_mirror=True),
     Scenario(prune, PRUNED, with_mirror_garbage, PRUNED, on_mirror=True),
     Scenario(pull, AHEAD | {"c": ("c1",)}, behind_mirror, AHEAD),
+    Scenario(upgrade_to_plain, UNEDITED, with_released_mirror, UNEDITED, **MOVES),
+    Scenario(upgrade_to_packed, UNEDITED, with_released_mirror, UNEDITED, **MOVES),
+    Scenario(push_chunks, EDITED, ahead_of_packed_mirror, UNEDITED, on_mirror=True),
+    Scenario(repack, EDITED, with_thin_pack, EDITED, on_mirror=True),
+    Scenario(
+        pull_chunks,
+        EDITED | {"a": ("edited", "large")},
+        behind_packed_mirror,
+        EDITED | {"a": ("large",)},
+    ),
 ]
 
 

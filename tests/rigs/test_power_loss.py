@@ -93,7 +93,8 @@ def test_journal_alone_restores_what_was_acknowledged(bench, tally):
 @pytest.mark.parametrize(
     "scenario",
     named(
-        "create", "publish_small", "publish_large", "heal", "publish_in_copy", "push_first", "push"
+        *("create", "publish_small", "publish_large", "heal", "publish_in_copy"),
+        *("push_first", "push", "push_chunks"),
     ),
     ids=str,
 )

@@ -60,7 +60,7 @@ class Disk:
         for path, mode, data in self.tree:
             target = folder / path
             if stat.S_ISLNK(mode):
-                target.symlink_to(os.fsdecode(data) or "torn")
+                target.symlink_to(os.fsdecode(data.partition(b"\0")[0]) or "torn")
                 continue
             if data is None:
                 target.mkdir()
