@@ -28,6 +28,10 @@ It returns None if the member is on this host already, or can only be fetched wh
 class Remote(Protocol):
     """An artifact that is fetched as it is used has these ways to fetch and keep less."""
 
+    @property
+    def is_bounded(self) -> bool:
+        """Say whether members go to a cache that has a bound."""
+
     def ranges(self, entry: Entry) -> FetchRanges: ...
 
     def lend(self, entry: Entry) -> tuple[str, Lease] | None:

@@ -77,6 +77,10 @@ class FetchedArtifact:
         return self
 
     @property
+    def is_bounded(self) -> bool:
+        return self._cache is not None
+
+    @property
     def has_recipes(self) -> bool:
         return self._head.has_recipes
 

@@ -117,6 +117,19 @@ def test_push_pull_and_the_mirror_commands(cli, store):
     assert "no mirror at" in cli.error(1, "mirror", "ls", "typo")
 
 
+def test_mirror_init_and_upgrade(cli, store, tmp_path):
+    store.publish("a", {"v": bytes(2 << 20)})
+    assert cli.json("mirror", "init", "new", "--packed") == {"url": str(tmp_path / "new")}
+    assert cli.json("push", "new")["size"] < 10_000
+    assert "cannot be made plain" in cli.error(2, "mirror", "upgrade", "new", "--plain")
+    cli("push", "old")
+    assert "mirror upgrade" in cli.error(2, "mirror", "init", "old")
+    assert cli("mirror", "upgrade", "old").startswith("upgraded 1 object,")
+    assert cli.json("mirror", "upgrade", "old", "--packed")["objects"] == 2
+    assert len(cli.run("--store", "other", "--mirror", "old", "cat", "a").stdout) == 2 << 20
+    assert "no mirror at" in cli.error(1, "mirror", "upgrade", "typo")
+
+
 def test_names_and_descriptions_cannot_steer_a_terminal(cli, store):
     hostile = "\x1b[2J\x07\u202e"
     store.publish("[bold red]a\u202e", {hostile: 1}, {hostile: hostile}, meta={"m": hostile})

@@ -53,14 +53,23 @@ class Reader:
     def __init__(self, table: Table) -> None:
         self.table = table
         self._packs: dict[int, Any] = {}
+        self._maps = 0
+
+    @property
+    def maps_to_keep(self) -> int:
+        """A map that is kept keeps its file from eviction, so a bounded cache allows only one."""
+        if not self._maps:
+            remotes = (holder._opened.remote for holder, _ in self.table.holders.values())
+            self._maps = 1 if any(each and each.is_bounded for each in remotes) else _MAPS
+        return self._maps
 
     def pack(self, number: int) -> Any:
         if (pages := self._packs.get(number)) is None:
             if (pages := self.table.loose.get(id := self.table.packs[number])) is None:
-                _, entry = self._holder(id)
+                holder, entry = self._holder(id)
                 with storage_errors("read a batch"):
-                    pages = mapping.read_only(self.locate(id), entry.size)
-            if len(self._packs) >= _MAPS:
+                    pages = holder._read(entry, lambda _, path: mapping.read_only(path, entry.size))
+            if len(self._packs) >= self.maps_to_keep:
                 self._packs.clear()
             self._packs[number] = pages
         return pages
@@ -87,9 +96,9 @@ class Reader:
         entry = self.outline(row).manifest.entries[name]
         if entry.id == PACKED:
             return registry.decode_bytes(entry, self.packed(row, entry), classes)
-        holder, _ = self._holder(entry.id)
+        holder, held = self._holder(entry.id)
         with storage_errors(f"read {name!r}"):
-            value = registry.decode(entry, self.locate(entry.id), classes)
+            value = holder._read(held, lambda _, path: registry.decode(entry, path, classes))
         origins.remember(value, holder._resolver, holder.manifest.id, entry)
         return value
 

@@ -40,7 +40,7 @@ class Concatenated:
         self.starts = np.cumsum([0, *(each.shape[0] for each in layouts)])
         self.shape: tuple[int, ...] = (int(self.starts[-1]), *inner)
         self.ndim = len(self.shape)
-        self._part = lru_cache(maxsize=_MAPS)(self._read)
+        self._part = lru_cache(maxsize=min(_MAPS, reader.maps_to_keep))(self._read)
 
     def _layout(self, reader: Reader, row: tuple[Any, ...]) -> Layout:
         outline = reader.outline(row)
