@@ -73,7 +73,8 @@ soak: $(VENV)/.test
 mutants: $(VENV)/.test
 	$(BIN)/python -m tests.rigs.mutate
 
-# Needs nginx, curl and GNU time. `make bench CASES="hit ingest"` runs only those.
+# Needs nginx, minio, s5cmd, rclone, rsync, casync, curl and GNU time.
+# `make bench CASES="hit ingest"` runs only those.
 bench: $(VENV)/.bench
 	tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
 

@@ -7,7 +7,21 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from . import cached, edits, files, large, maps, report, scale, sharing, small, startup
+from . import (
+    cached,
+    deltas,
+    edits,
+    files,
+    large,
+    maps,
+    report,
+    scale,
+    sharing,
+    small,
+    startup,
+    transfers,
+)
+from .harness import SCALE
 
 CASES = {
     case.__name__: case
@@ -25,6 +39,7 @@ CASES = {
         *(sharing.crowd, sharing.sweep, scale.scale),
         *(cached.helpers, cached.build, edits.edits),
         *(maps.items, maps.shards, maps.jobs, maps.million),
+        *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
     )
 }
 
@@ -43,7 +58,8 @@ def main(chosen: list[str]) -> None:
                 outcome = pool.submit(CASES[name], scratch).result()
             new = outcome if isinstance(outcome, list) else [outcome]
             print(*report.tables(new).values(), sep="\n", flush=True)
-            report.save(new, top)
+            if SCALE == 1:
+                report.save(new, top)
             for path in scratch.rglob("*") if CASES[name].__module__ == large.__name__ else ():
                 if path.is_file():
                     path.unlink()

@@ -14,8 +14,8 @@ COPY = "cp -r + sync -f"
 WALK = "os.walk + os.stat"
 
 
-def corpus(root: Path) -> Path:
-    for number in range(20_000):
+def corpus(root: Path, count: int = 20_000) -> Path:
+    for number in range(count):
         (folder := root / f"{number // 200:03}").mkdir(parents=True, exist_ok=True)
         (folder / f"{number:05}.txt").write_bytes(os.urandom(4096))
     return root

@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+SCALE = float(os.environ.get("BENCH_SCALE", "1"))
+"""Below 1, the transfer cases use that share of their data, and no figure is published."""
+
 
 @dataclass(frozen=True)
 class Contender:

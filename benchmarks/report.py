@@ -44,12 +44,13 @@ def _seconds(value: float) -> str:
 
 
 def _figure(figure: Figure) -> list[str]:
-    is_whole = isinstance(figure.value, int) or figure.value >= 20 or not figure.value
+    is_large = figure.value >= 20 and figure.unit != "%"
+    is_whole = isinstance(figure.value, int) or is_large or not figure.value
     value = f"{figure.value:,.0f}" if is_whole else f"{figure.value:.2f}"
     target = (
         ""
         if figure.limit is None
-        else f"{'≥' if figure.at_least else '≤'} {figure.limit:g}{figure.unit}"
+        else f"{'≥' if figure.at_least else '≤'} {round(figure.limit, 2):g}{figure.unit}"
     )
     return [
         figure.label,
