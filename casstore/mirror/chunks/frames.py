@@ -12,15 +12,18 @@ import zstandard
 
 from .cutting import SMALLEST, Buffer
 
-_LEVEL = 3
+# A chunk is compressed with no help from its neighbours. On 16-bit tokens, level 6 is 7% smaller
+# than level 3 and a third as fast, and makes up for that. Trials and small objects take level 3.
+_QUICK, _THOROUGH = 3, 6
 _PAYS = 0.95  # a frame that saves less is not worth each reader's time
 
 
 class Encoder:
     """An encoder belongs to one thread."""
 
-    def __init__(self) -> None:
-        self._zstd = zstandard.ZstdCompressor(_LEVEL)
+    def __init__(self, level: int = _THOROUGH) -> None:
+        self._for_small = zstandard.ZstdCompressor(_QUICK)
+        self._for_large = zstandard.ZstdCompressor(level)
 
     def parts(self, data: Buffer, width: int) -> tuple[bytes, Buffer]:
         """Return a frame in two parts, to spare a copy. It adds at most one byte to `data`."""
@@ -38,11 +41,12 @@ class Encoder:
         return width if size < _PAYS * len(sample) else 0
 
     def _compress(self, data: Buffer, width: int) -> bytes:
-        return self._zstd.compress(_transposed(data, len(data) // width, width))
+        zstd = self._for_large if len(data) > SMALLEST else self._for_small
+        return zstd.compress(_transposed(data, len(data) // width, width))
 
 
 def encode(data: Buffer, width: int = 1) -> bytes:
-    return b"".join(Encoder().parts(data, width))
+    return b"".join(Encoder(_QUICK).parts(data, width))
 
 
 def decode(frame: Buffer, limit: int) -> Buffer | None:
