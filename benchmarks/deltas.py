@@ -4,8 +4,9 @@ import contextlib
 import filecmp
 import re
 import shutil
+import statistics
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from .relay import relay
 from .remote import MEMORY, NGINX, PULL, PUSH, create, minio, program
 
 TOKENS = int(25_000_000 * SCALE)
+DROPS = 5
 FIRST = "the first copy"
 PACKED = ("push, packed", "pull, packed")
 RSYNC, CASYNC = "rsync -z", "casync"
@@ -29,7 +31,8 @@ RSYNC, CASYNC = "rsync -z", "casync"
 @dataclass(frozen=True)
 class Version:
     change: str
-    array: Any
+    arrays: Iterable[Any]
+    """These are sent one after another, and the figures are their means."""
     limit: Callable[[dict[str, float]], float | None]
     """From each route's share of the file, the most that a packed mirror may move, in percent."""
 
@@ -46,22 +49,29 @@ def deltas(scratch: Path) -> list[Result]:
 
 def _token_files(documents: list[Any], dtype: str) -> Iterator[Version]:
     whole = np.concatenate(documents).astype(dtype)
-    yield Version(FIRST, whole[: len(whole) * 100 // 101], _better_peer)
-    yield Version("1% appended", whole, _better_peer)
-    # The document is the one nearest the median length, among twenty in the middle of the file.
-    lengths, middle = np.array([len(each) for each in documents]), len(documents) // 2
-    dropped = min(
-        range(middle - 10, middle + 10), key=lambda n: abs(lengths[n] - np.median(lengths))
-    )
-    rest = np.concatenate(documents[:dropped] + documents[dropped + 1 :]).astype(dtype)
-    yield Version("one document dropped", rest, lambda shares: shares[CASYNC])
+    yield Version(FIRST, [whole[: len(whole) * 100 // 101]], _better_peer)
+    yield Version("1% appended", [whole], _better_peer)
+    rests = (np.concatenate(rest).astype(dtype) for rest in _dropping(documents))
+    yield Version("one document dropped", rests, lambda shares: shares[CASYNC])
+
+
+def _dropping(documents: list[Any]) -> Iterator[list[Any]]:
+    """Drop one document after another, as the cost of one is luck: where the next cuts fall.
+
+    They are evenly spaced, and each is the nearest to the median length among twenty.
+    """
+    rest, median = list(documents), np.median([len(each) for each in documents])
+    for number in range(1, DROPS + 1):
+        middle = len(documents) * number // (DROPS + 1)
+        del rest[min(range(middle - 10, middle + 10), key=lambda n: abs(len(rest[n]) - median))]
+        yield rest
 
 
 def _indexes(lengths: Any) -> Iterator[Version]:
-    yield Version(FIRST, tokens.offsets(lengths), lambda shares: None)
+    yield Version(FIRST, [tokens.offsets(lengths)], lambda shares: None)
     # The record is near the start, so that nearly every offset changes.
     rest = tokens.offsets(np.delete(lengths, len(lengths) // 1000))
-    yield Version("one record dropped", rest, lambda shares: 3)
+    yield Version("one record dropped", [rest], lambda shares: 3)
 
 
 def _follow(folder: Path, title: str, versions: Iterator[Version]) -> list[Result]:
@@ -69,9 +79,13 @@ def _follow(folder: Path, title: str, versions: Iterator[Version]) -> list[Resul
     results = []
     with contextlib.closing(Routes(folder)) as routes:
         for version in versions:
-            file = routes.publish(version.array)
-            size = file.stat().st_size
-            shares = {name: 100 * moved / size for name, moved in routes.send(file).items()}
+            sends, routes.peak_bytes = [], 0
+            for array in version.arrays:
+                size = (file := routes.publish(array)).stat().st_size
+                sends.append(
+                    {name: 100 * moved / size for name, moved in routes.send(file).items()}
+                )
+            shares = {name: statistics.mean(each[name] for each in sends) for name in sends[0]}
             limit = version.limit(shares)
             figures = [
                 *([Figure("size", size / 1e6, None, " MB")] if version.change == FIRST else []),
@@ -93,7 +107,7 @@ class Routes:
         self.folder, self.served = folder, folder / "served"
         self.served.mkdir(parents=True)
         self.peak_bytes = 0
-        """The most memory that one of casstore's programs took during the last `send`."""
+        """The most memory that one of casstore's programs has taken."""
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, folder)
             server = stack.enter_context(minio(folder))
@@ -111,7 +125,6 @@ class Routes:
 
     def send(self, file: Path) -> dict[str, int]:
         """Return the bytes that each route moved, after checking what arrived."""
-        self.peak_bytes = 0
         self._ours(PUSH, "writer", self.served / "plain")
         moved = {
             PACKED[0]: self._ours(PUSH, "writer", self.packed),
