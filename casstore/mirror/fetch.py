@@ -131,22 +131,24 @@ class Fetcher:
         self, staging: Staging, id: ObjectId, record: ObjectRecord, path: str, parallel: bool
     ) -> None:
         """Stage an object: by chunks where it is packed or some are here, or else as one stream."""
-        near, chunks = Nearby(self._store, keeps=False), []
+        near, pieces = Nearby(self._store, keeps=False), []
         try:
             if record.recipe:
                 recipe = Recipe(self._backend, id, record, near)
                 near.look_for(recipe.head)
-                chunks = [piece.chunk for piece in recipe]
+                pieces = list(recipe)
+                chunks = (piece.chunk for piece in pieces)
                 if not record.is_whole or near.has_any(chunks) or _has_holes(path):
                     self._assemble(staging, id, recipe, near, path, parallel)
         except Corrupt:
             if not record.is_whole:
                 raise
-            chunks = []  # the recipe may be to blame, and the object's file needs none
+            pieces = []  # the recipe may be to blame, and the object's file needs none
         if not staging.locate(id):
             self._stream(staging, id, record, path)
-        if chunks:
-            nearby.remember(self._store, id, chunks)
+        if pieces:
+            places = None if record.is_whole else {chunk.id: span for chunk, span, _ in pieces}
+            nearby.remember(self._store, id, [piece.chunk for piece in pieces], places)
 
     def _open(self, path: str, id: ObjectId, size: int) -> tuple[int, int]:
         """Open the file of a download, and return it with the size of what it has so far."""

@@ -104,6 +104,11 @@ def _frame(value: object, token: str, size: int) -> Span:
 def _recipe(value: object) -> RecipeFile:
     match value:
         case [str(id), str(token), int(head_length), int(length), bool(packed)]:
-            if is_id(id) and blobs.is_token(token) and is_size(length) and 0 < head_length < length:
+            if (
+                is_id(id)
+                and blobs.is_token(token)
+                and is_size(length)
+                and 0 < head_length <= length
+            ):
                 return RecipeFile(id, token, head_length, length, packed)
     raise blobs.malformed("object")

@@ -20,7 +20,8 @@ def spans_of(backend: Backend, id: str, record: ObjectRecord) -> list[Span]:
         if recipe.packed:
             from .chunks.reading import Recipe
 
-            spans += {piece.span for piece in Recipe(backend, id, record)}
+            pieces = Recipe(backend, id, record)
+            spans += {*pieces.head.files.values(), *(piece.span for piece in pieces)} - {*spans}
     return spans
 
 

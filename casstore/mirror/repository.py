@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from ..core.repository import OpenArtifact
-from ..errors import Corrupt, Error, Miss, Unsupported
+from ..errors import Corrupt, Miss, Unsupported
 from ..local.store import LocalStore
 from ..local.supply import Supply
 from ..model.ids import ObjectId, short
@@ -21,9 +21,6 @@ from .index.records import RefRecord
 from .places import ObjectRecord
 from .read import MappedArtifact, has_members
 from .remote import FetchedArtifact
-
-if TYPE_CHECKING:
-    from .chunks.cutting import Chunk
 
 
 class MirrorRepository:
@@ -130,12 +127,8 @@ class MirrorRepository:
     def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
         from . import nearby, write
 
-        def remember(id: ObjectId, chunks: Sequence[Chunk]) -> None:
-            with suppress(Error, OSError):
-                if self._workspace:
-                    nearby.remember(self._workspace(), id, chunks)
-
-        return write.commit(self.index, changes, supply, remember)
+        memos = nearby.Memos(self._workspace) if self._workspace else None
+        return write.commit(self.index, changes, supply, memos)
 
     def open_committed(self, manifest: Manifest) -> OpenArtifact:
         return self.open_id(manifest.id)

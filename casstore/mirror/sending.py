@@ -2,12 +2,13 @@
 
 To a packed mirror go only the chunks that it lacks. An object *borrows* the others from *lenders*:
 similar objects, which the tree of hooks leads to. Prune keeps a pack for as long as any record
-needs it, so a borrower may be committed only while its lenders' records are unchanged.
+needs it, so a borrower may be committed only while its lenders' records are unchanged. The same
+holds for the pages that its recipe borrows from theirs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -21,12 +22,11 @@ from . import blobs, presence
 from .chunks.cutting import Chunk
 from .chunks.packing import Source, write_packs, write_recipe
 from .chunks.reading import Recipe
-from .chunks.recipes import hooks_of
+from .chunks.recipes import Head, hooks_of
 from .index import Edit, Index
 from .index.generation import Generation
+from .nearby import Memos
 from .places import LARGEST_FRAME, ObjectRecord, Span, is_size
-
-Remember = Callable[[ObjectId, Sequence[Chunk]], object]
 
 _SAME_HOOK = 64  # objects that are compared for one hook; versions of one file share most hooks
 
@@ -62,21 +62,26 @@ def send(
     sources: Sequence[Source],
     *,
     borrow: bool = True,
-    remember: Remember | None = None,
+    memos: Memos | None = None,
 ) -> dict[ObjectId, Sent]:
     """Write objects under an upload's token. A damaged one is never sent."""
     backend = index.backend
 
-    def chunks_of(source: Source) -> list[Chunk]:
-        chunks = source.chunks()
-        if remember and source.size >= LARGEST_FRAME:
-            remember(source.id, chunks)
-        return chunks
+    def describe(
+        source: Source,
+        chunks: Sequence[Chunk],
+        places: dict[ObjectId, Span] | None,
+        lenders: Iterable[Head] = (),
+    ) -> ObjectRecord:
+        if memos:
+            memos.remember(source.id, chunks, places)
+        recipe = write_recipe(backend, token, chunks, places, lenders)
+        return ObjectRecord(token, source.size, False, recipe=recipe)
 
     def send_whole(source: Source) -> Sent:
         record = ObjectRecord(token, source.size, False)
         if head.has_recipes and source.size >= LARGEST_FRAME:
-            record = record._replace(recipe=write_recipe(backend, token, chunks_of(source), None))
+            record = describe(source, source.chunks(), None)
         elif isinstance(source.data, str):
             with events.silenced():
                 if hash_file(source.data)[0] != source.id:
@@ -91,8 +96,9 @@ def send(
         }
     small = [source for source in sources if source.size < LARGEST_FRAME]
     large = [source for source in sources if source.size >= LARGEST_FRAME]
-    cut = dict(zip(large, threads.each(chunks_of, large), strict=True))
-    loans = _loans(index, head, cut.values()) if borrow else {}
+    cut = dict(zip(large, threads.each(Source.chunks, large), strict=True))
+    loans = _loans(index, head, cut.values(), memos) if borrow else {}
+    resent = {source.id for source in large if loans and index.object(head, source.id)}
     # A small object's record can name only a pack of its own token, so it borrows nothing.
     new = {source.id: (source, source.chunks()[0]) for source in small}
     for source, chunks in cut.items():
@@ -105,12 +111,14 @@ def send(
 
     def finish(source: Source) -> Sent:
         ids = {chunk.id for chunk in cut[source]}
-        recipe = write_recipe(backend, token, cut[source], places)
+        lenders = {loans[id].lender.id: loans[id].lender for id in ids if id not in written}
+        # An object that is sent again was damaged, and one of these pages may be to blame.
+        heads = [] if source.id in resent else [lender.head for lender in lenders.values()]
         return Sent(
-            ObjectRecord(token, source.size, False, recipe=recipe),
+            describe(source, cut[source], places, heads),
             sum(written[id].length for id in ids if id in new and new[id][0] is source),
             indexed_hooks(cut[source]),
-            {loans[id].lender: loans[id].record for id in ids if id not in written},
+            {id: lender.record for id, lender in lenders.items()},
         )
 
     sent = {
@@ -120,14 +128,19 @@ def send(
     return sent | {s.id: each for s, each in zip(large, threads.every(finish, large), strict=True)}
 
 
+class _Lender(NamedTuple):
+    id: ObjectId
+    record: ObjectRecord
+    head: Head
+
+
 class _Loan(NamedTuple):
     span: Span
-    lender: ObjectId
-    record: ObjectRecord
+    lender: _Lender
 
 
 def _loans(
-    index: Index, head: Generation, objects: Iterable[Sequence[Chunk]]
+    index: Index, head: Generation, objects: Iterable[Sequence[Chunk]], memos: Memos | None
 ) -> dict[ObjectId, _Loan]:
     """Find as many of these chunks in the mirror as the hooks lead to."""
     objects = list(objects)
@@ -141,11 +154,17 @@ def _loans(
         if hook in covered:
             continue
         with suppress(Corrupt):  # borrowing only saves work
-            lender = _newest(index, head, hook, tried)
-            if lender and (record := index.object(head, lender)) and record.recipe:
-                for chunk, span, is_framed in Recipe(index.backend, lender, record):
+            id = _newest(index, head, hook, tried)
+            if id and (record := index.object(head, id)) and record.recipe:
+                recipe = Recipe(index.backend, id, record, memos.pages_of(id) if memos else None)
+                lender = _Lender(id, record, recipe.head)
+                # The memo may have had the pages, so their files may be gone unnoticed.
+                borrowed = [f for f in recipe.head.files.values() if f.file != record.recipe.name]
+                if presence.lost_files(index.backend, borrowed):
+                    continue
+                for chunk, span, is_framed in recipe:
                     if is_framed and wanted.get(chunk.id) == chunk.size:
-                        loans.setdefault(chunk.id, _Loan(span, lender, record))
+                        loans.setdefault(chunk.id, _Loan(span, lender))
                         covered.update(hooks_of([chunk]))
     lost = presence.lost_files(index.backend, (loan.span for loan in loans.values()))
     return {id: loan for id, loan in loans.items() if loan.span.file not in lost}

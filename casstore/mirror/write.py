@@ -21,8 +21,9 @@ from .chunks.reading import Recipe
 from .index import Edit, Index
 from .index.generation import Generation
 from .index.records import INLINE_DESCRIPTION, RefRecord, ref_key
+from .nearby import Memos
 from .places import ObjectRecord
-from .sending import Remember, Sent, indexed_hooks, send
+from .sending import Sent, indexed_hooks, send
 
 # Prune spares any upload for the grace time, so the first needs no expiry of its own. Each time
 # that prune closes one all the same, the push opens another that expires later.
@@ -132,7 +133,7 @@ class _Plan:
 
 
 def commit(
-    index: Index, changes: Sequence[Change], supply: Supply, remember: Remember | None = None
+    index: Index, changes: Sequence[Change], supply: Supply, memos: Memos | None = None
 ) -> Transfer:
     """Make all the refs appear together, or none. If nothing differs, nothing is written."""
     plan, expiries = _Plan(index, changes), iter(EXPIRIES)
@@ -155,7 +156,7 @@ def commit(
             sources = [plan.source(id, supply) for id in missing if id not in sent]
             events.begin("uploading", sum(source.size for source in sources))
             borrow = round < BORROWING_ROUNDS
-            new = send(index, head, str(token), sources, borrow=borrow, remember=remember)
+            new = send(index, head, str(token), sources, borrow=borrow, memos=memos)
             sent |= new
             objects, size = objects + len(new), size + sum(each.travelled for each in new.values())
             with suppress(_Overtaken):

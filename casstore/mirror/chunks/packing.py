@@ -95,9 +95,13 @@ def write_packs(
 
 
 def write_recipe(
-    backend: Backend, token: str, chunks: Sequence[Chunk], places: dict[ObjectId, Span] | None
+    backend: Backend,
+    token: str,
+    chunks: Sequence[Chunk],
+    places: dict[ObjectId, Span] | None,
+    lenders: Iterable[recipes.Head] = (),
 ) -> RecipeFile:
-    head, pages = recipes.pack(chunks, places)
+    head, pages = recipes.pack(chunks, places, lenders)
     file = RecipeFile(object_id(head), token, len(head), len(head + pages), places is not None)
     backend.write(file.name, head + pages)
     return file

@@ -18,7 +18,7 @@ from . import ranges, recipes
 from .cutting import LARGEST, Buffer, Chunk
 from .recipes import Head, Listing, Page, Piece
 
-_READ_AT_ONCE = 128 << 10  # a recipe this short comes in one request, with its head
+_READ_AT_ONCE = 16 << 10  # a recipe this short comes in one request, with its head
 _LISTINGS = 32
 _SLAB = 1 << 30  # the pieces of so many bytes take 6 MiB
 
@@ -55,12 +55,12 @@ class Recipe:
         self._listings: dict[Page, Listing] = {}
         span = Span(file.name, 0, file.length if file.length <= _READ_AT_ONCE else file.head_length)
         (self._start,) = self._read({_HeadSpan(span, file.head_length, file.id): file.id}).values()
-        self.head = Head.parse(self._start[: file.head_length], file.name)
-        if (self.head.size, self.head.pages[-1].span.end) != (record.size, file.length):
+        self.head = Head.parse(self._start[: file.head_length], Span(file.name, 0, file.length))
+        if self.head.size != record.size:
             raise blobs.malformed("recipe")
 
     def _read(self, keys: Mapping[ranges.W, str]) -> dict[ranges.W, Buffer]:
-        """Read spans of the recipe's file, each of which the keeper may have under its key."""
+        """Read spans of the recipe's files, each of which the keeper may have under its key."""
         found = {}
         for each, key in keys.items():
             kept = self._keeper.get(key) if self._keeper else None
@@ -95,7 +95,7 @@ class Recipe:
         if unknown := pages - known.keys():
             early = {p: p.accept(self._start[p.span.offset : p.span.end]) for p in unknown}
             data = {page: found for page, found in early.items() if found is not None}
-            data |= self._read({page: object_id(page.hashes) for page in unknown - data.keys()})
+            data |= self._read({page: page.key for page in unknown - data.keys()})
             kept = known if len(known) < _LISTINGS else {p: known[p] for p in pages - unknown}
             read = {p: Listing(self.head, p, data[p], self._whole) for p in unknown}
             known = self._listings = kept | read

@@ -1,10 +1,15 @@
 """A recipe lists an object's chunks, and says where each one is. Recipes are untrusted.
 
-It comes in pages, so that a small read of a huge object needs little of it. All is little-endian:
+It comes in pages, so that a small read of a huge object needs little of it. A page ends where its
+chunks' ids say, so an edit changes only the pages that it touches, and a new version *borrows* the
+others: it points to them in the files of earlier recipes. All is little-endian:
 
     head    "casstore recipe 1\\n", the object's size, where its differences start and their width,
-            its 32 least hooks, and for each page: where its chunks end, their number, the hash
-            of its list, and the length and hash of its places
+            its 32 least hooks, the number of pages, and the number of other files
+            for each page: where its chunks end, their number, the hash of its list, the length
+                    and hash of its places, its file, and its offset there; file 0 is the rest
+                    of this one, after the head
+            for each other file: its id, its token's two parts, and its length
     page    list:   each chunk's id, then each size, then each base if there are differences
             places: in a packed recipe only, a frame of each chunk's pack, offset and length, and
                     then the packs' names
@@ -17,25 +22,26 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ...model.ids import ObjectId, object_id
 from .. import blobs
-from ..places import Span
+from ..places import Span, is_size
 from . import frames
 from .cutting import LARGEST, SMALLEST, Buffer, Chunk
 
 _MAGIC = b"casstore recipe 1\n"
 _HOOKS, _HOOK_DIGITS = 32, 16
-_START = struct.Struct(f"<{len(_MAGIC)}sQQB{_HOOKS * _HOOK_DIGITS // 2}sI")
-_ROW = struct.Struct("<QI32sI32s")
+_START = struct.Struct(f"<{len(_MAGIC)}sQQB{_HOOKS * _HOOK_DIGITS // 2}sII")
+_ROW = struct.Struct("<QH32sI32sIQ")
+_FILE = struct.Struct("<32sQ8sQ")
 _PLACE = struct.Struct("<III")
-_PAGE = 1024  # chunks, which make a page of 40 KiB for 75 MiB of the object
-_MAX_PLACES = _PAGE * (_PLACE.size + 80)
-MAX_HEAD = 16 << 20  # enough for 15 TiB
+_FEWEST, _MOST = 32, 4096  # chunks in a page; each takes about 42 bytes
+_MAX_PLACES = _MOST * (_PLACE.size + 80)
+MAX_HEAD = 16 << 20  # enough for 12 TiB
 
 
 def hooks_of(chunks: Iterable[Chunk]) -> list[str]:
@@ -66,21 +72,59 @@ class Piece(NamedTuple):
         return content if content is not None and self.chunk.has(content) else None
 
 
-def pack(chunks: Sequence[Chunk], places: Mapping[ObjectId, Span] | None) -> tuple[bytes, bytes]:
-    """Return a recipe's head, and its pages. Without `places`, the object is a whole file."""
+def pack(
+    chunks: Sequence[Chunk], places: Mapping[ObjectId, Span] | None, lenders: Iterable[Head] = ()
+) -> tuple[bytes, bytes]:
+    """Return a recipe's head, and those of its pages that none of the `lenders` has.
+
+    Without `places`, the object is a whole file.
+    """
     coded = next((chunk for chunk in chunks if chunk.width), Chunk(ObjectId(""), 0, 0))
-    rows, pages = [], []
-    for first in range(0, len(chunks), _PAGE):
-        page = chunks[first : first + _PAGE]
+    offered = {page.hashes: (page.span, head.files) for head in lenders for page in head.pages}
+    files: dict[Span, int] = {}
+    rows, pages = [], bytearray()
+    for page in _pages(chunks):
         numbers = [chunk.size for chunk in page] + [chunk.base for chunk in page if coded.width]
         listed = bytes.fromhex("".join(chunk.id for chunk in page))
         listed += struct.pack(_numbers(len(page), coded.width), *numbers)
         placed = b"" if places is None else _pack_places([places[chunk.id] for chunk in page])
-        rows.append(_ROW.pack(page[-1].end, len(page), _hash(listed), len(placed), _hash(placed)))
-        pages += [listed, placed]
+        # Readers refuse pages that overlap, so each is borrowed at most once.
+        if loan := offered.pop(_hash(listed) + _hash(placed), None):
+            span, whole_files = loan
+            where = files.setdefault(whole_files[span.file], len(files) + 1), span.offset
+        else:
+            where = 0, len(pages)
+            pages += listed + placed
+        rows.append((page[-1].end, len(page), _hash(listed), len(placed), _hash(placed), *where))
     hooks = bytes.fromhex("".join(hooks_of(chunks)[:_HOOKS]))
-    start = _START.pack(_MAGIC, chunks[-1].end, coded.start, coded.width, hooks, len(rows))
-    return start + b"".join(rows), b"".join(pages)
+    head = _START.pack(
+        _MAGIC, chunks[-1].end, coded.start, coded.width, hooks, len(rows), len(files)
+    )
+    head += b"".join([*(_ROW.pack(*row) for row in rows), *map(_pack_file, files)])
+    return head, bytes(pages)
+
+
+def _pages(chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
+    """Split chunks into pages. A larger object gets longer pages, to keep its head short."""
+    fewest = _FEWEST
+    while len(chunks) >= 8 * fewest**2 and 8 * fewest < _MOST:
+        fewest *= 4
+    first = 0
+    for stop, chunk in enumerate(chunks, 1):
+        is_boundary = stop - first >= fewest and int(chunk.id[-4:], 16) % fewest == 0
+        if is_boundary or stop - first == 8 * fewest or stop == len(chunks):
+            yield chunks[first:stop]
+            first = stop
+
+
+def _pack_file(file: Span) -> bytes:
+    generation, _, digits = file.file.rpartition(".")[2].partition("-")
+    id = bytes.fromhex(blobs.id_in(file.file))
+    return _FILE.pack(id, int(generation), bytes.fromhex(digits), file.length)
+
+
+def _parse_file(id: bytes, generation: int, digits: bytes, length: int) -> Span:
+    return Span(blobs.file_name(id.hex(), f"{generation}-{digits.hex()}"), 0, length)
 
 
 def _numbers(count: int, width: int) -> str:
@@ -111,6 +155,16 @@ class Page(NamedTuple):
     def size(self) -> int:
         return self.span.length
 
+    @property
+    def key(self) -> str:
+        """This names the page's bytes, wherever they lie."""
+        return object_id(self.hashes)
+
+    def without_places(self) -> Page:
+        """Return the page that a plain mirror would have for the same chunks."""
+        span = self.span._replace(length=self.list_length)
+        return self._replace(span=span, hashes=self.hashes[:32] + _hash(b""))
+
     def accept(self, data: Buffer) -> Buffer | None:
         found = _hash(data[: self.list_length]) + _hash(data[self.list_length :])
         return data if found == self.hashes else None
@@ -124,33 +178,50 @@ class Head:
     width: int
     hooks: list[str]
     pages: list[Page]
+    files: dict[str, Span]
+    """This has the whole of the recipe's own file, and of each that it borrows pages from."""
 
     @classmethod
-    def parse(cls, data: Buffer, file: str) -> Head:
-        """Read the head that `data` starts with. `file` is the name of the recipe's file."""
+    def parse(cls, data: Buffer, file: Span) -> Head:
+        """Read the head that `data` starts with. `file` is the whole of the recipe's file."""
         try:
-            magic, size, coded_from, width, hooks, count = _START.unpack_from(data)
-            length = _START.size + count * _ROW.size
-            rows = [_ROW.unpack_from(data, at) for at in range(_START.size, length, _ROW.size)]
+            magic, size, coded_from, width, hooks, count, others = _START.unpack_from(data)
+            middle = _START.size + count * _ROW.size
+            length = middle + others * _FILE.size
+            rows = [_ROW.unpack_from(data, at) for at in range(_START.size, middle, _ROW.size)]
+            files = [file]
+            for at in range(middle, length, _FILE.size):
+                files.append(_parse_file(*_FILE.unpack_from(data, at)))
         except struct.error:
             raise blobs.malformed("recipe") from None
-        pages, start, offset = [], 0, length
-        for end, chunks, listed, places_length, placed in rows:
-            list_length = 32 * chunks + struct.calcsize(_numbers(min(chunks, _PAGE), width))
+        pages, start, own_end = [], 0, length
+        for end, chunks, listed, places_length, placed, number, offset in rows:
             # Only a header and a last chunk are short, so an object's size limits its recipe's.
             if (
-                not (chunks == _PAGE or (0 < chunks < _PAGE and end == size))
+                not (_FEWEST if end < size else 1) <= chunks <= _MOST
                 or not max(1, (chunks - 3) * (SMALLEST - width)) <= end - start <= chunks * LARGEST
                 or places_length > _MAX_PLACES
+                or number > others
             ):
                 raise blobs.malformed("recipe")
-            span = Span(file, offset, list_length + places_length)
+            list_length = 32 * chunks + struct.calcsize(_numbers(chunks, width))
+            offset += 0 if number else length
+            span = Span(files[number].file, offset, list_length + places_length)
+            if span.end > files[number].length:
+                raise blobs.malformed("recipe")
             pages.append(Page(start, end, chunks, span, list_length, listed + placed))
-            start, offset = end, span.end
-        if magic != _MAGIC or start != size or not pages or width not in (0, 4, 8):
+            start, own_end = end, own_end if number else span.end
+        spans = sorted(page.span for page in pages)
+        if (
+            (magic, start, own_end) != (_MAGIC, size, file.length)
+            or not pages
+            or width not in (0, 4, 8)
+            or not all(is_size(each.length) and blobs.token_in(each.file) for each in files[1:])
+            or any(a.file == b.file and a.end > b.offset for a, b in pairwise(spans))
+        ):
             raise blobs.malformed("recipe")
-        named = hooks.hex(" ", _HOOK_DIGITS // 2).split()
-        return cls(length, size, coded_from, width, [h for h in named if h.strip("0")], pages)
+        named = [hook for hook in hooks.hex(" ", _HOOK_DIGITS // 2).split() if hook.strip("0")]
+        return cls(length, size, coded_from, width, named, pages, {f.file: f for f in files})
 
     def pages_for(self, wanted: range) -> list[Page]:
         first = bisect_right(self.pages, wanted.start, key=lambda page: page.end)
