@@ -50,7 +50,7 @@ class Sent(NamedTuple):
 
 
 def indexed_hooks(chunks: Iterable[Chunk]) -> list[str]:
-    """Return the hooks that lead to an object: about one for each two megabytes of it."""
+    """Return the hooks that lead to an object: about one for each 1.6 MB of it."""
     hooks = hooks_of(chunks)
     return hooks[: max(8, len(hooks) // 32)]
 

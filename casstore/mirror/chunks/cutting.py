@@ -26,9 +26,9 @@ Buffer = bytes | bytearray | memoryview
 Read = Callable[[int, int], Buffer]
 """A `Read` returns as many of an object's bytes as it is asked for, from an offset."""
 
-# Chunks come to about 75 KiB. Smaller ones would compress worse and lengthen the recipe, which
-# travels whole for every version; larger ones would send more for each edit.
-SMALLEST, _AIM, LARGEST = 16 << 10, 64 << 10, 256 << 10
+# Chunks come to about 50 KiB, and a small edit to a token file changes 70 to 90 KiB of them. Larger
+# ones would send more for each edit; smaller ones would compress worse and lengthen the recipe.
+SMALLEST, _AIM, LARGEST = 16 << 10, 44 << 10, 256 << 10
 _WINDOW = 4 << 20
 
 
@@ -107,7 +107,7 @@ def _is_rising(read: Read, items: Items) -> bool:
 
 
 def _chunks(read: Read, start: int, end: int, width: int, digest: Digest) -> Iterator[Chunk]:
-    cutter, base = FastCDC(_AIM, min_size=SMALLEST, max_size=LARGEST, normalized_chunking=2), 0
+    cutter, base = FastCDC(_AIM, min_size=SMALLEST, max_size=LARGEST, normalized_chunking=1), 0
     while start < end:
         checkpoint()
         window = memoryview(read(start, wanted := min(_WINDOW, end - start)))

@@ -20,7 +20,7 @@ from .recipes import Head, Listing, Page, Piece
 
 _READ_AT_ONCE = 16 << 10  # a recipe this short comes in one request, with its head
 _LISTINGS = 32
-_SLAB = 1 << 30  # the pieces of so many bytes take 6 MiB
+_SLAB = 1 << 30  # the pieces of so many bytes take 9 MiB
 
 
 class Keeper(Protocol):

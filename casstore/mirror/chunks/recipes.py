@@ -41,7 +41,7 @@ _FILE = struct.Struct("<32sQ8sQ")
 _PLACE = struct.Struct("<III")
 _FEWEST, _MOST = 32, 4096  # chunks in a page; each takes about 42 bytes
 _MAX_PLACES = _MOST * (_PLACE.size + 80)
-MAX_HEAD = 16 << 20  # enough for 12 TiB
+MAX_HEAD = 16 << 20  # enough for 8 TiB
 
 
 def hooks_of(chunks: Iterable[Chunk]) -> list[str]:
