@@ -2,7 +2,7 @@
 
 So evicting never loses the only copy, and needs no marking. In `cache/<first digit>/` lie:
 
-    <hash>.chunk            a chunk from a partial read. Readers check it, so it is never synced
+    <hash>.chunk            a chunk, a part of a recipe or a memo. It is checked, so never synced
     <id>                    a whole member, if the store has a `cache_size`; a lease on it keeps it
     <id>.used               an empty file whose time says when that member was last used
     <id>.members            the ids of many members, which one lease on this id keeps

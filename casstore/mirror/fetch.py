@@ -146,7 +146,9 @@ class Fetcher:
             pieces = []  # the recipe may be to blame, and the object's file needs none
         if not staging.locate(id):
             self._stream(staging, id, record, path)
-        if pieces:
+        if pieces and self._to_cache:
+            nearby.remember_in_cache(self._store, id, [piece.chunk for piece in pieces])
+        elif pieces:
             places = None if record.is_whole else {chunk.id: span for chunk, span, _ in pieces}
             nearby.remember(self._store, id, [piece.chunk for piece in pieces], places)
 

@@ -2,7 +2,8 @@
 
 A store keeps a *memo* of each large object that it has pushed or fetched, which is the object's
 recipe with all its pages, so those need not travel either. Links that are named after its least
-hooks lead to it. A memo may be stale, or missing.
+hooks lead to it. For an object in the bounded cache, both are kept there too, within its bound.
+A memo may be stale, or missing.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from ..errors import Corrupt, Error
@@ -18,7 +19,7 @@ from ..local.cache import Cache
 from ..local.layout import MEMOS
 from ..local.objects import read_file
 from ..local.store import LocalStore
-from ..model.ids import ObjectId, is_id
+from ..model.ids import ObjectId, is_id, object_id
 from ..model.manifest import Entry
 from ..posix import atomic
 from .chunks import recipes
@@ -28,10 +29,20 @@ from .chunks.recipes import Head, Listing, Page
 from .places import LARGEST_FRAME, Span
 
 _LINKS = 8
+_LINKS_IN_CACHE = 4  # each takes a block of the bound
 
 
 def _memo(store: LocalStore, id: str) -> str:
     return f"{store.root}/{MEMOS}/{id}.chunks"
+
+
+def _cache_key(name: str) -> str:
+    return object_id(f"memo {name}".encode())
+
+
+def remember_in_cache(store: LocalStore, id: ObjectId, chunks: Sequence[Chunk]) -> None:
+    links = {_cache_key(hook): id.encode() for hook in recipes.hooks_of(chunks)[:_LINKS_IN_CACHE]}
+    Cache(store).keep_chunks({_cache_key(id): b"".join(recipes.pack(chunks, None)), **links})
 
 
 def remember(
@@ -103,18 +114,19 @@ class Nearby:
     def __init__(self, store: LocalStore, *, keeps: bool) -> None:
         self._store, self._cache, self._keeps = store, Cache(store), keeps
         self._hooks: Sequence[str] = ()
+        self._similar: _Similar | None = None  # found when first needed
 
     def look_for(self, head: Head) -> None:
         """From now on, also look in the objects that are like the one with this recipe."""
-        self._hooks = head.hooks
-        vars(self).pop("_similar", None)
+        self._hooks, self._similar = head.hooks, None
 
     def get(self, key: str) -> Buffer | None:
         if (kept := self._cache.chunk(key)) is not None:
             return kept
-        if key not in self._similar.chunks:
-            return self._similar.pages.get(key)
-        path, chunk = self._similar.chunks[key]
+        similar = self._similar = self._similar or self._find_similar()
+        if key not in similar.chunks:
+            return similar.pages.get(key)
+        path, chunk = similar.chunks[key]
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             return chunk.content_of(os.pread(file.fileno(), chunk.size, chunk.start))
         return None
@@ -126,10 +138,10 @@ class Nearby:
     def has_any(self, chunks: Iterable[Chunk]) -> bool:
         return any(self.get(chunk.id) is not None for chunk in chunks)
 
-    @cached_property
-    def _similar(self) -> _Similar:
+    def _find_similar(self) -> _Similar:
         store, ids, found = self._store, set(), _Similar({}, {})
         for hook in self._hooks:
+            ids.add((self._cache.chunk(_cache_key(hook)) or b"").decode("latin-1"))
             with suppress(OSError):
                 ids.add(os.readlink(f"{store.root}/{MEMOS}/{hook}.hook").removesuffix(".chunks"))
         for id in filter(is_id, ids):
@@ -146,7 +158,7 @@ class Nearby:
 
 def _pages(store: LocalStore, id: str) -> Iterator[tuple[Head, Page, Buffer]]:
     """Yield the sound pages of an object's memo, each with its bytes."""
-    data = memoryview(read_file(_memo(store, id), 1 << 32))
+    data = memoryview(Cache(store).chunk(_cache_key(id)) or read_file(_memo(store, id), 1 << 32))
     head = Head.parse(data, Span("", 0, len(data)))
     for page in head.pages:
         if sound := page.accept(data[page.span.offset : page.span.end]):

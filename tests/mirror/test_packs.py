@@ -1,8 +1,12 @@
 """Prune, verify and repair on packed mirrors."""
 
+import os
+
 import pytest
 
 import casstore
+from casstore.mirror import repack
+from casstore.mirror.blobs import is_pack
 from tests.kit import fingerprint, flip, truncate
 from tests.mirror.conftest import PACKED
 from tests.mirror.samples import MiB, noise, spans, stored
@@ -90,6 +94,16 @@ def test_a_push_whose_lender_is_repacked_meanwhile_follows_it(store, host, packe
     assert stored(packed.url) < 1.2 * len(KEPT)
 
 
+def test_a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes(host, packed):
+    writer, data = host(push_to=packed.url), noise(16 * MiB)
+    writer.publish("a", {"v": data})
+    artifact = writer.publish("a", {"v": data + b"more"}, overwrite=True)
+    needed = {span.file for span in spans(packed.url, artifact, "v")}
+    assert len([file for file in needed if not is_pack(file)]) == 2
+    packed.prune(grace=0)
+    assert host(mirrors=[packed.url]).get("a")["v"] == data + b"more"
+
+
 def test_nothing_is_borrowed_from_a_pack_that_is_lost(store, host, packed, tmp_path):
     lender = host(push_to=packed.url).publish("lender", {"v": KEPT})
     (tmp_path / "m" / spans(packed.url, lender, "v")[0].file).unlink()
@@ -139,6 +153,24 @@ def test_repacking_copies_no_damaged_frame_and_keeps_its_pack(host, packed, tmp_
     flip(path := tmp_path / "m" / span.file, span.offset + 9)
     packed.prune(grace=0)
     flip(path, span.offset + 9)
+    assert packed.verify().ok
+
+
+def test_repacking_does_not_undo_a_repair(host, packed, tmp_path, monkeypatch):
+    writer, data = host(push_to=packed.url), noise(12 * MiB)
+    writer.publish("a", {"v": data + DROPPED})
+    artifact = writer.publish("a", {"v": data}, overwrite=True)
+    packs = {tmp_path / "m" / span.file for span in spans(packed.url, artifact, "v")}
+    commit_moves = repack.commit_moves
+
+    def repair_first(*arguments):
+        flip(max(packs, key=os.path.getsize), 9)  # the full pack, which is not being rewritten
+        assert packed.verify(repair=True).broken_refs == ["a"]
+        writer.push(packed.url)
+        return commit_moves(*arguments)
+
+    monkeypatch.setattr(repack, "commit_moves", repair_first)
+    packed.prune(grace="1h")
     assert packed.verify().ok
 
 

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import casstore
-from casstore.mirror.chunks import recipes
 from tests.kit import flip, objects
 from tests.mirror.samples import MiB, noise, offsets, spans
 from tests.support import servers
@@ -104,14 +103,13 @@ def test_a_server_that_ignores_ranges_still_gives_the_right_bytes(host, tmp_path
         assert (file.read(9), artifact["small"]) == (DATA[-5 * MiB :][:9], b"s")
 
 
-def test_reads_cross_the_pages_of_a_recipe(host, packed, monkeypatch):
-    monkeypatch.setattr(recipes, "_PAGE", 16)
+def test_reads_cross_the_pages_of_a_recipe(host, packed):
     host(push_to=packed.url).publish("a", {"v": DATA})
     reader = host(mirrors=[packed.url])
-    lazy = reader.get("a").stream("v")
+    file = reader.get("a").stream("v")
     for start in range(len(DATA) - 9, 0, -3 * MiB // 2):
-        lazy.seek(start)
-        assert lazy.read(MiB) == DATA[start : start + MiB]
+        file.seek(start)
+        assert file.read(MiB) == DATA[start : start + MiB]
     assert reader.get("a")["v"] == DATA
 
 
@@ -224,6 +222,14 @@ def test_a_damaged_chunk_fails_its_own_range_and_makes_the_ref_a_miss(
         reader.get("a")
     flip(tmp_path / "m" / span.file, span.offset + 5)
     assert reader.get("a").stream("v").read(9) == DATA[:9]
+
+
+def test_a_damaged_range_of_a_plain_file_is_never_returned(store, host, nginx):
+    artifact = store.publish("a", {"v": DATA[: 2 * MiB]})
+    store.push(casstore.Mirror(nginx.folder).create().url)
+    flip(nginx.folder / spans(nginx.folder, artifact, "v")[0].file, 5)
+    with pytest.raises(casstore.Corrupt, match="damaged"):
+        host(mirrors=[nginx.url]).get("a").stream("v").read(9)
 
 
 def test_a_chunk_that_is_damaged_in_the_cache_is_fetched_again(host, packed):

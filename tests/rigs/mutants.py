@@ -44,6 +44,15 @@ def plain(file, test):
     return f"../posix/test_{file}.py::test_{test}"
 
 
+def mirror(file, test):
+    return f"../mirror/test_{file}.py::test_{test}"
+
+
+def mirror_race(race):
+    return f"test_mirror_interleavings.py::test_every_interleaving_leaves_the_mirror_whole[{race}]"
+
+
+FORGERIES = mirror("hostile_chunks", "every_forgery_is_refused_under_a_cap_on_memory")
 SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
 CTRL_C = "ctrl_c_strands_nothing_and_the_process_carries_on"
 REPEATED = "interrupts_all_through_the_clean_up_strand_nothing"
@@ -198,5 +207,41 @@ MUTANTS = [
            "trace.variables | ", ""),
     Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def conclude",
            "trace.listeners()", "()"),
+    Mutant("chunks: a frame is not checked",
+           mirror("partial_reads", "a_damaged_chunk_fails_its_own_range_and_makes_the_ref_a_miss"),
+           "mirror/chunks/recipes.py", "class Piece", " and self.chunk.has(content)", ""),
+    Mutant("chunks: a kept chunk is not checked",
+           mirror("partial_reads", "a_chunk_that_is_damaged_in_the_cache_is_fetched_again"),
+           "mirror/chunks/reading.py", "def gather", " and piece.chunk.has(content)", ""),
+    Mutant("chunks: a file's range is not checked", mirror("packs", "local_damage_is_not_packed"),
+           "mirror/chunks/cutting.py", "def content_of", " if self.has(content) else None", ""),
+    Mutant("chunks: the whole is not checked",
+           mirror("hostile_chunks", "a_recipe_of_another_object_is_caught_by_the_id"),
+           "mirror/fetch.py", "def _assemble", "hash_file(path)[0] != id", "False"),
+    Mutant("chunks: a frame may hold any size", FORGERIES,
+           "mirror/chunks/frames.py", "def decode", "(body) <= limit:", "(body):"),
+    Mutant("chunks: a frame may be of any length", FORGERIES,
+           "mirror/chunks/recipes.py", "def _parse_places", " <= size + 1", ""),
+    Mutant("chunks: a lender is not checked at the commit",
+           mirror("packs", "a_push_whose_lender_is_pruned_meanwhile_sends_those_chunks_after_all"),
+           "mirror/sending.py", "def holds_in", "return all(", "return True or all("),
+    Mutant("chunks: a lost pack lends",
+           mirror("packs", "nothing_is_borrowed_from_a_pack_that_is_lost"),
+           "mirror/sending.py", "def _loans", " if loan.span.file not in lost", ""),
+    Mutant("chunks: prune keeps no recipe's packs", cut("repack"),
+           "mirror/usage.py", "def usage", ", *frames.values())", ")"),
+    Mutant("chunks: prune keeps no borrowed page",
+           mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes"),
+           "mirror/presence.py", "def spans_of", "*pieces.head.files.values(), ", ""),
+    Mutant("chunks: a closed upload may move objects", mirror_race("upgrade-prune"),
+           "mirror/moving.py", "def edit_for", "token not in head.uploads", "False"),
+    Mutant("chunks: a changed record is moved", mirror("packs", "repacking_does_not_undo_a_repair"),
+           "mirror/moving.py", "def edit_for", " and record.lies_as(old[id])", ""),
+    Mutant("cache: a leased member is evicted",
+           mirror("bounded_cache", "what_is_in_use_or_has_a_ref_is_never_evicted"),
+           "local/cache.py", "def _scan", " and not probe.artifact(id)", ""),
+    Mutant("cache: a download takes no room",
+           mirror("bounded_cache", "the_least_recently_used_goes_first"),
+           "mirror/fetch.py", "def _room_for", "self._to_cache and sizes", "False"),
 ]
 # fmt: on

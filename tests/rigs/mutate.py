@@ -41,7 +41,9 @@ def is_caught(copy, mutant):
         path.write_text(original)
     # A NameError would show only that the mutation was clumsy.
     reason = re.search(
-        r"^FAILED .* - ((?:AssertionError|assert|casstore\.|FileNotFound).*)", done.stdout, re.M
+        r"^FAILED .* - ((?:AssertionError|assert|casstore\.|FileNotFound|Failed: DID NOT).*)",
+        done.stdout,
+        re.M,
     )
     caught = done.returncode == TESTS_FAILED and reason
     print(f"{'caught  ' if caught else 'SURVIVED'}  {mutant.name}", flush=True)

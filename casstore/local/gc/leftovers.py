@@ -156,15 +156,13 @@ def clear_cache(store: LocalStore, max_size: int | None, tally: Tally) -> int:
 
 def clear_memos(store: LocalStore, tally: Tally) -> None:
     """Remove old memos of sources, and the memos of objects that are gone."""
-    cached = Cache(store).objects
     for name, path in _entries(store, MEMOS):
         with suppress(FileNotFoundError):
             status = os.lstat(path)
-            id, _, kind = (os.readlink(path) if stat.S_ISLNK(status.st_mode) else name).partition(
-                "."
-            )
+            target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else name
+            id, _, kind = target.partition(".")
             if kind in ("chunks", "fetched") and is_id(id):
-                is_dead = not any(os.path.exists(o.path(id)) for o in (store.objects, cached))
+                is_dead = not os.path.exists(store.objects.path(id))
             else:
                 is_dead = store.clock() - status.st_mtime > _KEEP_MEMOS
             if is_dead:

@@ -26,8 +26,9 @@ from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout
 from casstore.local.reftable import journal
 from casstore.mirror import blobs as mirror_files
+from casstore.mirror.chunks import cutting, frames, recipes
 from casstore.mirror.index import btree, generation, records
-from casstore.mirror.places import ObjectRecord
+from casstore.mirror.places import ObjectRecord, Span
 from casstore.model import canonical, decoding, difference, units
 from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
 from casstore.model.ids import object_id
@@ -298,6 +299,10 @@ def mirror_generation(data):
     (Corrupt,),
     json.dumps({"level": 1, "items": [["a", POINTER], ["b", POINTER]]}),
     json.dumps({"level": 0, "items": [[SOME_ID, [TOKEN, 3, True]]]}),
+    json.dumps({"level": 0, "items": [[SOME_ID, [TOKEN, 3, 0, {"frame": [SOME_ID[:16], 0, 4]}]]]}),
+    json.dumps(
+        {"level": 0, "items": [[SOME_ID, [TOKEN, 3, 0, {"recipe": [SOME_ID, TOKEN, 1, 2, True]}]]]}
+    ),
     json.dumps({"level": 0, "items": [[f"a\0{PLAIN_KEY}", [SOME_ID, 3, 1.5, "null", TOKEN, 9]]]}),
 )
 def mirror_index_node(data):
@@ -310,8 +315,49 @@ def mirror_index_node(data):
             record = records.RefRecord.parse(value, address.key)
             name = mirror_files.file_name(record.ref(address).id, record.manifest.token)
         else:
-            name = mirror_files.file_name(key, ObjectRecord.parse(value, key).token)
-        assert posixpath.normpath(name) == name and name.startswith("objects/")
+            found = ObjectRecord.parse(value, key)
+            name = found.recipe.name if found.recipe else mirror_files.file_name(key, found.token)
+            name = found.frame.file if found.frame else name
+        assert is_in_mirror(name)
+
+
+def is_in_mirror(name):
+    return posixpath.normpath(name) == name and name.startswith("objects/")
+
+
+def recipe_of(width, places):
+    chunks = [cutting.Chunk(SOME_ID, 0, 64), cutting.Chunk(SOME_ID, 64, 20_000, width, 7)]
+    return b"".join(recipes.pack(chunks, places))
+
+
+@target(
+    (Corrupt,),
+    b"\0" + recipe_of(0, None),
+    b"\1" + recipe_of(8, {SOME_ID: Span(mirror_files.new_pack(TOKEN), 5, 60)}),
+)
+def mirror_recipe(data):
+    """The first byte says whether it is packed. No hash is checked, as an author can forge each."""
+    name = mirror_files.file_name(SOME_ID, TOKEN)
+    whole, data = None if data.startswith(b"\1") else name, data[1:]
+    head, end = recipes.Head.parse(data, Span(name, 0, len(data))), 0
+    for page in head.pages:
+        assert is_in_mirror(page.span.file)
+        if page.span.file != name:
+            return
+        listing = recipes.Listing(head, page, data[page.span.offset : page.span.end], whole)
+        for chunk, span, _ in listing.pieces(range(head.size)):
+            assert chunk.start == end and 0 < span.length <= chunk.size + 1 <= cutting.LARGEST + 1
+            assert is_in_mirror(span.file)
+            assert len(chunk.bytes_of(bytes(chunk.size))) == chunk.size
+            end = chunk.end
+    assert end == head.size
+
+
+@target((Refused,), b"\0raw", frames.encode(bytes(range(9)) * 99, 4))
+def mirror_frame(data):
+    if (content := frames.decode(data, 1000)) is None:
+        raise Refused
+    assert len(content) <= 1000
 
 
 @target((Refused,), b"%s1\n2\n3\n4\0%s" % (memos._MAGIC, MANIFEST))

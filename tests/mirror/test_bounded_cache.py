@@ -1,0 +1,241 @@
+"""`cache_size` bounds what a store keeps from remote mirrors."""
+
+import contextlib
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import casstore
+from casstore.local import cache
+from tests.kit import python, running
+from tests.mirror.samples import MiB, noise
+from tests.support.users import ALICE, BOB, TEAM, make_folder
+
+SHARD = MiB + 1000
+
+
+def shards(count):
+    return {f"{n:03}": np.frombuffer(noise(SHARD, n), np.uint8) for n in range(count)}
+
+
+def disk_use(root):
+    """Count every block under a store's root, and a file that moves meanwhile only once."""
+    blocks = {}
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(f"{folder}/{name}")
+                blocks[status.st_ino] = status.st_blocks
+    return 512 * sum(blocks.values())
+
+
+def still_disk_use(root, processes):
+    """A walk takes time, in which it could see both an evicted file and the one in its place."""
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        return disk_use(root)
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
+
+
+READERS = {
+    "members": "artifact[name]",
+    "lazy": "artifact.lazy(name)[:]",
+    "stream": "np.load(artifact.stream(name))",
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_processes_stream_ten_times_the_bound_and_stay_within_it(host, nginx, reader):
+    bound, values = 12 * MiB, shards(120)
+    mirror = casstore.Mirror(nginx.folder).create(packed=True)
+    host(push_to=mirror.url, durable=False).publish("a", values)
+    root = host().root
+    code = f"""
+        store = casstore.Store(sys.argv[1], mirrors=[sys.argv[2]], cache_size={bound})
+        artifact = store.get("a")
+        names = np.random.default_rng(os.getpid()).permutation(list(artifact)).tolist()
+        print(sum(int({READERS[reader]}.sum()) for name in names))
+    """
+    with contextlib.ExitStack() as stack:
+        readers = [stack.enter_context(running(code, root, nginx.url)) for _ in range(4)]
+        peak = 0
+        while any(each.poll() is None for each in readers):
+            peak = max(peak, still_disk_use(root, readers))
+            time.sleep(0.02)
+        sums = {each.stdout.read() for each in readers}
+    assert sums == {f"{sum(int(shard.sum()) for shard in values.values())}\n"}
+    assert 0.5 * bound < peak < 1.1 * bound
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_second_epoch_that_fits_fetches_nothing(host, nginx, start_proxy, reader):
+    host(push_to=casstore.Mirror(nginx.folder).create().url).publish("a", shards(8))
+    proxy, root = start_proxy(nginx.url), host().root
+    code = f"""
+        artifact = casstore.Store(sys.argv[1], mirrors=[sys.argv[2]], cache_size="10M").get("a")
+        print(sum(int({READERS[reader]}.sum()) for name in artifact))
+    """
+    first = python(code, root, proxy.url)
+    proxy.reset_counts()
+    assert python(code, root, proxy.url) == first
+    assert proxy.bytes_down < 20_000
+
+
+@pytest.fixture
+def bounded(host, packed):
+    host(push_to=packed.url, durable=False).publish("a", shards(12))
+    return host(mirrors=[packed.url], cache_size="4M")
+
+
+def cached(store, artifact):
+    there = {path.name for path in store.root.glob("cache/*/*")}
+    return [name for name, entry in artifact.manifest.entries.items() if entry.id in there]
+
+
+def read_all(artifact, names=None):
+    for name in names or artifact:
+        assert artifact[name].tobytes() == noise(SHARD, int(name))
+
+
+def test_the_least_recently_used_goes_first(bounded):
+    read_all(artifact := bounded.get("a"), ["000", "001", "002", "000", "003"])
+    assert cached(bounded, artifact) == ["000", "002", "003"]
+
+
+def test_what_is_in_use_or_has_a_ref_is_never_evicted(bounded):
+    bounded.publish("own", {"v": noise(5 * MiB)})
+    with bounded.get("a") as holder:
+        path, array = holder.path("000"), holder["001"]
+        read_all(artifact := bounded.get("a"))
+        bounded.gc(max_size=6 * MiB)
+        assert cached(bounded, artifact) == ["000", "001"]
+        assert np.array_equal(np.load(path), shards(1)["000"])
+    del array
+    read_all(artifact, ["005", "006", "007"])
+    assert cached(bounded, artifact) == ["005", "006", "007"]
+    assert bounded.get("own")["v"] == noise(5 * MiB)
+
+
+def test_a_pull_is_kept_whatever_the_bound(bounded, packed):
+    read_all(bounded.get("a"), ["000"])
+    assert bounded.pull(packed.url).size < 11.1 * SHARD
+    bounded.gc()
+    read_all(casstore.Store(bounded.root).get("a"))
+
+
+def test_more_in_use_than_fits_warns_once_and_does_not_deadlock(bounded, caplog, monkeypatch):
+    monkeypatch.setattr(cache, "_PATIENCE", 0.1)
+    held = dict(artifact := bounded.get("a"))
+    assert [record.message[:30] for record in caplog.records] == ["the members in use need more t"]
+    assert len(held) == len(cached(bounded, artifact)) == 12
+    del held
+    bounded.gc()
+    assert len(cached(bounded, artifact)) == 3
+
+
+def test_a_killed_readers_members_can_be_evicted(bounded, packed):
+    code = """
+        artifact = casstore.Store(sys.argv[1], mirrors=[sys.argv[2]], cache_size="4M").get("a")
+        print(*[artifact.path(name).name for name in ("000", "001", "002")], flush=True)
+        input()
+    """
+    with running(code, bounded.root, packed.url) as reader:
+        assert reader.stdout.readline()
+    read_all(artifact := bounded.get("a"), ["005", "006", "007"])
+    assert cached(bounded, artifact) == ["005", "006", "007"]
+
+
+def test_users_share_one_cache(host, public_path):
+    mirror = casstore.Mirror(public_path / "m").create(packed=True)
+    host(push_to=mirror.url).publish("a", shards(8))
+    root = make_folder(public_path / "team", ALICE, group=TEAM, mode=0o2775)
+    code = """
+        import os, sys, casstore
+        os.umask(0o077)
+        artifact = casstore.Store(sys.argv[1], mirrors=[sys.argv[2]], cache_size="4M").get("a")
+        print(sum(len(artifact[name]) + len(artifact.lazy(name)[:9]) for name in artifact))
+        print(sum(len(artifact.stream(name).read(9)) for name in artifact))
+    """
+    for user in (ALICE, BOB, ALICE):
+        assert user.python(code, root, mirror.url).stdout == f"{8 * (SHARD + 9)}\n72\n"
+        assert disk_use(root) < 4.4 * MiB
+
+
+def test_gc_with_a_max_size_keeps_fetched_members_while_there_is_room(host, nginx, start_proxy):
+    writer = host(push_to=nginx.folder)
+    for name in ("old", "new"):
+        writer.publish(name, {"v": noise(2 * MiB, int(name == "old"))})
+    proxy = start_proxy(nginx.url)
+    reader = host(mirrors=[proxy.url])
+
+    def fetched(name):
+        proxy.reset_counts()
+        with reader.get(name) as artifact:
+            assert len(artifact["v"]) == 2 * MiB
+        return proxy.bytes_down > MiB
+
+    assert [fetched("old"), fetched("new")] == [True, True]
+    assert reader.gc(max_size="5M").freed_bytes < 1000
+    assert [fetched("old"), fetched("new")] == [False, False]
+    assert reader.gc(max_size="3M", dry_run=True).freed_bytes >= 2 * MiB
+    assert reader.gc(max_size="3M").kept_bytes < 3 * MiB
+    assert [fetched("new"), fetched("old")] == [False, True]
+    reader.gc()
+    assert fetched("new")
+
+
+def test_gc_keeps_chunks_while_there_is_room_and_a_dry_run_agrees(host, packed):
+    host(push_to=packed.url).publish("a", {"v": noise(4 * MiB)})
+    reader = host(mirrors=[packed.url])
+    assert reader.get("a").stream("v").read() == noise(4 * MiB)
+    assert reader.gc(max_size="5M").freed_bytes < 1000
+    promised = reader.gc(max_size="2M", dry_run=True)
+    assert MiB < promised.kept_bytes <= 2 * MiB < 4 * MiB < disk_use(reader.root)
+    assert reader.gc(max_size="2M").freed_bytes == promised.freed_bytes
+    reader.gc()
+    assert list(reader.root.glob("cache/*/*")) == []
+
+
+def test_the_bound_comes_from_the_settings_and_a_bad_one_is_named(
+    host, packed, tmp_path, monkeypatch
+):
+    host(push_to=packed.url).publish("a", shards(6))
+    (tmp_path / "settings.toml").write_text('cache_size = "3M"')
+    monkeypatch.setenv("CASSTORE_CONFIG", str(tmp_path / "settings.toml"))
+    read_all(artifact := (store := host(mirrors=[packed.url])).get("a"))
+    assert cached(store, artifact) == ["004", "005"]
+    for bad in ("lots", -1, 1.5j):
+        with pytest.raises(casstore.InvalidInput, match="size"):
+            host(cache_size=bad)
+
+
+def shard(n):
+    return np.full(SHARD if n % 2 else 50_000, n, np.uint8)
+
+
+def test_a_maps_results_stream_through_the_cache(host, packed, caplog):
+    host(push_to=packed.url, durable=False).cached(shard).map(range(24))
+    reader = host(mirrors=[packed.url], cache_size="4M", no_build=True)
+    results = reader.cached(shard).map(range(24))
+    assert [int(each[-1]) for each in results] == list(range(24))
+    joined = results.concatenated()
+    assert joined[joined.starts[:-1]].tolist() == list(range(24))
+    assert disk_use(reader.root) < 4.4 * MiB
+    assert caplog.text == ""
+
+
+def test_a_new_version_takes_its_chunks_from_the_cached_one(host, nginx, start_proxy):
+    writer, data = host(push_to=casstore.Mirror(nginx.folder).create().url), noise(4 * MiB)
+    proxy = start_proxy(nginx.url)
+    reader = host(mirrors=[proxy.url], cache_size="10M")
+    for value in (data, data + b"more"):
+        writer.publish("a", {"v": value}, overwrite=True)
+        proxy.reset_counts()
+        assert reader.get("a")["v"] == value
+    assert proxy.bytes_down < MiB / 2
