@@ -89,7 +89,7 @@ FORGERIES = {
     "overlapping frames": lambda: {"spans": first(SPANS, offset=50_000)},
     "one frame for all chunks": lambda: {"spans": SPANS[1:2] * 12},
     "a frame past the pack's end": lambda: {"spans": first(SPANS, offset=2**32 - 1)},
-    "a frame of gigabytes": lambda: {"spans": first(SPANS, length=2**32 - 1)},
+    "a frame of gigabytes": lambda: {"spans": [*SPANS[:-1], SPANS[-1]._replace(length=2**32 - 1)]},
     "an empty frame": lambda: {"spans": first(SPANS, length=0)},
     "a pack outside the mirror": lambda: {"spans": first(SPANS, file="../../../etc/passwd")},
     "a chunk that is too large": lambda: {"chunks": first(CHUNKS, size=LARGEST + 1)},

@@ -7,7 +7,7 @@ import pytest
 import casstore
 from casstore.mirror import repack
 from casstore.mirror.blobs import is_pack
-from tests.kit import fingerprint, flip, truncate
+from tests.kit import fingerprint, flip, objects, truncate
 from tests.mirror.conftest import PACKED
 from tests.mirror.samples import MiB, noise, spans, stored
 
@@ -80,8 +80,10 @@ def test_a_push_whose_lender_is_pruned_meanwhile_sends_those_chunks_after_all(st
     host(push_to=packed.url).publish("lender", {"v": KEPT})
     packed.remove("lender")
     store.publish("borrower", {"v": KEPT + b"more"})
+    condemned = objects(packed.url)
     assert during(lambda: store.push(packed.url), lambda: packed.prune(grace="1h")).condemned_bytes
-    packed.prune(grace=0)
+    for path in condemned:  # as a stalled pruner may, at any later time
+        path.unlink()
     assert host(mirrors=[packed.url]).get("borrower")["v"] == KEPT + b"more"
 
 
@@ -164,7 +166,7 @@ def test_repacking_does_not_undo_a_repair(host, packed, tmp_path, monkeypatch):
     commit_moves = repack.commit_moves
 
     def repair_first(*arguments):
-        flip(max(packs, key=os.path.getsize), 9)  # the full pack, which is not being rewritten
+        flip(max(packs, key=os.path.getsize), MiB)  # the full pack, which is not being rewritten
         assert packed.verify(repair=True).broken_refs == ["a"]
         writer.push(packed.url)
         return commit_moves(*arguments)

@@ -52,6 +52,7 @@ def mirror_race(race):
     return f"test_mirror_interleavings.py::test_every_interleaving_leaves_the_mirror_whole[{race}]"
 
 
+BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes")
 FORGERIES = mirror("hostile_chunks", "every_forgery_is_refused_under_a_cap_on_memory")
 SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
 CTRL_C = "ctrl_c_strands_nothing_and_the_process_carries_on"
@@ -228,10 +229,9 @@ MUTANTS = [
     Mutant("chunks: a lost pack lends",
            mirror("packs", "nothing_is_borrowed_from_a_pack_that_is_lost"),
            "mirror/sending.py", "def _loans", " if loan.span.file not in lost", ""),
-    Mutant("chunks: prune keeps no recipe's packs", cut("repack"),
+    Mutant("chunks: prune keeps no recipe's packs", BORROWED_PAGES,
            "mirror/usage.py", "def usage", ", *frames.values())", ")"),
-    Mutant("chunks: prune keeps no borrowed page",
-           mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes"),
+    Mutant("chunks: prune keeps no borrowed page", BORROWED_PAGES,
            "mirror/presence.py", "def spans_of", "*pieces.head.files.values(), ", ""),
     Mutant("chunks: a closed upload may move objects", mirror_race("upgrade-prune"),
            "mirror/moving.py", "def edit_for", "token not in head.uploads", "False"),
