@@ -1,7 +1,8 @@
 """What every version must open and hit, under any Python and numpy. It needs no pytest.
 
-python tests/compatibility/check.py            check all frozen formats
-python tests/compatibility/check.py freeze N   add format N; never change an existing one
+python tests/compatibility/check.py                   check all frozen formats
+python tests/compatibility/check.py freeze N          add format N; never change an existing one
+python tests/compatibility/check.py freeze-chunks N   add version N of the plain and packed layouts
 """
 
 import dataclasses
@@ -146,11 +147,15 @@ def check_keys_and_ids(table, folder):
     }
 
 
-def check_archive(archive, folder):
+def extract(archive, folder):
     with tarfile.open(archive) as frozen:
         frozen.extractall(
             folder, **({"filter": "fully_trusted"} if hasattr(tarfile, "data_filter") else {})
         )
+
+
+def check_archive(archive, folder):
+    extract(archive, folder)
     store = casstore.Store(folder / "store", no_build=True)
     reader = casstore.Store(folder / "reader", mirrors=[folder / "mirror"], no_build=True)
     described, values = descriptions(folder), members(folder)
@@ -177,14 +182,59 @@ def check_archive(archive, folder):
     assert store.push(folder / "mirror", overwrite=True).refs == 1
 
 
+LAYOUTS = {"plain": False, "packed": True}
+LONG = {"long": "x" * 1000}
+
+
+def large_members(version):
+    """They compress well, to keep the archive small. Version 2 borrows most from version 1."""
+    sparse = np.zeros(3_000_000 + version, "<i8")
+    sparse[::4096] = np.arange(len(sparse[::4096])) * 2654435761 % 65521 - 30_000
+    steps = np.zeros(300_000, "<i4")
+    steps[::1009] = np.arange(len(steps[::1009]))
+    return {"sparse": sparse, "offsets": np.cumsum(steps, dtype="<i4"), "small": np.arange(version)}
+
+
+def freeze_chunks(number):
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        tarfile.open(HERE / f"chunks-{number}.tar.gz", "x:gz") as archive,
+    ):
+        for layout, packed in LAYOUTS.items():
+            mirror = casstore.Mirror(f"{temporary}/{layout}").create(packed)
+            store = casstore.Store(f"{temporary}/{layout} store", push_to=mirror.url)
+            for version in (1, 2):
+                store.publish(f"v{version}", large_members(version), LONG)
+            archive.add(mirror.url, layout)
+
+
+def check_chunks(archive, folder):
+    extract(archive, folder)
+    for layout in LAYOUTS:
+        mirror = casstore.Mirror(folder / layout)
+        assert mirror.verify().ok
+        store = casstore.Store(folder / f"{layout} reader", mirrors=[mirror.url], durable=False)
+        for version in (1, 2):
+            artifact = store.get(f"v{version}", LONG)
+            for name, values in large_members(version).items():
+                assert np.array_equal(artifact.lazy(name)[-5000:], values[-5000:])
+                assert np.array_equal(artifact[name], values)
+        store.publish("v3", large_members(3))
+        assert store.push(mirror.url).refs == 1
+        mirror.remove("v1", LONG)
+        assert mirror.prune(grace=0).freed_bytes
+        assert mirror.verify().ok
+
+
 CHECKS = [
     *((check_keys_and_ids, path) for path in sorted(HERE.glob("keys-*.json"))),
     *((check_archive, path) for path in sorted(HERE.glob("format-*.tar.gz"))),
+    *((check_chunks, path) for path in sorted(HERE.glob("chunks-*.tar.gz"))),
 ]
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["freeze"]:
-        sys.exit(freeze(int(sys.argv[2])))
+    if sys.argv[1:]:
+        sys.exit({"freeze": freeze, "freeze-chunks": freeze_chunks}[sys.argv[1]](int(sys.argv[2])))
     assert CHECKS
     for check, path in CHECKS:
         with tempfile.TemporaryDirectory() as temporary:
