@@ -86,10 +86,12 @@ _forking = threading.local()  # what this thread's fork has taken, and whom it h
 
 def _other_threads_inside() -> list[bool]:
     """For each other thread that is in a call to casstore, say whether it is importing."""
-    found = []
-    for thread, innermost in sys._current_frames().items():
+    found, frames = [], sys._current_frames()
+    # A frame that refers to itself would keep its callers' variables until a garbage collection.
+    del frames[threading.get_ident()]
+    for innermost in frames.values():
         importing = False
-        for frame, _ in traceback.walk_stack(innermost) if thread != threading.get_ident() else ():
+        for frame, _ in traceback.walk_stack(innermost):
             importing |= frame.f_code.co_name == "_find_and_load"
             if str(frame.f_globals.get("__name__")).partition(".")[0] == "casstore":
                 found.append(importing)

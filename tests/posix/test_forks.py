@@ -165,3 +165,18 @@ def test_timeout_that_a_handler_raises_is_not_taken_for_a_storage_error(store):
             print(repr(error))
     """
     assert run(code, store.root) == "TimeoutError('mine')"
+
+
+def test_a_fork_keeps_none_of_its_callers_variables_alive(store):
+    """A DataLoader's iterator, for one, stops its workers only when it is dropped."""
+    code = """
+        import gc, weakref
+        def fork():
+            local = set()
+            in_child(lambda: "forked")
+            return weakref.ref(local)
+        casstore.Store(sys.argv[1]).publish("name", {"v": 1})
+        gc.disable()
+        print(fork()())
+    """
+    assert run(code, store.root).split() == ["forked", "None"]
