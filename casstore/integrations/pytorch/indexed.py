@@ -1,18 +1,13 @@
-"""An artifact's arrays as a PyTorch dataset."""
+"""`ArtifactDataset` maps an artifact's arrays, and gives their rows by index."""
 
 import copy
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
 import casstore
-
-from ._versions import require
-
-require("torch", extra="torch", at_least="2.6", below="3")
-
-import torch  # noqa: E402
 
 
 class ArtifactDataset(torch.utils.data.Dataset):
@@ -43,7 +38,7 @@ class ArtifactDataset(torch.utils.data.Dataset):
         return len(next(iter(self._columns.values())))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {member: _own_tensor(column[index]) for member, column in self._columns.items()}
+        return {member: own_tensor(column[index]) for member, column in self._columns.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_columns": list(self._columns)}
@@ -56,7 +51,7 @@ class ArtifactDataset(torch.utils.data.Dataset):
         return {member: self.artifact[member] for member in members}
 
 
-def _own_tensor(row: Any) -> Any:
+def own_tensor(row: Any) -> Any:
     """Return a tensor with its own memory, since a write to one over the map would crash."""
     if isinstance(row, torch.Tensor):
         return row.clone()

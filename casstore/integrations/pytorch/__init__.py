@@ -1,0 +1,12 @@
+"""An artifact's arrays as a PyTorch dataset."""
+
+from .._versions import require
+
+require("torch", extra="torch", at_least="2.6", below="3")
+
+from .indexed import ArtifactDataset  # noqa: E402
+
+__all__ = ["ArtifactDataset"]
+
+# Pickles name a class's module, and must load in versions that arrange these files differently.
+ArtifactDataset.__module__ = __name__
