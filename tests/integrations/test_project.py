@@ -76,9 +76,9 @@ def test_the_code_on_a_page_is_cut_from_an_example_that_a_test_runs(page):
     def unindented(code):
         return "".join(f"\n{line.strip()}" for line in code.splitlines()) + "\n"
 
-    (example,) = re.findall(r"\(\.\./\.\./examples/integrations/(.+?)\)", page.read_text())
-    assert re.search(rf'run_example\(\s*"{example}"', SUITES)
-    source = unindented((ROOT / "examples/integrations" / example).read_text())
+    examples = re.findall(r"\(\.\./\.\./examples/integrations/(.+?)\)", page.read_text())
+    assert all(re.search(rf'run_example\(\s*"{example}"', SUITES) for example in examples)
+    source = unindented("".join((ROOT / "examples/integrations" / e).read_text() for e in examples))
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
     assert [block for block in blocks if unindented(block) not in source] == []
