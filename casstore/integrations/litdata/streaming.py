@@ -1,26 +1,32 @@
 """Read an artifact with litdata's `StreamingDataset`."""
 
+import asyncio
+import contextlib
 import copy
 import os
-import shutil
-import tempfile
-import weakref
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import litdata
 
 import casstore
 
 from .optimizing import INDEX
+from .reading import Reader
+from .shelf import Shelf
+from .view import PrivateView
+
+_PrivateView = PrivateView  # pickles of version 0.1.0 use this name
 
 
 class StreamingDataset(litdata.StreamingDataset):
     """litdata's dataset, over an artifact that stays leased as long as the dataset lives.
 
-    litdata unpacks a compressed chunk beside itself and deletes the original, so each dataset reads
-    through a private view, in `cache_dir` or else the temp folder. Other options are litdata's.
+    A chunk is fetched when a worker is `max_pre_download` chunks away from it, and is read in the
+    store, without a copy. Workers keep links and unpacked chunks in a private folder, in
+    `cache_dir` or else the temp folder. Other options are litdata's.
     """
+
+    _shelf: Shelf | None = None
 
     def __init__(
         self,
@@ -33,8 +39,54 @@ class StreamingDataset(litdata.StreamingDataset):
                 f"artifact {artifact.id[:12]} has no {INDEX}",
                 advice="pass one that `optimize` made",
             )
-        self._view = _PrivateView(copy.copy(artifact), cache_dir)
+        self._view = PrivateView(copy.copy(artifact), cache_dir)
         super().__init__(str(self._view.folder), **options)
+
+    def _create_cache(self, worker_env: Any) -> Any:
+        cache = super()._create_cache(worker_env)
+        self._supply(cache._reader)
+        return cache
+
+    def _supply(self, reader: Reader) -> Shelf:
+        """Give the reader this process's shelf. Another's links lead to the wrong descriptors."""
+        reader.__class__ = Reader
+        if self._shelf is None or self._shelf.process != os.getpid():
+            self._shelf = Shelf(self._view, reader.config)
+        reader.use(self._shelf, is_sized=self.max_cache_size is not None)
+        return self._shelf
+
+    def __iter__(self) -> Any:
+        if self.cache is not None:
+            self._supply(self.cache._reader)
+            self.cache._reader.close_chunks()
+        return super().__iter__()
+
+    def __getitem__(self, index: Any) -> Any:
+        if self.cache is not None:
+            self._supply(self.cache._reader)
+        return super().__getitem__(index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_shelf": None}
+
+    def get_by_key(self, key: Any) -> Any:
+        self._view.link_keys()
+        return super().get_by_key(key)
+
+    def read_window(self, index: int, *args: Any, **kwargs: Any) -> Any:
+        with self._holding(index):
+            return super().read_window(index, *args, **kwargs)
+
+    async def aread_window(self, index: int, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            await asyncio.to_thread(stack.enter_context, self._holding(index))
+            return await super().aread_window(index, *args, **kwargs)
+
+    def _holding(self, index: int) -> contextlib.AbstractContextManager[None]:
+        """Keep a sample's chunk in place for a window read, which goes round the reader."""
+        _, located = self._prepare_window_request(index, 0, 1, 1)
+        reader: Reader = self.cache._reader
+        return self._supply(reader).holding(reader.member(located.chunk_index))
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """A checkpoint names the artifact, since the view's path differs in every run."""
@@ -44,24 +96,3 @@ class StreamingDataset(litdata.StreamingDataset):
         if state_dict.get("input_dir_path") == self._view.label:
             state_dict = {**state_dict, "input_dir_path": self.input_dir.path}
         super().load_state_dict(state_dict)
-
-
-class _PrivateView:
-    """Copies and worker processes share the folder; the process that made it removes it."""
-
-    def __init__(self, artifact: casstore.Artifact, parent: str | os.PathLike[str] | None) -> None:
-        if parent is not None:
-            os.makedirs(parent, exist_ok=True)
-        home = Path(tempfile.mkdtemp(prefix="casstore-litdata-", dir=parent)).absolute()
-        weakref.finalize(self, _remove, home, os.getpid())
-        self.artifact = artifact
-        self.folder = artifact.view(home / "view")
-        self.label = f"casstore:{artifact.id}"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
