@@ -45,15 +45,19 @@ class Background(Generic[T]):
         return self._value
 
 
-def abandon(calls: Collection[Background[T]]) -> list[T]:
+def abandon(
+    calls: Collection[Background[T]], finalizing: Callable[[], bool] = sys.is_finalizing
+) -> list[T]:
     """Wait for calls that nobody needs any more, and return the results that there are to clean up.
 
     The wait is limited, because the network may have stalled, and because the garbage collector
     may call this while a lock is held that the calls need.
     """
+    if finalizing():  # the threads are frozen by then, and this module's names may be gone
+        return []
     deadline = time.monotonic() + PATIENCE_SECONDS
     for call in calls:
-        if call._thread is not threading.current_thread() and not sys.is_finalizing():
+        if call._thread is not threading.current_thread():
             call._thread.join(max(0.0, deadline - time.monotonic()))
     return [call._value for call in calls if hasattr(call, "_value")]
 

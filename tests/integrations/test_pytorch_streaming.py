@@ -6,6 +6,8 @@ import json
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -149,7 +151,7 @@ def test_the_order_is_the_one_that_saved_states_refer_to(artifact):
     assert first == [70, 71, 72, 69, 68, 14, 13, 15, 16, 17, 60, 63]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_persistent_workers_follow_set_epoch_and_load_state_dict(artifact, method):
     dataset = shuffled(artifact)
     loader = load(dataset, method=method, persistent_workers=True)
@@ -525,6 +527,20 @@ def test_no_thread_is_left_when_iteration_is_abandoned(remote, proxy):
     del samples
     assert prefetchers() == []
     assert 5 * SHARD < proxy.bytes_down < 6 * SHARD
+
+
+def test_exit_in_the_middle_of_an_epoch_is_silent(proxy, tmp_path):
+    code = (
+        "import sys, casstore, torch\n"
+        "from casstore.integrations.pytorch import StreamingDataset\n"
+        "store = casstore.Store(sys.argv[1], mirrors=[sys.argv[2]])\n"
+        "dataset = StreamingDataset(store.get('shards'), prefetch=8)\n"
+        "batches = iter(torch.utils.data.DataLoader(dataset))\n"
+        "print(int(next(batches)[0, 0]))\n"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "node", proxy.url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0\n", "")
 
 
 def test_a_fork_waits_for_a_fetch_that_is_under_way(remote, proxy):

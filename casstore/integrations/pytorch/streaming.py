@@ -118,6 +118,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
         pieces = epoch.pieces(progress.lane, self._share())
         coming: deque[Background[tuple[list[Any], Any]]] = deque()
+        finish = abandon  # at the interpreter's exit, this module's names go before the generator
         try:
             while True:
                 room = 1 + self._prefetch - len(coming)
@@ -131,7 +132,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                 # Free this block before another is fetched.
                 del parts, rows, coming[0]
         finally:
-            abandon(coming)
+            finish(coming)
 
     def state_dict(self, loader: Any = None, batches: int | None = None) -> dict[str, Any]:
         """Return what is left of the epoch once `loader` has given `batches` in its current pass.
