@@ -1,6 +1,6 @@
 """Spans that lie together are read with one request, and each is then checked by itself."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Protocol, TypeVar
 
@@ -11,7 +11,7 @@ from ..places import LARGEST_FRAME, Span
 from .cutting import Buffer
 
 RUN = 8 << 20
-"""A request brings at most about so many bytes, once unpacked. Each thread holds one reply."""
+"""A request brings at most about so many bytes, once unpacked."""
 
 _GAP = 32 << 10  # so many needless bytes take less time than another request
 
@@ -53,23 +53,22 @@ def read(backend: Backend, run: Sequence[W]) -> Iterator[tuple[W, Buffer]]:
     name = run[0].span.file
     rereads = blobs.RereadPolicy(backend, cheap=_extent(run).length < LARGEST_FRAME)
     while run:
-        extent = _extent(run)
+        refused: list[W] = []
+        outcome, left = "", iter(run)
         try:
-            data = _read(backend, extent, fresh=bool(rereads))
+            with closing(_parts(backend, run, fresh=bool(rereads))) as parts:
+                for part, each in zip(parts, left, strict=True):
+                    if (accepted := each.accept(part)) is None:
+                        refused.append(each)
+                        outcome = outcome or object_id(bytes(part))
+                    else:
+                        yield each, accepted
         except FileNotFoundError:
             if rereads.settled("missing"):
                 raise blobs.Vanished(f"{backend.location}/{name} is missing") from None
-            continue
-        refused: list[tuple[W, memoryview]] = []
-        for each in run:
-            part = data[each.span.offset - extent.offset :][: each.span.length]
-            if (accepted := each.accept(part)) is None:
-                refused.append((each, part))
-            else:
-                yield each, accepted
-        if refused and rereads.settled(object_id(bytes(refused[0][1]))):
+        if refused and rereads.settled(outcome):
             raise blobs.damaged(backend, name)
-        run = [each for each, _ in refused]
+        run = [*refused, *left]
 
 
 def _extent(run: Sequence[Wanted]) -> Span:
@@ -77,12 +76,26 @@ def _extent(run: Sequence[Wanted]) -> Span:
     return first._replace(length=run[-1].span.end - first.offset)
 
 
-def _read(backend: Backend, span: Span, *, fresh: bool) -> memoryview:
-    buffer, size = memoryview(bytearray(span.length)), 0
-    with closing(backend.read(span.file, span.offset, span.end, fresh=fresh)) as pieces:
-        for piece in pieces:
-            if size + len(piece) > span.length:  # a server that sends more is not waited for
-                break
-            buffer[size : size + len(piece)] = piece
-            size += len(piece)
-    return buffer[:size]
+def _parts(
+    backend: Backend, run: Sequence[Wanted], *, fresh: bool
+) -> Generator[memoryview, None, None]:
+    """Yield each span's bytes as they arrive, or as many of them as the file has.
+
+    Only a span that straddles two pieces of the reply is copied.
+    """
+    extent = _extent(run)
+    piece, end = memoryview(b""), extent.offset  # the newest piece, and where in the file it ends
+    last, part = None, piece
+    with closing(backend.read(extent.file, extent.offset, extent.end, fresh=fresh)) as pieces:
+        for span in (each.span for each in run):
+            found = []
+            while span != last:
+                start = end - len(piece)
+                if end > span.offset:
+                    found.append(piece[max(0, span.offset - start) : span.end - start])
+                if end >= span.end or (more := next(pieces, None)) is None:
+                    last, part = span, found[0] if len(found) == 1 else memoryview(b"".join(found))
+                else:
+                    piece, end = memoryview(more), end + len(more)
+            yield part
+        next(pieces, None)  # a connection is used again only if its reply was read to the end

@@ -143,7 +143,8 @@ def gather(
             spread(id, content)
         else:
             lacking.append(piece)
-    for _ in (threads.each if parallel else map)(fetch, ranges.runs(lacking)):
+    runs = sorted(ranges.runs(lacking), key=lambda run: run[0].chunk.start)
+    for _ in (threads.each if parallel else map)(fetch, runs):
         pass
     return sum(piece.span.length for piece in lacking)
 
