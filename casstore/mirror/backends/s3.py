@@ -24,6 +24,7 @@ from .http import PIECE, TIMEOUT
 try:
     import botocore.parsers
     import botocore.session
+    import botocore.utils
     from botocore import exceptions
     from botocore.config import Config
     from urllib3.exceptions import HTTPError
@@ -31,6 +32,7 @@ except ImportError as error:
     raise missing_extra("an s3:// mirror", "s3") from error
 
 _PART = 16 << 20  # each thread holds one in memory
+_UNASKED = 64 << 10  # so much fits in the socket's buffer, even if the server refuses it unread
 _MAX_PARTS = 10_000
 _TRY_AGAIN = {
     "SlowDown",
@@ -60,8 +62,23 @@ def _client(pid: int, environment: int, depth: int) -> Any:
         # Content-MD5 guards uploads on every server; the newer checksums don't.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
+        # The signature covers Content-MD5, and so the body. botocore relies on that over HTTPS.
+        s3={"payload_signing_enabled": False},
+        user_agent="casstore",  # botocore's own is a fifth of a request
     )
-    return botocore.session.Session().create_client("s3", config=config)
+    client = botocore.session.Session().create_client("s3", config=config)
+    client.meta.events.register("before-sign.s3", _send_body_at_once)
+    return client
+
+
+def _send_body_at_once(request: Any, **_: object) -> None:
+    """Spare a small upload the round trip in which it would ask whether its body is welcome."""
+    if "Expect" in request.headers and _length(request.body) <= _UNASKED:
+        del request.headers["Expect"]
+
+
+def _length(body: Any) -> int:
+    return int(botocore.utils.determine_content_length(body) or 0)
 
 
 def _md5(data: bytes) -> str:
