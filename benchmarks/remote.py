@@ -16,6 +16,10 @@ MEMORY = 256
 """The most memory that a transfer may take, in MiB."""
 DELAY = 0.02
 NGINX = "sendfile on; keepalive_requests 1000000;"
+_LEFT_OUT = {
+    "AWS_CA_BUNDLE",  # rclone fails to start with a bundle, and nothing here uses TLS.
+    "PYTHONDONTWRITEBYTECODE",  # An installed casstore is not compiled anew at every start.
+}
 
 PUSH = "casstore.Store(sys.argv[1]).push(sys.argv[2], overwrite=True)"
 PULL = "casstore.Store(sys.argv[1]).pull(sys.argv[2], overwrite=True)"
@@ -36,11 +40,11 @@ def minio(scratch: Path) -> Iterator[servers.S3Server]:
 
 def environment(endpoint: str | None) -> dict[str, str]:
     """Return the variables that lead casstore, s5cmd and rclone's `minio:` to an S3 endpoint."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _LEFT_OUT}
     if endpoint is None:
-        return dict(os.environ)
-    inherited = {name: value for name, value in os.environ.items() if name != "AWS_CA_BUNDLE"}
+        return inherited
     return {
-        **inherited,  # rclone fails to start with a bundle, and nothing here uses TLS.
+        **inherited,
         **servers.S3Server(endpoint).environment(),
         "S3_ENDPOINT_URL": endpoint,
         "RCLONE_CONFIG_MINIO_TYPE": "s3",
