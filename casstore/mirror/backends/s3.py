@@ -141,7 +141,7 @@ class S3Backend:
                 f"{self.location} has no conditional writes, which pushing needs",
                 advice="use another",
             )
-        # MinIO can answer 499, "the client has gone", to a request that follows an abandoned one.
+        # MinIO can answer 499, "the client has gone", to a client that is still there.
         if status >= 500 or status in (200, 408, 429, 499) or code in _TRY_AGAIN:
             return Transient(f"HTTP {status} {code}")
         if status == 404 and code != "NoSuchBucket":
