@@ -85,12 +85,16 @@ class Modes:
 
     def ensure_folder(self, path: str, *, via: str) -> None:
         """Create a folder if it is missing, so that nobody sees it without its mode."""
-        try:
-            if not os.path.isdir(path):
-                atomic.place(path, self.mkdir, prefix=f"{via}/")
-        except OSError:
-            if not os.path.isdir(path):  # if it is, another process has made it
-                raise
+        for tries_left in reversed(range(10)):
+            try:
+                if not os.path.isdir(path):
+                    atomic.place(path, self.mkdir, prefix=f"{via}/")
+                return
+            except OSError as error:
+                # gc may have removed the temporary name, or another process have made the folder.
+                may_retry = tries_left and isinstance(error, FileNotFoundError)
+                if not may_retry and not os.path.isdir(path):
+                    raise
 
     def share_with_tools(self, folder: str) -> None:
         """Override the umask of programs that write in `folder`, so the group can clean up.

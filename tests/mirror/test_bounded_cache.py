@@ -239,3 +239,16 @@ def test_a_new_version_takes_its_chunks_from_the_cached_one(host, nginx, start_p
         proxy.reset_counts()
         assert reader.get("a")["v"] == value
     assert proxy.bytes_down < MiB / 2
+
+
+@pytest.mark.parametrize("folder", ["cache", "downloads"])
+def test_gc_does_not_fail_a_stores_first_fetch(bounded, monkeypatch, folder):
+    artifact, rename, reports = bounded.get("a"), os.rename, []
+
+    def collect_first(source, target):
+        if os.path.basename(target) == folder and not reports:
+            reports.append(bounded.gc())
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", collect_first)
+    assert artifact.path("000").exists() and reports
