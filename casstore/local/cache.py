@@ -179,6 +179,13 @@ class Cache:
         os.pwrite(ledger, _LEDGER.pack(scanned, added + max(fitting, at_least)), 0)
         return fitting
 
+    def free(self, size: int) -> None:
+        """Evict at least `size` bytes for the sake of the disk, or nothing if there are fewer."""
+        with self._locked():
+            kept, files = self._scan(_unlink)
+            if (spare := sum(file.size for file in files)) >= size:
+                self._evict(kept + spare - size, (self._bound or 0) // _SLACK, _unlink)
+
     def trim(self, size: int, remove: Callable[[str], object]) -> int:
         """Have `remove` delete the least recently used until `size` is left, and return what is."""
         if not os.path.isdir(self.objects.folder):

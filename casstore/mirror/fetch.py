@@ -51,14 +51,7 @@ class Fetcher:
 
     def fetch(self, wanted: Mapping[ObjectId, ObjectRecord], group: str) -> None:
         """Small objects travel as one batch, under the lock of their `group`."""
-        store = self._store
-        needed = sum(record.size - _resumable(store, id) for id, record in wanted.items())
-        if needed > (free := shutil.disk_usage(store.root).free):
-            raise OSError(
-                errno.ENOSPC,
-                f"{format_size(needed)} would come from {self._backend.location}, "
-                f"and {format_size(free)} is free",
-            )
+        self._require_free(sum(r.size - _resumable(self._store, id) for id, r in wanted.items()))
         events.begin("downloading", sum(record.size for record in wanted.values()))
         if small := {id: r for id, r in wanted.items() if r.size < LARGE and not r.recipe}:
             self._fetch_small(small, group)
@@ -68,6 +61,18 @@ class Fetcher:
         threads.every(lambda id: self._fetch_large(id, wanted[id], len(others) == 1), others)
         for id in huge:
             self._fetch_large(id, wanted[id], True)
+
+    def _require_free(self, needed: int) -> None:
+        """Raise unless the disk has room, once a bounded cache has given up what it can."""
+        root = self._store.root
+        if self._to_cache and (short_by := needed - shutil.disk_usage(root).free) > 0:
+            self._cache.free(short_by)
+        if needed > (free := shutil.disk_usage(root).free):
+            raise OSError(
+                errno.ENOSPC,
+                f"{format_size(needed)} would come from {self._backend.location}, "
+                f"and {format_size(free)} is free",
+            )
 
     def _room_for(self, *sizes: int) -> AbstractContextManager[None]:
         wants_room = self._to_cache and sizes

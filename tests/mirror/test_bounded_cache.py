@@ -252,3 +252,20 @@ def test_gc_does_not_fail_a_stores_first_fetch(bounded, monkeypatch, folder):
 
     monkeypatch.setattr(os, "rename", collect_first)
     assert artifact.path("000").exists() and reports
+
+
+@pytest.mark.parametrize("room", [2.5 * MiB, 3.5 * MiB])
+def test_a_nearly_full_disk_makes_the_cache_evict(bounded, monkeypatch, room):
+    artifact, statvfs = bounded.get("a"), os.statvfs
+
+    def small_disk(path):
+        status = statvfs(path)
+        blocks = int(room - disk_use(bounded.root / "cache")) // status.f_frsize
+        return os.statvfs_result((*status[:3], blocks, blocks, *status[5:]))
+
+    monkeypatch.setattr(os, "statvfs", small_disk)
+    read_all(artifact, ["000", "001", "002", "003", "004"])
+    assert cached(bounded, artifact)[-2:] == ["003", "004"]
+    room = MiB
+    with pytest.raises(OSError, match="would come from"):
+        artifact["005"]
