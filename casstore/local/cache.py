@@ -40,8 +40,8 @@ _SLACK = 16
 """A scan frees this fraction of the bound more than it must, so that scans are rare."""
 _PATIENCE = 5.0  # seconds that a download waits for other processes to be done with their members
 
-_overfull: set[str] = set()
-"""In these caches, this process has waited for room in vain, and has said so."""
+_overfull: dict[str, int] = {}
+"""In these caches, this process has found no room for so many bytes, and has said so."""
 
 
 def on_disk(size: int) -> int:
@@ -130,18 +130,20 @@ class Cache:
                         modes.write(path, b"", modes.immutable, sync=False)
                         break
                 backoff.pause()
-            self._report(fits)
+            self._report(size, fits)
             yield
         finally:
             with suppress(OSError, Timeout), self._locked():  # or a scan could miss both names
                 os.unlink(path)
             lease.release()
 
-    def _report(self, fits: bool) -> None:
+    def _report(self, size: int, fits: bool) -> None:
+        root = self._store.root
         if fits:
-            _overfull.discard(self._store.root)
-        elif self._store.root not in _overfull:
-            _overfull.add(self._store.root)
+            if size >= _overfull.get(root, 0) // 2:  # room for a much smaller one proves nothing
+                _overfull.pop(root, None)
+        elif root not in _overfull:
+            _overfull[root] = min(size, self._bound or 0)
             log.warning(
                 "the members in use need more than cache_size=%s, so the cache goes over it; "
                 "raise it, keep fewer open, or read them with `stream` or `lazy`",

@@ -269,3 +269,14 @@ def test_a_nearly_full_disk_makes_the_cache_evict(bounded, monkeypatch, room):
     room = MiB
     with pytest.raises(OSError, match="would come from"):
         artifact["005"]
+
+
+def test_small_members_between_large_ones_do_not_renew_the_wait(host, packed, caplog, monkeypatch):
+    monkeypatch.setattr(cache, "_PATIENCE", 0.1)
+    host(push_to=packed.url).publish("a", shards(4) | {f"{n:03}.json": [n] for n in range(4)})
+    artifact = host(mirrors=[packed.url], cache_size="1.5M").get("a")
+    for name in shards(4):
+        assert artifact[f"{name}.json"] == [int(name)]
+        held = artifact[name]  # as in any loop, the last one is held while the next is fetched
+        assert len(held) == SHARD
+    assert len(caplog.records) == 1
