@@ -59,6 +59,7 @@ class FetchedArtifact:
             self._cache = Cache(store)
         self._is_noted = for_refs or self._cache is not None
         self._kept: set[ObjectId] = set()
+        self._recent: dict[ObjectId, Lease] = {}  # when these are many, one lease replaces theirs
         self.spared: dict[ObjectId, int] = {}
         self._leases = [store.leases.on_artifact(manifest.id)]
         store.let_gc_notice()
@@ -121,9 +122,12 @@ class FetchedArtifact:
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         if self._cache and (new := {entry.id for entry in entries} - self._kept):
-            if len(self._leases) >= _FEW_LEASES:
-                new = {entry.id for entry in self.manifest.members}
-            self._leases.append(self._cache.lease(sorted(new)))
+            if len(recent := list(self._recent)) + len(new) < _FEW_LEASES:
+                self._recent.update(dict.fromkeys(new, self._cache.lease(sorted(new))))
+            else:
+                self._leases.append(self._cache.lease(sorted(new.union(recent))))
+                for id in recent:
+                    self._recent.pop(id, None)
             self._kept |= new
         return self._paths(entries)
 
@@ -206,5 +210,7 @@ class FetchedArtifact:
 
     def close(self) -> None:
         self._kept.clear()
+        self._leases += self._recent.values()
+        self._recent.clear()
         while self._leases:
             self._leases.pop().release()

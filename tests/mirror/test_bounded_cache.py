@@ -280,3 +280,14 @@ def test_small_members_between_large_ones_do_not_renew_the_wait(host, packed, ca
         held = artifact[name]  # as in any loop, the last one is held while the next is fetched
         assert len(held) == SHARD
     assert len(caplog.records) == 1
+
+
+def test_many_paths_hold_only_their_own_members(host, packed, caplog):
+    labels = {f"label{n}": b"%d" % n for n in range(300)}
+    host(push_to=packed.url, durable=False).publish("a", labels | shards(5))
+    store = host(mirrors=[packed.url], cache_size="4M", durable=False)
+    artifact = store.get("a")
+    paths = [artifact.path(name) for name in labels]
+    read_all(artifact, shards(5))
+    assert disk_use(store.root) < 4.4 * MiB and caplog.text == ""
+    assert [path.read_bytes() for path in paths] == list(labels.values())
