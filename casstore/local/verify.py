@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from .. import events
 from ..errors import Corrupt, Unsupported
@@ -12,6 +13,7 @@ from ..model.ids import ObjectId, short
 from ..model.refs import Ref
 from ..model.reports import Problem, VerifyReport
 from . import layout, repair
+from .cache import Cache
 from .gc import compaction
 from .hashing import hash_file
 from .reftable import audit, journal, rows
@@ -72,6 +74,9 @@ class _Verification:
         events.begin("verifying")
         for id in self._store.objects.ids():
             self._check_object(id)
+        cached = Cache(self._store).objects
+        for id in cached.ids():
+            self._check_cached(id, cached.path(id))
         if self._check_table():
             self._check_journal()
             self._check_refs()
@@ -120,6 +125,25 @@ class _Verification:
         moved = self._mend and repair.quarantine(store, id)
         detail += "; quarantined" if moved else ""
         self._problems.append(Problem("object", id, detail, moved))
+
+    def _check_cached(self, id: ObjectId, path: str) -> None:
+        """A damaged member of the cache is simply removed, since it can be fetched again."""
+        try:
+            found, size = _hash_with_retry(path)
+        except FileNotFoundError:  # evicted meanwhile
+            return
+        except OSError as error:
+            detail = f"its copy in the cache cannot be read: {error.strerror}"
+        else:
+            self._objects, self._size = self._objects + 1, self._size + size
+            if found == id:
+                return
+            detail = f"its {size:,} bytes in the cache hash to {short(found)}"
+        if self._mend:
+            with suppress(OSError):
+                os.unlink(path)
+        removed = self._mend and not os.path.lexists(path)
+        self._problems.append(Problem("object", id, detail + "; removed" * removed, removed))
 
     def _check_table(self) -> bool:
         store = self._store

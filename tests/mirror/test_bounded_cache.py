@@ -10,7 +10,7 @@ import pytest
 
 import casstore
 from casstore.local import cache
-from tests.kit import python, running
+from tests.kit import flip, python, running
 from tests.mirror.samples import MiB, noise
 from tests.support.users import ALICE, BOB, TEAM, make_folder
 
@@ -291,3 +291,10 @@ def test_many_paths_hold_only_their_own_members(host, packed, caplog):
     read_all(artifact, shards(5))
     assert disk_use(store.root) < 4.4 * MiB and caplog.text == ""
     assert [path.read_bytes() for path in paths] == list(labels.values())
+
+
+def test_repair_removes_a_member_that_is_damaged_in_the_cache(bounded):
+    flip(bounded.get("a").path("000"))
+    assert not bounded.verify().ok
+    assert bounded.verify(repair=True).ok
+    read_all(bounded.get("a"), ["000"])
