@@ -36,7 +36,7 @@ def du(context: typer.Context, prefix: Prefix = "", as_json: Json = False) -> No
         for n in usage.names
     ]
     if (rest := usage.total_bytes - usage.referenced_bytes) > 0:
-        what = "other names, history and garbage" if prefix else "history and garbage"
+        what = ("other names, " if prefix else "") + "history, downloads and garbage"
         rows.append((format_size(rest), bar(rest), f"({what})"))
     table(rows, "><<")
     total, free = format_size(usage.total_bytes), format_size(usage.free_bytes)

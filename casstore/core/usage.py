@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from ..errors import Corrupt, Miss
+from ..local.layout import CACHE
 from ..model.ids import ObjectId
 from ..model.manifest import Manifest
 from ..model.records import owner_of
@@ -31,4 +32,5 @@ def usage(root: str, refs: Iterable[Ref], manifest_of: Callable[[Ref], Manifest]
     names.sort(key=lambda each: -each.size)
     referenced = {id: size for each in objects.values() for id, size in each.items()}
     free = shutil.disk_usage(root).free if os.path.isdir(root) else 0
-    return Usage(disk.total_size(f"{root}/objects"), sum(referenced.values()), free, names)
+    total = disk.total_size(f"{root}/objects") + disk.total_size(f"{root}/{CACHE}")
+    return Usage(total, sum(referenced.values()), free, names)

@@ -298,3 +298,9 @@ def test_repair_removes_a_member_that_is_damaged_in_the_cache(bounded):
     assert not bounded.verify().ok
     assert bounded.verify(repair=True).ok
     read_all(bounded.get("a"), ["000"])
+
+
+def test_usage_counts_the_cache(bounded):
+    read_all(artifact := bounded.get("a"), ["000"])
+    artifact.stream("001").read()
+    assert 2 * SHARD < bounded.usage().total_bytes < 2.1 * SHARD
