@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # a look-up needs no code for chunks
 T = TypeVar("T")
 
 _FEW_LEASES = 256  # each lease lengthens a list that the kernel searches
+_LONGEST_NOTE = 16 << 20
 
 
 class FetchedArtifact:
@@ -86,15 +87,15 @@ class FetchedArtifact:
         return self._head.has_recipes
 
     def _try_again(self) -> None:
-        """Repeat the read that has failed. Its note has a member's id and a range, or nothing."""
+        """Repeat the read that has failed. Its note has a member's id and ranges, or nothing."""
         note = ""
         with suppress(FileNotFoundError):
-            note = read_file(self._failed, 200).decode("latin-1")
+            note = read_file(self._failed, _LONGEST_NOTE).decode("latin-1")
         entries = [entry for entry in self.manifest.members if note.startswith(entry.id)][:1]
-        span = re.fullmatch(r"\w+ ([0-9]+) ([0-9]+)", note)
+        wanted = [range(int(a), int(b)) for a, b in re.findall(r" ([0-9]+) ([0-9]+)", note)]
         if not entries:
             self.locate(self.manifest.members)
-        elif not span or self.ranges(entries[0])([range(int(span[1]), int(span[2]))]) is None:
+        elif not wanted or self.ranges(entries[0])(wanted) is None:
             _ = self.lend(entries[0]) or self.locate(entries)
         with suppress(FileNotFoundError):
             os.unlink(self._failed)
@@ -197,8 +198,7 @@ class FetchedArtifact:
         def fetch(wanted: Sequence[range]) -> bytearray | None:
             if self._at_hand(entry):
                 return None
-            span = f" {wanted[0].start} {wanted[0].stop}" if len(wanted) == 1 else ""
-            with self._noting_failure(entry.id + span):
+            with self._noting_failure(entry.id + "".join(f" {r.start} {r.stop}" for r in wanted)):
                 return self._consistently(partial(attempt, wanted))
 
         return fetch

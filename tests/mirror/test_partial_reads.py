@@ -248,3 +248,17 @@ def test_with_full_verification_the_whole_member_is_checked_against_its_id(host,
     reader = host(mirrors=[packed.url], verify="full")
     assert reader.get("a").stream("v").read(9) == DATA[:9]
     assert max(path.stat().st_size for path in objects(reader.root)) == 2 * MiB
+
+
+def test_after_a_scattered_read_has_failed_only_that_is_tried_again(host, packed, tmp_path):
+    rows = np.frombuffer(DATA[: 6 * MiB], np.uint8).reshape(-1, 1024)
+    span = spans(packed.url, host(push_to=packed.url).publish("a", {"v": rows}), "v")[1]
+    flip(tmp_path / "m" / span.file, span.offset + 5)
+    reader = host(mirrors=[packed.url])
+    with pytest.raises(casstore.Corrupt, match="damaged"):
+        reader.get("a").lazy("v")[[0, 5000]]
+    with pytest.raises(casstore.Miss, match="damaged"):
+        reader.get("a")
+    flip(tmp_path / "m" / span.file, span.offset + 5)
+    assert np.array_equal(reader.get("a").lazy("v")[[0, 5000]], rows[[0, 5000]])
+    assert reader.usage().total_bytes < MiB
