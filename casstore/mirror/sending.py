@@ -159,8 +159,7 @@ def _loans(
                 recipe = Recipe(index.backend, id, record, memos.pages_of(id) if memos else None)
                 lender = _Lender(id, record, recipe.head)
                 # The memo may have had the pages, so their files may be gone unnoticed.
-                borrowed = [f for f in recipe.head.files.values() if f.file != record.recipe.name]
-                if presence.lost_files(index.backend, borrowed):
+                if presence.lost_files(index.backend, recipe.head.files.values()):
                     continue
                 for chunk, span, is_framed in recipe:
                     if is_framed and wanted.get(chunk.id) == chunk.size:

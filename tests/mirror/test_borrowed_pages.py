@@ -8,7 +8,8 @@ import pytest
 import casstore
 from casstore.mirror.chunks.reading import Recipe
 from casstore.mirror.index import Index
-from tests.mirror.samples import MiB, noise
+from tests.kit import truncate
+from tests.mirror.samples import MiB, noise, spans
 
 OLD = noise(24 * MiB)
 NEW = OLD[: 12 * MiB] + OLD[12 * MiB + 1000 :]
@@ -62,3 +63,11 @@ def test_a_recipe_may_borrow_every_page(store, host, packed):
     head = push(store, packed, start)
     assert next(iter(head.files.values())).length == head.length
     assert host(mirrors=[packed.url]).get("a")["v"] == start
+
+
+def test_no_page_is_borrowed_from_a_recipe_that_is_cut_short(host, packed, tmp_path):
+    writer, data = host(push_to=packed.url, durable=False), noise(12 * MiB)
+    recipe = spans(packed.url, writer.publish("old", {"v": data}), "v")[-1]
+    truncate(tmp_path / "m" / recipe.file)
+    writer.publish("new", {"v": b"more" + data})
+    assert host(mirrors=[packed.url]).get("new")["v"] == b"more" + data
