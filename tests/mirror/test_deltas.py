@@ -138,3 +138,14 @@ def test_chunks_and_frames_give_back_the_bytes(dtype, count, header, step):
     contents = [chunk.content_of(data[chunk.start : chunk.end]) for chunk in chunks]
     decoded = [frames.decode(frames.encode(each, items.width), len(each)) for each in contents]
     assert b"".join(map(cutting.Chunk.bytes_of, chunks, decoded)) == data
+
+
+@pytest.mark.parametrize("dtype, header", [("<i8", b""), ("<u4", b""), ("<i8", b"index v1.0")])
+def test_a_record_dropped_from_a_raw_index_costs_a_few_chunks(store, host, packed, dtype, header):
+    sent = []
+    for lengths in (LENGTHS[:800_000], np.delete(LENGTHS[:800_000], 1000)):
+        data = header + offsets(lengths).astype(dtype).tobytes()
+        store.publish("a", {"v.idx": data}, overwrite=True)
+        sent.append(store.push(packed.url, overwrite=True).size)
+    assert sent[1] < 0.03 * len(data) < sent[0]
+    assert host(mirrors=[packed.url]).get("a")["v.idx"] == data

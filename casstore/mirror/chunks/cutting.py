@@ -90,10 +90,24 @@ def _differences(data: Buffer, width: int, base: int) -> Buffer:
 
 def cut(read: Read, size: int, items: Items | None) -> tuple[ObjectId, list[Chunk]]:
     """Return the hash of an object, and its chunks. An array's header is cut off first."""
+    items = items or _guess_index(read, size)
     digest, start = Digest(), items.start if items else 0
     width = items.width if items and _is_rising(read, items) else 0
     chunks = [*_chunks(read, 0, start, 0, digest), *_chunks(read, start, size, width, digest)]
     return digest.id, chunks
+
+
+def _guess_index(read: Read, size: int) -> Items | None:
+    """Recognise a file of offsets that has no dtype. They are taken to end where the file does.
+
+    Nearly every step must rise, as a wrong guess would hide what an insertion has only moved.
+    """
+    for width in (4, 8):
+        data = read(size % width, SMALLEST)
+        sample = np.frombuffer(data, f"<i{width}", len(data) // width)
+        if np.count_nonzero(sample[1:] > sample[:-1]) > 0.9 * len(sample):
+            return Items(size % width, width, True)
+    return None
 
 
 def _is_rising(read: Read, items: Items) -> bool:
