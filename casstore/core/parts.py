@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -93,20 +92,26 @@ class _Copy:
 
     def __init__(self, fetch: FetchRanges | None, open_whole: Callable[[], BinaryIO]) -> None:
         self._fetch, self._open_whole = fetch, open_whole
-        self._file: BinaryIO | None = None
+        self._file: BinaryIO | None = None  # though closed, it keeps a cached member from eviction
 
     def read(self, wanted: Sequence[range]) -> bytearray:
-        if not (file := self._file):
-            if self._fetch and (data := self._fetch(wanted)) is not None:
-                return data
-            file = self._file = self._open_whole()
-            weakref.finalize(self, file.close)
+        if not self._file and self._fetch and (data := self._fetch(wanted)) is not None:
+            return data
         joined = bytearray(sum(map(len, wanted)))
         rest = memoryview(joined)
-        for span in wanted:
-            at = span.start
-            while at < span.stop:
-                if not (count := os.preadv(file.fileno(), [rest[: span.stop - at]], at)):
-                    raise Corrupt(f"{file.name} has the wrong size", advice=REPAIR)
-                rest, at = rest[count:], at + count
+        with self._reopen() as file:
+            for span in wanted:
+                at = span.start
+                while at < span.stop:
+                    if not (count := os.preadv(file.fileno(), [rest[: span.stop - at]], at)):
+                        raise Corrupt(f"{file.name} has the wrong size", advice=REPAIR)
+                    rest, at = rest[count:], at + count
         return joined
+
+    def _reopen(self) -> BinaryIO:
+        """Each read opens the file, since a dataset may have more shards than we may keep open."""
+        if self._file:
+            with suppress(FileNotFoundError):
+                return open(self._file.name, "rb", buffering=0)
+        file = self._file = self._open_whole()
+        return file

@@ -262,3 +262,13 @@ def test_after_a_scattered_read_has_failed_only_that_is_tried_again(host, packed
     flip(tmp_path / "m" / span.file, span.offset + 5)
     assert np.array_equal(reader.get("a").lazy("v")[[0, 5000]], rows[[0, 5000]])
     assert reader.usage().total_bytes < MiB
+
+
+def test_lazy_arrays_keep_no_descriptors(store, host, packed):
+    store.publish("a", {str(n): np.full(9, n) for n in range(40)})
+    store.push(packed.url)
+    for reader in (store, host(mirrors=[packed.url], cache_size="1M", durable=False)):
+        artifact = reader.get("a")
+        shards, before = [artifact.lazy(str(n)) for n in range(40)], len(os.listdir("/dev/fd"))
+        assert [shard[0] for shard in shards] == list(range(40))
+        assert len(os.listdir("/dev/fd")) < before + 10
