@@ -18,6 +18,7 @@ from ..local.staging import Staging
 from ..local.store import LocalStore
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import Entry, Manifest
+from .blobs import Vanished
 from .index import Index
 from .index.generation import Generation
 from .places import ObjectRecord
@@ -189,8 +190,9 @@ class FetchedArtifact:
                 return None
             try:
                 recipe_of(record).pieces(wanted)
-            except Corrupt:
-                if record.is_whole:  # its file needs no recipe
+            except Corrupt as error:
+                has_moved = isinstance(error, Vanished) and index.head() != head
+                if record.is_whole and not has_moved:  # its file needs no recipe
                     return None
                 raise
             return read_ranges(index.backend, recipe_of(record), wanted, near)

@@ -272,3 +272,15 @@ def test_lazy_arrays_keep_no_descriptors(store, host, packed):
         shards, before = [artifact.lazy(str(n)) for n in range(40)], len(os.listdir("/dev/fd"))
         assert [shard[0] for shard in shards] == list(range(40))
         assert len(os.listdir("/dev/fd")) < before + 10
+
+
+def test_a_stream_stays_partial_when_its_mirror_is_packed_meanwhile(host, nginx):
+    mirror = casstore.Mirror(nginx.folder).create(packed=False)
+    host(push_to=mirror.url).publish("a", {"v": DATA[: 4 * MiB], "small": b"1"})
+    reader = host(mirrors=[nginx.url])
+    artifact = reader.get("a")
+    assert artifact["small"] == b"1"  # so the reader knows the old index
+    mirror.upgrade(packed=True)
+    mirror.prune(grace=0)
+    assert artifact.stream("v").read(9) == DATA[:9]
+    assert reader.usage().total_bytes < MiB
