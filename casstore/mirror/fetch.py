@@ -50,11 +50,11 @@ class Fetcher:
         self.spared: dict[ObjectId, int] = {}
 
     def fetch(self, wanted: Mapping[ObjectId, ObjectRecord], group: str) -> None:
-        """Small objects travel as one batch, under the lock of their `group`."""
+        """Several small objects travel as one batch, under the lock of their `group`."""
         self._require_free(sum(r.size - _resumable(self._store, id) for id, r in wanted.items()))
         events.begin("downloading", sum(record.size for record in wanted.values()))
         if small := {id: r for id, r in wanted.items() if r.size < LARGE and not r.recipe}:
-            self._fetch_small(small, group)
+            self._fetch_small(small, group if len(small) > 1 else min(small))
         # Either the objects are spread over the threads or one object's ranges are, never both.
         huge = [id for id, r in wanted.items() if r.recipe and r.size > 2 * ranges.RUN]
         others = sorted(wanted.keys() - small.keys() - set(huge))

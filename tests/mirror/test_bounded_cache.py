@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -304,3 +305,24 @@ def test_usage_counts_the_cache(bounded):
     read_all(artifact := bounded.get("a"), ["000"])
     artifact.stream("001").read()
     assert 2 * SHARD < bounded.usage().total_bytes < 2.1 * SHARD
+
+
+def test_readers_of_different_small_members_do_not_wait_for_each_other(
+    host, packed, caplog, monkeypatch
+):
+    host(push_to=packed.url).publish("a", {"slow": b"1", "quick": b"2"})
+    artifact, rename = host(mirrors=[packed.url], cache_size="1M").get("a"), os.rename
+    stalled, done = threading.Event(), threading.Event()
+
+    def stall(source, target):
+        if target.endswith(artifact.manifest.entries["slow"].id):
+            stalled.set()
+            done.wait(10)
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", stall)
+    (slow := threading.Thread(target=artifact.path, args=["slow"])).start()
+    assert stalled.wait(10) and artifact["quick"] == b"2"
+    done.set()
+    slow.join()
+    assert caplog.text == ""
