@@ -1,7 +1,6 @@
 """These functions recognise a mirror, and create one where nobody else's files are."""
 
 from contextlib import suppress
-from functools import partial
 
 from ..errors import Corrupt, InvalidInput, ReadOnly, Unavailable, Unsupported
 from ..events import log
@@ -13,7 +12,18 @@ _OURS = {FORMAT_FILE, "latest", "objects", "generations", "claims", "lost+found"
 
 
 def _has_format_file(backend: Backend) -> bool:
-    kind = partial(kind_in, where=f"{backend.location}/{FORMAT_FILE}")
+    refused: set[bytes] = set()
+
+    def kind(data: bytes) -> str | None:
+        """The file has no checksum, so believe in a newer format only once two reads agree."""
+        try:
+            return kind_in(data, f"{backend.location}/{FORMAT_FILE}")
+        except Unsupported:
+            if data in refused:
+                raise
+            refused.add(data)
+            return None
+
     try:
         data = blobs.read_whole(backend, FORMAT_FILE, MAX_BYTES, fresh=True)
     except FileNotFoundError:

@@ -1,6 +1,7 @@
 """`create` and `upgrade` give a mirror its layout."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -123,3 +124,17 @@ def test_repair_restores_the_format_file_with_the_layout(packed, tmp_path):
         path.write_bytes(whole[:size])
         assert casstore.Mirror(packed.url).verify(repair=True).ok
         assert path.read_bytes() == whole
+
+
+def test_a_bit_flipped_on_the_way_is_not_taken_for_a_newer_format(store, packed, monkeypatch):
+    pread, flipped = os.pread, []
+
+    def flip_once(*arguments):
+        data = pread(*arguments)
+        if data.startswith(b'{"casstore": "mirror"') and not flipped:
+            flipped.append(data := data.replace(b"chunks", b"chqnks"))
+        return data
+
+    store.publish("a", {"v": b"1"})
+    monkeypatch.setattr(os, "pread", flip_once)
+    assert store.push(packed.url).refs == 1 and flipped
