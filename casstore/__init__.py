@@ -37,8 +37,10 @@ if TYPE_CHECKING:
     from .core.artifact import Artifact
     from .core.describe import Description, describe, differences
     from .core.lazy import LazyArray
+    from .core.lineage import Lineage
     from .core.stage import Stage
     from .core.transaction import Transaction
+    from .core.trust import Signature
     from .events import Progress, reporting
     from .formats.codec import Codec, Encoded
     from .formats.codecs import register_codec
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from .model.difference import Difference
     from .model.file import File
     from .model.manifest import Entry, Manifest
+    from .model.provenance import Parent, Provenance
     from .model.refs import Address, Ref
     from .model.reports import (
         DoctorReport,
@@ -75,8 +78,10 @@ _LAZY = {
     "core.artifact": "Artifact",
     "core.describe": "Description describe differences",
     "core.lazy": "LazyArray",
+    "core.lineage": "Lineage",
     "core.stage": "Stage",
     "core.transaction": "Transaction",
+    "core.trust": "Signature",
     "events": "Progress reporting",
     "formats.codec": "Encoded Codec",
     "formats.codecs": "register_codec",
@@ -86,6 +91,7 @@ _LAZY = {
     "model.difference": "Difference",
     "model.file": "File",
     "model.manifest": "Entry Manifest",
+    "model.provenance": "Parent Provenance",
     "model.refs": "Address Ref",
     "model.secret": "Secret",
     "sources.inputs": "InputCheck",
@@ -98,11 +104,11 @@ __all__ = [
     "Address", "Artifact", "Codec", "CommandFailed", "Concatenated", "Conflict", "Corrupt",
     "Description", "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted",
     "Explanation", "Failure", "File", "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput",
-    "ItemsFailed", "LazyArray", "Manifest", "Mirror", "Miss", "NameUsage", "Neighbour",
-    "Nondeterministic", "Opaque", "Problem", "Progress", "ReadOnly", "Receipt", "Record", "Ref",
-    "Results", "Secret", "SourceChanged", "Stage", "StorageError", "Store", "Timeout",
-    "Transaction", "Transfer", "Unavailable", "Unsupported", "Upload", "Usage", "VerifyReport",
-    "describe", "differences", "register_codec", "reporting",
+    "ItemsFailed", "LazyArray", "Lineage", "Manifest", "Mirror", "Miss", "NameUsage", "Neighbour",
+    "Nondeterministic", "Opaque", "Parent", "Problem", "Progress", "Provenance", "ReadOnly",
+    "Receipt", "Record", "Ref", "Results", "Secret", "Signature", "SourceChanged", "Stage",
+    "StorageError", "Store", "Timeout", "Transaction", "Transfer", "Unavailable", "Unsupported",
+    "Upload", "Usage", "VerifyReport", "describe", "differences", "register_codec", "reporting",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept a misspelt name

@@ -8,7 +8,7 @@ from typing import Any
 from .config.settings import Settings
 from .core.absent import Absent
 from .core.repository import Readable, Repository
-from .core.resolver import Resolver
+from .core.resolver import Resolver, trust_for
 from .errors import SPELLING, ReadOnly, StorageError, Unsupported
 from .local import layout
 from .local.repository import LocalRepository
@@ -53,7 +53,11 @@ def open_resolver(
 
             if place == settings.push_to:
                 push_to = MirrorRepository(
-                    place, workspace, may_be_new=True, claim_timeout=settings.claim_timeout
+                    place,
+                    workspace,
+                    may_be_new=True,
+                    claim_timeout=settings.claim_timeout,
+                    trust=trust_for(settings, workspace),
                 )
                 mirrors.append(push_to)
             else:
@@ -69,6 +73,7 @@ def open_resolver(
         rehash=rehash,
         build_if_unavailable=settings.if_unavailable == "build",
         reopen=reopen,
+        settings=settings,
     )
 
 

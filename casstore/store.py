@@ -6,17 +6,17 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 from .config import settings as configuration
-from .config.locations import is_url, location, locations
+from .config.locations import is_url, location, locations, lock_or_name
 from .config.settings import Settings
 from .core.resolver import Resolver
 from .errors import Corrupt, InvalidInput, Miss, ReadOnly, storage_errors
-from .local.layout import apparent_kind
+from .local.layout import CACHE, apparent_kind
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .cache.explain import Explanation
     from .core.artifact import Artifact
     from .core.describe import Description
+    from .core.lineage import Lineage
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .local.store import LocalStore
@@ -71,6 +72,11 @@ class Store:
         check: bool | None = None,
         libraries: Literal["miss", "warn"] | None = None,
         cache_size: Size | None = None,
+        provenance: bool | None = None,
+        sign_with: Place | None = None,
+        trust: Place | None = None,
+        record: Place | None = None,
+        lock: Place | None = None,
     ) -> None:
         defaults = configuration.configured()
         root = configuration.default_root() if root is None else root
@@ -80,6 +86,7 @@ class Store:
             )
         push_to = defaults.get("push_to") if push_to is None else push_to
         cache_size = defaults.get("cache_size") if cache_size is None else cache_size
+        key, records_provenance = configuration.authorship(sign_with, provenance, defaults)
         settings = Settings(
             root="" if root is None else location(root),
             mirrors=locations(defaults.get("mirrors", ()) if mirrors is None else mirrors),
@@ -103,6 +110,11 @@ class Store:
                 "libraries", libraries or defaults.get("libraries", "miss"), "miss", "warn"
             ),
             cache_size=None if cache_size is None else parse_size(cache_size),
+            provenance=records_provenance,
+            sign_with=key,
+            trust=configuration.file_setting("trust", trust, defaults),
+            record=configuration.file_setting("record", record, defaults),
+            lock=configuration.file_setting("lock", lock, defaults),
         )
         if is_url(settings.root):
             raise InvalidInput(
@@ -144,6 +156,15 @@ class Store:
     @property
     def readonly(self) -> bool:
         return self._settings.readonly
+
+    @property
+    def provenance(self) -> bool:
+        """Whether publishes record it."""
+        return self._settings.provenance
+
+    @property
+    def sign_with(self) -> str | None:
+        return self._settings.sign_with
 
     @property
     def shared(self) -> bool:
@@ -197,12 +218,18 @@ class Store:
         with storage_errors("look up a ref"):
             address = reading.freeze(description, resolver.memos()).address(name)
             sys.audit("casstore.get", name)  # for the trace of a cached function's build
-            try:
-                return reading.Artifact(resolver, resolver.open(address, touch=True), address)
-            except Miss:
-                if not (items := self._items_at(address, resolver)):
-                    raise
-            return reading.Artifact(resolver, items[0].open(), address)
+            return reading.note_use(resolver, self._looked_up(address))
+
+    def _looked_up(self, address: Address) -> Artifact:
+        resolver, reading = self._resolver, _reading()
+        if self._settings.lock:
+            return reading.open_locked(resolver, address)
+        try:
+            return reading.Artifact(resolver, resolver.open(address, touch=True), address)
+        except Miss:
+            if not (items := self._items_at(address, resolver)):
+                raise
+        return items[0].artifact(resolver, address)
 
     def artifact(self, id: str) -> Artifact:
         """The artifact with this id, or with the only id that starts so."""
@@ -244,11 +271,19 @@ class Store:
 
     def explain(self, name: str, description: object = None) -> Explanation:
         """Why this would miss: what became of the ref, or how the nearest ones differ."""
-        from .cache.explain import explain
+        from .cache.explain import explain, explain_locked
 
-        address = self._freeze(description).address(name)
+        address = (frozen := self._freeze(description)).address(name)
         with storage_errors(f"look up {address}"):
-            return explain(self._resolver, address)
+            if self._settings.lock:
+                return explain_locked(address, lambda: self._looked_up(address))
+            return explain(self._resolver, address, frozen.witnesses)
+
+    def lineage(self, name: str, description: object = None, *, reverse: bool = False) -> Lineage:
+        """What a ref was built from, or with `reverse` all that was built from it, as a tree."""
+        address = self._freeze(description).address(name)
+        with storage_errors(f"look up {address}"), self._looked_up(address) as artifact:
+            return artifact.lineage(reverse=reverse)
 
     # Writing
 
@@ -268,11 +303,12 @@ class Store:
         must have that id at the moment of the commit.
         """
         from .core.content import content_of
+        from .core.making import Making
         from .core.publisher import Publisher
 
         frozen = self._freeze(description)
         content = content_of(members, meta, self._resolver.writes_to)
-        with Publisher(self._resolver) as publisher:
+        with Publisher(self._resolver, Making.of_members("publish", members)) as publisher:
             return publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
 
     def stage(self) -> Stage:
@@ -341,14 +377,29 @@ class Store:
             opened = self._resolver.home.rollback(address)
         return _reading().Artifact(self._resolver, opened, address)
 
-    def pin(self, name: str, description: object = None) -> None:
-        """Exempt a ref from eviction. It can still be overwritten or removed."""
-        self._set_pinned(name, description, True)
+    def pin(
+        self, name: str | None = None, description: object = None, *, lock: Place | None = None
+    ) -> None:
+        """Exempt a ref from eviction. Or keep a lock file's versions, however the refs move."""
+        from .core.keeping import keep_locked
 
-    def unpin(self, name: str, description: object = None) -> None:
-        self._set_pinned(name, description, False)
+        if not (path := lock_or_name(lock, name)):
+            return self._set_pinned(name, description, True)
+        with storage_errors(f"pin {path}"):
+            self._resolver.home.require_writable("pin")
+            keep_locked(self._resolver, path, pin=True)
 
-    def _set_pinned(self, name: str, description: object, pinned: bool) -> None:
+    def unpin(
+        self, name: str | None = None, description: object = None, *, lock: Place | None = None
+    ) -> None:
+        from .core.keeping import unpin_locked
+
+        if not (path := lock_or_name(lock, name)):
+            return self._set_pinned(name, description, False)
+        with storage_errors(f"unpin {path}"):
+            unpin_locked(self._resolver.home, path)
+
+    def _set_pinned(self, name: Any, description: object, pinned: bool) -> None:
         address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
             home = self._resolver.alone()
@@ -365,10 +416,13 @@ class Store:
         """Give an item of a map, or a map that is only in a mirror, a ref in this store."""
         from .core.content import Copy
         from .core.publisher import Publisher
+        from .model.attestation import Attestation
 
         assert artifact._address
         with artifact, Publisher(self._resolver.alone()) as publisher:
-            publisher.add(artifact._address, None, Copy(artifact))
+            version, _ = artifact._version() or (None, None)
+            provenance = Attestation(version.attestation.provenance if version else "")
+            publisher.add(artifact._address, None, Copy(artifact), attestation=provenance)
             publisher.commit()
 
     # Caching
@@ -446,12 +500,14 @@ class Store:
     ) -> Artifact:
         """`get_or_build` with a program, which writes its result into `$CASSTORE_OUT`."""
         from .cache import command as program
+        from .cache.build import Described, get_or_build
 
         words = program.arguments_of(command)
         described = program.description_of(words, inputs, description)
-        return self.get_or_build(
-            name, described, lambda stage: program.run(words, stage), staged=True, timeout=timeout
-        )
+        build, frozen = partial(program.run, words), self._freeze(described)
+        job = Described(self._resolver, name, frozen, build, True, words)
+        seconds = None if timeout is None else parse_age(timeout)
+        return get_or_build(self._resolver, job, self._settings, seconds)
 
     def _run_each(
         self,
@@ -479,11 +535,15 @@ class Store:
         with storage_errors("push"):
             return push(self._resolver, location(mirror), prefix, overwrite)
 
-    def pull(self, mirror: Place, prefix: str = "", *, overwrite: bool = False) -> Transfer:
-        """Copy refs and their objects into this store, after which it needs no mirror for them."""
-        from .mirror.transfer import pull
+    def pull(
+        self, mirror: Place, prefix: str = "", *, overwrite: bool = False, lock: Place | None = None
+    ) -> Transfer:
+        """Copy refs, or a lock file's versions, into this store, which then needs no mirror."""
+        from .mirror.transfer import pull, pull_locked
 
         with storage_errors("pull"):
+            if path := lock_or_name(lock, prefix or None) if lock is not None else None:
+                return pull_locked(self._resolver, location(mirror), path, overwrite)
             return pull(self._resolver, self._settings, location(mirror), prefix, overwrite)
 
     # Maintenance
@@ -520,15 +580,20 @@ class Store:
 
     def usage(self, prefix: str = "") -> Usage:
         """The bytes under each name, and in all."""
+        import shutil
+
         from .core.usage import usage
+        from .posix import disk
 
         check_prefix(prefix)
         resolver = self._resolver.alone()
         with storage_errors("measure the store"):
+            root = resolver.root
             return usage(
-                resolver.root,
-                resolver.refs(prefix),
-                lambda ref: resolver.open(ref.address).manifest,
+                resolver.home.versions(prefix),
+                lambda ref: resolver.open_id(ref.id).manifest,
+                sum(disk.total_size(f"{root}/{folder}") for folder in ("objects", CACHE)),
+                shutil.disk_usage(root).free if os.path.isdir(root) else 0,
             )
 
     # Shared by the above
@@ -548,16 +613,19 @@ class Store:
 
 class _Reading(NamedTuple):
     freeze: Callable[[object, LocalStore | None], Description]
+    note_use: Callable[[Resolver, Artifact], Artifact]
+    open_locked: Callable[[Resolver, Address], Artifact]
     Artifact: type[Artifact]
 
 
 @cache
 def _reading() -> _Reading:
     """Imported once: even an import that is already done would be a twentieth of a hit."""
+    from .cache.uses import note_use, open_locked
     from .core.artifact import Artifact
     from .core.describe import freeze
 
-    return _Reading(freeze, Artifact)
+    return _Reading(freeze, note_use, open_locked, Artifact)
 
 
 def _choice(name: str, value: object, *allowed: str) -> str:

@@ -6,15 +6,31 @@ import typer
 
 import casstore
 
+from .completion import complete_ref
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Prefix = Annotated[
-    str, typer.Argument(metavar="PREFIX", help="Only names that start so.", show_default=False)
+    str,
+    typer.Argument(
+        metavar="PREFIX",
+        help="Only names that start so.",
+        show_default=False,
+        autocompletion=complete_ref,
+    ),
 ]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace a ref that has other content.")
 ]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", "-n", help="Say what would happen, and change nothing.")
+]
+Pattern = Annotated[
+    str | None,
+    typer.Option("--glob", metavar="PATTERN", help="The names that match; * matches slashes too."),
+]
+LockFile = Annotated[
+    str | None,
+    typer.Option("--lock", metavar="PATH", help="The versions that this lock file names."),
 ]
 MirrorUrl = Annotated[
     str,
@@ -50,3 +66,9 @@ def open_store(
         no_build=no_build,
         check=check,
     )
+
+
+def require_unit(flag: str, age: str | None) -> None:
+    """Refuse a bare number, since taking days for seconds would remove everything."""
+    if age and age.replace(".", "", 1).isdecimal() and float(age):
+        raise casstore.InvalidInput(f"{flag} {age} has no unit", advice=f"write {age}d or {age}s")

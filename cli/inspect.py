@@ -1,22 +1,24 @@
-"""`show`, `log` and `diff` describe artifacts and their versions."""
+"""`show` and `diff` describe artifacts."""
 
 import json
 import math
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 import casstore
-from casstore import Artifact, Store
+from casstore import Artifact, Provenance, Signature
 from casstore.model.difference import render
 from casstore.model.display import outline, summary
 from casstore.model.manifest import NO_OBJECT
-from casstore.model.units import count, format_size, format_time
+from casstore.model.units import count, first_few, format_duration, format_size, format_time
 
 from . import selecting
 from .context import Json, commands, open_store
-from .output import artifact_fields, emit, ref_fields, say, table
-from .selecting import Chosen, DescriptionFile, Fields, Readable, description_from, ref_command
+from .hidden import warn_of_hidden
+from .output import artifact_fields, emit, say, shown_json, table
+from .selecting import DescriptionFile, Fields, Readable, description_from
 
 app = commands()
 
@@ -29,14 +31,18 @@ def show(
     fields: Fields = None,
     as_json: Json = False,
 ) -> None:
-    """Print an artifact's description and members, with dtypes and shapes.
+    """Print an artifact's description, provenance and members, with dtypes and shapes.
 
     \b
     Example:
       casstore show gpt/index -d seq_len=2048
     """
-    artifact = selecting.artifact(open_store(context), name, description_from(description, fields))
+    store = open_store(context)
+    artifact = selecting.artifact(store, name, description_from(description, fields))
     manifest, text = artifact.manifest, _text(artifact)
+    made, signature = artifact.provenance, _signature_of(artifact)
+    if artifact.name:
+        warn_of_hidden(store, artifact.name, artifact.key)
     result = outline(manifest.result)
     if as_json:
         members = [
@@ -52,6 +58,7 @@ def show(
         described = json.loads(text, object_hook=_plain_floats)
         head = artifact_fields(artifact)
         body = {"description": described, "meta": artifact.meta, "members": members}
+        body |= {"provenance": shown_json(made), "signature": signature}
         return emit({**head, **body, **({} if result is None else {"result": result})})
     facts = {
         "name": artifact.name,
@@ -61,28 +68,39 @@ def show(
         "size": f"{format_size(manifest.size)} in {count(len(manifest.members), 'member')}",
         "meta": json.dumps(artifact.meta, ensure_ascii=False) if artifact.meta != {} else None,
         "result": None if result is None else json.dumps(result, ensure_ascii=False),
+        **(_facts_of(made) if made else {}),
+        "signed": signature and _signed(signature),
     }
     table([(fact, value) for fact, value in facts.items() if value is not None], "<<")
     say("")
     table([(e.name, format_size(e.size), summary(e)) for e in manifest.entries.values()], "<><")
 
 
-@ref_command(app)
-def log(store: Store, ref: Chosen, as_json: bool) -> None:
-    """List a ref's versions, newest first.
+def _facts_of(made: Provenance) -> dict[str, str | None]:
+    when = f" at {format_time(made.time)}" if made.time else ""
+    took = "" if made.seconds is None else f", in {format_duration(made.seconds)}"
+    libraries = [f"{name} {version}" for name, version in made.libraries.items()]
+    return {
+        "made by": f"{made.user} on {made.host}{when}, with {made.how}{took}",
+        "function": made.function,
+        "command": made.command,
+        "commit": made.commit and made.commit + " (dirty)" * bool(made.dirty),
+        "inputs": first_few(list(made.inputs), 5) or None,
+        "built from": first_few(list(map(str, made.parents)), 5) or None,
+        "libraries": first_few(libraries, 12) or None,
+    }
 
-    \b
-    Example:
-      casstore log corpus/latest
-    """
-    versions = store.history(*ref)
-    if as_json:
-        return emit([ref_fields(version) for version in versions])
-    rows = [
-        (v.id[:12], format_size(v.size), format_time(v.created), "" if n else "current")
-        for n, v in enumerate(versions)
-    ]
-    table(rows, "<><<")
+
+def _signed(signature: Signature) -> str:
+    if not signature.fingerprint:
+        return "with a signature that does not match"
+    return f"by {signature.signer or 'a key that no trust setting allows'}, {signature.fingerprint}"
+
+
+def _signature_of(artifact: Artifact) -> Signature | None:
+    with suppress(casstore.Unsupported):  # without the extra, it cannot be checked
+        return artifact.signature
+    return None
 
 
 @app.command()

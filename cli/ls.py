@@ -1,17 +1,23 @@
 """`ls` lists refs. It has a module of its own, so that it imports neither numpy nor rich."""
 
 import os
+from collections.abc import Iterator
 
 import typer
 
-from .context import Json, Prefix, commands, open_store
-from .output import list_refs
+from casstore import Ref
+
+from .context import Json, Pattern, Prefix, commands, open_store
+from .hidden import warn_of_hidden
+from .listing import list_refs
 
 app = commands()
 
 
 @app.command()
-def ls(context: typer.Context, prefix: Prefix = "", as_json: Json = False) -> None:
+def ls(
+    context: typer.Context, prefix: Prefix = "", pattern: Pattern = None, as_json: Json = False
+) -> None:
     """List refs with their id, size and time. With --mirror or $CASSTORE_MIRRORS, theirs too.
 
     \b
@@ -19,4 +25,11 @@ def ls(context: typer.Context, prefix: Prefix = "", as_json: Json = False) -> No
       casstore ls gpt/
     """
     mirrors = bool(context.obj.mirrors or os.environ.get("CASSTORE_MIRRORS"))
-    list_refs(open_store(context).iter_refs(prefix, mirrors=mirrors), as_json)
+    store = open_store(context)
+
+    def refs_under(start: str) -> Iterator[Ref]:
+        yield from store.iter_refs(start, mirrors=mirrors)
+        if mirrors:
+            warn_of_hidden(store, start)
+
+    list_refs(refs_under, prefix, pattern, as_json)

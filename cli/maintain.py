@@ -9,7 +9,7 @@ import casstore
 from casstore.config.locations import location
 from casstore.model.reports import DoctorReport, Finding
 
-from .context import DryRun, Json, commands, open_store
+from .context import DryRun, Json, commands, open_store, require_unit
 from .output import emit, table
 from .progress import working
 from .reports import print_freed, print_verified
@@ -39,12 +39,8 @@ def gc(
     Example:
       casstore gc --max-size 50G --older-than 30d --dry-run
     """
-    for flag, age in (("--older-than", older_than), ("--keep-history", keep_history)):
-        # Taking days for seconds would empty the store.
-        if age and age.replace(".", "", 1).isdecimal() and float(age):
-            raise casstore.InvalidInput(
-                f"{flag} {age} has no unit", advice=f"write {age}d or {age}s"
-            )
+    require_unit("--older-than", older_than)
+    require_unit("--keep-history", keep_history)
     with working():
         report = open_store(context).gc(
             dry_run=dry_run, max_size=max_size, older_than=older_than, keep_history=keep_history

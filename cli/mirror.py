@@ -1,18 +1,22 @@
 """The `mirror` commands look after a mirror, and need no store."""
 
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from casstore import Mirror, Miss
+from casstore import Description, Mirror, Miss, Ref
+from casstore.model.records import PINS
 from casstore.model.units import count, format_size
 
-from .context import DryRun, Json, MirrorUrl, Prefix, commands
-from .output import emit, list_refs, say
+from . import rm as removal
+from .context import DryRun, Json, LockFile, MirrorUrl, Pattern, Prefix, commands
+from .du import print_usage
+from .history import print_log
+from .listing import list_refs
+from .output import emit, say
 from .progress import working
 from .reports import print_freed, print_verified
-from .selecting import DescriptionFile, Fields, Name, choose, description_from
+from .selecting import DescriptionFile, Fields, MaybeName, Name, choose, description_from
 
 app = commands("Look after a mirror.\n\n\b\nExample:\n  casstore mirror ls /shared/caches")
 
@@ -58,39 +62,134 @@ def upgrade(mirror: MirrorUrl, packed: Packed = None, as_json: Json = False) -> 
 
 
 @app.command()
-def ls(mirror: MirrorUrl, prefix: Prefix = "", as_json: Json = False) -> None:
+def ls(
+    mirror: MirrorUrl, prefix: Prefix = "", pattern: Pattern = None, as_json: Json = False
+) -> None:
     """List a mirror's refs.
 
     \b
     Example:
       casstore mirror ls s3://team/caches gpt/
     """
-    list_refs(Mirror(mirror).iter_refs(prefix), as_json)
+    list_refs(Mirror(mirror).iter_refs, prefix, pattern, as_json)
 
 
 @app.command()
-def rm(
+def du(mirror: MirrorUrl, prefix: Prefix = "", as_json: Json = False) -> None:
+    """Show each name's bytes, before compression, and its time to rebuild.
+
+    \b
+    Example:
+      casstore mirror du s3://team/caches
+    """
+    print_usage(Mirror(mirror).usage(prefix), prefix, as_json)
+
+
+@app.command()
+def log(
     mirror: MirrorUrl,
     name: Name,
     description: DescriptionFile = None,
     fields: Fields = None,
     as_json: Json = False,
 ) -> None:
-    """Unpublish a ref. `mirror prune` then frees the bytes.
+    """List a ref's versions, newest first, and say which are pinned or pruned.
+
+    \b
+    Example:
+      casstore mirror log s3://team/caches corpus
+    """
+    target = Mirror(mirror)
+    if not print_log([target._repository], name, description_from(description, fields), as_json):
+        raise _absent(target, name)
+
+
+def _absent(target: Mirror, name: str) -> Miss:
+    return Miss(f"there is no ref {name} in {target.url}", advice="`casstore mirror ls` lists them")
+
+
+@app.command()
+def pin(
+    mirror: MirrorUrl,
+    name: MaybeName = None,
+    description: DescriptionFile = None,
+    fields: Fields = None,
+    lock: LockFile = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a ref's current version, or a lock file's versions, through overwrites and prunes.
+
+    \b
+    Example:
+      casstore mirror pin s3://team/caches --lock run.lock
+    """
+    _set_pinned(Mirror(mirror), name, description_from(description, fields), lock, True, as_json)
+
+
+@app.command()
+def unpin(
+    mirror: MirrorUrl,
+    name: MaybeName = None,
+    description: DescriptionFile = None,
+    fields: Fields = None,
+    lock: LockFile = None,
+    as_json: Json = False,
+) -> None:
+    """Release all of a ref's pinned versions, or a lock file's.
+
+    \b
+    Example:
+      casstore mirror unpin s3://team/caches corpus
+    """
+    _set_pinned(Mirror(mirror), name, description_from(description, fields), lock, False, as_json)
+
+
+def _set_pinned(
+    target: Mirror, name: str | None, described: Any, lock: str | None, pinned: bool, as_json: bool
+) -> None:
+    def refs_named(name: str) -> list[Ref]:
+        """A ref that was removed may still have pinned versions."""
+        pins = [] if pinned else target.refs(name + PINS)
+        return list({ref.key: ref for ref in (*pins, *target.iter_refs(name, exact=True))}.values())
+
+    ref = () if name is None else choose(name, described, refs_named)
+    if ref is None:
+        raise _absent(target, str(name))
+    (target.pin if pinned else target.unpin)(*ref, lock=lock)
+    if as_json:
+        emit({"name": ref[0] if ref else None, "pinned": pinned})
+
+
+@app.command()
+def rm(
+    mirror: MirrorUrl,
+    name: MaybeName = None,
+    description: DescriptionFile = None,
+    fields: Fields = None,
+    every: removal.Every = False,
+    pattern: Pattern = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only refs that were published so long ago.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Unpublish refs. `mirror prune` then frees the bytes. --glob and an age spare pins.
 
     \b
     Example:
       casstore mirror rm /shared/caches gpt/index@3fa9
+      casstore mirror rm /shared/caches --older-than 90d --dry-run
     """
-    target = Mirror(mirror)
-    ref = choose(name, description_from(description, fields), partial(target.iter_refs, exact=True))
-    if ref is None:
-        raise Miss(
-            f"there is no ref {name} in {target.url}", advice="`casstore mirror ls` lists them"
-        )
-    target.remove(*ref)
-    if as_json:
-        emit({"name": ref.name, "removed": 1})
+    target, described = Mirror(mirror), description_from(description, fields)
+    if (sweep := removal.sweep_of(name, described, every, pattern, older_than)) is not None:
+        refs = target.expire(sweep, older_than=older_than, dry_run=dry_run)
+    elif not (refs := removal.named(target.iter_refs, str(name), described, every)):
+        raise _absent(target, str(name))
+    elif not dry_run:
+        for ref in refs:
+            target.remove(ref.name, Description(ref.text))
+    removal.report(refs, name, sweep, older_than, dry_run, as_json)
 
 
 @app.command()

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import casstore
 from casstore import Ref
-from casstore.model.units import format_size, format_time
 
 
 def safe(text: object) -> str:
@@ -71,16 +70,7 @@ def ref_fields(ref: Ref) -> dict[str, Any]:
     return {name: getattr(ref, name) for name in names}
 
 
-def list_refs(refs: Iterable[Ref], as_json: bool) -> None:
-    """Print refs as they come, so that a million need no more memory than ten."""
-    opening = "["
-    for ref in refs:
-        if as_json:
-            sys.stdout.write(f"{opening}\n  {json.dumps(ref_fields(ref))}")
-            opening = ","
-        else:
-            notes = ("  (pinned)" if ref.pinned else "") + ("  (damaged)" if ref.damage else "")
-            size, created = format_size(ref.size), format_time(ref.created)
-            print(f"{ref.id[:12]}  {size:>10}  {created}  {safe(ref)}{notes}")
-    if as_json:
-        print("[]" if opening == "[" else "\n]")
+def shown_json(provenance: "casstore.Provenance | None") -> dict[str, Any] | None:
+    if provenance is None:
+        return None
+    return {**vars(provenance), "parents": [each._asdict() for each in provenance.parents]}

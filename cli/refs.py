@@ -1,16 +1,16 @@
-"""`tag`, `rm`, `rollback`, `pin` and `unpin` change refs."""
+"""`tag`, `rollback`, `pin` and `unpin` change refs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from casstore import Description, InvalidInput, Store
+from casstore import Store
 
 from . import selecting
-from .context import Json, Overwrite, commands, open_store
+from .context import Json, LockFile, Overwrite, commands, open_store
 from .output import emit, print_id
 from .progress import working
-from .selecting import Chosen, DescriptionFile, Fields, Name, description_from, ref_command
+from .selecting import Chosen, DescriptionFile, Fields, MaybeName, description_from, ref_command
 
 app = commands()
 
@@ -43,36 +43,6 @@ def tag(
     print_id(tagged, as_json)
 
 
-@app.command()
-def rm(
-    context: typer.Context,
-    name: Name,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    every: Annotated[
-        bool, typer.Option("--all", help="Every ref of that name, whatever its description.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Remove a ref and its history. `gc` then frees the bytes.
-
-    \b
-    Example:
-      casstore rm gpt/index@3fa9 && casstore gc
-    """
-    store, described = open_store(context), description_from(description, fields)
-    if every and (described is not None or "@" in name):
-        raise InvalidInput("--all takes a bare name", advice="drop it, or the key or description")
-    named = store.iter_refs(name, exact=True) if every else ()
-    refs = [Chosen(ref.name, Description(ref.text)) for ref in named]
-    refs = refs or [selecting.own_ref(store, name, described)]
-    with store.transaction() as transaction:
-        for ref in refs:
-            transaction.remove(*ref)
-    if as_json:
-        emit({"name": refs[0].name, "removed": len(refs)})
-
-
 @ref_command(app)
 def rollback(store: Store, ref: Chosen, as_json: bool) -> None:
     """Make the previous version current again, and print its id.
@@ -84,27 +54,51 @@ def rollback(store: Store, ref: Chosen, as_json: bool) -> None:
     print_id(store.rollback(*ref), as_json)
 
 
-@ref_command(app)
-def pin(store: Store, ref: Chosen, as_json: bool) -> None:
-    """Keep a ref whatever gc's --max-size and --older-than say.
+@app.command()
+def pin(
+    context: typer.Context,
+    name: MaybeName = None,
+    description: DescriptionFile = None,
+    fields: Fields = None,
+    lock: LockFile = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a ref whatever gc's --max-size and --older-than say, or a lock file's very versions.
 
     \b
     Example:
       casstore pin corpus/latest
     """
-    store.pin(*ref)
-    if as_json:
-        emit({"name": ref.name, "pinned": True})
+    _set_pinned(
+        open_store(context), name, description_from(description, fields), lock, True, as_json
+    )
 
 
-@ref_command(app)
-def unpin(store: Store, ref: Chosen, as_json: bool) -> None:
+@app.command()
+def unpin(
+    context: typer.Context,
+    name: MaybeName = None,
+    description: DescriptionFile = None,
+    fields: Fields = None,
+    lock: LockFile = None,
+    as_json: Json = False,
+) -> None:
     """Let gc evict a ref again.
 
     \b
     Example:
       casstore unpin corpus/latest
     """
-    store.unpin(*ref)
+    _set_pinned(
+        open_store(context), name, description_from(description, fields), lock, False, as_json
+    )
+
+
+def _set_pinned(
+    store: Store, name: str | None, described: Any, lock: str | None, pinned: bool, as_json: bool
+) -> None:
+    ref = () if name is None else selecting.own_ref(store, name, described)
+    with working():
+        (store.pin if pinned else store.unpin)(*ref, lock=lock)
     if as_json:
-        emit({"name": ref.name, "pinned": False})
+        emit({"name": ref[0] if ref else None, "pinned": pinned})

@@ -4,7 +4,7 @@ import typer
 
 from casstore import GcReport, VerifyReport
 from casstore.model.refs import label
-from casstore.model.units import count, format_size
+from casstore.model.units import count, format_duration, format_size
 
 from .output import emit, say, warn
 
@@ -20,7 +20,8 @@ def print_freed(report: GcReport, as_json: bool) -> None:
         else ("evicted", "dropped", "freed")
     )
     for ref in report.evicted:
-        say(f"{evicted} {label(ref.name, ref.key)}, {format_size(ref.size)}: {ref.why}")
+        cost = "" if ref.seconds is None else f" ({format_duration(ref.seconds)} to rebuild)"
+        say(f"{evicted} {label(ref.name, ref.key)}, {format_size(ref.size)}: {ref.why}{cost}")
     if report.dropped_versions:
         say(f"{dropped} {count(report.dropped_versions, 'earlier version')}")
     for part in report.freed:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from shlex import quote
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -9,17 +10,26 @@ import typer
 import casstore
 from casstore import Artifact, InvalidInput, Miss, Ref, Store
 from casstore.config.documents import parse_json, read_document
-from casstore.model.difference import render
+from casstore.model.difference import arguments, render
 from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
 from casstore.model.refs import PLAIN_KEY
 
+from .completion import complete_ref
 from .context import Json, open_store
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A ref: NAME, or NAME@KEYPREFIX.")]
+_NAME = {"metavar": "NAME", "help": "A ref: NAME, or NAME@KEYPREFIX."}
+Name = Annotated[str, typer.Argument(**_NAME, autocompletion=complete_ref)]
+MaybeName = Annotated[
+    str | None, typer.Argument(**_NAME, show_default=False, autocompletion=complete_ref)
+]
 Readable = Annotated[
     str,
-    typer.Argument(metavar="NAME", help="NAME, NAME@KEYPREFIX, or an artifact id or its prefix."),
+    typer.Argument(
+        metavar="NAME",
+        help="NAME, NAME@KEYPREFIX, or an artifact id or its prefix.",
+        autocompletion=complete_ref,
+    ),
 ]
 DescriptionFile = Annotated[
     str | None,
@@ -87,13 +97,29 @@ def choose(
     if not at and any(ref.key == PLAIN_KEY for ref in found):
         return Chosen(name)
     if len(found) > 1:
-        lines = [f"  {name}@{ref.key[:12]}  {render(ref.text):.100}" for ref in found[:_LISTED]]
+        lines = [f"  {name}@{ref.key[:12]}  {_briefly(ref.text):.100}" for ref in found[:_LISTED]]
         if len(found) > _LISTED:
             lines.append(f"  and {len(found) - _LISTED} more")
         raise InvalidInput(
             "\n".join([f"{text} could be {len(found)} refs; name one of them:", *lines])
         )
     return Chosen(name, casstore.Description(found[0].text)) if found else None
+
+
+def _briefly(text: str) -> str:
+    return arguments(text) if '"@code":' in text else render(text)
+
+
+def key_of(chosen: Chosen) -> str:
+    described = casstore.describe(chosen.description)
+    return described.key if described else PLAIN_KEY
+
+
+def glob_advice(text: str) -> str:
+    """Names are literal, so say how to ask for the several refs that a text seems to mean."""
+    pattern = f"{text}*" if text.endswith("/") else text
+    is_pattern = any(sign in pattern for sign in "*?[")
+    return f"a name is literal; to match several, write --glob {quote(pattern)}" * is_pattern
 
 
 def _absent(text: str) -> Chosen:

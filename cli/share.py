@@ -2,10 +2,10 @@
 
 import typer
 
-from casstore import Transfer
+from casstore import Miss, Transfer
 from casstore.model.units import count, format_size
 
-from .context import Json, MirrorUrl, Overwrite, Prefix, commands, open_store
+from .context import Json, LockFile, MirrorUrl, Overwrite, Prefix, commands, open_store
 from .output import emit, say
 from .progress import working
 
@@ -26,8 +26,14 @@ def push(
     Example:
       casstore push s3://team/caches gpt/
     """
+    store = open_store(context)
+    name, at, key = prefix.partition("@")
+    if prefix and not any(
+        r.key.startswith(key.lower()) for r in store.iter_refs(name, exact=bool(at))
+    ):
+        raise _nothing_under(prefix, store.root)
     with working():
-        transfer = open_store(context).push(mirror, prefix, overwrite=overwrite)
+        transfer = store.push(mirror, prefix, overwrite=overwrite)
     _report("pushed", transfer, as_json)
 
 
@@ -37,6 +43,7 @@ def pull(
     mirror: MirrorUrl,
     prefix: Prefix = "",
     overwrite: Overwrite = False,
+    lock: LockFile = None,
     as_json: Json = False,
 ) -> None:
     """Copy refs from a mirror into the store, for use without it.
@@ -46,8 +53,16 @@ def pull(
       casstore pull https://caches.example.org/team gpt/
     """
     with working():
-        transfer = open_store(context).pull(mirror, prefix, overwrite=overwrite)
+        transfer = open_store(context).pull(mirror, prefix, overwrite=overwrite, lock=lock)
+    if prefix and not (transfer.refs or transfer.unchanged or transfer.objects):
+        raise _nothing_under(prefix, mirror)
     _report("pulled", transfer, as_json)
+
+
+def _nothing_under(prefix: str, place: object) -> Miss:
+    is_pattern = any(sign in prefix for sign in "*?[")
+    advice = "give the start of a name, not a pattern" if is_pattern else "`ls` lists them"
+    return Miss(f"no ref in {place} starts with {prefix}", advice=advice)
 
 
 def _report(verb: str, transfer: Transfer, as_json: bool) -> None:

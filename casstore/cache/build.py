@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from ..config.settings import Settings, flag
 from ..core.artifact import Artifact
 from ..core.content import Content, content_of
 from ..core.describe import Description
+from ..core.making import Making
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.stage import Stage
@@ -35,6 +36,7 @@ from ..model.manifest import Manifest
 from ..model.refs import Address, Ref
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
+from .uses import note_use, open_locked
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
 
@@ -47,6 +49,12 @@ class Job(Protocol):
         """What its builders lock."""
 
     def look(self) -> Artifact | Miss: ...
+
+    def locked(self) -> Artifact:
+        """Open what the lock file gives for it, or raise `Miss`."""
+
+    def identity(self) -> str:
+        """Return what finds it in a lock file after an edit, unless its address does."""
 
     def why(self, miss: Miss) -> str: ...
 
@@ -67,13 +75,15 @@ class Described:
         description: Description,
         build: Callable[..., Any],
         staged: bool,
+        command: Sequence[str] | None = None,
     ) -> None:
+        """`command` is the program that `build` runs, if it only runs one."""
         if not callable(build):
             raise InvalidInput(
                 f"build must be a function, not a {type(build).__name__}", advice="pass it uncalled"
             )
         self._resolver, self._description = resolver, description
-        self._build, self._staged = build, staged
+        self._build, self._staged, self._command = build, staged, command
         self.address = description.address(name)
 
     def look(self) -> Artifact | Miss:
@@ -81,11 +91,18 @@ class Described:
             found = self._resolver.find(self.address, touch=True)
         return found if isinstance(found, Miss) else Artifact(self._resolver, found, self.address)
 
+    def locked(self) -> Artifact:
+        return open_locked(self._resolver, self.address)
+
+    def identity(self) -> str:
+        return ""
+
     def why(self, miss: Miss) -> str:
         from .explain import explain_miss
 
         with storage_errors(f"look up {self.address}"):
-            return explain_miss(self._resolver, self.address, miss).reason
+            checks = self._description.witnesses
+            return explain_miss(self._resolver, self.address, miss, checks=checks).reason
 
     def measure(self, stored: Artifact) -> Manifest:
         if self._staged:
@@ -99,13 +116,20 @@ class Described:
     def built(self) -> Iterator[Callable[[], Artifact]]:
         name, description = self.address.name, self._description
         description.check_sources()  # the wait for the lock may have been long
+        making = Making("get_or_build", self._build)
+        if self._command:
+            making = Making("run", command=self._command)
         # Tolerant: a mirror that went away during the build must not cost the build.
         if self._staged:
-            with Stage(self._resolver, tolerant=True) as stage:
-                yield partial(self._filled(stage).publish, name, description)
+            with Stage(self._resolver, making, tolerant=True) as stage:
+                with making.running():
+                    self._filled(stage)
+                yield partial(stage.publish, name, description)
         else:
-            with Publisher(self._resolver, tolerant=True) as publisher:
-                yield partial(publisher.publish, name, description, self._made())
+            with Publisher(self._resolver, making, tolerant=True) as publisher:
+                with making.running():
+                    content = self._made()
+                yield partial(publisher.publish, name, description, content)
 
     def _made(self) -> Content:
         members = calling_out(self._build)
@@ -133,10 +157,11 @@ def is_checking(settings: Settings) -> bool:
 def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Artifact | Miss:
     """Return a hit, or a miss that may be built. Raise for one that may not."""
     no_build, check = is_not_building(settings), is_checking(settings)
-    if isinstance(found := job.look(), Artifact):
+    if isinstance(found := job.locked() if settings.lock else job.look(), Artifact):
         if check and not no_build:
-            _compare(job.address, found.manifest, job.measure(found))
-        return found
+            with Making().running():
+                _compare(job.address, found.manifest, job.measure(found))
+        return note_use(resolver, found, job.identity)
     require_building(resolver, settings, partial(job.why, found), found.broken)
     return found
 
@@ -151,6 +176,7 @@ def require_building(
         resolver.home.require_writable("build it")
     except ReadOnly as error:
         raise ReadOnly(f"{why()}; {error.reason}", advice=error.advice) from None
+    resolver.signer()  # a key that cannot sign must fail before the work
 
 
 def announce(job: Job, miss: Miss) -> None:
@@ -164,6 +190,10 @@ def get_or_build(
 ) -> Artifact:
     if isinstance(found := get_unless_buildable(resolver, job, settings), Artifact):
         return found
+    return note_use(resolver, _build(resolver, job, timeout), job.identity)
+
+
+def _build(resolver: Resolver, job: Job, timeout: float | None) -> Artifact:
     with only_builder(resolver, job.address, timeout):
         if isinstance(found := job.look(), Artifact):
             return found

@@ -14,6 +14,7 @@ from typing import Any
 from ..core.artifact import Artifact
 from ..core.content import EMPTY, Content, Copy, Parts, content_of
 from ..core.describe import Description
+from ..core.making import Making
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
@@ -24,10 +25,10 @@ from ..formats.compare import same
 from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
 from ..model.records import TRACED, fields_of, record_of
-from ..model.refs import Ref
+from ..model.refs import Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
 from .batches import single
-from .explain import Explanation, explain_hit, explain_miss
+from .explain import Explanation, explain_hit, explain_locked, explain_miss
 from .facts import trace, unseen
 from .facts.answers import BY_STAT, path_in, pattern_in, subject_of
 from .facts.traced import NOTHING_TRACED, Traced
@@ -38,6 +39,7 @@ from .lookup import BUILT, FROM_THE_RELEASE, Hit, Lookup, Variant
 from .source.project import ABSENT, name_of
 from .streams import Batches, batched
 from .survey import CHANGED, identity_of
+from .uses import note_use, open_locked
 from .watch import Watch
 
 _MEND = "name what the result depends on in depends=[...]"
@@ -60,6 +62,7 @@ class Call:
     ) -> None:
         self._resolver, self._function, self._libraries = resolver, function, libraries
         self._run = partial(runner, partial(function.target, *args, **kwargs))
+        self._arguments = args, kwargs
         self.key = Key(function, function.bind(args, kwargs), resolver.memos())
         self.address = self.key.address
         self._variant = Variant(self.key.description)
@@ -73,6 +76,14 @@ class Call:
             return found
         self._variant = found.variant
         return found.artifact
+
+    def locked(self) -> Artifact:
+        return open_locked(
+            self._resolver, self.address, self.identity(), lambda: self.describe().key
+        )
+
+    def identity(self) -> str:
+        return key_of(identity_of(self.address.text))
 
     def describe(self) -> Description:
         """Return the description that hits, or else the one that a build will probably get."""
@@ -141,6 +152,8 @@ class Call:
         return self._explained(miss).reason
 
     def explain(self) -> Explanation:
+        if self._resolver.settings.lock:
+            return explain_locked(self.address, self.locked)
         if isinstance(found := self.look(using=False), Miss):
             return self._explained(found)
         with found:
@@ -157,8 +170,9 @@ class Call:
         survey, outdated = self._lookup.survey, self._lookup.outdated
         with storage_errors(f"look up {self.address}"):
             items = [ref for ref, _ in islice(single.earlier(self._resolver, self.address), 8)]
+            checks = self.key.values.inputs
             found = explain_miss(
-                self._resolver, self.address, miss, survey.text_like, outdated, items
+                self._resolver, self.address, miss, survey.text_like, outdated, items, checks
             )
         reason = found.reason
         if not (found.nearest or miss.gone) and single.batches_of(self._resolver, self.address):
@@ -189,9 +203,9 @@ class Call:
 
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        watch = Watch(self.key)
+        making, watch = self.making("cached"), Watch(self.key)
         try:
-            with watch, watch.running():
+            with watch, watch.running(), making.running():
                 result = calling_out(self._run)
         except Exception:
             with suppress(Error):  # what a failed build has loaded, later ones use
@@ -204,24 +218,48 @@ class Call:
             raise refusal.carrying(result) from error.__cause__
         traced = watch.facts(holds_paths=split.mentions(self.folder))
         # Tolerant: a mirror that went away during the build must not cost the build.
-        with Publisher(self._resolver, tolerant=True) as publisher:
+        with Publisher(self._resolver, making, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
 
     def streamed(self) -> Generator[Any, None, Any]:
         """Yield a generator's items as it makes them, and publish them if it comes to its end."""
-        with Publisher(self._resolver, tolerant=True) as publisher:
+        making = self.making("cached")
+        making.seconds = 0.0  # the consumer's time between the items does not count
+
+        @contextmanager
+        def running() -> Iterator[None]:
+            with watch.running(), making.running(timed=True):
+                yield
+
+        with Publisher(self._resolver, making, tolerant=True) as publisher:
             with storage_errors(f"build {self.address}"):
                 staging = uninterrupted(publisher.staging)(f"build {self.address}")
             batches = Batches(self.classes(), staging, self.folder)
             with Watch(self.key) as watch:
-                with watch.running():
+                with running():
                     items = self._run()
-                returned = yield from batched(items, batches, watch.running)
+                returned = yield from batched(items, batches, running)
             traced = watch.facts(holds_paths=batches.mentions_folder)
             content = Parts([batches], make_head(self._meta()))
             with suppress(Conflict):  # another build has finished first
-                uninterrupted(self._publish)(publisher, content, traced).close()
+                artifact = uninterrupted(self._publish)(publisher, content, traced)
+                note_use(self._resolver, artifact, self.identity).close()
         return returned
+
+    def making(self, how: str) -> Making:
+        making = Making(how, self._function.entry)
+        making.given(self._arguments)
+        making.took(check.file for check in self.key.values.inputs)
+        return making
+
+    def note_facts(self, making: Making, traced: Traced) -> None:
+        """Add the files and libraries that a build was seen to use to its provenance."""
+        for question, answer in traced.answers.items():
+            kind, _, subject = question.partition(" ")
+            if kind == "library":
+                making.libraries[subject] = answer
+            elif kind == "file" and answer != ABSENT:
+                making.took([path_in(self._function.project, subject)])
 
     def classes(self) -> dict[str, type]:
         return self.key.classes()
@@ -245,6 +283,7 @@ class Call:
         )
         description = self.key.variant(traced)
         name = self.address.name
+        self.note_facts(publisher.making, traced)
         try:
             overwrite = bool(notes) or self._lookup.expired
             artifact = publisher.publish(name, description, content, overwrite=overwrite)
@@ -277,8 +316,9 @@ class Call:
                 is_private and not question.startswith("library ")
             ):
                 traced.answers[question] = old.answers[question]
-        with Publisher(self._resolver) as publisher:
-            return self._publish(publisher, Copy(Artifact(self._resolver, opened)), traced)
+        making, accepted = self.making("accept"), Artifact(self._resolver, opened)
+        with Publisher(self._resolver, making) as publisher:
+            return self._publish(publisher, Copy(accepted), traced)
 
     def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
         """Open this call's newest result, among those whose data is most like today's."""

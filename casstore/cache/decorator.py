@@ -20,7 +20,7 @@ from typing import (
 )
 
 from ..config.settings import Settings
-from ..core import origins
+from ..core import making, origins
 from ..core.describe import Description
 from ..core.resolver import Resolver
 from ..errors import InvalidInput, Miss
@@ -154,7 +154,8 @@ class CachedFunction:
             self._function.bind(args, kwargs)  # a wrong call raises now, as it would uncached
             return (self._awaited if self._function.is_async else self._iterated)(args, kwargs)
         mark = self._repeats.mark(args, kwargs)
-        may_repeat = mark and not (trace.is_open() or is_checking(self._store._settings))
+        is_watched = trace.is_open() or making.current.get()
+        may_repeat = mark and not (is_watched or is_checking(self._store._settings))
         if mark and may_repeat and (found := self._repeats.recall(mark)):
             return found[0]
         return self._result(args, kwargs, mark)

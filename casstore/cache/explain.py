@@ -4,15 +4,17 @@ import heapq
 import html
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..core.artifact import Artifact
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..errors import Miss, Unavailable
-from ..model.difference import Difference, compare, distance
+from ..model.decoding import text_of
+from ..model.difference import Difference, NameFiles, compare, distance
 from ..model.ids import short
-from ..model.records import is_map
+from ..model.records import fields_of, is_map
 from ..model.refs import Address, Ref
 from ..public import public
 from .batches import single
@@ -61,14 +63,68 @@ class Explanation:
         return f'<pre style="white-space:pre-wrap">{html.escape(str(self))}</pre>'
 
 
-def explain(resolver: Resolver, address: Address) -> Explanation:
+def explain(resolver: Resolver, address: Address, checks: Sequence[Any] = ()) -> Explanation:
+    """`checks` are those of the files in the description."""
     found = resolver.find(address)
     if isinstance(found, Miss):
         if not (item := next(single.described(resolver, address), None)):
-            return explain_miss(resolver, address, found)
+            is_absent = not (found.broken or found.gone or found.elsewhere)
+            by_arguments = _explain_arguments(resolver, address, checks) if is_absent else None
+            return by_arguments or explain_miss(resolver, address, found, checks=checks)
         found = item.open()
     with closing(found):
         return explain_hit(address, found)
+
+
+def _explain_arguments(
+    resolver: Resolver, address: Address, checks: Sequence[Any]
+) -> Explanation | None:
+    """Compare only the arguments that are given, if the name is that of a cached function."""
+    given = fields_of(address.text)
+    if "@code" in given:
+        return None
+    calls = [each for each in _others(resolver, address, ()) if "@code" in fields_of(each[0].text)]
+
+    def neighbour(ref: Ref, location: str, name_files: NameFiles | None = None) -> Neighbour:
+        fields = fields_of(ref.text)
+        theirs = {name: _content_of(fields[name]) for name in given if name in fields}
+        return Neighbour(ref, location, tuple(compare(text_of(theirs), text_of(given), name_files)))
+
+    if not calls:
+        return None
+    best = heapq.nsmallest(_NEAREST, calls, lambda c: (len(neighbour(*c).differences), -c[0].used))
+    first, *others = (neighbour(*each, _namer(checks)) for each in best)
+    reason = f"{address.name} has no result for these arguments: {first} (against {first.ref})"
+    if not first.differences:
+        reason = (
+            f"{first.ref} has these arguments; whether it hits depends on the function's code and "
+            "on what that reads, so ask the function's own explain()"
+        )
+    nearest = (first, *(each for each in others if each.differences))
+    return Explanation(address.name, address.key, False, reason, nearest)
+
+
+def _content_of(node: Any) -> Any:
+    """A cached call keeps a file's path beside its content, and a user's description does not."""
+    is_input = isinstance(node, dict) and isinstance(node.get("$input"), dict)
+    return node["$input"].get("content") if is_input else node
+
+
+def _namer(checks: Sequence[Any]) -> NameFiles:
+    def name_files(old: str, new: str) -> list[str]:
+        check = next((each for each in checks if new in each.value.text), None)
+        return check.added_since(old) if check and old != new else []
+
+    return name_files
+
+
+def explain_locked(address: Address, locked: Callable[[], Artifact]) -> Explanation:
+    try:
+        with locked() as artifact:
+            hit = explain_hit(address, artifact._opened)
+    except Miss as miss:
+        return Explanation(address.name, address.key, False, miss.reason)
+    return replace(hit, reason=f"{hit.reason}, as the lock file says")
 
 
 def explain_hit(address: Address, found: OpenArtifact) -> Explanation:
@@ -83,6 +139,7 @@ def explain_miss(
     text_like: Callable[[str], str] | None = None,
     outdated: Ref | None = None,
     items: Sequence[Ref] = (),
+    checks: Sequence[Any] = (),
 ) -> Explanation:
     """`text_like` gives the description to compare a ref's with, where that depends on the ref.
 
@@ -96,11 +153,11 @@ def explain_miss(
         Neighbour(
             ref,
             location,
-            tuple(compare(ref.text, text_like(ref.text) if text_like else address.text)),
+            tuple(compare(ref.text, text_like(ref.text) if text_like else address.text, namer)),
         )
-        for ref, location in refs
+        for (ref, location), namer in zip(refs, (_namer(checks), None, None), strict=False)
     )
-    if nearest:
+    if nearest and (nearest[0].differences or not miss.elsewhere):
         reason = f"{address} misses: {nearest[0]} (against {nearest[0].ref})"
         if miss.elsewhere:
             reason += f"; {miss.elsewhere}"
@@ -113,6 +170,14 @@ def explain_miss(
 
 def _nearest(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list[tuple[Ref, str]]:
     """Return the refs with the fewest differences, and among those the most recently used."""
+    return heapq.nsmallest(
+        _NEAREST,
+        _others(resolver, address, items),
+        lambda each: (distance(each[0].text, address.text), -each[0].used),
+    )
+
+
+def _others(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list[tuple[Ref, str]]:
     found = {ref.key: (ref, resolver.root) for ref in items}
     for repository in resolver.repositories:
         with suppress(Unavailable):  # the look-up has reported it
@@ -120,6 +185,4 @@ def _nearest(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list
                 if not is_map(ref.address) or is_map(address):
                     found.setdefault(ref.key, (ref, repository.location))
     found.pop(address.key, None)
-    return heapq.nsmallest(
-        _NEAREST, found.values(), lambda each: (distance(each[0].text, address.text), -each[0].used)
-    )
+    return list(found.values())

@@ -91,7 +91,7 @@ class Lookup:
             found = self._open(resolver, Variant(self._key.variant(traced), traced), self._using)
             if isinstance(found, Hit):
                 return found
-            if found.broken or found.gone:
+            if found.broken or found.gone or found.elsewhere:
                 plain = found  # it says what became of the result
         return (
             self._in_a_batch(resolver, nearly=False)
@@ -116,7 +116,7 @@ class Lookup:
             variant = self.fitting(traced) if traced is not None and is_young else None
             if variant and (nearly or not variant.unseen):
                 address = variant.description.address(self._key.address.name)
-                hits.append(Hit(Artifact(self._resolver, item.open(), address), variant))
+                hits.append(Hit(item.artifact(self._resolver, address), variant))
                 if self._using and time.time() - item.batch.used > TOUCH_EVERY:
                     resolver.alone().find(item.batch.address, touch=True)
                 if not nearly:

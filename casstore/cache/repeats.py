@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..core import origins
+from ..core import making, origins
 from ..core.artifact import Artifact
 from ..core.resolver import Resolver
 from ..errors import Error
@@ -70,6 +70,8 @@ class Repeats:
         """Remember a result that rests on `walk` alone, if it is in a store of our own."""
         if not isinstance(home := resolver.home, LocalRepository) or resolver.rehash:
             return
+        if resolver.settings.lock or resolver.settings.record:  # each use must pass through them
+            return
         if mark not in self._known:  # most calls are made once, and should not pay for the rest
             if len(self._known) >= _MOST:
                 self._known.clear()
@@ -79,9 +81,11 @@ class Repeats:
             return
         names = [entry.name for entry in manifest.members]
         paths = dict(zip(names, artifact.locate(manifest.members), strict=True))
+        origin = artifact._origin
 
         def member(name: str) -> Any:
             value = registry.decode(entry := manifest.entries[name], paths[name], classes)
+            making.mark(value, origin)
             origins.remember(value, resolver, manifest.id, entry)
             return value
 

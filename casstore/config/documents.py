@@ -35,7 +35,7 @@ def read_document(path: str, syntax: str | None = None) -> Any:
 
 
 def parse(data: bytes, syntax: str) -> Any:
-    text = _text(data)
+    text = text_in(data)
     try:
         return {"json": parse_json, "yaml": _yaml, "toml": _toml}[syntax](text)
     except InvalidInput:
@@ -47,7 +47,7 @@ def parse(data: bytes, syntax: str) -> Any:
         raise InvalidInput(f"it is not valid {syntax.upper()}: {error}", advice=advice) from None
 
 
-def _text(data: bytes) -> str:
+def text_in(data: bytes) -> str:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -97,3 +97,14 @@ def _yaml(text: str) -> Any:
     from .yaml_documents import load
 
     return load(text, _duplicate)
+
+
+def read_lines(path: str) -> list[str]:
+    """Return the lines of a text file that a person may have saved."""
+    try:
+        with open(path, "rb") as file:
+            return text_in(file.read()).split("\n")
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}", advice="check it") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error.reason}", advice=error.advice) from None

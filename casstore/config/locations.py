@@ -7,6 +7,7 @@ from ..errors import InvalidInput
 from ..model.names import several
 
 _SCHEME = r"[a-zA-Z][\w+.-]*"
+_OTHER_HOST = r"[\w.-]+@[\w.-]+:|[\w.-]+:(?=[/~]|$)"  # as scp and rsync write it
 
 
 def text_of(place: object, what: str = "a path or a URL") -> str:
@@ -32,6 +33,13 @@ def location(place: object, *, base: str = "") -> str:
         text = _path_in(text)
     elif is_url(text):
         return text.rstrip("/")
+    elif (host := re.match(_OTHER_HOST, text)) and not os.path.lexists(
+        os.path.join(base, text.partition("/")[0])
+    ):
+        raise InvalidInput(
+            f"{text} looks like a path on the host {host[0][:-1]}, and casstore has no SSH",
+            advice=f"use a mounted folder or an s3:// or http(s):// URL, or write ./{text}",
+        )
     path = os.path.join(base, os.path.expanduser(text))
     # `abspath` folds `..` as text, and what precedes it may be a link.
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
@@ -68,3 +76,10 @@ def _path_in(url: str) -> str:
 
     path = re.sub("^file:(//(localhost(?=/))?)?", "", url)
     return text_of(unquote(path, errors="surrogateescape"), f"a path in {url}")
+
+
+def lock_or_name(lock: object, name: object) -> str | None:
+    """Return the path of a lock file, or None if the caller has named a ref instead."""
+    if (lock is None) == (name is None):
+        raise InvalidInput("name either a ref or a lock file")
+    return None if lock is None else location(lock)

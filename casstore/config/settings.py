@@ -19,6 +19,9 @@ _KEYS = {
     "cache_size": str | int,
     "if_unavailable": str,
     "libraries": str,
+    "provenance": bool,
+    "sign_with": str,
+    "trust": str,
 }
 
 
@@ -40,6 +43,11 @@ class Settings(NamedTuple):
     max_size: int | None = None
     libraries: str = "miss"
     cache_size: int | None = None
+    provenance: bool = True
+    sign_with: str | None = None
+    trust: str | None = None
+    record: str | None = None
+    lock: str | None = None
 
 
 def flag(variable: str) -> bool:
@@ -47,6 +55,27 @@ def flag(variable: str) -> bool:
     if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
         raise InvalidInput(f"{variable}={value} is neither on nor off", advice="set it to 1 or 0")
     return value in ("1", "true", "yes", "on")
+
+
+def file_setting(name: str, given: object, defaults: dict[str, Any]) -> str | None:
+    """Return the path of a file that a setting names. An empty argument turns the default off."""
+    chosen = defaults.get(name) if given is None else given
+    if chosen in (None, "", False):
+        return None
+    path = location(chosen)
+    if not (os.path.isdir(os.path.dirname(path)) if name == "record" else os.path.isfile(path)):
+        missing = "its folder does not exist" if name == "record" else "there is no such file"
+        raise InvalidInput(f"{name} is set to {path}, and {missing}", advice="correct the path")
+    return path
+
+
+def authorship(
+    sign_with: object, provenance: bool | None, defaults: dict[str, Any] | None = None
+) -> tuple[str | None, bool]:
+    """Return the key to sign with, and whether to record provenance."""
+    defaults = configured() if defaults is None else defaults
+    records = defaults.get("provenance", True) if provenance is None else provenance
+    return file_setting("sign_with", sign_with, defaults), bool(records)
 
 
 def _user_folder(variable: str, default: str) -> str | None:
@@ -80,9 +109,11 @@ def configured() -> dict[str, Any]:
             found.update(read_file(path))
     if (listed := os.environ.get("CASSTORE_MIRRORS")) is not None:
         found["mirrors"] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
-    for key in ("push_to", "if_unavailable", "cache_size"):
+    for key in ("push_to", "if_unavailable", "cache_size", "sign_with", "trust", "record", "lock"):
         if value := os.environ.get(f"CASSTORE_{key.upper()}"):
             found[key] = value
+    if os.environ.get("CASSTORE_PROVENANCE"):
+        found["provenance"] = flag("CASSTORE_PROVENANCE")
     return found
 
 
@@ -99,11 +130,12 @@ def read_file(path: str) -> dict[str, Any]:
             if key not in _KEYS:
                 raise InvalidInput(f"{key!r} is not a setting", advice=f"use {', '.join(_KEYS)}")
             if not isinstance(value, _KEYS[key]):
-                raise InvalidInput(f"{key} cannot be {value!r:.80}", advice="put it in quotes")
+                advice = "write true or false" if _KEYS[key] is bool else "put it in quotes"
+                raise InvalidInput(f"{key} cannot be {value!r:.80}", advice=advice)
         if "mirrors" in fields:
             fields["mirrors"] = tuple(location(each, base=base) for each in fields["mirrors"])
-        if "push_to" in fields:
-            fields["push_to"] = location(fields["push_to"], base=base)
+        for key in fields.keys() & {"push_to", "sign_with", "trust"}:
+            fields[key] = location(fields[key], base=base)
         for key in fields.keys() & {"max_size", "cache_size"}:
             fields[key] = parse_size(fields[key])
     except InvalidInput as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from ..errors import Miss, ReadOnly, opened_readonly
 from ..model.ids import ObjectId, short
-from ..model.refs import Address, Ref
+from ..model.refs import Address, Ref, Version
 
 if TYPE_CHECKING:
     from ..model.reports import Finding
@@ -30,6 +30,9 @@ class Absent:
         raise Miss(f"there is no artifact {short(id)}")
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
+        return iter(())
+
+    def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
         return iter(())
 
     def ids(self, prefix: str) -> list[ObjectId]:

@@ -17,15 +17,19 @@ from ..model.canonical import Opaque, tagged
 from ..model.ids import short
 from ..model.manifest import ARRAY, Entry, Manifest
 from ..model.names import several
-from ..model.refs import Address
+from ..model.refs import Address, Version
 from ..model.units import first_few
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
-from .repository import OpenArtifact, require_hashes
+from . import making
+from .repository import OpenArtifact, Readable, require_hashes
 from .resolver import Resolver
 
 if TYPE_CHECKING:
+    from ..model.provenance import Provenance
     from .lazy import LazyArray
+    from .lineage import Lineage
     from .parts import Parts
+    from .trust import Signature
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
 _MAPS = 4096
@@ -40,9 +44,16 @@ class Artifact(Mapping[str, Any]):
     once it is closed, only while a ref keeps them. It pickles by reference.
     """
 
+    _found: tuple[Version, Readable] | None = None
+
     def __init__(
-        self, resolver: Resolver, opened: OpenArtifact, address: Address | None = None
+        self,
+        resolver: Resolver,
+        opened: OpenArtifact,
+        address: Address | None = None,
+        stored_as: making.Origin | None = None,
     ) -> None:
+        """An item of a map has no ref of its own, and is `stored_as` a part of its batch."""
         self._resolver = resolver
         self._opened = opened
         self._address = address
@@ -50,6 +61,7 @@ class Artifact(Mapping[str, Any]):
         self._paths: dict[str, str] = {}
         self._arrays: dict[str, Any] = {}
         self._path_of = None if resolver.rehash else opened.path_of
+        self._origin: making.Origin = stored_as or (address, opened.manifest.id)
 
     @property
     def id(self) -> str:
@@ -78,7 +90,58 @@ class Artifact(Mapping[str, Any]):
         """The manifest's `entries` give each member's kind, size and hash. Do not change them."""
         return self._opened.manifest
 
+    @property
+    def provenance(self) -> "Provenance | None":
+        """This says how it was made, or is None if that was not recorded or cannot be trusted."""
+        from ..model.provenance import Provenance
+
+        if not (found := self._version()):
+            return None
+        if self._resolver.is_checked(found[1]) and not ((seal := self.signature) and seal.signer):
+            return None
+        return Provenance.parse(found[0].attestation.provenance)
+
+    @property
+    def signature(self) -> "Signature | None":
+        from .trust import signature_of
+
+        found = self._version()
+        return found and signature_of(*found[0][:2], self._resolver.settings.trust)
+
+    def lineage(self, *, reverse: bool = False) -> "Lineage":
+        """What it was built from, or with `reverse` all that was built from it, as a tree."""
+        from ..model.provenance import Parent
+        from .lineage import lineage
+
+        address, id = self._origin
+        with storage_errors(f"follow the lineage of {short(id)}"):
+            start = Parent(*(address.identity if address else ("", "")), id)
+            return lineage(self._resolver, start, reverse=reverse)
+
+    @uninterrupted
+    def _version(self) -> tuple[Version, Readable] | None:
+        from .versions import first_version
+
+        if self._found is None:
+            (address, id), ours = self._origin, self._opened.repository
+            others = [
+                each for each in self._resolver.repositories if each.location != ours.location
+            ]
+            with storage_errors(f"read the provenance of {short(id)}"):
+                name, key = address.identity if address else ("", "")
+                self._found = first_version([ours, *others], name, key, id)
+        return self._found
+
+    def _origins(self) -> list[making.Origin]:
+        return [self._origin]
+
+    def _note_use(self) -> None:
+        """Tell the build that this thread is running, if there is one, that it reads this."""
+        if build := making.current.get():
+            build.read(self._origin)
+
     def __getitem__(self, member: str) -> Any:
+        self._note_use()
         if not isinstance(member, str) or (array := self._arrays.get(member)) is None:
             entry = self._entry(member)
             if entry.kind != ARRAY:
@@ -86,8 +149,8 @@ class Artifact(Mapping[str, Any]):
             # A process has some 65,000 maps, which the arrays of one artifact must not use up.
             if entry.size <= _SMALL and len(self._opened.manifest.members) > _MAPS:
                 return self._read(entry, registry.read_into_memory)
-            if self._opened.remote and (lent := self._read_lent(entry, registry.decode)):
-                return lent[0]
+            if self._opened.remote and self._opened.remote.is_bounded:
+                return self._read(entry, registry.decode)  # if it were kept, so would its file be
             if len(self._arrays) >= _MAPS:
                 self._arrays.clear()
             array = self._arrays[member] = self._read(entry, registry.decode)
@@ -95,12 +158,15 @@ class Artifact(Mapping[str, Any]):
 
     def _read(self, entry: Entry, decode: Callable[[Entry, str], Any]) -> Any:
         if self._opened.remote and (lent := self._read_lent(entry, decode)):
-            return lent[0]
-        try:
-            return decode(entry, self._locate_one(entry))
-        except OSError:
-            with storage_errors(f"read {entry.name!r}"):
-                return decode(entry, self._relocate(entry))
+            (value,) = lent
+        else:
+            try:
+                value = decode(entry, self._locate_one(entry))
+            except OSError:
+                with storage_errors(f"read {entry.name!r}"):
+                    value = decode(entry, self._relocate(entry))
+        making.mark(value, self._origin)
+        return value
 
     @uninterrupted
     def _read_lent(self, entry: Entry, decode: Callable[[Entry, str], Any]) -> list[Any]:
@@ -214,6 +280,7 @@ class Artifact(Mapping[str, Any]):
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """Return the paths of several members at once, so a mirror can fetch them in parallel."""
         entries = several(entries, "entries of the artifact's manifest", Entry)
+        self._note_use()
         if unknown := [entry for entry in entries if entry.id not in self._paths]:
             with storage_errors("read a member"):
                 try:
@@ -264,6 +331,7 @@ class Artifact(Mapping[str, Any]):
         )
 
     def _entry(self, member: str) -> Entry:
+        self._note_use()
         if isinstance(member, str) and (entry := self._opened.manifest.resolve(member)):
             return entry
         if self._is_folder(member):

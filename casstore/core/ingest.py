@@ -1,6 +1,7 @@
 """`ingest` publishes one version of a source, and remembers what was read."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot, Source
 from .artifact import Artifact
 from .describe import Description
+from .making import Making
 from .publisher import Publisher
 from .resolver import Resolver
 
@@ -45,7 +47,12 @@ def ingest(
         source = RemoteSource(str(place), storage_options or {})
     remembered = memos.load(resolver.memos(), source.identity)
     snapshot = Snapshot(source, remembered, ready=ready, timeout=timeout, attempts=attempts)
-    with Publisher(resolver) as publisher:
+    making = Making("ingest")
+    if path:
+        making.took([path])
+    else:  # a URL's credentials and query may be secrets
+        making.inputs.add(re.sub(r"(?<=//)[^/]*@|[?#].*", "", str(place)))
+    with Publisher(resolver, making) as publisher:
         artifact = publisher.publish(
             name, description, snapshot, overwrite=overwrite, expect=expect
         )

@@ -18,6 +18,7 @@ from ..errors import Error
 from ..formats import registry
 from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, Entry
+from . import making
 from .artifact import Artifact
 from .resolver import Resolver
 
@@ -98,6 +99,7 @@ def _reduce(otherwise: Callable[[Any], Any], array: Any) -> Any:
 def _received(artifact: Artifact, entry: Entry) -> Any:
     with artifact:
         array = registry.decode(entry, _path_of(entry, artifact))
+        making.mark(array, artifact._origin)
         remember(array, artifact._resolver, artifact.manifest.id, entry)
         return array
 

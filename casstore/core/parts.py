@@ -38,8 +38,7 @@ class Parts:
         self._run = range(0)  # the reads that have followed each other without a gap
 
     def _copy_in(self, opened: OpenArtifact, open_whole: Callable[[], BinaryIO]) -> _Copy:
-        # A range is checked against the mirror's list of chunks, and only the whole against the id.
-        remote = None if self._resolver.rehash else opened.remote
+        remote = None if self._resolver.checks_whole else opened.remote
         return _Copy(remote.ranges(self._entry) if remote else None, open_whole)
 
     def read(self, wanted: Sequence[range]) -> bytearray | memoryview:

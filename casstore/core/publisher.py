@@ -17,16 +17,19 @@ from ..errors import (
 from ..events import log
 from ..local.staging import Staging
 from ..local.supply import Supply
+from ..model.attestation import NOTHING, Attestation
 from ..model.ids import ObjectId, is_id
 from ..model.manifest import Entry, Manifest
-from ..model.records import MAP, fields_of, is_batch, record_of
+from ..model.records import MAP, fields_of, is_batch, is_pointer, record_of
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
 from .content import EMPTY, Content, Parts
 from .describe import Description
+from .making import Making
 from .repository import OpenArtifact, Repository, commit
 from .resolver import Resolver
+from .versions import version_in
 
 
 class _Draft(NamedTuple):
@@ -34,6 +37,8 @@ class _Draft(NamedTuple):
     description: Description | None = None
     same: OpenArtifact | None = None
     """This is the ref's artifact if it equals the one being published. Then nothing was staged."""
+    making: Making | None = None
+    """A copy has none, and keeps the attestation that it came with."""
 
 
 def expected_id(expect: object) -> ObjectId | None:
@@ -58,8 +63,10 @@ def _conflict(change: Change, ours: Manifest, theirs: Manifest) -> Conflict:
 class Publisher:
     """A publisher collects changes, and commits them together. It belongs to one thread."""
 
-    def __init__(self, resolver: Resolver, *, tolerant: bool = False) -> None:
-        self.resolver = resolver
+    def __init__(
+        self, resolver: Resolver, making: Making | None = None, *, tolerant: bool = False
+    ) -> None:
+        self.resolver, self.making = resolver, making or Making()
         self._tolerant = tolerant  # whether an unreachable mirror counts as empty
         self._staging: Staging | None = None
         self._drafts: dict[tuple[str, str], _Draft] = {}
@@ -108,17 +115,27 @@ class Publisher:
         *,
         overwrite: bool = False,
         expect: object = None,
+        attestation: Attestation | None = None,
     ) -> Manifest:
-        """Stage what the ref needs. The files in `description` are checked at the commit."""
+        """Stage what the ref needs. The files in `description` are checked at the commit.
+
+        `attestation` is that of the version that this is a copy of.
+        """
         change = Change(address, None, overwrite, expected_id(expect))
         with storage_errors(f"publish {address}"):
             if earlier := self._drafts.get(address.identity):
                 draft = self._revise(earlier.change, change, content)
             else:
                 draft = self._draft(change, content)
-        self._drafts[address.identity] = draft._replace(description=description)
+        change = draft.change._replace(attestation=attestation or NOTHING)
+        making = None if attestation else self.making
+        self._drafts[address.identity] = _Draft(change, description, draft.same, making)
         if record := record_of(address):
-            self.add(record, None, content if is_batch(record.name) else EMPTY)
+            of_record = attestation and attestation._replace(signed=0.0, signature="")
+            if is_batch(record.name):
+                self.add(record, None, content, attestation=of_record)
+            else:
+                self.add(record, None, EMPTY, attestation=attestation and NOTHING)
         assert draft.change.manifest
         return draft.change.manifest
 
@@ -197,11 +214,12 @@ class Publisher:
                 if self._would_move(changes):
                     resolver.home.require_writable(f"change {changes[0].address}")
                 return
+            changes = [self._attested(draft) for draft in self._drafts.values()]
             unpushed = None
             if resolver.push_to:
                 self._would_move(changes)  # what our home would refuse must not be pushed
                 try:
-                    self._push(resolver.push_to)  # first, so that all hosts agree on the winner
+                    self._push(resolver.push_to, changes)  # first, so all hosts agree on the winner
                 except Unavailable as error:
                     unpushed = f"{error}; {changes[0].address} is in {resolver.root}"
             self._commit(resolver.home, changes)
@@ -210,14 +228,27 @@ class Publisher:
         if unpushed:
             log.warning("%s; push it later", unpushed)
 
+    def _attested(self, draft: _Draft) -> Change:
+        change, resolver = draft.change, self.resolver
+        if not draft.making or not change.manifest:
+            return change
+        address, text = change.address, ""
+        if draft.same and resolver.push_to:  # the mirror gets the first build's provenance
+            first = version_in(draft.same.repository, *address.identity, change.manifest.id)
+            text = first.attestation.provenance if first else ""
+        elif not draft.same and resolver.settings.provenance and not is_pointer(address.name):
+            checks = draft.description.witnesses if draft.description else ()
+            text = draft.making.text(check.file for check in checks)
+        return change._replace(attestation=Attestation(text), sign=resolver.signer())
+
     def _would_move(self, changes: list[Change]) -> bool:
         """Say whether a commit at home would write anything now, or raise what it would raise."""
         return any([change.moves(self.resolver.home.ref(change.address)) for change in changes])
 
-    def _push(self, mirror: Repository) -> None:
+    def _push(self, mirror: Repository, ours: list[Change]) -> None:
         changes = []
-        for change, _, same in self._drafts.values():
-            if change.manifest and not (same and change.inherited):
+        for change, draft in zip(ours, self._drafts.values(), strict=True):
+            if change.manifest and not (draft.same and change.inherited):
                 # `expect` binds in the mirror only if that has the ref.
                 binds = change.expect and self.resolver.alone(mirror).find(change.address)
                 expect = None if isinstance(binds, Miss) else change.expect

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from ..errors import REPAIR, Conflict, Corrupt, Miss
 from ..model.ids import ObjectId
 from ..model.policy import Policy
-from ..model.refs import Address, Change, Ref
+from ..model.refs import Address, Change, Ref, Version
 
 if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
     from ..local.leases import Lease
@@ -79,6 +79,12 @@ class Readable(Protocol):
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         """Yield the refs by name and key. With `exact`, `prefix` is the whole name."""
+
+    def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
+        """Yield each ref's current version and then its overwritten ones, newest first.
+
+        With `key`, `prefix` is the whole name.
+        """
 
     def ids(self, prefix: str) -> list[ObjectId]:
         """Return the ids of the artifacts that start with `prefix`."""

@@ -8,14 +8,34 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..config.settings import Settings
 from ..errors import SPELLING, Corrupt, Miss, Unavailable
 from ..events import log
 from ..local.store import LocalStore
 from ..model.ids import ObjectId, short
-from ..model.refs import Address, Ref
+from ..model.refs import Address, Ref, Sign
 from .repository import OpenArtifact, Readable, Repository, open_checked
+
+if TYPE_CHECKING:
+    from .trust import Trust
+
+
+def trust_for(settings: Settings, workspace: Callable[[], LocalStore]) -> Trust | None:
+    if not settings.trust:
+        return None
+    from .trust import Trust
+
+    return Trust(settings.trust, workspace)
+
+
+def signer_for(key: str | None) -> Sign | None:
+    if not key:
+        return None
+    from ..signatures.keys import signer
+
+    return signer(key)
 
 
 @dataclass(frozen=True)
@@ -30,12 +50,13 @@ class Resolver:
     memos: Callable[[], LocalStore | None]
     """This returns the store that remembers the hashes of source files, if there is one."""
     shared: bool
-    """This says whether several hosts use the root. Only `Store.shared` reads it."""
+    """This says whether several hosts use the root."""
     readonly: bool
     rehash: bool
     build_if_unavailable: bool
     reopen: tuple[Callable[..., Any], tuple[Any, ...]]
     """Unpickling an artifact calls this function, with its id and address after these arguments."""
+    settings: Settings
 
     @property
     def root(self) -> str:
@@ -44,6 +65,18 @@ class Resolver:
     @property
     def repositories(self) -> list[Readable]:
         return [self.home, *self.mirrors]
+
+    @property
+    def checks_whole(self) -> bool:
+        """A range is checked only against a list of chunks, which no signature or lock covers."""
+        return bool(self.rehash or self.settings.trust or self.settings.lock)
+
+    def is_checked(self, repository: Readable) -> bool:
+        """Say whether a repository's refs need signatures. A store on one's own disk needs none."""
+        return bool(self.settings.trust) and (self.shared or repository.location != self.root)
+
+    def signer(self) -> Sign | None:
+        return signer_for(self.settings.sign_with)
 
     def writes_to(self, folder: str) -> bool:
         """Say whether a folder is one that publishing changes, and so is no part of a source."""

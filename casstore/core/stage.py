@@ -27,6 +27,7 @@ from ..sources.walk import Moving, walk
 from .artifact import Artifact
 from .content import part_for
 from .describe import Description, freeze
+from .making import Making
 from .publisher import Publisher
 from .resolver import Resolver
 
@@ -57,8 +58,10 @@ class Stage:
     cannot alter the artifact.
     """
 
-    def __init__(self, resolver: Resolver, *, tolerant: bool = False) -> None:
-        self._publisher = Publisher(resolver, tolerant=tolerant)
+    def __init__(
+        self, resolver: Resolver, making: Making | None = None, *, tolerant: bool = False
+    ) -> None:
+        self._publisher = Publisher(resolver, making or Making("stage"), tolerant=tolerant)
         with storage_errors("create a stage"):
             self._staging = self._publisher.staging("create a stage")
             self._store = resolver.workspace()

@@ -8,6 +8,7 @@ from ..posix.interrupts import uninterrupted_methods
 from .artifact import Artifact
 from .content import content_of
 from .describe import freeze
+from .making import Making
 from .publisher import Publisher
 from .resolver import Resolver
 
@@ -47,6 +48,7 @@ class Transaction:
         frozen = freeze(description, self._resolver.memos())
         address = frozen.address(name)
         content = content_of(members, meta, self._resolver.writes_to)
+        self._publisher.making = Making.of_members("transaction", members)
         return self._publisher.add(address, frozen, content, overwrite=overwrite, expect=expect).id
 
     def remove(self, name: str, description: object = None) -> None:

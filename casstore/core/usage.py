@@ -1,36 +1,35 @@
-"""`usage` measures how many bytes the refs of each name need."""
+"""`usage` measures how many bytes the refs of each name need, and what they took to build."""
 
-import os
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from ..errors import Corrupt, Miss
-from ..local.layout import CACHE
 from ..model.ids import ObjectId
 from ..model.manifest import Manifest
-from ..model.records import owner_of
-from ..model.refs import Ref
+from ..model.provenance import rebuild_seconds
+from ..model.records import is_map, is_pin, owner_of
+from ..model.refs import Ref, Version
 from ..model.reports import NameUsage, Usage
-from ..posix import disk
 
 
-def usage(root: str, refs: Iterable[Ref], manifest_of: Callable[[Ref], Manifest]) -> Usage:
-    """Measure a store or a shared root. Both keep their bytes under `objects/`.
-
-    A function's records and batches count towards its own name.
-    """
+def usage(
+    versions: Iterable[Version], manifest_of: Callable[[Ref], Manifest], total: int, free: int
+) -> Usage:
+    """A function's records and batches, and a ref's pins, count towards its own name."""
     objects: dict[str, dict[ObjectId, int]] = defaultdict(dict)
     counts: Counter[str] = Counter()
-    for ref in refs:
+    seconds: dict[str, float] = {}
+    for ref, attestation, _ in (each for each in versions if each.is_current):
         name = owner_of(ref.name)
         counts[name] += name == ref.name
         with suppress(Corrupt, Miss):
             objects[name].update(manifest_of(ref).objects())
-    names = [NameUsage(name, counts[name], sum(objects[name].values())) for name in counts]
+        # A map's time is that of its batches, which are counted by themselves.
+        is_repeat = is_pin(ref.name) or is_map(ref.address._replace(name=name))
+        if not is_repeat and (cost := rebuild_seconds(attestation)) is not None:
+            seconds[name] = seconds.get(name, 0) + cost
+    names = [NameUsage(n, counts[n], sum(objects[n].values()), seconds.get(n)) for n in counts]
     names.sort(key=lambda each: -each.size)
     referenced = {id: size for each in objects.values() for id, size in each.items()}
-    free = shutil.disk_usage(root).free if os.path.isdir(root) else 0
-    total = disk.total_size(f"{root}/objects") + disk.total_size(f"{root}/{CACHE}")
     return Usage(total, sum(referenced.values()), free, names)

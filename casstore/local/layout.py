@@ -14,6 +14,7 @@ from .reftable import journal, table
 LOCKS = ("table", "turnstile", "leases", "work")
 FOLDERS = ("locks", "objects", *(f"objects/{shard:x}" for shard in range(16)), "staging")
 VIEWS, MEMOS, DOWNLOADS, CACHE = "views", "memos", "downloads", "cache"  # made when first needed
+SEEN = "seen"  # likewise
 
 _UNFINISHED = "casstore.json.new"
 _HARMLESS = {"lost+found", ".DS_Store"}

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..errors import Conflict, Corrupt, Error, Miss
-from ..model.ids import ObjectId, short
+from ..model.ids import Key, ObjectId, short
 from ..model.policy import Policy
-from ..model.refs import Address, Change, Ref
+from ..model.refs import Address, Change, Ref, Version
 from ..model.units import format_time
 from ..posix import disk
 from .layout import require_present
@@ -174,6 +174,15 @@ class LocalRepository:
             older = rows.history(txn, rows.slot(address.name, address.key))
         return [ref, *(rows.unpack(value, address.text) for _, value in reversed(older))]
 
+    def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
+        for listed in [Address(prefix, Key(key))] if key else self.refs(prefix):
+            with self._store.reading() as txn:
+                at = rows.slot(listed.name, listed.key)
+                values = [txn.get(rows.REF + at), *(v for _, v in reversed(rows.history(txn, at)))]
+                refs = [rows.unpack(value, rows.text(txn, at)) for value in values if value]
+                found = [Version(r, rows.attestation(txn, r), r is refs[0]) for r in refs]
+            yield from found
+
     def _existing(self, txn: Txn, address: Address) -> Ref:
         if ref := rows.current(txn, address):
             return ref
@@ -201,6 +210,7 @@ class LocalRepository:
             if not any(moves):
                 return Transfer(0, len(changes), 0, 0)
             store.require_writable(f"change {changes[0].address}")
+        changes = [c._replace(attestation=c.attested()) if c.sign else c for c in changes]
         with store.writing(freeing=not needed) as txn:
             if supply.staging:
                 supply.staging.require_open()  # only its claims have kept gc away until now
@@ -219,7 +229,8 @@ class LocalRepository:
         else:
             pinned = old is not None and old.pinned
             new = Ref(name, key, manifest.id, manifest.size, now, now, pinned, None, text)
-            rows.move(txn, new, old, keep_old=not (old and old.is_version(change.broken)))
+            is_damaged = old is not None and old.is_version(change.broken)
+            rows.move(txn, new, old, change.attestation, keep_old=not is_damaged)
         return True
 
     def open_committed(self, manifest: Manifest) -> LeasedArtifact:
@@ -252,7 +263,7 @@ class LocalRepository:
                 )
             now = self._store.clock()
             restored = replace(older[0], created=now, used=now, pinned=found.pinned, damage=None)
-            rows.move(txn, restored, found, keep_old=True)
+            rows.move(txn, restored, found, rows.attestation(txn, older[0]), keep_old=True)
         return opened
 
     # Maintenance, which is imported when it is used

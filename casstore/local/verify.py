@@ -43,6 +43,7 @@ def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
         layout.MEMOS,
         layout.DOWNLOADS,
         layout.CACHE,
+        layout.SEEN,
         repair.QUARANTINE,
     ):
         yield f"{store.root}/{name}", store.modes.folder

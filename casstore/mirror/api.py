@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import shutil
+import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from ..config.locations import location
+from ..config.locations import is_url, location, lock_or_name
+from ..config.settings import authorship
 from ..core.repository import commit
-from ..errors import InvalidInput, storage_errors
+from ..core.resolver import signer_for
+from ..core.versions import log_of
+from ..errors import InvalidInput, Miss, storage_errors
 from ..local.supply import Supply
-from ..model.names import check_prefix
-from ..model.policy import Policy
-from ..model.records import listed, record_of
-from ..model.refs import Change, Ref
-from ..model.reports import GcReport, Transfer, VerifyReport
+from ..model.names import Glob, check_prefix
+from ..model.records import listed, owner_of, record_of
+from ..model.refs import Address, Change, Ref
+from ..model.reports import GcReport, Transfer, Usage, VerifyReport
 from ..model.units import Age, parse_age
 from ..posix.interrupts import uninterrupted_items, uninterrupted_methods
 from ..public import public
@@ -24,21 +28,36 @@ from .repository import MirrorRepository
 if TYPE_CHECKING:  # only a writer pays for importing it
     from .upload import Upload
 
+Place = str | os.PathLike[str]
+
+
+def _address(name: str, description: object) -> Address:
+    from ..core.describe import freeze
+
+    return freeze(description).address(name)
+
 
 @public
 @uninterrupted_methods
 class Mirror:
-    """A mirror is a folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL."""
+    """A mirror is a folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL.
 
-    def __init__(self, url: str | os.PathLike[str]) -> None:
+    `sign_with` and `provenance` are as for a `Store`, and apply to uploads.
+    """
+
+    def __init__(
+        self, url: Place, *, sign_with: Place | None = None, provenance: bool | None = None
+    ) -> None:
         self.url = location(url)
+        self._authorship = location(sign_with) if sign_with else sign_with, provenance
         self._repository = MirrorRepository(self.url)
 
     def __repr__(self) -> str:
         return f"Mirror({self.url!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mirror, (self.url,)
+        state = {} if self._authorship == (None, None) else {"_authorship": self._authorship}
+        return Mirror, (self.url,), state or None
 
     def create(self, packed: bool | None = None) -> Self:
         """Make a mirror that can send parts of objects, and which release 0.1.0 cannot use.
@@ -71,13 +90,72 @@ class Mirror:
 
     def remove(self, name: str, description: object = None) -> None:
         """Unpublish a ref. Its files stay until `prune`."""
-        from ..core.describe import freeze
-
         with storage_errors(f"write to {self.url}"):
-            changes = [Change(address := freeze(description).address(name), None)]
+            changes = [Change(address := _address(name, description), None)]
             if (record := record_of(address)) and self._repository.ref(record):
                 changes.append(Change(record, None))
             commit(self._repository, changes, Supply())
+
+    def expire(
+        self, glob: str = "*", *, older_than: Age | None = None, dry_run: bool = False
+    ) -> list[Ref]:
+        """Unpublish, together, the refs whose names match and that are not pinned. Return them."""
+        from .housekeeping import Listed, remove
+
+        pattern, age = Glob(glob), parse_age(0 if older_than is None else older_than)
+
+        def choose(_: object, free: list[Listed], kept: object) -> list[tuple[Listed, str]]:
+            old = [each for each in free if not age or time.time() - each.ref.created >= age]
+            return [(each, "") for each in old if pattern.matches(owner_of(each.ref.name))]
+
+        with storage_errors(f"write to {self.url}"):
+            removal = remove(self._repository.index, pattern.prefix, choose, dry_run=dry_run)
+        return list(listed((each.ref for each, _ in removal.refs), ""))
+
+    def history(self, name: str, description: object = None) -> list[Ref]:
+        """List a ref's versions, newest first. One that was pruned has that as its `damage`."""
+        with storage_errors(f"read {self.url}"):
+            address = _address(name, description)
+            if versions := log_of(self._repository, *address.identity):
+                return [version.ref for version in versions]
+        raise Miss(f"there is no ref {address} in {self.url}")
+
+    def pin(
+        self, name: str | None = None, description: object = None, *, lock: Place | None = None
+    ) -> None:
+        """Keep a ref's current version, or those in a lock file, through overwrites and prunes."""
+        from ..core.keeping import versions_in
+
+        with storage_errors(f"write to {self.url}"):
+            if path := lock_or_name(lock, name):
+                self._repository.pin_versions(versions_in(path))
+            else:
+                self._repository.set_pinned(_address(str(name), description), True)
+
+    def unpin(
+        self, name: str | None = None, description: object = None, *, lock: Place | None = None
+    ) -> None:
+        """Release all of a ref's pinned versions, or those in a lock file."""
+        from ..core.keeping import unpin_locked
+
+        with storage_errors(f"write to {self.url}"):
+            if path := lock_or_name(lock, name):
+                unpin_locked(self._repository, path)
+            else:
+                self._repository.set_pinned(_address(str(name), description), False)
+
+    def usage(self, prefix: str = "") -> Usage:
+        """Measure each name, before compression. Over HTTP, which cannot list, the total is 0."""
+        from ..core.usage import usage
+
+        check_prefix(prefix)
+        repository, total = self._repository, 0
+        with storage_errors(f"read {self.url}"):
+            versions = list(repository.versions(prefix))
+            if not self.url.startswith(("http://", "https://")):
+                total = sum(file.size for file in repository.index.backend.list("objects"))
+            free = 0 if is_url(self.url) else shutil.disk_usage(self.url).free
+            return usage(versions, lambda ref: repository.manifest(ref.id), total, free)
 
     def upload(self, *, expires: Age = "24h") -> Upload:
         """Begin an artifact that workers write. The mirror is created if there is none."""
@@ -86,13 +164,18 @@ class Mirror:
 
         if (seconds := parse_age(expires)) > parse_age("1y"):
             raise InvalidInput(f"expires={expires!r} is over the limit of a year")
+        sign_with, provenance = authorship(*self._authorship)
+        signer_for(sign_with)  # a key that cannot sign must fail before the work
         with storage_errors(f"write to {self.url}"):
-            return Upload(self.url, open_upload(self._repository.index, seconds))
+            token = open_upload(self._repository.index, seconds)
+        return Upload(self.url, token, sign_with, provenance)
 
     def prune(self, *, grace: Age = "7d", dry_run: bool = False) -> GcReport:
         """Condemn what no ref needs, and delete what was condemned at least `grace` ago."""
+        from .prune import Keeping, prune
+
         with storage_errors(f"prune {self.url}"):
-            return self._repository.collect(Policy(parse_age(grace)), dry_run=dry_run)
+            return prune(self._repository.index, parse_age(grace), Keeping(), dry_run=dry_run)
 
     def verify(self, *, repair: bool = False) -> VerifyReport:
         """Rehash every object. `repair` removes damaged ones, which the next push replaces."""

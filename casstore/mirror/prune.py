@@ -6,6 +6,9 @@ dead in a generation older than the grace time.
 """
 
 import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
 
 from ..errors import Corrupt
 from ..model.refs import label
@@ -21,14 +24,23 @@ from .sending import object_of
 from .usage import Needs, Usage
 
 
+class Keeping(NamedTuple):
+    """This says what prune keeps besides what the refs need, or does not keep of that."""
+
+    history: float = 0.0
+    """An overwritten version is kept for so many seconds."""
+    without: Collection[tuple[str, str]] = ()
+    """A dry run takes the refs with these names and keys for removed."""
+
+
 class _Condemnation:
     """This works out the edit that drops every object that no ref needs.
 
     After a lost race it reads only the refs that changed, so busy pushers cannot starve it.
     """
 
-    def __init__(self, index: Index, grace: float) -> None:
-        self._index, self._grace = index, grace
+    def __init__(self, index: Index, grace: float, keeping: Keeping) -> None:
+        self._index, self._grace, self._keeping = index, grace, keeping
         self._needed: set[str] = set()
         self._expanded: set[str] = set()
         self._seen: set[btree.Pointer] = set()
@@ -37,9 +49,15 @@ class _Condemnation:
     def edit(self, head: Generation) -> Edit | None:
         index, seen, unread = self._index, set(self._seen), {}
         for name, key, record in index.records(head, seen=seen):
-            self._needed.add(key)  # a long description is an object
+            if (name, key) in self._keeping.without:
+                continue
+            self._needed.update(record.texts_apart(key))
             if record.id not in self._expanded:
                 unread[record.id] = label(name, key), record
+            for older in record.older if self._keeping.history else ():
+                if time.time() - older.replaced < self._keeping.history:
+                    with suppress(Corrupt):  # then it is lost already
+                        self._needed.update(index.manifest(head, older.id).objects())
         needs = threads.each(lambda ref: self._objects(head, *ref), unread.values())
         for id, objects in zip(unread, needs, strict=True):
             self._needed.update(objects)
@@ -116,10 +134,10 @@ def _strays(index: Index, grace: float) -> list[Listed]:
     return found
 
 
-def prune(index: Index, grace: float, *, dry_run: bool) -> GcReport:
+def prune(index: Index, grace: float, keeping: Keeping, *, dry_run: bool) -> GcReport:
     if not index.head().number:
         return GcReport(dry_run, 0, 0)
-    condemnation = _Condemnation(index, grace)
+    condemnation = _Condemnation(index, grace, keeping)
     if not dry_run:
         index.commit(condemnation.edit)
     listing, needs = list(index.backend.list("objects")), Needs(index)

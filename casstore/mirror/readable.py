@@ -1,28 +1,36 @@
 """A location that a `Store` only reads is either a mirror or someone's live store."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ..config.locations import is_url
 from ..config.settings import Settings
-from ..core.repository import OpenArtifact, Readable
-from ..errors import Error, Unavailable
+from ..core.repository import OpenArtifact, Readable, open_checked, require_hashes
+from ..core.resolver import trust_for
+from ..core.versions import version_in
+from ..errors import Error, Miss, Unavailable
 from ..local import layout
 from ..local.repository import LocalRepository
 from ..local.store import LocalStore
 from ..model.formatfile import STORE
 from ..model.ids import ObjectId
-from ..model.refs import Address, Ref
+from ..model.refs import Address, Ref, Version
 from ..posix import filesystems
 from .repository import MirrorRepository
+
+if TYPE_CHECKING:
+    from ..core.trust import Trust
 
 
 class _Folder:
     """This finds out what a folder holds at its first use, since it may not be mounted yet."""
 
-    def __init__(self, mirror: MirrorRepository, lock_timeout: float) -> None:
+    def __init__(self, mirror: MirrorRepository, lock_timeout: float, trust: Trust | None) -> None:
         self.location = mirror.location
-        self._mirror, self._lock_timeout = mirror, lock_timeout
+        self._mirror, self._lock_timeout, self._trust = mirror, lock_timeout, trust
         self._found: Readable | None = None
 
     @contextmanager
@@ -50,11 +58,20 @@ class _Folder:
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         with self._repository() as repository:
-            return repository.open(address)
+            if repository is self._mirror or not self._trust:
+                return repository.open(address)
+            opened = open_checked(repository, address, rehash=True)
+            if not (version := version_in(repository, *address.identity, opened.manifest.id)):
+                raise Miss(f"there is no ref {address}")
+            self._trust.admit(version.ref, version.attestation)
+            return opened
 
     def open_id(self, id: ObjectId) -> OpenArtifact:
         with self._repository() as repository:
-            return repository.open_id(id)
+            opened = repository.open_id(id)
+            if self._trust and repository is not self._mirror:
+                require_hashes(opened.manifest.members, opened.locate(opened.manifest.members))
+            return opened
 
     def ref(self, address: Address) -> Ref | None:
         with self._repository() as repository:
@@ -63,6 +80,10 @@ class _Folder:
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         with self._repository() as repository:
             yield from repository.refs(prefix, exact=exact)
+
+    def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
+        with self._repository() as repository:
+            yield from repository.versions(prefix, key)
 
     def ids(self, prefix: str) -> list[ObjectId]:
         with self._repository() as repository:
@@ -76,5 +97,6 @@ def open_readable(
     *,
     for_refs: bool = False,
 ) -> Readable:
-    mirror = MirrorRepository(location, workspace, for_refs=for_refs)
-    return mirror if is_url(location) else _Folder(mirror, settings.lock_timeout)
+    trust = trust_for(settings, workspace)
+    mirror = MirrorRepository(location, workspace, for_refs=for_refs, trust=trust)
+    return mirror if is_url(location) else _Folder(mirror, settings.lock_timeout, trust)

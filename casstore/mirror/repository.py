@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import NoReturn
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
 from ..core.repository import OpenArtifact
-from ..errors import Corrupt, Miss, Unsupported
+from ..core.versions import log_of, pin_address, version_in
+from ..errors import Corrupt, Error, Miss
 from ..local.store import LocalStore
 from ..local.supply import Supply
+from ..model.attestation import NOTHING, Attestation
 from ..model.ids import ObjectId, short
 from ..model.manifest import Manifest
 from ..model.policy import Policy
-from ..model.refs import Address, Change, Ref
+from ..model.records import pins_of
+from ..model.refs import NO_DESCRIPTION, Address, Change, Ref, Sign, Version, label
 from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from .index import Index
 from .index.generation import Generation
@@ -21,6 +26,18 @@ from .index.records import RefRecord
 from .places import ObjectRecord
 from .read import MappedArtifact, has_members
 from .remote import FetchedArtifact
+
+if TYPE_CHECKING:
+    from ..core.trust import Trust
+
+_CHECKED_AT_ONCE = 64 << 20
+"""Under trust, an artifact up to this size is fetched as it is opened, so that an altered member is
+a miss. In a larger one it is `Corrupt` when it is read, and a miss from then on."""
+_LONGEST_PROVENANCE = 64 << 20
+
+
+def _has(index: Index, id: ObjectId, head: Generation) -> bool:
+    return index.object(head, id) is not None
 
 
 class MirrorRepository:
@@ -38,11 +55,13 @@ class MirrorRepository:
         may_be_new: bool = False,
         claim_timeout: float = 30.0,
         for_refs: bool = False,
+        signer: Callable[[], Sign | None] = lambda: None,
+        trust: Trust | None = None,
     ) -> None:
         self.location = location
         self.index = Index(location, may_be_new=may_be_new)
         self._workspace, self._claim_timeout = workspace, claim_timeout
-        self._for_refs = for_refs
+        self._for_refs, self._signer, self._trust = for_refs, signer, trust
 
     def close(self) -> None:
         return None
@@ -51,7 +70,11 @@ class MirrorRepository:
 
     @property
     def is_remote(self) -> bool:
-        return not self.index.backend.folder or self.index.head().is_packed
+        return not self.index.backend.folder or self._is_fetched(self.index.head())
+
+    def _is_fetched(self, head: Generation) -> bool:
+        """Under trust a folder's files are copied too, as a writer could change a mapped one."""
+        return not self.index.backend.folder or head.is_packed or self._trust is not None
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         found: RefRecord | None = None
@@ -61,7 +84,13 @@ class MirrorRepository:
             found = None  # so that a damaged index is not taken for a damaged ref
             if (found := self.index.ref(head, address)) is None:
                 raise Miss(f"there is no ref {address}")
-            return self._open(head, found.id, found)
+            if not self._trust:
+                return self._open(head, found.id, found)
+            self._trust.admit(found.ref(address), found.attestation)
+            opened = self._open(head, found.id, found)
+            if opened.manifest.size <= _CHECKED_AT_ONCE and not self._for_refs:
+                opened.locate(opened.manifest.members)
+            return opened
 
         try:
             return self.index.consistently(attempt)
@@ -88,7 +117,7 @@ class MirrorRepository:
 
     def _open(self, head: Generation, id: ObjectId, ref: RefRecord | None) -> OpenArtifact:
         index = self.index
-        if index.backend.folder and not head.is_packed:
+        if not self._is_fetched(head):
             manifest = index.manifest(head, id, ref)
             return MappedArtifact(self, index, head, manifest, lambda: self.open_id(id))
         assert self._workspace
@@ -101,7 +130,9 @@ class MirrorRepository:
 
     def is_whole(self, ref: Ref) -> bool:
         try:
-            if self._workspace:  # an earlier download may have found a member damaged
+            if self._trust:
+                self.open(ref.address).close()
+            elif self._workspace:  # an earlier download may have found a member damaged
                 self.open_id(ref.id).close()
         except Miss:
             return False
@@ -109,6 +140,32 @@ class MirrorRepository:
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         return self.index.refs(prefix + "\0" if exact else prefix)
+
+    def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
+        """An overwritten version whose files prune has condemned has that as its `damage`."""
+        for head, ref, record in self.index.listed(f"{prefix}\0{key}" if key else prefix):
+            yield Version(ref, self._whole(head, record.attestation), True)
+            for id, size, created, replaced, attestation in record.older:
+                has = self.index.consistently(partial(_has, self.index, id), head)
+                damage = None if has else "pruned"
+                old = Ref(ref.name, ref.key, id, size, created, replaced, False, damage, ref.text)
+                yield Version(old, self._whole(head, attestation), False)
+
+    def _whole(self, head: Generation, attestation: Attestation) -> Attestation:
+        """Read a provenance that is kept apart, unless release 0.1.0 has pruned it."""
+
+        def read(head: Generation) -> bytes:
+            record = self.index.existing(head, attestation.apart)
+            return self.index.read(attestation.apart, record, _LONGEST_PROVENANCE)
+
+        with suppress(Corrupt, UnicodeDecodeError):
+            if attestation.apart:
+                text = self.index.consistently(read, head).decode("ascii")
+                return attestation._replace(provenance=text, apart="")
+        return attestation
+
+    def manifest(self, id: ObjectId) -> Manifest:
+        return self.index.consistently(lambda head: self.index.manifest(head, id))
 
     def ids(self, prefix: str) -> list[ObjectId]:
         def listed(head: Generation) -> list[ObjectId]:
@@ -128,7 +185,14 @@ class MirrorRepository:
         from . import nearby, write
 
         memos = nearby.Memos(self._workspace) if self._workspace else None
-        return write.commit(self.index, changes, supply, memos)
+        done = write.commit(self.index, changes, supply, memos, self._trust)
+        if self._trust and done.refs:  # what we have written, we have seen
+            with suppress(Error):
+                head = self.index.head()
+                for address in (change.address for change in changes if change.sign):
+                    if record := self.index.ref(head, address):
+                        self._trust.admits(record.ref(address), record.attestation)
+        return done
 
     def open_committed(self, manifest: Manifest) -> OpenArtifact:
         return self.open_id(manifest.id)
@@ -145,32 +209,81 @@ class MirrorRepository:
         self.index.create()
         return build_lock.held(self.index.backend, address, is_built, self._claim_timeout, timeout)
 
-    def history(self, address: Address) -> NoReturn:
-        raise self._not_offered("history")
+    # History and pins
 
-    def rollback(self, address: Address) -> NoReturn:
-        raise self._not_offered("rollback")
+    def history(self, address: Address) -> list[Ref]:
+        refs = [each.ref for each in log_of(self, *address.identity) if not each.ref.damage]
+        if not refs:
+            raise Miss(f"there is no ref {address}")
+        return refs
 
-    def set_pinned(self, address: Address, pinned: bool) -> NoReturn:
-        raise self._not_offered("pin" if pinned else "unpin")
+    def rollback(self, address: Address) -> OpenArtifact:
+        from ..core.publisher import supply_from
 
-    def _not_offered(self, feature: str) -> Unsupported:
-        return Unsupported(
-            f"{feature} is not offered by {self.location}, a root shared between hosts, which "
-            "keeps no history, pins or last use",
-            advice="use a store on a local disk, with push_to",
-        )
+        self.require_writable(f"roll back {address}")
+        versions = list(self.versions(*address.identity))
+        if not versions:
+            raise Miss(f"there is no ref {address}")
+        if len(versions) < 2 or versions[1].ref.damage:
+            raise Miss(f"{address} has no earlier version; gc keeps them for keep_history")
+        (current, *_), (older, attestation, _), *_ = versions
+        if why := self._trust and self._trust.objection(older, attestation):
+            raise Miss(f"the version before {address} is not trusted: {why}")
+        opened = self.open_id(older.id)
+        change = Change(address, opened.manifest, expect=current.id, attestation=attestation)
+        self.commit([change._replace(sign=self._signer())], supply_from([opened]))
+        return opened
+
+    def set_pinned(self, address: Address, pinned: bool) -> None:
+        """Pin the current version, or unpin every version."""
+        self.require_writable(f"{'pin' if pinned else 'unpin'} {address}")
+        ref, pins = self.ref(address), list(self.refs(pins_of(*address.identity)))
+        if not ref and (pinned or not pins):
+            raise Miss(f"there is no ref {address} in {self.location}")
+        if ref and pinned:
+            self.pin_versions([(ref.name, ref.key, ref.id)])
+        elif pins:
+            self.commit([Change(pin.address, None) for pin in pins], Supply())
+
+    def pin_versions(self, wanted: Sequence[tuple[str, str, ObjectId]]) -> None:
+        """Pin all these versions, each given by its name, key and id, or none of them."""
+
+        def gone(*_: object) -> NoReturn:
+            raise Miss(f"nothing was pinned, as {self.location} has lost a member of one of them")
+
+        changes = []
+        for name, key, id in wanted:
+            try:
+                manifest = self.manifest(id)
+            except Corrupt:
+                raise Miss(
+                    f"nothing was pinned: {self.location} lacks {short(id)} of {label(name, key)}",
+                    advice="push it first",
+                ) from None
+            version = version_in(self, name, key, id)
+            text = version.ref.text if version else NO_DESCRIPTION
+            attestation = version.attestation if version else NOTHING
+            changes.append(
+                Change(pin_address(name, key, id, text), manifest, attestation=attestation)
+            )
+        self.commit(changes, Supply(gone))
 
     # Maintenance
 
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
-        from .prune import prune
+        """`keep_history` is the grace time too."""
+        from .housekeeping import evict
+        from .prune import Keeping, prune
 
-        if policy.max_size is not None or policy.older_than is not None:
-            raise self._not_offered("gc with max_size or older_than")
         if not dry_run:
             self.require_writable("collect garbage")
-        return prune(self.index, policy.keep_history, dry_run=dry_run)
+        keeping, evicted = Keeping(policy.keep_history), []
+        if policy.max_size is not None or policy.older_than is not None:
+            removal, has_room = evict(self.index, policy, dry_run=dry_run)
+            without = removal.identities if dry_run else ()
+            keeping, evicted = Keeping(policy.keep_history * has_room, without), removal.evicted()
+        report = prune(self.index, policy.keep_history, keeping, dry_run=dry_run)
+        return replace(report, evicted=evicted)
 
     def verify(self, *, repair: bool) -> VerifyReport:
         from .verify import verify

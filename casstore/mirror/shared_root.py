@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 
 from ..config.settings import Settings
+from ..core.resolver import signer_for, trust_for
 from ..errors import opened_readonly
 from ..local import layout
 from ..local.repository import LocalRepository
@@ -20,7 +22,14 @@ class SharedRoot(MirrorRepository):
 
     def __init__(self, settings: Settings, scratch: Callable[[], LocalStore]) -> None:
         root = settings.root
-        super().__init__(root, scratch, may_be_new=True, claim_timeout=settings.claim_timeout)
+        super().__init__(
+            root,
+            scratch,
+            may_be_new=True,
+            claim_timeout=settings.claim_timeout,
+            signer=partial(signer_for, settings.sign_with),
+            trust=trust_for(settings, scratch),
+        )
         self._scratch, self._readonly = scratch, settings.readonly
         if (
             not settings.readonly

@@ -7,14 +7,18 @@ from dataclasses import replace
 from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.content import Copy
+from ..core.keeping import keep_locked
 from ..core.publisher import Publisher, supply_from
 from ..core.repository import OpenArtifact, Readable, commit
-from ..core.resolver import Resolver
+from ..core.resolver import Resolver, trust_for
+from ..core.trust import Untrusted
+from ..core.versions import version_in
 from ..errors import Corrupt, Miss
+from ..model.attestation import NOTHING, Attestation
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
-from ..model.records import is_note, is_record
-from ..model.refs import Address, Change
+from ..model.records import is_pointer, is_record, record_of, stays_put
+from ..model.refs import Address, Change, Version
 from ..model.reports import Transfer
 from . import nearby
 from .readable import open_readable
@@ -22,25 +26,51 @@ from .remote import FetchedArtifact
 from .repository import MirrorRepository
 
 
-def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifact]]:
+def _chosen(source: Readable, prefix: str) -> Iterator[Version]:
+    """Yield the current versions under a prefix, or that of `NAME@KEYPREFIX` and its record."""
     check_prefix(prefix)
-    for ref in source.refs(prefix):
-        if is_note(ref.name):
-            continue
+    name, at, key = prefix.partition("@")
+    if not at:
+        listed = source.versions(prefix)
+    else:
+        refs = [ref for ref in source.refs(name, exact=True) if ref.key.startswith(key.lower())]
+        addresses = [each for ref in refs for each in (ref.address, record_of(ref.address)) if each]
+        listed = (version for each in addresses for version in source.versions(*each.identity))
+    return (each for each in listed if each.is_current and not stays_put(each.ref.name))
+
+
+def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifact, Attestation]]:
+    for ref, attestation, _ in _chosen(source, prefix):
         try:
-            yield ref.address, source.open(ref.address)
+            opened = source.open(ref.address)
+        except Untrusted as miss:
+            if is_pointer(ref.name):  # a trusted result brings its own record
+                continue
+            raise Miss(f"nothing was copied: in {source.location}, {miss.reason}") from None
         except Miss as miss:  # a ref that was removed since the listing is skipped
             if miss.broken:
                 raise Corrupt(
                     f"nothing was copied: in {source.location}, {miss.reason}",
                     advice="rebuild or remove it",
                 ) from None
+            continue
+        if opened.manifest.id != ref.id:  # it has just been overwritten
+            version = version_in(source, ref.name, ref.key, opened.manifest.id)
+            attestation = version.attestation if version else NOTHING
+        yield ref.address, opened, attestation
 
 
 def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Transfer:
-    target = MirrorRepository(location, resolver.workspace, may_be_new=True)
-    ours = dict(_opened(resolver.home, prefix))
-    changes = [Change(address, opened.manifest, overwrite) for address, opened in ours.items()]
+    trust, sign = trust_for(resolver.settings, resolver.workspace), resolver.signer()
+    target = MirrorRepository(location, resolver.workspace, may_be_new=True, trust=trust)
+    ours, changes = {}, []
+    for address, opened, attestation in _opened(resolver.home, prefix):
+        ours[address] = opened
+        # Someone else's signature stays, unless we are to answer for replacing a version.
+        signs = sign if overwrite or not attestation.signature else None
+        changes.append(
+            Change(address, opened.manifest, overwrite, attestation=attestation, sign=signs)
+        )
     if not changes:
         target.index.create()
     # Records travel with their results, and are no more counted than they are listed.
@@ -61,7 +91,7 @@ def pull(
     moved = unchanged = 0
     travelled: dict[ObjectId, int] = {}
     with Publisher(alone) as publisher:
-        for address, opened in _opened(source, prefix):
+        for address, opened, attestation in _opened(source, prefix):
             with suppress(Miss):
                 ours = alone.open(address).manifest
                 if ours.id == opened.manifest.id:
@@ -74,9 +104,16 @@ def pull(
             lacking = [
                 entry for entry in members if not store.objects.can_reuse(entry.id, entry.size)
             ]
-            publisher.add(address, None, Copy(Artifact(reading, opened)), overwrite=overwrite)
+            content = Copy(Artifact(reading, opened))
+            publisher.add(address, None, content, overwrite=overwrite, attestation=attestation)
             spared = opened.spared if isinstance(opened, FetchedArtifact) else {}
             travelled.update({entry.id: entry.size - spared.get(entry.id, 0) for entry in lacking})
             moved += not is_record(address.name)
         publisher.commit()
     return Transfer(moved, unchanged, len(travelled), sum(travelled.values()))
+
+
+def pull_locked(resolver: Resolver, location: str, lock: str, overwrite: bool) -> Transfer:
+    resolver.home.require_writable("pull")
+    source = open_readable(location, resolver.workspace, resolver.settings, for_refs=True)
+    return keep_locked(replace(resolver, mirrors=[source]), lock, pin=False, overwrite=overwrite)

@@ -94,7 +94,7 @@ def _unmoved(index: Index, head: Generation) -> _Todo:
     todo: _Todo = {}
     seen: set[ObjectId] = set()
     for _, key, ref in index.records(head):
-        needed: dict[ObjectId, Entry | None] = {} if ref.text else {ObjectId(key): None}
+        needed: dict[ObjectId, Entry | None] = dict.fromkeys(ref.texts_apart(key))
         if ref.id not in seen:
             seen.add(ref.id)
             with suppress(Corrupt):  # moving the manifest will fail too, and report it

@@ -11,13 +11,16 @@ from typing import Any, NoReturn, Self
 
 from ..core.artifact import Artifact
 from ..core.describe import freeze
+from ..core.making import Making
 from ..core.publisher import expected_id
 from ..core.repository import commit
+from ..core.resolver import signer_for
 from ..errors import Error, InvalidInput, Unavailable, storage_errors
 from ..formats import registry
 from ..formats.files import file_entry
 from ..local.hashing import hash_file, hash_stream
 from ..local.supply import Supply
+from ..model.attestation import Attestation
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
 from ..model.refs import Change
@@ -60,13 +63,21 @@ class Upload:
     As a context manager it aborts on the way out, which after a publish does nothing.
     """
 
-    def __init__(self, location: str, token: str) -> None:
+    def __init__(
+        self, location: str, token: str, sign_with: str | None = None, provenance: bool = True
+    ) -> None:
         self.location, self.token = location, token
+        self._sign_with, self._making = sign_with, Making("upload") if provenance else None
         self._mirror = MirrorRepository(location, may_be_new=True)
         self._head: Generation | None = None  # which shows the mirror's layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Upload, (self.location, self.token)
+        authorship = self._sign_with, self._making is not None
+        return Upload, (
+            self.location,
+            self.token,
+            *(() if authorship == (None, True) else authorship),
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -121,6 +132,9 @@ class Upload:
 
         with storage_errors(f"publish {change.address}"):
             places = {ObjectId(each.id): json.loads(each.place) for each in receipts.values()}
+            paths = (check.file for check in frozen.witnesses)
+            attestation = Attestation(self._making.text(paths) if self._making else "")
+            change = change._replace(attestation=attestation, sign=signer_for(self._sign_with))
             commit(self._mirror, [change], Supply(absent, upload=self.token, places=places))
         return manifest.id
 

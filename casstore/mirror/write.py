@@ -7,9 +7,10 @@ from functools import partial
 from itertools import compress
 
 from .. import events
+from ..core.trust import Trust
 from ..errors import Conflict, Corrupt, Error, Unavailable
 from ..local.supply import Supply
-from ..model.ids import ObjectId
+from ..model.ids import ObjectId, object_id
 from ..model.manifest import Entry
 from ..model.refs import KEY_PREFIX, Change
 from ..model.reports import Transfer
@@ -20,7 +21,7 @@ from .chunks.packing import Source
 from .chunks.reading import Recipe
 from .index import Edit, Index
 from .index.generation import Generation
-from .index.records import INLINE_DESCRIPTION, RefRecord, ref_key
+from .index.records import INLINE_DESCRIPTION, INLINE_PROVENANCE, RefRecord, ref_key
 from .nearby import Memos
 from .places import ObjectRecord
 from .sending import Sent, indexed_hooks, send
@@ -29,6 +30,7 @@ from .sending import Sent, indexed_hooks, send
 # that prune closes one all the same, the push opens another that expires later.
 EXPIRIES = (0.0, 3600.0, 86400.0, 7 * 86400.0)
 ROUNDS = 20
+_SKEW = 86400.0  # a signature from further in the future than this is not believed
 BORROWING_ROUNDS = 3  # after these, a push sends all its chunks, so that repacking cannot starve it
 
 
@@ -48,8 +50,8 @@ def close_upload(index: Index, token: str) -> None:
 class _Plan:
     """A plan holds some changes, and works out which objects the mirror needs for them."""
 
-    def __init__(self, index: Index, changes: Sequence[Change]) -> None:
-        self._index, self._changes = index, changes
+    def __init__(self, index: Index, changes: Sequence[Change], trust: Trust | None) -> None:
+        self._index, self._changes, self._trust = index, changes, trust
         self.sizes: dict[ObjectId, int] = {}
         self._members: dict[ObjectId, Entry] = {}
         self._in_memory: dict[ObjectId, bytes] = {}
@@ -66,13 +68,14 @@ class _Plan:
                     _, key, text = change.address
                     self._in_memory[ObjectId(key)] = KEY_PREFIX + text.encode()
         self.sizes.update({id: len(data) for id, data in self._in_memory.items()})
+        self._always = dict(self.sizes)
 
     def missing(self, head: Generation) -> list[ObjectId]:
         """List the objects that the mirror lacks or has lost, in the order of their names.
 
         Raise if a change is not allowed.
         """
-        self._moving(head)
+        self._written(head)
         indexed = {id: self._index.object(head, id) for id in sorted(self.sizes)}
         unchecked = {id: r for id, r in indexed.items() if r and (id, r) not in self._is_sound}
         files = {id: r for id, r in unchecked.items() if id not in self._in_memory}
@@ -92,8 +95,44 @@ class _Plan:
     def _usable(self, id: ObjectId, record: ObjectRecord | None) -> ObjectRecord | None:
         return record if record and self._is_sound.get((id, record), True) else None
 
-    def _moving(self, head: Generation) -> list[Change]:
-        return [c for c in self._changes if c.moves(self._index.current(head, c.address))]
+    def _written(self, head: Generation) -> list[Change]:
+        """Return the changes that write a record, and add their long provenances to the plan."""
+        written = [change for change in self._changes if self._writes(head, change)]
+        texts = {c.attestation.provenance for c in written}
+        long = {object_id(d): d for text in texts if len(d := text.encode()) > INLINE_PROVENANCE}
+        self._in_memory |= long
+        if long or len(self.sizes) > len(self._always):
+            self.sizes = self._always | {id: len(data) for id, data in long.items()}
+        return written
+
+    def _writes(self, head: Generation, change: Change) -> bool:
+        """A change that moves nothing is still written if it signs what has no good signature."""
+        record = self._index.ref(head, change.address)
+        if change.moves(current := record.ref(change.address) if record else None):
+            return True
+        if not (record and current and change.manifest and change.manifest.id == record.id):
+            return False
+        if change.sign and self._trust:
+            return not self._trust.admits(current, record.attestation)
+        return (
+            bool(change.sign or change.attestation.signature) and not record.attestation.signature
+        )
+
+    def _record(self, head: Generation, change: Change, manifest: ObjectRecord) -> RefRecord:
+        assert change.manifest
+        old, id, now = self._index.ref(head, change.address), change.manifest.id, time.time()
+        text = change.address.text if len(change.address.text) <= INLINE_DESCRIPTION else None
+        new = RefRecord(id, change.manifest.size, now, text, manifest)
+        if old and old.id != id:
+            new = new.after(old)
+        elif old:
+            is_healed = old.ref(change.address).is_version(change.broken)
+            new = new._replace(created=now if is_healed else old.created, more=old.more)
+        # Readers refuse a version that was signed before one that they have seen.
+        earlier = old.attestation.signed if old else 0.0
+        return new.with_attestation(
+            change.attested(earlier + 0.001 if earlier < now + _SKEW else 0)
+        )
 
     def source(self, id: ObjectId, supply: Supply) -> Source:
         if (data := self._in_memory.get(id)) is not None:
@@ -110,7 +149,7 @@ class _Plan:
 
         It is worked out again for each generation that the commit tries to follow.
         """
-        moving, edit, records = self._moving(head), Edit(), {}
+        moving, edit, records = self._written(head), Edit(), {}
         for id in sorted(self.sizes):
             if not (record := self._usable(id, self._index.object(head, id))):
                 if token not in head.uploads or id not in sent:
@@ -121,22 +160,25 @@ class _Plan:
             elif id in self._manifests and not record.is_manifest:
                 edit.objects[id] = record._replace(is_manifest=True)
             records[id] = record
-        for address, manifest, *_ in moving:
-            edit.refs[ref_key(address)] = None
-            if manifest:
-                text = address.text if len(address.text) <= INLINE_DESCRIPTION else None
-                new = RefRecord(manifest.id, manifest.size, time.time(), text, records[manifest.id])
-                edit.refs[ref_key(address)] = new
+        for change in moving:
+            new = (
+                self._record(head, change, records[change.manifest.id]) if change.manifest else None
+            )
+            edit.refs[ref_key(change.address)] = new
         edit.close = {token} & head.uploads.keys() if token else set()
         self.moved = len(moving)
         return edit if edit.refs or edit.objects or edit.close else None
 
 
 def commit(
-    index: Index, changes: Sequence[Change], supply: Supply, memos: Memos | None = None
+    index: Index,
+    changes: Sequence[Change],
+    supply: Supply,
+    memos: Memos | None = None,
+    trust: Trust | None = None,
 ) -> Transfer:
     """Make all the refs appear together, or none. If nothing differs, nothing is written."""
-    plan, expiries = _Plan(index, changes), iter(EXPIRIES)
+    plan, expiries = _Plan(index, changes, trust), iter(EXPIRIES)
     token, objects, size = supply.upload, 0, 0
     sent: dict[ObjectId, Sent] = {}
     try:

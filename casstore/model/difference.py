@@ -1,13 +1,14 @@
 """How two descriptions differ, field by field."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..public import public
 from . import facts
 from .decoding import decode, tag_of, text_of
+from .units import first_few
 
 _ABSENT = object()
 _CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$results", "$hash"}
@@ -29,13 +30,17 @@ class Difference:
         )
 
 
-def compare(old: str, new: str) -> list[Difference]:
+NameFiles = Callable[[str, str], list[str]]
+"""Given a folder's hash then and now, this names the files that were added, if that is all."""
+
+
+def compare(old: str, new: str, name_files: NameFiles | None = None) -> list[Difference]:
     """Return the differences between two canonical texts."""
     before, after = json.loads(old), json.loads(new)
     changes = []
     if all(isinstance(each, dict) and "@depends" in each for each in (before, after)):
         changes = facts.changes(facts.take_facts(before), facts.take_facts(after))
-    return [*_fields(before, after), *(Difference(*change) for change in changes)]
+    return [*_fields(before, after, name_files), *(Difference(*change) for change in changes)]
 
 
 def distance(old: str, new: str) -> tuple[int, int]:
@@ -57,9 +62,18 @@ def render(text: str) -> str:
     return _shown(json.loads(text))
 
 
-def _fields(old: Any, new: Any) -> list[Difference]:
+def arguments(text: str, only: Collection[str] | None = None) -> str:
+    """Show a description's own fields as `name=value`, without those that casstore adds."""
+    if not isinstance(node := json.loads(text), dict) or tag_of(node):
+        return _shown(node)
+    named = [name for name in node if not name.startswith("@") and (only is None or name in only)]
+    shown = [f"{name}={_brief(node[name])}" for name in named]
+    return ", ".join([f"map of {node['@items']}", *shown] if "@items" in node else shown)
+
+
+def _fields(old: Any, new: Any, name_files: NameFiles | None = None) -> list[Difference]:
     try:
-        return list(_compare(old, new, ""))
+        return list(_compare(old, new, "", name_files))
     except _MALFORMED:
         return [Difference("description", f"{_brief(old)} → {_brief(new)}")]
 
@@ -81,17 +95,20 @@ def _children(node: Any) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _compare(old: Any, new: Any, path: str) -> Iterator[Difference]:
+def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Iterator[Difference]:
     if old is not _ABSENT and new is not _ABSENT and text_of(old) == text_of(new):
         return
     before, after = _children(old), _children(new)
     if before and after and before[0] == after[0]:
         for step in {**before[1], **after[1]}:
             parts = before[1].get(step, _ABSENT), after[1].get(step, _ABSENT)
-            yield from _compare(*parts, path + step)
+            yield from _compare(*parts, path + step, name_files)
         return
     tags = {tag_of(old), tag_of(new)}
-    if tags == {"$input"}:
+    folders = _folder_in(old), _folder_in(new)
+    if name_files and all(folders) and (added := name_files(*folders)):
+        change = f"{facts.files_added(len(added))} ({first_few(added, 3)})"
+    elif tags == {"$input"}:
         change = _input_change(old["$input"], new["$input"])
     elif tags <= _CONTENT:
         change = "content changed"
@@ -102,6 +119,11 @@ def _compare(old: Any, new: Any, path: str) -> Iterator[Difference]:
     else:
         change = f"{_brief(old)} → {_brief(new)}"
     yield Difference(path.removeprefix(".") or "description", change)
+
+
+def _folder_in(node: Any) -> str:
+    node = node["$input"]["content"] if tag_of(node) == "$input" else node
+    return str(node["$folder"]) if tag_of(node) == "$folder" else ""
 
 
 def _input_change(old: dict[str, Any], new: dict[str, Any]) -> str:

@@ -1,5 +1,7 @@
 """These checks decide which ref names, member names and link targets are allowed."""
 
+import fnmatch
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -106,3 +108,12 @@ def stays_inside(link: str, target: str) -> bool:
     parts = [part for part in target.split("/") if part not in ("", ".")]
     climbs = parts.count("..")
     return climbs <= link.count("/") and ".." not in parts[climbs:]
+
+
+class Glob:
+    """A pattern for whole names, in which `*` matches slashes too."""
+
+    def __init__(self, pattern: str) -> None:
+        check_prefix(pattern)
+        self.prefix = re.split(r"[*?[]", pattern)[0]
+        self.matches = re.compile(fnmatch.translate(pattern)).match

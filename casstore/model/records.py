@@ -7,6 +7,7 @@ empty artifact whose description is that field alone, under a name that holds th
     NAME/.facts/KEY    the records of one call
     NAME/.noted/KEY    the facts that held when a result from release 0.1.0 was first used here
     NAME/.items/KEY    the batches that maps have built, where KEY is that of the function's code
+    NAME/.pins/KEY     one version that is pinned, where KEY is half the ref's key and half the id
 
 Records are ordinary refs, so concurrent writers lose none, and every release keeps and copies
 them. Like dotfiles, they are listed only if asked for by name.
@@ -25,10 +26,11 @@ TRACED = "@traced"
 FACTS = "/.facts/"
 NOTED = "/.noted/"
 ITEMS = "/.items/"
+PINS = "/.pins/"
 MAP = "@map"
 
 _KEY_DIGITS = 32
-_NAME = re.compile(rf"/\.(facts|noted|items)/[0-9a-f]{{{_KEY_DIGITS}}}$")
+_NAME = re.compile(rf"/\.(facts|noted|items|pins)/[0-9a-f]{{{_KEY_DIGITS}}}$")
 
 
 def record_name(name: str, key: Key, kind: str = FACTS) -> str:
@@ -69,6 +71,11 @@ def is_batch(name: str) -> bool:
     return ITEMS in name and is_record(name)
 
 
+def is_pointer(name: str) -> bool:
+    """Say whether a ref is a record with no results of its own."""
+    return is_record(name) and ITEMS not in name
+
+
 def is_record(name: str) -> bool:
     return "/." in name and _NAME.search(name) is not None
 
@@ -78,14 +85,24 @@ def owner_of(name: str) -> str:
     return _NAME.sub("", name)
 
 
-def is_note(name: str) -> bool:
-    """A note vouches for nothing but its own store's history, so it is never copied."""
-    return NOTED in name and is_record(name)
+def pins_of(name: str, key: str, id: str = "") -> str:
+    """Return the name of one version's pin, or without `id` the start of those of all versions."""
+    half = _KEY_DIGITS // 2
+    return record_name(name, Key(key[:half] + id[:half]), PINS)
+
+
+def is_pin(name: str) -> bool:
+    return name[-_KEY_DIGITS - len(PINS) : -_KEY_DIGITS] == PINS and is_record(name)
+
+
+def stays_put(name: str) -> bool:
+    """A note or a pin speaks only for the repository that it is in, so it is never copied."""
+    return is_pin(name) or (NOTED in name and is_record(name))
 
 
 def listed(refs: Iterator[Ref], prefix: str) -> Iterator[Ref]:
     """Leave the records out of a listing, unless its prefix asks for them."""
-    if any(kind in prefix for kind in (FACTS, NOTED, ITEMS)):
+    if any(kind in prefix for kind in (FACTS, NOTED, ITEMS, PINS)):
         return refs
     return (ref for ref in refs if not is_record(ref.name))
 

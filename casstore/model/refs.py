@@ -1,5 +1,7 @@
 """This module says how a ref is addressed, what it holds, and when it may move."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,6 +9,7 @@ from blake3 import blake3
 
 from ..errors import SPELLING, Conflict, Miss
 from ..public import public
+from .attestation import NOTHING, Attestation
 from .ids import Key, ObjectId, short
 
 if TYPE_CHECKING:
@@ -85,6 +88,15 @@ class Ref:
         return other is not None and (self.id, self.created) == (other.id, other.created)
 
 
+class Version(NamedTuple):
+    ref: Ref
+    attestation: Attestation
+    is_current: bool
+
+
+Sign = Callable[[bytes], str]
+
+
 class Change(NamedTuple):
     """A change asks to point a ref at `manifest`, or, without one, to remove the ref."""
 
@@ -96,6 +108,17 @@ class Change(NamedTuple):
     """The caller found this version damaged, so it may be replaced. A later one may not."""
     inherited: ObjectId | None = None
     """A mirror offers this artifact under the ref. It counts if there is no whole one here."""
+    attestation: Attestation = NOTHING
+    """This is written with the new version."""
+    sign: Sign | None = None
+    """This signs the attestation, in the place of any signature that it has."""
+
+    def attested(self, not_before: float = 0.0) -> Attestation:
+        if not self.sign or not self.manifest:
+            return self.attestation
+        signing = self.attestation._replace(signed=max(time.time(), not_before))
+        message = signing.message(*self.address.identity, self.manifest.id)
+        return signing._replace(signature=self.sign(message))
 
     def moves(self, current: Ref | None) -> bool:
         """Say whether anything must be written on top of `current`, or raise if it may not be.

@@ -31,6 +31,8 @@ class Evicted:
     id: str
     size: int
     why: str
+    seconds: float | None = None
+    """Its build took this long, if that was recorded."""
 
 
 @public
@@ -105,6 +107,8 @@ class NameUsage:
     refs: int
     size: int
     """This counts the bytes of the name's current versions, and shared objects only once."""
+    seconds: float | None = None
+    """Their builds took this long, as far as that was recorded."""
 
 
 @public

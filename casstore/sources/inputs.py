@@ -1,6 +1,7 @@
 """What a `File` stood for when it was described, and whether it still does."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from ..errors import InvalidInput, SourceChanged, storage_errors
@@ -16,6 +17,8 @@ from .files import LocalSource
 from .memos import Memo
 from .snapshot import Snapshot, until_still
 from .walk import Listing, Moving
+
+_NEWEST, _ENTRIES = 8, 200_000  # these bound the guesses of `added_since`
 
 
 @public
@@ -44,6 +47,24 @@ class InputCheck:
     def count(self) -> int:
         """How many files it had."""
         return sum(kind == FILE for _, kind, *_ in self._writes)
+
+    def added_since(self, id: str) -> list[str]:
+        """Name the files without which this folder would have that hash, if they can be found.
+
+        Only the hash of the old folder is known, so the newest files are tried, and each alone.
+        """
+        source = _source(self.file)
+        with suppress(Moving, InvalidInput, OSError):
+            now = Snapshot(source, Memo._make(self._memo) if self._memo else None).attempt(None)
+            items = sorted(source.listing.items, key=lambda item: -item.stamp.ctime)
+            names = [item.name for item in items if item.name in now.entries]
+            guesses = [names[:count] for count in range(2, min(len(names), _NEWEST) + 1)]
+            guesses += [[name] for name in names[: _ENTRIES // max(1, len(names))]]
+            for guess in guesses:
+                rest = [entry for name, entry in now.entries.items() if name not in guess]
+                if Manifest.of(rest).id == id:
+                    return sorted(guess)
+        return []
 
     def check(self) -> None:
         try:

@@ -47,7 +47,7 @@ EDITS = """
 
     # These keep every promise.
     edit_parameters(Miss.__init__, lambda old: [*old, keyword("a_new_option", default=None)])
-    Store.pin = functools.wraps(Store.pin)(lambda *args, pin=Store.pin: pin(*args))
+    Store.pin = functools.wraps(Store.pin)(lambda *args, pin=Store.pin, **more: pin(*args, **more))
     Store.a_new_method = lambda self, argument: None
     casstore.Store.__module__ = casstore.Ref.__module__ = Error.__module__ = "casstore"
 """

@@ -266,7 +266,9 @@ def test_a_cold_look_up_among_a_million_refs_takes_six_requests(store, host, ngi
     index = Index(str(nginx.folder))
     record = index.ref(index.head(), Address("seed"))
     texts = [f'{{"shard":{n}}}' for n in range(1000)]
-    records = {key_of(text): record._replace(text=text, created=time.time()) for text in texts}
+    records = {
+        key_of(text): record._replace(text=text, created=time.time(), more={}) for text in texts
+    }
     refs = {
         ref_key(Address(f"team/dataset-{n}/index", key)): each
         for n in range(1000)

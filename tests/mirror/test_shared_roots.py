@@ -51,16 +51,6 @@ def test_a_build_heals_a_ref_that_lost_an_object(node):
     assert node(2).get_or_build("x", None, lambda: {"v": b"1"})["v"] == b"1"
 
 
-def test_what_a_shared_root_cannot_offer_is_refused_by_name(node):
-    store = node(1)
-    store.publish("x", {})
-    for name in ("history", "rollback", "pin", "unpin"):
-        with pytest.raises(casstore.Unsupported, match=name):
-            getattr(store, name)("x")
-    with pytest.raises(casstore.Unsupported, match="max_size"):
-        store.gc(max_size="1G")
-
-
 def test_a_root_on_nfs_is_shared_unasked_and_a_table_there_is_never_opened(tmp_path, monkeypatch):
     casstore.Store(tmp_path / "nfs/old").publish("x", {})
     mounts = [*filesystems._mounts(), (str(tmp_path / "nfs"), "nfs4")]

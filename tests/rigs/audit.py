@@ -109,6 +109,7 @@ PERMANENT = {
     "quarantine",
     "refs.journal",
     "refs.mdb",
+    "seen",
     "staging",
     "views",
 }

@@ -48,11 +48,20 @@ def mirror(file, test):
     return f"../mirror/test_{file}.py::test_{test}"
 
 
+def team(file, test):
+    return f"../teams/test_{file}.py::test_{test}"
+
+
+def tampered(why):
+    return team("signatures", f"a_ref_that_was_tampered_with_is_a_miss_that_says_why[folder-{why}]")
+
+
 def mirror_race(race):
     return f"test_mirror_interleavings.py::test_every_interleaving_leaves_the_mirror_whole[{race}]"
 
 
 BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes")
+REPLAYED = "an_older_signed_version_is_refused_by_a_reader_that_saw_a_newer"
 FORGERIES = mirror("hostile_chunks", "every_forgery_is_refused_under_a_cap_on_memory")
 SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
 CTRL_C = "ctrl_c_strands_nothing_and_the_process_carries_on"
@@ -243,5 +252,23 @@ MUTANTS = [
     Mutant("cache: a download takes no room",
            mirror("bounded_cache", "the_least_recently_used_goes_first"),
            "mirror/fetch.py", "def _room_for", "self._to_cache and sizes", "False"),
+    Mutant("trust: the id is not signed", tampered("altered"),
+           "model/attestation.py", "def message", "{id}", ""),
+    Mutant("trust: the name is not signed", tampered("moved from another name"),
+           "model/attestation.py", "def message", "{name}", ""),
+    Mutant("trust: the provenance is not signed", tampered("does not match"),
+           "model/attestation.py", "def message", "{self.digest}", ""),
+    Mutant("trust: any key will do",
+           team("signatures", "a_strangers_ref_is_replaced_by_a_signers_build[folder]"),
+           "core/trust.py", "def objection", "not signature.signer", "False"),
+    Mutant("trust: an older version will do",
+           team("signatures", f"{REPLAYED}[folder]"),
+           "core/trust.py", "def _replayed", "time > signed and", "False and"),
+    Mutant("trust: a folder is mapped",
+           team("signatures", "a_mapped_array_cannot_be_changed_by_a_writer_of_the_mirror"),
+           "mirror/repository.py", "def _is_fetched", " or self._trust is not None", ""),
+    Mutant("trust: a list of chunks is believed",
+           team("signatures", "a_forged_list_of_chunks_is_not_believed"),
+           "core/resolver.py", "def checks_whole", " or self.settings.trust", ""),
 ]
 # fmt: on

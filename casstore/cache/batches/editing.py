@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from ...core.making import Making
 from ...core.publisher import supply_from
 from ...core.repository import Repository, commit
 from ...core.resolver import Resolver
 from ...errors import Miss
 from ...local.staging import Staging
+from ...model.attestation import Attestation
 from ...model.records import MAP, batches_name, fields_of, record_of
 from ...model.refs import Address, Change
 from .reader import Reader
@@ -23,6 +25,7 @@ def publish(
     fields: Fields,
     table: Table,
     more: Mapping[str, object],
+    making: Making,
     instead_of: Sequence[Address] = (),
 ) -> Address:
     """Each target gets the objects that it lacks. `more` adds `@` fields to the description."""
@@ -33,7 +36,12 @@ def publish(
         manifest = manifest_of(table, sizes, staging)
         staging.add_bytes(manifest.data)
         address = batch_description(fields, manifest, **more).address(name)
-        changes = [Change(each, manifest) for each in (address, record_of(address)) if each]
+        attestation = Attestation(making.text() if resolver.settings.provenance else "")
+        changes = [
+            Change(each, manifest, attestation=attestation, sign=resolver.signer())
+            for each in (address, record_of(address))
+            if each
+        ]
         changes += [Change(each, None) for each in instead_of]
         holders = {table.holders[id][0] for id in sizes if id in table.holders}
         for target in targets:
@@ -54,6 +62,7 @@ def remove(resolver: Resolver, name: str, items: Sequence[Found]) -> None:
             old, home = [batch.batch.address], resolver.home
             if kept.any():
                 rest = batch.table.select(kept)
-                publish(resolver, [home], batches_name(name, fields), fields, rest, {}, old)
+                own_name = batches_name(name, fields)
+                publish(resolver, [home], own_name, fields, rest, {}, Making("remove"), old)
             else:
                 commit(home, [Change(old[0], None)], supply_from([]))

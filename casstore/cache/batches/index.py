@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ...core.artifact import Artifact
 from ...core.resolver import Resolver
 from ...errors import Corrupt, Miss
+from ...events import log
 from ...local.repository import LocalRepository
 from ...model.refs import Ref
 from .listing import batches
@@ -92,4 +94,11 @@ def table_at(resolver: Resolver, ref: Ref) -> Table | None:
     if not isinstance(opened := resolver.find(ref.address), Miss):
         with suppress(Corrupt):
             return Table.of(Artifact(resolver, opened, ref.address))
+    elif "is not trusted" in opened.reason:
+        _warn_once(opened.elsewhere or opened.reason)
     return None
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from ...core.artifact import Artifact
 from ...core.resolver import Resolver
 from ...model.decoding import text_of
 from ...model.records import (
@@ -43,6 +44,9 @@ class Found(NamedTuple):
         from .reader import OpenItem
 
         return OpenItem(self.table, self.table.rows[self.position].item())
+
+    def artifact(self, resolver: Resolver, address: Address) -> Artifact:
+        return Artifact(resolver, self.open(), address, (self.batch.address, self.batch.id))
 
 
 def short_key(key: str) -> bytes:

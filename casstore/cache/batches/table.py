@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import making
 from ...core.artifact import Artifact
 from ...core.content import Parts, part_for
 from ...errors import Corrupt
@@ -54,7 +55,8 @@ class Table:
     def of(cls, batch: Artifact) -> "Table":
         """Read an untrusted batch, or raise `Corrupt`."""
         try:
-            rows, lists = batch["index"], batch["lists"]
+            with making.within(None):  # looking into a batch is no use of its items
+                rows, lists = batch["index"], batch["lists"]
             packs, facts = lists["packs"], lists["facts"]
             holders = {entry.id: (batch, entry) for entry in batch.manifest.members}
             is_sound = (

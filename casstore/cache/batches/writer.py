@@ -12,6 +12,7 @@ from blake3 import blake3
 
 from ...core.content import Content, Parts, part_for
 from ...core.describe import Description
+from ...core.making import Making
 from ...core.publisher import Publisher
 from ...core.resolver import Resolver
 from ...errors import storage_errors
@@ -43,9 +44,9 @@ class Item(NamedTuple):
 
 
 class _Batch:
-    def __init__(self, resolver: Resolver, fields: Fields) -> None:
+    def __init__(self, resolver: Resolver, fields: Fields, making: Making) -> None:
         # Tolerant: a mirror that went away during the build must not cost the build.
-        self.fields, self.publisher = fields, Publisher(resolver, tolerant=True)
+        self.fields, self.publisher = fields, Publisher(resolver, making, tolerant=True)
         self.rows: list[tuple[Any, ...]] = []
         self.pack = bytearray()
         self.began = time.monotonic()
@@ -152,8 +153,8 @@ def batch_description(fields: Fields, manifest: Manifest, **more: object) -> Des
 class Writer:
     """Leaving it commits what is left, also after an error. `committed` has the batches' keys."""
 
-    def __init__(self, resolver: Resolver, name: str) -> None:
-        self._resolver, self._name = resolver, name
+    def __init__(self, resolver: Resolver, name: str, new_making: Callable[[], Making]) -> None:
+        self._resolver, self._name, self._new_making = resolver, name, new_making
         self._lock, self._done = threading.Lock(), threading.Event()
         self._batch: _Batch | None = None
         self._error: BaseException | None = None
@@ -173,7 +174,10 @@ class Writer:
         if self._error:
             raise self._error
 
-    def add(self, fields: Fields, key: bytes, item: Item, facts: str, built: float) -> None:
+    def add(
+        self, fields: Fields, key: bytes, item: Item, facts: str, built: float, making: Making
+    ) -> None:
+        """What `making` has collected of this item moves to the batch's own."""
         if self._error:
             raise self._error
         batch = self._batch
@@ -182,7 +186,8 @@ class Writer:
         ):
             self._commit()
         with self._lock:
-            self._batch = self._batch or _Batch(self._resolver, fields)
+            self._batch = self._batch or _Batch(self._resolver, fields, self._new_making())
+            self._batch.publisher.making.take_from(making, time.time() - built)
             self._batch.add(key, item, facts, built)
 
     def _is_due(self, batch: _Batch) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ...core.making import Making
 from ...errors import Error
 from ...formats import arrays, codecs, results
 from ...formats.codec import Emit, Encoded
@@ -49,8 +50,8 @@ class Builder:
     long as none of them does anything that it had not seen.
     """
 
-    def __init__(self, calls: Source, watches: ExitStack) -> None:
-        self._calls, self._watches = calls, watches
+    def __init__(self, calls: Source, watches: ExitStack, making: Making) -> None:
+        self._calls, self._watches, self._making = calls, watches, making
         self._watch: Watch | None = None
         self._family: Family | None = None
         self._facts, self._signature = "", object()
@@ -61,6 +62,9 @@ class Builder:
         own_key, family, values = self._calls.described(item)
         if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
             raise self._calls.mismatch(item)
+        if values:
+            self._making.given(item)
+            self._making.took(check.file for check in values.inputs)
         watch = self._watch
         if not watch or family is not self._family or (values and watch.would_see_files(values)):
             watch = self._begin(item, family)
@@ -91,6 +95,8 @@ class Builder:
         began = time.monotonic()
         watch.check_sources()
         self._unchecked.append(traced := watch.facts(holds_paths=holds_paths))
+        if self._family:
+            self._family.call.note_facts(self._making, traced)
         if began >= self._next_check:
             self._calls.inherit(self._unchecked)
             self._unchecked.clear()

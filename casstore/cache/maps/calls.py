@@ -1,8 +1,8 @@
 """A cached function's calls as the work of a map."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from blake3 import blake3
@@ -10,6 +10,7 @@ from blake3 import blake3
 from ...config.locations import location
 from ...config.settings import Settings
 from ...core.artifact import Artifact
+from ...core.making import Making
 from ...core.resolver import Resolver
 from ...errors import InvalidInput, SourceChanged
 from ...model.decoding import text_of
@@ -29,6 +30,7 @@ from ..keys import Key
 from ..lookup import Lookup, Variant
 from ..source.project import package_of
 from ..source.syntax import Sources
+from ..survey import identity_of
 from ..values.describer import Values
 from ..values.text import record
 from ..watch import Watch
@@ -175,9 +177,29 @@ class Calls:
     # Building
 
     @contextmanager
-    def builder(self) -> Iterator[Callable[[Any, bytes], Built]]:
+    def builder(self, making: Making) -> Iterator[Callable[[Any, bytes], Built]]:
         with ExitStack() as watches:
-            yield Builder(self, watches).build
+            yield Builder(self, watches, making).build
+
+    def making(self) -> Making:
+        making = Making("map", self._function.entry)
+        making.given((self._leading, self._kwargs))
+        if without_item := self._without_item:
+            making.took(check.file for check in without_item.values.inputs)
+        return making
+
+    def identity(self, items: Sequence[Any]) -> str:
+        """Return the hash of the arguments and of every item, which no edit of the code changes."""
+        hasher, known = blake3(), None
+        for item in items:
+            text = ""
+            with suppress(InvalidInput, SourceChanged):  # such an item has failed
+                known = known or self._family(item)
+                text, _ = known.call.key.describe_another(self._parameter, item)
+            hasher.update(text.encode() + b"\n")
+        return hasher.update(
+            identity_of(text_of(dict(known.fields if known else {}))).encode()
+        ).hexdigest()
 
     def watch(self, item: Any) -> Watch:
         self._without_item = self._without_item or self.call(None).key

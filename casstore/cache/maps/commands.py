@@ -9,6 +9,7 @@ from ...config.settings import Settings
 from ...core.artifact import Artifact
 from ...core.content import content_of
 from ...core.describe import Description, freeze
+from ...core.making import Making
 from ...core.publisher import Publisher
 from ...core.resolver import Resolver
 from ...core.stage import Stage
@@ -26,6 +27,7 @@ from ..batches.single import short_key
 from ..batches.table import Table
 from ..batches.writer import Item
 from ..build import is_checking
+from ..uses import note_use, open_locked
 from .front import drive, items_failed
 from .work import Built
 
@@ -64,8 +66,13 @@ class _Commands:
     def why(self, item: str) -> str:
         return f"{item} is new or has changed, or so has the command or an input"
 
+    def making(self) -> Making:
+        making = Making("run", command=self._words)
+        making.took(check.file for check in self._rest.witnesses)
+        return making
+
     @contextmanager
-    def builder(self) -> Iterator[Callable[[Any, bytes], Built]]:
+    def builder(self, making: Making) -> Iterator[Callable[[Any, bytes], Built]]:
         def build(path: str, key: bytes) -> Built:
             stages.close()  # the last item's files have been copied by now
             stage = stages.enter_context(Stage(self.resolver, tolerant=True))
@@ -74,6 +81,7 @@ class _Commands:
                 raise SourceChanged(f"{path} has changed meanwhile", advice="run this again")
             program.run([word.replace(HOLE, path) for word in self._words], stage)
             described.check_sources()
+            making.took([path])
             members = {each.name: each for each in stage.dir.iterdir()}
             return Built(self._fields, Item(content=content_of(members, None, lambda _: False)), "")
 
@@ -124,12 +132,18 @@ def run_each(
     # The whole run is keyed by its items, so that it still hits if it is pinned and they are not.
     items = object_id(b"".join(map(work.key_of, paths)))
     whole = uninterrupted(freeze)({"run": rest, "each": len(paths), "items": items})
+    if settings.lock:
+        return note_use(resolver, open_locked(resolver, whole.address(name)))
     if not is_checking(settings) and (found := _gathered(resolver, name, whole)) is not None:
-        return found
+        return note_use(resolver, found)
     driver = drive(work, paths, workers, None)
     if failures := driver.failures():
         raise items_failed(name, failures)
-    return _gather(resolver, name, whole, _Folders(driver.table(), paths))
+    making = Making("run --each", command=words)  # its batches have the time of the work
+    making.took(paths)
+    return note_use(
+        resolver, _gather(resolver, name, whole, _Folders(driver.table(), paths), making)
+    )
 
 
 @uninterrupted
@@ -140,8 +154,10 @@ def _gathered(resolver: Resolver, name: str, whole: Description) -> Artifact | N
 
 
 @uninterrupted
-def _gather(resolver: Resolver, name: str, whole: Description, content: _Folders) -> Artifact:
-    with Publisher(resolver) as publisher:
+def _gather(
+    resolver: Resolver, name: str, whole: Description, content: _Folders, making: Making
+) -> Artifact:
+    with Publisher(resolver, making) as publisher:
         try:
             return publisher.publish(name, whole, content)
         except Conflict:  # an identical job has come first

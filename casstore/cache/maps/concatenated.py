@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.making import Origin
 from ...errors import InvalidInput
 from ...formats import results as trees
 from ...formats.arrays import Layout
@@ -25,7 +26,7 @@ class Concatenated:
     """
 
     def __init__(self, results: Sequence[Any], reader: Reader, field: str | int | None) -> None:
-        self._results, self._field = results, field
+        self._results, self._reader, self._field = results, reader, field
         layouts = [self._layout(reader, row) for row in reader.table.rows.tolist()]
         kinds = {(each.dtype, each.shape[1:]) for each in layouts}
         if len(kinds) > 1:  # an empty array's dtype is often only a default
@@ -116,6 +117,9 @@ class Concatenated:
 
     def __repr__(self) -> str:
         return f"<Concatenated {self.dtype} {self.shape}, of {len(self._results):,} results>"
+
+    def _origins(self) -> list[Origin]:
+        return list({holder._origin for holder, _ in self._reader.table.holders.values()})
 
     def __casstore_describe__(self) -> object:
         return ["concatenated", self._results, self._field]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.making import Making
 from ...errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
 from ...events import log
 from ...local.repository import TOUCH_EVERY
@@ -111,7 +112,8 @@ class Driver:
         )
 
     def _check(self) -> None:
-        with self._work.builder() as build:
+        making = Making()
+        with self._work.builder(making) as build, making.running():
             for slot in self._index.has().nonzero()[0].tolist():
                 row, position = self._index.table.rows[slot], int(self._first[slot])
                 if (

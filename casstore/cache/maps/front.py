@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.artifact import Artifact
+from ...core.making import Making, current
 from ...core.repository import OpenArtifact, Repository
 from ...core.resolver import Resolver
 from ...errors import (
@@ -20,12 +21,13 @@ from ...errors import (
     storage_errors,
 )
 from ...events import log
-from ...model.records import MAP
-from ...model.refs import Address
+from ...model.records import MAP, text_of_fields
+from ...model.refs import Address, key_of
 from ...model.units import count, first_few
 from ...posix.interrupts import uninterrupted
 from ..batches import editing
 from ..batches.table import Table
+from ..uses import note_use, open_locked
 from .calls import Calls
 from .crews import Alone, Crew, Forked, OnExecutor, why_not_fork
 from .driver import Driver
@@ -52,14 +54,12 @@ def map_calls(
             f"kwargs must map the other arguments' names to values, not {kwargs!r:.80}"
         )
     calls = Calls(cached, leading, dict(kwargs or {}))
-    driver = drive(
-        calls,
-        items if isinstance(items, list | range | Results) else list(items),
-        workers,
-        executor,
-    )
+    listed = items if isinstance(items, list | range | Results) else list(items)
+    if calls.settings.lock and len(listed):
+        return _locked(calls, listed)
+    driver = drive(calls, listed, workers, executor)
     calls.conclude(table := driver.table())
-    artifact = _published(calls, table)
+    artifact = _published(calls, table, listed)
     results = Results[Any](
         table if artifact is None else Table.of(artifact), calls.classes(), artifact
     )
@@ -67,6 +67,24 @@ def map_calls(
     results.reused = len(results) - results.built
     if results.failures and errors == "raise":
         raise items_failed(calls.name, results.failures, results)
+    if artifact is not None:
+        note_use(calls.resolver, artifact, lambda: calls.identity(listed))
+    elif outer := current.get():
+        outer.given(results)
+    elif calls.settings.record and len(results):
+        log.warning("the map of %s cannot have a ref, so the lock file lacks it", calls.name)
+    return results
+
+
+def _locked(calls: Calls, items: Sequence[Any]) -> Results[Any]:
+    resolver, identity = calls.resolver, calls.identity(items)
+    asked = text_of_fields({**next(iter(calls.families.values()), {}), "@items": len(items)})
+    artifact = uninterrupted(open_locked)(
+        resolver, Address(calls.name, key_of(asked), asked), identity
+    )
+    results = Results[Any](Table.of(artifact), calls.classes(), artifact)
+    results.reused = len(results)
+    note_use(resolver, artifact, lambda: identity)
     return results
 
 
@@ -104,8 +122,11 @@ def items_failed(name: str, failures: list[Failure], results: object = None) -> 
 
 
 @uninterrupted
-def _published(work: Work, table: Table) -> Artifact | None:
-    """Return the map's own ref. It goes only where its items are, so that none must travel."""
+def _published(work: Work, table: Table, items: Sequence[Any]) -> Artifact | None:
+    """Return the map's own ref. It goes only where its items are, so that none must travel.
+
+    A lock file needs the map to have a ref, so for that they are brought together at home.
+    """
     resolver, places = work.resolver, table.places()
     if not places:
         return None
@@ -115,15 +136,35 @@ def _published(work: Work, table: Table) -> Artifact | None:
         targets.insert(0, resolver.push_to)
     with storage_errors(f"publish the map of {work.name}"), suppress(ReadOnly, Unavailable):
         found = _existing(resolver.alone() if is_all_here else resolver, work.name, table)
+        if work.settings.record and not targets:
+            targets = [resolver.home]
         if found is not None or not targets:
             return found and Artifact(resolver, *found)
         resolver.home.require_writable("publish a map")
         fields, more = next(iter(work.families.values())), {"items": len(table.rows)}
+        making = _making_of(work, table, items)
         address = editing.publish(
-            resolver, targets, work.name, fields, table, more | {"map": id_of(table)}
+            resolver, targets, work.name, fields, table, more | {"map": id_of(table)}, making
         )
         return Artifact(resolver, resolver.open(address), address)
     return None
+
+
+def _making_of(work: Work, table: Table, items: Sequence[Any]) -> Making:
+    """A map was made of all that went into its batches, and took their time."""
+    making = work.making()
+    making.given(items)
+    making.seconds = 0.0
+    holders = {table.holders[id][0] for id in table.holders} if work.settings.provenance else set()
+    # A map that an item was taken from has the same batches behind it.
+    for holder in (
+        each for each in holders if '"@map":' not in (each._address or Address("")).text
+    ):
+        if provenance := holder.provenance:
+            making.seconds += provenance.seconds or 0
+            making.parents.update(provenance.parents)
+            making.inputs.update(provenance.inputs)
+    return making
 
 
 def _existing(resolver: Resolver, name: str, table: Table) -> tuple[OpenArtifact, Address] | None:

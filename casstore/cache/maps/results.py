@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from ...core.artifact import Artifact
 from ...core.describe import Description
+from ...core.making import Origin
 from ...formats.records import field_names
 from ...formats.tree import Classes
 from ...model.canonical import Opaque, tagged
@@ -95,6 +96,11 @@ class Results(Sequence[T]):
     def __repr__(self) -> str:
         counts = f"{self.built:,} built, {self.reused:,} reused, {len(self.failures):,} failed"
         return f"<Results {short(self.id)}: {len(self):,} items; {counts}>"
+
+    def _origins(self) -> list[Origin]:
+        if self._artifact is not None:
+            return [self._artifact._origin]
+        return list({holder._origin for holder, _ in self._reader.table.holders.values()})
 
     def __casstore_describe__(self) -> Opaque:
         return tagged("results", self.id)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.making import Making, current
 from ...errors import Timeout, storage_errors
 from ...model.refs import Address
 from ...posix.interrupts import uninterrupted
@@ -67,7 +68,12 @@ def perform(
     index = Index(work.resolver, keys, work.judge, work.max_age)
     index.seen.update(task.seen)
     # The batches are committed before the locks are released, so the next holder finds them.
-    with ExitStack() as locks, Writer(work.resolver, work.name) as writer, work.builder() as build:
+    making = Making()
+    with (
+        ExitStack() as locks,
+        Writer(work.resolver, work.name, work.making) as writer,
+        work.builder(making) as build,
+    ):
         report.batches = writer.committed
         for number, group in enumerate(task.groups):
             if time.monotonic() - began > _SECONDS and (report.built or report.failed):
@@ -89,11 +95,15 @@ def perform(
                 starting(position)
                 started = time.time()
                 try:
-                    built = build(item, key)
+                    token = current.set(making)  # `running` would cost a small item a twentieth
+                    try:
+                        built = build(item, key)
+                    finally:
+                        current.reset(token)
                 except Exception as error:
                     report.failed[position] = described(error)
                 else:
-                    writer.add(built.fields, key, built.item, built.facts, started)
+                    writer.add(built.fields, key, built.item, built.facts, started, making)
                     report.built.append(position)
         starting(-1)
     return report

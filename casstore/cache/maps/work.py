@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from ...config.settings import Settings
+from ...core.making import Making
 from ...core.resolver import Resolver
 from ..batches.table import Table
 from ..batches.writer import Fields, Item
@@ -46,5 +47,8 @@ class Work(Protocol):
 
     def why(self, item: Any) -> str: ...
 
-    def builder(self) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
+    def making(self) -> Making:
+        """Begin the provenance of a batch."""
+
+    def builder(self, making: Making) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
         """Give a function that builds an item, or raises if it no longer has that key."""

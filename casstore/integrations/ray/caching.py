@@ -28,7 +28,10 @@ def cached_dataset(
         )
     dataset = make()
     try:
-        write_dataset(dataset, store.push_to, name, description, **options)
+        mirror = casstore.Mirror(
+            store.push_to, sign_with=store.sign_with or "", provenance=store.provenance
+        )
+        write_dataset(dataset, mirror, name, description, **options)
     except casstore.Conflict as conflict:
         if conflict.current is None:  # no rival has won: the upload has expired
             raise

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from ... import events
 from ...model.ids import ObjectId
 from ...model.policy import Policy
+from ...model.provenance import rebuild_seconds
 from ...model.records import is_batch
 from ...model.reports import Evicted, GcReport
 from ...posix.interrupts import checkpoint, interruptibly
@@ -91,6 +92,7 @@ class _Collection:
     def _delete_rows(self, plan: Plan) -> None:
         done, size = 0, _BATCH_ROWS
         while batch := plan.doomed[done : done + size]:
+            costs = self._costs(batch)
             try:
                 gone = batch if self.tally.dry_run else self._delete_batch(batch, plan.marks)
             except OSError as error:
@@ -109,7 +111,15 @@ class _Collection:
                 self._dropped += key.startswith(rows.HISTORY)
                 if why:
                     ref = rows.unpack(value)
-                    self._evicted.append(Evicted(ref.name, ref.key, ref.id, ref.size, why))
+                    self._evicted.append(
+                        Evicted(ref.name, ref.key, ref.id, ref.size, why, costs[key])
+                    )
+
+    def _costs(self, batch: list[Doomed]) -> dict[bytes, float | None]:
+        """Return how long each ref that is to be evicted took to build."""
+        with self._store.reading() as txn:
+            found = {r.key: rows.attestation(txn, rows.unpack(r.value)) for r in batch if r.why}
+        return {key: rebuild_seconds(attestation) for key, attestation in found.items()}
 
     def _delete_batch(self, batch: list[Doomed], marks: Marks) -> list[Doomed]:
         """Delete rows and return them. Spare a ref that was used or changed since the plan."""
@@ -117,7 +127,10 @@ class _Collection:
         with self._store.writing(freeing=True) as txn:
             for row in batch:
                 current = txn.get(row.key)
-                if current is None and row.key.startswith(rows.HISTORY):
+                if row.key.startswith(rows.ATTESTATION):
+                    if current is not None and not rows.attests(txn, row.key):
+                        txn.edits[row.key] = None
+                elif current is None and row.key.startswith(rows.HISTORY):
                     gone.append(row)  # it was removed together with its ref
                 elif current is None and is_batch(rows.unpack(row.value).name if row.why else ""):
                     continue  # it was evicted together with its map

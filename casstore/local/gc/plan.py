@@ -1,13 +1,15 @@
 """The first half of gc decides which rows go, and marks what the others need. It writes nothing."""
 
 import struct
+from array import array
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ... import events
 from ...errors import Corrupt
 from ...model.policy import Policy
-from ...model.records import is_batch, is_record
+from ...model.records import is_pointer
 from ...model.refs import Ref
 from ...model.units import format_size
 from ...posix.interrupts import checkpoint
@@ -42,6 +44,8 @@ class Planner:
         self._plan = Plan(Marks(store))
         self._marks = self._plan.marks
         self._evicted: set[bytes] = set()
+        self._attested = array("q")
+        """This has the hash of each version's attestation's key; a set would take 8 times more."""
 
     def plan(self) -> Plan:
         events.begin("marking", unit="refs")
@@ -49,7 +53,13 @@ class Planner:
         self._refs()
         self._history()
         self._fetched()
+        attested = array("q", sorted(self._attested))
         for key, value in self._store.table.rows(self._store.lock_timeout):
+            if key.startswith(rows.ATTESTATION):
+                at = bisect_left(attested, hash(key))
+                if at == len(attested) or attested[at] != hash(key):
+                    self._plan.doomed.append(Doomed(key, value))
+                    continue
             self._plan.row_bytes += len(key) + len(value) + 6
             if key.startswith(rows.GONE):
                 when, _ = rows.unpack_gone(value)
@@ -63,10 +73,11 @@ class Planner:
         for key, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
             events.advance(1)
             ref = rows.unpack(value)
+            self._attested.append(hash(rows.attestation_key(ref)))
             stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
             if (
                 ref.pinned
-                or (is_record(ref.name) and not is_batch(ref.name))  # it goes with its result
+                or is_pointer(ref.name)  # it goes with its result, or is a pin
                 or not (stale or policy.max_size is not None)
                 or self._marks.probe.artifact(ref.id)
             ):
@@ -89,7 +100,9 @@ class Planner:
                 or max(0, self._now - old.used) >= self._policy.keep_history
             ):
                 self._plan.doomed.append(Doomed(key, value))
-            elif self._policy.max_size is None:
+                continue
+            self._attested.append(hash(rows.attestation_key(old)))
+            if self._policy.max_size is None:
                 self._marks.artifact_if_whole(old.id)
             else:
                 contenders.append(_ranked(old, key, value))

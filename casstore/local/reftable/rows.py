@@ -3,21 +3,25 @@
 r slot            the current version
 d slot            the description's text, apart so that pins and scans don't carry it
 h slot version    an overwritten version, with the time it was replaced in place of last use
+a slot id time    the attestation of a version, apart because 0.1.0 allows no more in its row
 g slot            when and why the ref went, for `explain`
 n                 an artifact that a running gc must notice
 """
 
+import json
 import struct
 from dataclasses import replace
 
 from blake3 import blake3
 
+from ...model.attestation import NOTHING, Attestation
 from ...model.ids import Key, ObjectId
 from ...model.records import record_of
 from ...model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Ref
 from .table import Txn
 
 REF, DESCRIPTION, HISTORY, GONE, NOTICE = b"r", b"d", b"h", b"g", b"n"
+ATTESTATION = b"a"
 
 _NAME_ROOM = 400  # LMDB's keys hold 511 bytes
 _VERSION = struct.Struct("<32s32sQdd?")  # id, key, size, created, used, pinned
@@ -83,14 +87,38 @@ def history(txn: Txn, at: bytes) -> list[tuple[bytes, bytes]]:
     return list(txn.scan(HISTORY + at))
 
 
+def attestation_key(ref: Ref) -> bytes:
+    version = bytes.fromhex(ref.id[:16]) + _TIME.pack(ref.created)
+    return ATTESTATION + slot(ref.name, ref.key) + version
+
+
+def attestation(txn: Txn, ref: Ref) -> Attestation:
+    value = txn.get(attestation_key(ref))
+    if value is None:
+        return NOTHING
+    rest, _, provenance = value.decode().partition("\n")
+    return Attestation.parse({"provenance": provenance, **json.loads(rest or "{}")})
+
+
+def attests(txn: Txn, row_key: bytes) -> bool:
+    """Say whether the version that an attestation is of is still there."""
+    at = row_key[1:-16]
+    versions = [txn.get(REF + at), *(txn.get(key) for key, _ in history(txn, at))]
+    return any(value and attestation_key(unpack(value)) == row_key for value in versions)
+
+
 def update(txn: Txn, ref: Ref) -> None:
     """Rewrite the current version in place."""
     txn.edits[REF + slot(ref.name, ref.key)] = pack(ref)
 
 
-def move(txn: Txn, ref: Ref, old: Ref | None, *, keep_old: bool) -> None:
+def move(txn: Txn, ref: Ref, old: Ref | None, attested: Attestation, *, keep_old: bool) -> None:
     at = slot(ref.name, ref.key)
     txn.edits[REF + at] = pack(ref)
+    if attested != NOTHING:
+        rest = attested._replace(provenance="").dump()
+        value = f"{json.dumps(rest) if rest else ''}\n{attested.provenance}"
+        txn.edits[attestation_key(ref)] = value.encode()
     if old is None:
         if ref.key != PLAIN_KEY:
             txn.edits[DESCRIPTION + at] = ref.text.encode()
@@ -110,7 +138,8 @@ def evict(txn: Txn, at: bytes, when: float, why: str) -> None:
 
 
 def remove(txn: Txn, at: bytes, when: float, why: str) -> None:
-    for key in (REF + at, DESCRIPTION + at, *(key for key, _ in history(txn, at))):
+    others = [*history(txn, at), *txn.scan(ATTESTATION + at)]
+    for key in (REF + at, DESCRIPTION + at, *(key for key, _ in others)):
         txn.edits[key] = None
     txn.edits[GONE + at] = _TIME.pack(when) + why.encode()
 

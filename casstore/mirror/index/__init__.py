@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from ...model import jsonvalue
 from ...model import manifest as manifests
 from ...model.ids import Key, ObjectId, short
 from ...model.manifest import Manifest
+from ...model.records import is_record, pins_of
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
 from ...posix.backoff import Backoff
@@ -259,18 +260,25 @@ class Index:
             if not data.startswith(KEY_PREFIX) or not data.isascii():
                 raise Corrupt(f"the description of {name} in {self.location} is malformed")
             text = data.removeprefix(KEY_PREFIX).decode()
-        return record.ref(Address(name, key, text))
+        ref = record.ref(Address(name, key, text))
+        pin = ref_key(Address(pins_of(name, key, record.id), key))
+        is_pinned = not is_record(name) and self.trees.get(head.refs, pin) is not None
+        return replace(ref, pinned=True) if is_pinned else ref
 
     def refs(self, prefix: str = "") -> Iterator[Ref]:
+        return (ref for _, ref, _ in self.listed(prefix))
+
+    def listed(self, prefix: str = "") -> Iterator[tuple[Generation, Ref, RefRecord]]:
         """Yield the refs by name and key. If prune overtakes that, go on in a newer generation."""
         start = ""
 
-        def batch(head: Generation) -> tuple[Generation, list[Ref]]:
+        def batch(head: Generation) -> list[tuple[Generation, Ref, RefRecord]]:
             found = list(islice(self.records(head, prefix, start=start), 256))
-            return head, [self.as_ref(head, *each) for each in found]
+            return [(head, self.as_ref(head, *each), each[2]) for each in found]
 
-        head, refs = self.consistently(batch)
-        while refs:
-            yield from refs
-            start = ref_key(refs[-1].address) + "\0"
-            head, refs = self.consistently(batch, head)
+        listed = self.consistently(batch)
+        while listed:
+            yield from listed
+            head, last, _ = listed[-1]
+            start = ref_key(last.address) + "\0"
+            listed = self.consistently(batch, head)

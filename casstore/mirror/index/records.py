@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...errors import InvalidInput
+from ...model.attestation import Attestation
 from ...model.ids import Key, ObjectId, is_id
 from ...model.names import check_ref_name
 from ...model.refs import Address, Ref, key_of
@@ -13,6 +16,10 @@ from ..places import ObjectRecord, is_size
 
 INLINE_DESCRIPTION = 512
 """A longer description is an object of its own, whose hash is the key."""
+INLINE_PROVENANCE = 4096
+"""So is a longer provenance."""
+
+_HISTORY_BYTES = 32 << 10  # about 50 versions; a record must stay well within a node
 
 
 def is_time(value: object) -> bool:
@@ -33,6 +40,24 @@ def split_ref_key(text: str) -> tuple[str, Key]:
     raise malformed("ref name")
 
 
+class Older(NamedTuple):
+    id: ObjectId
+    size: int
+    created: float
+    replaced: float
+    attestation: Attestation
+
+    @classmethod
+    def parse(cls, value: object) -> Older | None:
+        match value:
+            case [str(id), int(size), float(created), float(replaced), attestation, *_]:
+                if is_id(id) and is_size(size) and is_time(created) and is_time(replaced):
+                    return cls(
+                        ObjectId(id), size, created, replaced, Attestation.parse(attestation)
+                    )
+        return None
+
+
 class RefRecord(NamedTuple):
     id: ObjectId
     size: int
@@ -40,9 +65,45 @@ class RefRecord(NamedTuple):
     text: str | None
     manifest: ObjectRecord
     """This copy saves a look-up. If it is stale, the tree of objects decides."""
+    more: Mapping[str, Any] = {}
+    """This has the `attestation`, and the `older` versions, as JSON that is not yet checked."""
 
     def dump(self) -> list[Any]:
-        return [*self[:4], self.manifest.token, self.manifest.size, *self.manifest.more]
+        more = {**self.more, **next(iter(self.manifest.more), {})}
+        return [*self[:4], self.manifest.token, self.manifest.size, *([more] if more else [])]
+
+    @property
+    def attestation(self) -> Attestation:
+        return Attestation.parse(self.more.get("attestation"))
+
+    @property
+    def older(self) -> list[Older]:
+        """These are the versions that were overwritten, newest first."""
+        listed = self.more.get("older")
+        return list(filter(None, map(Older.parse, listed))) if isinstance(listed, list) else []
+
+    def with_attestation(self, attestation: Attestation) -> RefRecord:
+        if len(attestation.provenance) > INLINE_PROVENANCE:
+            attestation = attestation._replace(provenance="", apart=attestation.digest)
+        fields = {**self.more, "attestation": attestation.dump()}
+        return self._replace(more={name: value for name, value in fields.items() if value})
+
+    def after(self, old: RefRecord) -> RefRecord:
+        """Return this record with the one that it replaces as the newest of its older versions."""
+        replaced = Older(old.id, old.size, old.created, self.created, old.attestation)
+        older, room = [], _HISTORY_BYTES
+        for each in (replaced, *old.older):
+            dumped = [*each[:4], each.attestation.dump()]
+            if (room := room - len(json.dumps(dumped))) < 0:
+                break
+            older.append(dumped)
+        return self._replace(more={**self.more, "older": older})
+
+    def texts_apart(self, key: str) -> list[ObjectId]:
+        """Return the objects that hold a description or a provenance too long for this record."""
+        attestations = [self.attestation, *(each.attestation for each in self.older)]
+        apart = [each.apart for each in attestations]
+        return [ObjectId(id) for id in ("" if self.text else key, *apart) if id]
 
     @classmethod
     def parse(cls, value: Any, key: str) -> RefRecord:
@@ -58,7 +119,9 @@ class RefRecord(NamedTuple):
                 )
             ):
                 manifest = ObjectRecord.parse([token, manifest_size, True, *more], id)
-                return cls(id, size, created, text, manifest)
+                fields = more[0] if more and isinstance(more[0], dict) else {}
+                rest = {k: v for k, v in fields.items() if k not in ("frame", "recipe")}
+                return cls(id, size, created, text, manifest, rest)
         raise malformed("ref")
 
     def ref(self, address: Address) -> Ref:

@@ -4,6 +4,7 @@ A parser may refuse them with its own error. Any other exception is a bug, and s
 something that breaks a promise. A target returns whether its input was accepted.
 """
 
+import base64
 import contextlib
 import datetime
 import functools
@@ -18,9 +19,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from casstore.cache.facts.traced import Traced
 from casstore.config import documents, settings
+from casstore.core.making import Making
 from casstore.errors import Corrupt, InvalidInput, Unsupported
 from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout
@@ -31,11 +34,13 @@ from casstore.mirror.index import btree, generation, records
 from casstore.mirror.places import ObjectRecord, Span
 from casstore.model import canonical, decoding, difference, units
 from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
-from casstore.model.ids import object_id
+from casstore.model.ids import is_id, object_id
 from casstore.model.manifest import Entry, Manifest, make_head
+from casstore.model.provenance import Provenance
 from casstore.model.records import fields_of
 from casstore.model.refs import PLAIN_KEY, Address
 from casstore.posix import filesystems
+from casstore.signatures import sshsig
 from casstore.sources import memos
 
 from . import facts, forgery
@@ -314,6 +319,8 @@ def mirror_index_node(data):
             address = Address(*records.split_ref_key(key))
             record = records.RefRecord.parse(value, address.key)
             name = mirror_files.file_name(record.ref(address).id, record.manifest.token)
+            assert record.after(record).attestation.message(*address.identity, record.id)
+            assert all(map(is_id, record.texts_apart(address.key)))
         else:
             found = ObjectRecord.parse(value, key)
             name = found.recipe.name if found.recipe else mirror_files.file_name(key, found.token)
@@ -323,6 +330,26 @@ def mirror_index_node(data):
 
 def is_in_mirror(name):
     return posixpath.normpath(name) == name and name.startswith("objects/")
+
+
+@target((Refused,), Making("run", command=["a", "-b"]).text(["/views/" + SOME_ID]))
+def provenance(data):
+    if (found := Provenance.parse(as_text(data))) is None:
+        raise Refused
+    assert units.format_time(found.time or 0) and all(is_id(parent.id) for parent in found.parents)
+
+
+KEY = ed25519.Ed25519PrivateKey.from_private_bytes(bytes(32))
+SIGNATURE = base64.b64decode(sshsig.sign(KEY, b"message"))
+
+
+@target((Refused,), SIGNATURE)
+def ssh_signature(data):
+    text = base64.b64encode(data).decode()
+    assert sshsig.signing_key(text, b"another") is None
+    if (key := sshsig.signing_key(text, b"message")) is None:
+        raise Refused
+    assert key in SIGNATURE
 
 
 def recipe_of(width, places):

@@ -1,0 +1,59 @@
+"""`pull` and `pin` keep the versions that a lock file names in the home, whatever their refs do."""
+
+from ..config import lockfile
+from ..errors import Miss
+from ..local.supply import Supply
+from ..model.attestation import NOTHING
+from ..model.ids import Key, ObjectId, short
+from ..model.records import pins_of
+from ..model.refs import NO_DESCRIPTION, Change, label
+from ..model.reports import Transfer
+from ..model.units import first_few
+from .artifact import Artifact
+from .content import Copy
+from .publisher import Publisher
+from .repository import Repository
+from .resolver import Resolver
+from .versions import first_version, pin_address
+
+
+def versions_in(lock: str) -> list[tuple[str, Key, ObjectId]]:
+    return sorted({entry.stored for entry in lockfile.read(lock)})
+
+
+def keep_locked(resolver: Resolver, lock: str, *, pin: bool, overwrite: bool = False) -> Transfer:
+    """Keep all of them or none. Without `pin`, only one that cannot have its ref gets a pin."""
+    home, store, artifacts, gone = resolver.alone(), resolver.workspace(), {}, []
+    for name, key, id in versions_in(lock):
+        try:
+            artifacts[name, key, id] = Artifact(resolver, resolver.open_id(id))
+        except Miss:
+            gone.append(f"{label(name, key)} ({short(id)})")
+    if gone:
+        raise Miss(f"nothing was kept, as these versions in {lock} are gone: {first_few(gone, 20)}")
+    lacking: dict[ObjectId, int] = {}
+    moved, taken = 0, set()
+    with Publisher(home) as publisher:
+        for (name, key, id), artifact in artifacts.items():
+            version, _ = first_version(resolver.repositories, name, key, id) or (None, None)
+            address = pin_address(name, key, id, version.ref.text if version else NO_DESCRIPTION)
+            if version and version.ref.key == key and not pin and (name, key) not in taken:
+                own = version.ref.address._replace(name=name)
+                if not (current := home.home.ref(own)) or current.id == id or overwrite:
+                    address = own
+                    taken.add((name, key))
+            moved += not (current := home.home.ref(address)) or current.id != id
+            members = artifact.manifest.members
+            lacking |= {e.id: e.size for e in members if not store.objects.can_reuse(e.id, e.size)}
+            attestation = version.attestation if version else NOTHING
+            publisher.add(address, None, Copy(artifact), overwrite=True, attestation=attestation)
+        publisher.commit()
+    return Transfer(moved, len(artifacts) - moved, len(lacking), sum(lacking.values()))
+
+
+def unpin_locked(repository: Repository, lock: str) -> None:
+    names = {pins_of(*version) for version in versions_in(lock)}
+    pins = [pin for name in sorted(names) for pin in repository.refs(name, exact=True)]
+    if pins:
+        repository.require_writable("unpin")
+        repository.commit([Change(pin.address, None) for pin in pins], Supply())

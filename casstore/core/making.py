@@ -1,0 +1,191 @@
+"""A `Making` collects what goes into a publish, and writes that down as its provenance.
+
+It learns of the artifacts that a build reads in two ways. Those that are opened or read while it is
+`running` report themselves. And each value that comes out of an artifact is *marked* for as long as
+it lives, so it is recognised when it is `given` to a later step.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from itertools import islice
+from types import FunctionType, MethodType
+from typing import Any, cast
+
+from ..model.refs import Address
+from . import circumstances
+
+Origin = tuple[Address | None, str]
+"""This is the ref through which an artifact was opened, if there was one, and its id."""
+
+current: ContextVar[Making | None] = ContextVar("casstore_making", default=None)
+
+_marks: dict[int, tuple[object, Origin]] = {}
+_DEPTH = 5  # levels of containers, objects and functions in which a given value is looked for
+_IN_ARGUMENTS, _IN_CODE = 100_000, 1000  # values that are looked at; code's are at every build
+_PLAIN = {str, bytes, int, float, bool, type(None)}
+_VIEW = re.compile("/views/([0-9a-f]{64})(?:/|$)")
+_dump = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _owner(value: Any) -> Any:
+    """Return what an array or tensor is a view of, and any other value as it is."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    while numpy and issubclass(type(value), numpy.ndarray) and value.base is not None:
+        value = value.base
+    is_view = torch and issubclass(type(value), torch.Tensor) and value._base is not None
+    return value._base if is_view else value
+
+
+def mark(value: object, origin: Origin) -> None:
+    if type(value) not in _PLAIN:
+        owner = _owner(value)
+        try:
+            # The callback is not Python code, so no signal handler can run in it.
+            reference = weakref.ref(owner, partial(_marks.pop, id(owner)))
+        except TypeError:  # a list or a dict
+            return
+        _marks[id(owner)] = reference, origin
+
+
+@contextmanager
+def within(making: Making | None) -> Iterator[None]:
+    token = current.set(making)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+class Making:
+    """`how` names the public call. `function` is the user's, and `command` a program's words."""
+
+    def __init__(
+        self, how: str = "publish", function: object = None, command: Iterable[str] | None = None
+    ) -> None:
+        self.how, self._function, self._command = how, function, command
+        self.parents: set[tuple[str, str, str]] = set()
+        self.inputs: set[str] = set()
+        self.libraries: dict[str, str] = {}
+        self.seconds: float | None = None
+        """Unless this is set, it is the time from now until the commit."""
+        self._began = time.monotonic()
+        if function:
+            self.given(function, most=_IN_CODE)
+
+    @classmethod
+    def of_members(cls, how: str, members: Mapping[str, object]) -> Making:
+        making = cls(how)
+        making.given(members, depth=1)
+        if type(members) is dict:
+            making.took(value for value in members.values() if isinstance(value, os.PathLike))
+        return making
+
+    @contextmanager
+    def running(self, *, timed: bool = False) -> Iterator[None]:
+        """Count what this thread reads in the block, and with `timed` add its time to `seconds`."""
+        began = time.monotonic()
+        with within(self):
+            yield
+        if timed:
+            self.seconds = (self.seconds or 0) + time.monotonic() - began
+
+    def read(self, origin: Origin) -> None:
+        address, id = origin
+        self.parents.add((*(address.identity if address else ("", "")), id))
+
+    def given(self, value: object, *, depth: int = _DEPTH, most: int = _IN_ARGUMENTS) -> None:
+        """Note the artifacts that a value has come from. None of the value's own code is run."""
+        level = [value]
+        for left in range(depth, -1, -1):
+            inside: list[object] = []
+            for each in level:
+                if (kind := type(each)) in _PLAIN:
+                    continue
+                if marked := _marks.get(id(_owner(each))):
+                    self.read(marked[1])
+                elif str(kind.__module__).partition(".")[0] == "casstore":
+                    for origin in kind._origins(each) if hasattr(kind, "_origins") else ():
+                        self.read(origin)
+                elif left:
+                    inside.extend(islice(_parts_of(each), most - len(inside)))
+            level, most = inside, most - len(inside)
+            if not level:
+                return
+
+    def took(self, paths: Iterable[object]) -> None:
+        """Note input paths. One that lies in an artifact's view stands for that artifact too."""
+        for path in map(str, paths):
+            with suppress(FileNotFoundError):  # the working folder was deleted
+                path = os.path.abspath(path)
+            self.inputs.add(path)
+            if view := _VIEW.search(path):
+                self.read((None, view[1]))
+
+    def take_from(self, part: Making, seconds: float) -> None:
+        """Move what a part of the work has collected here, and add the time that it took."""
+        self.seconds = (self.seconds or 0) + max(0, seconds)
+        if part.parents or part.inputs or part.libraries:
+            self.parents |= part.parents
+            self.inputs |= part.inputs
+            self.libraries |= part.libraries
+            part.parents, part.inputs, part.libraries = set(), set(), {}
+
+    def text(self, paths: Iterable[object] = ()) -> str:
+        """Return the provenance of one ref, whose own description has these `paths`."""
+        function = _unwrapped(self._function)
+        fields: dict[str, object] = {"how": self.how, "time": round(time.time(), 3)}
+        elapsed = time.monotonic() - self._began
+        fields["seconds"] = round(elapsed if self.seconds is None else self.seconds, 4)
+        if function:
+            fields["function"] = f"{function.__module__}.{function.__qualname__}"
+        fields |= circumstances.of_this_process(self._command)
+        fields |= circumstances.of_the_code(function and function.__code__.co_filename)
+        fields["libraries"] = circumstances.libraries() | self.libraries
+        own = Making()
+        own.took(paths)
+        if inputs := self.inputs | own.inputs:
+            fields["inputs"] = sorted(inputs)
+        if parents := self.parents | own.parents:
+            named = {id for name, _, id in parents if name}
+            fields["parents"] = sorted(each for each in parents if each[0] or each[2] not in named)
+        return _dump(fields)
+
+
+def _unwrapped(function: object) -> FunctionType | None:
+    while isinstance(function, partial | MethodType):
+        function = function.func if isinstance(function, partial) else function.__func__
+    return function if type(function) is FunctionType else None
+
+
+def _parts_of(value: Any) -> Iterable[object]:
+    kind = type(value)
+    for base in (list, tuple, set, frozenset):
+        if issubclass(kind, base):
+            return cast(Iterable[object], base.__iter__(value))
+    if issubclass(kind, dict):
+        return dict.values(value)
+    if kind is partial:
+        return [value.func, value.args, value.keywords]
+    if kind is MethodType:
+        return [value.__func__, value.__self__]
+    if kind is FunctionType:
+        found = [value.__globals__.get(name) for name in value.__code__.co_names]
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # it is not filled yet
+                found.append(cell.cell_contents)
+        return [*found, *(value.__defaults__ or ())]
+    if issubclass(kind, type | type(sys)):
+        return ()
+    with suppress(AttributeError):
+        return list(object.__getattribute__(value, "__dict__").values())
+    return ()

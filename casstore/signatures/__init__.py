@@ -1,0 +1,1 @@
+"""Refs are signed with OpenSSH's keys, in its format. This needs the extra `sign`."""
