@@ -14,6 +14,7 @@ import casstore
 from casstore.local.reftable import rows
 from casstore.local.reftable.lock import TableLock
 from casstore.local.store import LocalStore
+from casstore.model.attestation import NOTHING
 from casstore.model.ids import object_id
 from casstore.model.manifest import FILE, Entry, Manifest
 from casstore.model.refs import Ref
@@ -30,7 +31,7 @@ def write_object(store: LocalStore, data: bytes) -> None:
 def populate(root: Path, count: int) -> None:
     """`count` refs and `count` objects: two refs to each artifact of one member.
 
-    It writes the files and rows directly, which saves minutes and gives the same store.
+    It writes the files and rows directly, which saves minutes. The refs have no provenance.
     """
     casstore.Store(root)
     store = LocalStore(str(root), durable=False)
@@ -48,7 +49,7 @@ def populate(root: Path, count: int) -> None:
                 ref = Ref(
                     name, key, manifest.id, manifest.size, time.time(), time.time(), text=text
                 )
-                rows.move(table, ref, None, keep_old=False)
+                rows.move(table, ref, None, NOTHING, keep_old=False)
     os.sync()
 
 

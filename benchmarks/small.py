@@ -95,6 +95,7 @@ def sample(number: int) -> Any:
 def one(scratch: Path) -> Result:
     numbers, folder = itertools.count(), os.open(scratch, os.O_RDONLY)
     durable, loose = casstore.Store(scratch / "a"), casstore.Store(scratch / "b", durable=False)
+    silent = casstore.Store(scratch / "c", provenance=False)
     remembered = joblib.Memory(scratch / "joblib", verbose=0).cache(sample)
     cache, container = diskcache.Cache(scratch / "diskcache"), Container(scratch / "container")
     container.init_container()
@@ -111,6 +112,7 @@ def one(scratch: Path) -> Result:
         "casstore": lambda n: durable.publish("a", {"x": sample(n)}, {"n": n}),
         BARE: bare,
         "durable=False": lambda n: loose.publish("a", {"x": sample(n)}, {"n": n}),
+        "provenance=False": lambda n: silent.publish("a", {"x": sample(n)}, {"n": n}),
         "joblib": remembered,
         "diskcache": lambda n: cache.set(n, sample(n)),
         "disk-objectstore": lambda n: container.add_object(sample(n).tobytes()),
@@ -123,7 +125,11 @@ def one(scratch: Path) -> Result:
     return Result(
         "Publish one small artifact, durably",
         timings,
-        [ratio(timings, BARE, 4), ratio(timings, "joblib", 1, "durable=False")],
+        [
+            ratio(timings, BARE, 4),
+            ratio(timings, "provenance=False", 1.1),
+            ratio(timings, "joblib", 1, "durable=False"),
+        ],
     )
 
 

@@ -46,6 +46,16 @@ def _owner(value: Any) -> Any:
     return value._base if is_view else value
 
 
+def _origins_of(value: object) -> list[Origin] | None:
+    """Return the artifacts that a value has come from, or None if only its parts could say."""
+    if marked := _marks.get(id(_owner(value))):
+        return [marked[1]]
+    kind: Any = type(value)
+    if str(kind.__module__).partition(".")[0] == "casstore":
+        return kind._origins(value) if hasattr(kind, "_origins") else []
+    return None
+
+
 def mark(value: object, origin: Origin) -> None:
     if type(value) not in _PLAIN:
         owner = _owner(value)
@@ -79,15 +89,18 @@ class Making:
         self.seconds: float | None = None
         """Unless this is set, it is the time from now until the commit."""
         self._began = time.monotonic()
-        if function:
+        if function is not None:
             self.given(function, most=_IN_CODE)
 
     @classmethod
     def of_members(cls, how: str, members: Mapping[str, object]) -> Making:
         making = cls(how)
-        making.given(members, depth=1)
-        if type(members) is dict:
-            making.took(value for value in members.values() if isinstance(value, os.PathLike))
+        for value in members.values() if type(members) is dict else [members]:
+            if hasattr(type(value), "__fspath__"):
+                making.took([value])
+            elif type(value) not in _PLAIN and (origins := _origins_of(value)):
+                for origin in origins:
+                    making.read(origin)
         return making
 
     @contextmanager
@@ -103,18 +116,16 @@ class Making:
         address, id = origin
         self.parents.add((*(address.identity if address else ("", "")), id))
 
-    def given(self, value: object, *, depth: int = _DEPTH, most: int = _IN_ARGUMENTS) -> None:
+    def given(self, value: object, *, most: int = _IN_ARGUMENTS) -> None:
         """Note the artifacts that a value has come from. None of the value's own code is run."""
         level = [value]
-        for left in range(depth, -1, -1):
+        for left in range(_DEPTH, -1, -1):
             inside: list[object] = []
             for each in level:
-                if (kind := type(each)) in _PLAIN:
+                if type(each) in _PLAIN:
                     continue
-                if marked := _marks.get(id(_owner(each))):
-                    self.read(marked[1])
-                elif str(kind.__module__).partition(".")[0] == "casstore":
-                    for origin in kind._origins(each) if hasattr(kind, "_origins") else ():
+                if (origins := _origins_of(each)) is not None:
+                    for origin in origins:
                         self.read(origin)
                 elif left:
                     inside.extend(islice(_parts_of(each), most - len(inside)))
@@ -142,7 +153,7 @@ class Making:
 
     def text(self, paths: Iterable[object] = ()) -> str:
         """Return the provenance of one ref, whose own description has these `paths`."""
-        function = _unwrapped(self._function)
+        function = _unwrapped(self._function) if self._function else None
         fields: dict[str, object] = {"how": self.how, "time": round(time.time(), 3)}
         elapsed = time.monotonic() - self._began
         fields["seconds"] = round(elapsed if self.seconds is None else self.seconds, 4)
@@ -151,11 +162,13 @@ class Making:
         fields |= circumstances.of_this_process(self._command)
         fields |= circumstances.of_the_code(function and function.__code__.co_filename)
         fields["libraries"] = circumstances.libraries() | self.libraries
-        own = Making()
-        own.took(paths)
-        if inputs := self.inputs | own.inputs:
+        inputs, parents = self.inputs, self.parents
+        if paths := list(paths):
+            (own := Making()).took(paths)
+            inputs, parents = inputs | own.inputs, parents | own.parents
+        if inputs:
             fields["inputs"] = sorted(inputs)
-        if parents := self.parents | own.parents:
+        if parents:
             named = {id for name, _, id in parents if name}
             fields["parents"] = sorted(each for each in parents if each[0] or each[2] not in named)
         return _dump(fields)

@@ -37,6 +37,24 @@ class Plan:
     row_bytes: int = 0
 
 
+class _Hashes:
+    """This is a set of keys in an eighth of the memory. A false yes only leaves a row for later."""
+
+    def __init__(self) -> None:
+        self._buckets = [array("q") for _ in range(64)]
+
+    def add(self, key: bytes) -> None:
+        self._buckets[hash(key) % 64].append(hash(key))
+
+    def freeze(self) -> None:
+        for bucket in self._buckets:
+            bucket[:] = array("q", sorted(bucket))
+
+    def __contains__(self, key: bytes) -> bool:
+        bucket = self._buckets[hash(key) % 64]
+        return (at := bisect_left(bucket, hash(key))) < len(bucket) and bucket[at] == hash(key)
+
+
 class Planner:
     def __init__(self, store: LocalStore, policy: Policy) -> None:
         self._store, self._policy = store, policy
@@ -44,8 +62,7 @@ class Planner:
         self._plan = Plan(Marks(store))
         self._marks = self._plan.marks
         self._evicted: set[bytes] = set()
-        self._attested = array("q")
-        """This has the hash of each version's attestation's key; a set would take 8 times more."""
+        self._attested = _Hashes()
 
     def plan(self) -> Plan:
         events.begin("marking", unit="refs")
@@ -53,13 +70,11 @@ class Planner:
         self._refs()
         self._history()
         self._fetched()
-        attested = array("q", sorted(self._attested))
+        self._attested.freeze()
         for key, value in self._store.table.rows(self._store.lock_timeout):
-            if key.startswith(rows.ATTESTATION):
-                at = bisect_left(attested, hash(key))
-                if at == len(attested) or attested[at] != hash(key):
-                    self._plan.doomed.append(Doomed(key, value))
-                    continue
+            if key.startswith(rows.ATTESTATION) and key not in self._attested:
+                self._plan.doomed.append(Doomed(key, value))
+                continue
             self._plan.row_bytes += len(key) + len(value) + 6
             if key.startswith(rows.GONE):
                 when, _ = rows.unpack_gone(value)
@@ -73,7 +88,7 @@ class Planner:
         for key, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
             events.advance(1)
             ref = rows.unpack(value)
-            self._attested.append(hash(rows.attestation_key(ref)))
+            self._attested.add(rows.attestation_key(ref))
             stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
             if (
                 ref.pinned
@@ -101,7 +116,7 @@ class Planner:
             ):
                 self._plan.doomed.append(Doomed(key, value))
                 continue
-            self._attested.append(hash(rows.attestation_key(old)))
+            self._attested.add(rows.attestation_key(old))
             if self._policy.max_size is None:
                 self._marks.artifact_if_whole(old.id)
             else:

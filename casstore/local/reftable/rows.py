@@ -116,9 +116,8 @@ def move(txn: Txn, ref: Ref, old: Ref | None, attested: Attestation, *, keep_old
     at = slot(ref.name, ref.key)
     txn.edits[REF + at] = pack(ref)
     if attested != NOTHING:
-        rest = attested._replace(provenance="").dump()
-        value = f"{json.dumps(rest) if rest else ''}\n{attested.provenance}"
-        txn.edits[attestation_key(ref)] = value.encode()
+        rest = json.dumps(attested._replace(provenance="").dump()) if any(attested[1:]) else ""
+        txn.edits[attestation_key(ref)] = f"{rest}\n{attested.provenance}".encode()
     if old is None:
         if ref.key != PLAIN_KEY:
             txn.edits[DESCRIPTION + at] = ref.text.encode()
