@@ -23,10 +23,13 @@ def du(context: typer.Context, prefix: Prefix = "", as_json: Json = False) -> No
     Example:
       casstore du gpt/
     """
-    print_usage(open_store(context).usage(prefix), prefix, as_json)
+    print_usage(
+        open_store(context).usage(prefix), prefix, "history, downloads and garbage", as_json
+    )
 
 
-def print_usage(usage: Usage, prefix: str, as_json: bool) -> None:
+def print_usage(usage: Usage, prefix: str, others: str, as_json: bool) -> None:
+    """`others` says what the bytes are that no ref needs."""
     if as_json:
         return emit(usage)
     full, empty = "█░" if sys.stdout.encoding.lower().startswith("utf") else "#."
@@ -41,7 +44,7 @@ def print_usage(usage: Usage, prefix: str, as_json: bool) -> None:
 
     rows = [(format_size(each.size), bar(each.size), about(each)) for each in usage.names]
     if (rest := usage.total_bytes - usage.referenced_bytes) > 0:
-        what = ("other names, " if prefix else "") + "history, downloads and garbage"
+        what = ("other names, " if prefix else "") + others
         rows.append((format_size(rest), bar(rest), f"({what})"))
     table(rows, "><<")
     free = f", {format_size(usage.free_bytes)} free on the disk" if usage.free_bytes else ""

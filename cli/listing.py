@@ -84,7 +84,9 @@ def told_apart(refs: list[Ref]) -> list[str]:
     for ref in refs:
         text = "" if ref.key == PLAIN_KEY else arguments(ref.text, differing or None)
         newer = first_with.setdefault(text, ref)
-        if newer is not ref and (changes := compare(ref.text, newer.text)):
-            text = f"{text}  (since then: {changes[0]})".lstrip()
+        changes = [] if newer is ref else compare(ref.text, newer.text)
+        if changes := [each for each in changes if each.field not in ("@batch", "@map")]:
+            since = "older code" if changes[0].field == "@code" else f"since then, {changes[0]}"
+            text = f"({since})  {text}".rstrip()
         shown.append(text)
     return shown

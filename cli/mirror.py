@@ -82,7 +82,9 @@ def du(mirror: MirrorUrl, prefix: Prefix = "", as_json: Json = False) -> None:
     Example:
       casstore mirror du s3://team/caches
     """
-    print_usage(Mirror(mirror).usage(prefix), prefix, as_json)
+    print_usage(
+        Mirror(mirror).usage(prefix), prefix, "the index, and what prune would take", as_json
+    )
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import typer
 
 from casstore import GcReport, VerifyReport
+from casstore.model.records import is_batch, owner_of
 from casstore.model.refs import label
 from casstore.model.units import count, format_duration, format_size
 
@@ -19,9 +20,13 @@ def print_freed(report: GcReport, as_json: bool) -> None:
         if report.dry_run
         else ("evicted", "dropped", "freed")
     )
+    listed = {(ref.name, ref.key) for ref in report.evicted}
     for ref in report.evicted:
+        if is_batch(ref.name) and (owner_of(ref.name), ref.key) in listed:
+            continue  # it is the copy of a map that is listed itself
+        what = f"items of {owner_of(ref.name)}" if is_batch(ref.name) else label(ref.name, ref.key)
         cost = "" if ref.seconds is None else f" ({format_duration(ref.seconds)} to rebuild)"
-        say(f"{evicted} {label(ref.name, ref.key)}, {format_size(ref.size)}: {ref.why}{cost}")
+        say(f"{evicted} {what}, {format_size(ref.size)}: {ref.why}{cost}")
     if report.dropped_versions:
         say(f"{dropped} {count(report.dropped_versions, 'earlier version')}")
     for part in report.freed:

@@ -3,6 +3,7 @@
 python tests/compatibility/check.py                   check all frozen formats
 python tests/compatibility/check.py freeze N          add format N; never change an existing one
 python tests/compatibility/check.py freeze-chunks N   add version N of the plain and packed layouts
+python tests/compatibility/check.py freeze-teams N    add version N of attestations, pins and locks
 """
 
 import dataclasses
@@ -10,9 +11,11 @@ import datetime
 import decimal
 import enum
 import fractions
+import importlib.util
 import json
 import pathlib
 import re
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -226,15 +229,58 @@ def check_chunks(archive, folder):
         assert mirror.verify().ok
 
 
+def run_of_a_team(store):
+    """Return what the run's look-ups give. Under a lock, this code need not be what recorded it."""
+    function = store.cached("cached", version=1)(cached)
+    return store.get("corpus")["v"], repr(function(3)), repr(list(function.map([4, 5])))
+
+
+def freeze_teams(number):
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        tarfile.open(HERE / f"teams-{number}.tar.gz", "x:gz") as archive,
+    ):
+        key, lock = (folder := pathlib.Path(temporary)) / "key", folder / "run.lock"
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key])
+        (folder / "allowed").write_text(f"signer {key.with_suffix('.pub').read_text()}")
+        mirror = casstore.Mirror(folder / "mirror")
+        store = casstore.Store(folder / "store", push_to=mirror.url, sign_with=key, record=lock)
+        first = store.publish("corpus", {"v": np.arange(3)})
+        store.publish("derived", {"v": first["v"][1:]})
+        run_of_a_team(store)
+        mirror.pin(lock=lock)
+        store.publish("corpus", {"v": np.arange(4)}, overwrite=True)
+        for name in ("store", "mirror", "allowed", "run.lock"):
+            archive.add(folder / name, name)
+
+
+def check_teams(archive, folder):
+    extract(archive, folder)
+    mirror = casstore.Mirror(folder / "mirror")
+    mirror.prune(grace=0)
+    assert [ref.pinned for ref in mirror.history("corpus")] == [False, True]
+    options = {"mirrors": [mirror.url], "no_build": True}
+    if importlib.util.find_spec("cryptography"):
+        options["trust"] = folder / "allowed"
+    for store in (casstore.Store(folder / "store"), casstore.Store(folder / "reader", **options)):
+        assert store.get("derived").provenance.how == "publish"
+        assert [each.name for each in store.lineage("derived").walk()] == ["derived", "corpus"]
+    locked = casstore.Store(folder / "reader", lock=folder / "run.lock", **options)
+    corpus, *results = run_of_a_team(locked)
+    assert (list(corpus), results) == ([0, 1, 2], [repr(cached(3)), repr([cached(4), cached(5)])])
+
+
 CHECKS = [
     *((check_keys_and_ids, path) for path in sorted(HERE.glob("keys-*.json"))),
     *((check_archive, path) for path in sorted(HERE.glob("format-*.tar.gz"))),
     *((check_chunks, path) for path in sorted(HERE.glob("chunks-*.tar.gz"))),
+    *((check_teams, path) for path in sorted(HERE.glob("teams-*.tar.gz"))),
 ]
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        sys.exit({"freeze": freeze, "freeze-chunks": freeze_chunks}[sys.argv[1]](int(sys.argv[2])))
+        commands = {"freeze": freeze, "freeze-chunks": freeze_chunks, "freeze-teams": freeze_teams}
+        sys.exit(commands[sys.argv[1]](int(sys.argv[2])))
     assert CHECKS
     for check, path in CHECKS:
         with tempfile.TemporaryDirectory() as temporary:
