@@ -191,10 +191,13 @@ class Calls:
     def identity(self, items: Sequence[Any]) -> str:
         """Return the hash of the arguments and of every item, which no edit of the code changes."""
         hasher, known = blake3(), None
+        kinds: set[type] = set()
         for item in items:
             text = ""
             with suppress(InvalidInput, SourceChanged):  # such an item has failed
-                known = known or self._family(item)
+                if not known or type(item) not in kinds:  # its family knows the results' classes
+                    kinds.add(type(item))
+                    _, known, _ = self.described(item)
                 text, _ = known.call.key.describe_another(self._parameter, item)
             hasher.update(text.encode() + b"\n")
         return hasher.update(
