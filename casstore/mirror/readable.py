@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..config.locations import is_url
@@ -63,7 +64,9 @@ class _Folder:
             opened = open_checked(repository, address, rehash=True)
             if not (version := version_in(repository, *address.identity, opened.manifest.id)):
                 raise Miss(f"there is no ref {address}")
-            self._trust.admit(version.ref, version.attestation)
+            # A row holds its own name, which need not be the one that it is filed under.
+            asked = replace(version.ref, name=address.name, key=address.key)
+            self._trust.admit(asked, version.attestation)
             return opened
 
     def open_id(self, id: ObjectId) -> OpenArtifact:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import casstore
+from casstore.local.reftable import rows
 from casstore.mirror.index import Edit, Index
 from casstore.mirror.index.records import ref_key
 from casstore.model.refs import Address
@@ -244,3 +245,15 @@ def test_uploads_and_shared_roots_sign_by_the_settings(host, alice, allowed, tmp
     shared.publish("a", {"v": 4})
     with pytest.raises(casstore.Miss, match="before a is not trusted"):
         shared.rollback("a")
+
+
+def test_a_live_stores_row_that_was_moved_to_another_name_is_a_miss(host, alice, allowed):
+    live = host(sign_with=alice.path)
+    for name in "ab":
+        live.publish(name, {"v": name})
+    local = live._resolver.workspace()
+    a, b = (rows.REF + rows.slot(*Address(name).identity) for name in "ab")
+    with local.table.writing(5, local.modes, durable=False) as txn:
+        txn.edits[a] = txn.get(b)
+    with pytest.raises(casstore.Miss, match="moved from another name"):
+        host(mirrors=[live.root], trust=allowed).get("a")
