@@ -237,17 +237,18 @@ class Store:
             raise InvalidInput(f"an artifact id is 4 to 64 lower-case hex digits, not {id!r:.80}")
         resolver = self._resolver
         with storage_errors(f"open {short(id)}"):
-            ids = (
-                {id}
-                if len(id) == 64
-                else {i for each in resolver.repositories for i in each.ids(id)}
-            )
+            # Anyone can make an artifact whose id starts with a few given digits.
+            asked = [each for each in resolver.repositories if not resolver.is_checked(each)]
+            ids = {id} if len(id) == 64 else {i for each in asked for i in each.ids(id)}
             if len(ids) > 1:
                 raise InvalidInput(
                     f"{len(ids)} artifacts start with {id}", advice="give more digits"
                 )
             if not ids:
-                raise Miss(f"no artifact's id starts with {id}")
+                advice = (
+                    "with `trust`, a mirror needs all 64 digits" if self._settings.trust else ""
+                )
+                raise Miss(f"no artifact's id starts with {id}", advice=advice)
             return _reading().Artifact(resolver, resolver.open_id(ObjectId(ids.pop())))
 
     def refs(self, prefix: str = "", *, mirrors: bool = False) -> list[Ref]:

@@ -257,3 +257,12 @@ def test_a_live_stores_row_that_was_moved_to_another_name_is_a_miss(host, alice,
         txn.edits[a] = txn.get(b)
     with pytest.raises(casstore.Miss, match="moved from another name"):
         host(mirrors=[live.root], trust=allowed).get("a")
+
+
+def test_the_start_of_an_id_finds_nothing_in_a_mirror(host, allowed, tmp_path):
+    """The command line would take a missing name such as `2026` for one."""
+    id = host(push_to=tmp_path / "m").publish("unsigned", {"v": "poison"}).id
+    reader = host(mirrors=[tmp_path / "m"], trust=allowed)
+    with pytest.raises(casstore.Miss, match="needs all 64 digits"):
+        reader.artifact(id[:4])
+    assert reader.artifact(id).id == id
