@@ -1,5 +1,7 @@
 """`pull` and `pin` keep the versions that a lock file names in the home, whatever their refs do."""
 
+from dataclasses import replace
+
 from ..config import lockfile
 from ..errors import Miss
 from ..local.supply import Supply
@@ -13,7 +15,7 @@ from .artifact import Artifact
 from .content import Copy
 from .publisher import Publisher
 from .repository import Repository
-from .resolver import Resolver
+from .resolver import Resolver, trust_for
 from .versions import first_version, pin_address
 
 
@@ -32,10 +34,10 @@ def keep_locked(resolver: Resolver, lock: str, *, pin: bool, overwrite: bool = F
     if gone:
         raise Miss(f"nothing was kept, as these versions in {lock} are gone: {first_few(gone, 20)}")
     lacking: dict[ObjectId, int] = {}
-    moved, taken = 0, set()
+    moved, taken, trust = 0, set(), trust_for(resolver.settings, resolver.workspace)
     with Publisher(home) as publisher:
         for (name, key, id), artifact in artifacts.items():
-            version, _ = first_version(resolver.repositories, name, key, id) or (None, None)
+            version, source = first_version(resolver.repositories, name, key, id) or (None, None)
             address = pin_address(name, key, id, version.ref.text if version else NO_DESCRIPTION)
             if version and version.ref.key == key and not pin and (name, key) not in taken:
                 own = version.ref.address._replace(name=name)
@@ -46,6 +48,10 @@ def keep_locked(resolver: Resolver, lock: str, *, pin: bool, overwrite: bool = F
             members = artifact.manifest.members
             lacking |= {e.id: e.size for e in members if not store.objects.can_reuse(e.id, e.size)}
             attestation = version.attestation if version else NOTHING
+            if trust and version and source and resolver.is_checked(source):
+                # At home nothing is checked again, and a later push would sign it.
+                doubt = trust.objection(replace(version.ref, name=name), attestation)
+                attestation = NOTHING if doubt else attestation
             publisher.add(address, None, Copy(artifact), overwrite=True, attestation=attestation)
         publisher.commit()
     return Transfer(moved, len(artifacts) - moved, len(lacking), sum(lacking.values()))

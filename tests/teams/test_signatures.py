@@ -266,3 +266,20 @@ def test_the_start_of_an_id_finds_nothing_in_a_mirror(host, allowed, tmp_path):
     with pytest.raises(casstore.Miss, match="needs all 64 digits"):
         reader.artifact(id[:4])
     assert reader.artifact(id).id == id
+
+
+@pytest.mark.parametrize("keep", ["pull", "pin"])
+def test_a_lock_file_brings_no_forged_provenance_home(host, alice, allowed, tmp_path, keep):
+    url, lock = str(tmp_path / "m"), tmp_path / "run.lock"
+    signer = host(push_to=url, sign_with=alice.path, record=lock)
+    for name in "ab":
+        signer.publish(name, {"v": name}), signer.get(name)
+    forged = '{"user":"someone else"}'
+    rewrite(url, "a", lambda of: with_fields(of("a"), provenance=forged, signature=""))
+    reader = host(mirrors=[url], trust=allowed, lock=lock)
+    reader.pull(url, lock=lock) if keep == "pull" else reader.pin(lock=lock)
+    assert (reader.get("a")["v"], reader.get("a").provenance) == ("a", None)
+    assert (reader.get("b").provenance.how, reader.get("b").signature.signer) == (
+        "publish",
+        "alice@team",
+    )
