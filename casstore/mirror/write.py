@@ -130,6 +130,8 @@ class _Plan:
             new = new._replace(created=now if is_healed else old.created, more=old.more)
         # Readers refuse a version that was signed before one that they have seen.
         earlier = old.attestation.signed if old else 0.0
+        if old and self._trust and self._trust.objection(old.ref(change.address), old.attestation):
+            earlier = 0.0  # a forged time would let this version pass for newer than later ones
         return new.with_attestation(
             change.attested(earlier + 0.001 if earlier < now + _SKEW else 0)
         )

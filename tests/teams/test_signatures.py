@@ -283,3 +283,12 @@ def test_a_lock_file_brings_no_forged_provenance_home(host, alice, allowed, tmp_
         "publish",
         "alice@team",
     )
+
+
+def test_a_signer_does_not_follow_a_forged_time(host, alice, allowed, tmp_path):
+    url, ahead = str(tmp_path / "m"), time.time() + 80_000
+    signer = host(push_to=url, sign_with=alice.path, trust=allowed)
+    signer.publish("a", {"v": 1})
+    rewrite(url, "a", lambda of: with_fields(of("a"), signed=ahead))
+    signer.publish("a", {"v": 2}, overwrite=True)
+    assert host(mirrors=[url], trust=allowed).get("a").signature.time < ahead
