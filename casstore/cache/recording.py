@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from ..config import lockfile
@@ -22,7 +22,9 @@ from ..posix.interrupts import uninterrupted
 class _Known:
     earlier: set[Locked] | None = None
     """These lines are from a run before this one, so a new use of the same ref replaces them."""
-    ours: set[Locked] = field(default_factory=set)
+    lines: set[Locked] = field(default_factory=set)
+    stamp: object = None
+    """The file had those `lines` when it had this stamp."""
 
 
 _files: dict[str, _Known] = {}
@@ -32,7 +34,7 @@ _files: dict[str, _Known] = {}
 def record(path: str, entry: Locked, timeout: float) -> None:
     known = _files.setdefault(path, _Known())
     with storage_errors(f"write the lock file {path}"):
-        if entry in known.ours and os.path.exists(path):
+        if entry in known.lines and known.stamp == _stamp(path):
             return
         with _alone_with(real := os.path.realpath(path), timeout) as status:
             lines = set(lockfile.read(real))
@@ -44,7 +46,15 @@ def record(path: str, entry: Locked, timeout: float) -> None:
                 log.info("%s: %s was %s, and is %s", path, old, short(old.id), short(entry.id))
             if (wanted := lines - outdated | {entry}) != lines:
                 _write(real, lockfile.text_of(wanted), stat.S_IMODE(status.st_mode))
-        known.ours.add(entry)
+            else:
+                known.lines, known.stamp = lines - known.earlier, _stamp(path)
+
+
+def _stamp(path: str) -> object:
+    with suppress(FileNotFoundError):
+        status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return None
 
 
 @contextmanager

@@ -182,3 +182,13 @@ def test_a_lock_file_survives_an_editor_and_a_bad_one_is_named(store, lock, tmp_
     for option in ("lock", "record", "trust", "sign_with"):
         with pytest.raises(casstore.InvalidInput, match=f"{option} is set to .*typo"):
             casstore.Store(store.root, **{option: tmp_path / "typo/file"})
+
+
+def test_a_file_that_is_deleted_and_recorded_again_lacks_nothing(store, tmp_path):
+    recording, texts = casstore.Store(store.root, record=(lock := tmp_path / "run.lock")), []
+    for _ in range(2):
+        for name in "abab":
+            store.publish(name, {"v": name}), recording.get(name)
+        texts.append(lock.read_text())
+        lock.unlink()
+    assert texts[0] == texts[1]
