@@ -125,6 +125,10 @@ class Store:
     def _open(self, settings: Settings) -> None:
         self._settings = settings
         self._opened: Resolver | None = None
+        if settings.record:
+            from .cache.recording import begin
+
+            begin(settings.record)
         try:
             self._opened = self._resolve()
         except Corrupt:  # if `verify` can mend the format file, every other call raises this again

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ..config import lockfile
 from ..config.lockfile import Locked
-from ..errors import Timeout, storage_errors
+from ..errors import Error, Timeout, storage_errors
 from ..events import STARTED, log
 from ..model.ids import short
 from ..posix import atomic, disk
@@ -20,7 +20,7 @@ from ..posix.interrupts import uninterrupted
 
 @dataclass
 class _Known:
-    earlier: set[Locked] | None = None
+    earlier: set[Locked] = field(default_factory=set)
     """These lines are from a run before this one, so a new use of the same ref replaces them."""
     lines: set[Locked] = field(default_factory=set)
     stamp: object = None
@@ -30,16 +30,25 @@ class _Known:
 _files: dict[str, _Known] = {}
 
 
+def begin(path: str) -> _Known:
+    """Note the lines of an earlier run as a store is opened, before another rank adds to them."""
+    if path not in _files:
+        known = _Known()
+        with suppress(Error, OSError):  # the first use reports a file that cannot be read
+            lines = lockfile.read(path)
+            known.earlier = set(lines) if os.stat(path).st_mtime_ns < STARTED else set()
+        _files.setdefault(path, known)
+    return _files[path]
+
+
 @uninterrupted
 def record(path: str, entry: Locked, timeout: float) -> None:
-    known = _files.setdefault(path, _Known())
+    known = begin(path)
     with storage_errors(f"write the lock file {path}"):
         if entry in known.lines and known.stamp == _stamp(path):
             return
         with _alone_with(real := os.path.realpath(path), timeout) as status:
             lines = set(lockfile.read(real))
-            if known.earlier is None:
-                known.earlier = set(lines) if status.st_mtime_ns < STARTED else set()
             known.earlier -= {entry}
             outdated = {each for each in known.earlier if each.slot == entry.slot}
             for old in outdated:

@@ -192,3 +192,19 @@ def test_a_file_that_is_deleted_and_recorded_again_lacks_nothing(store, tmp_path
         texts.append(lock.read_text())
         lock.unlink()
     assert texts[0] == texts[1]
+
+
+def test_each_rank_of_a_later_run_replaces_its_lines(store, lock):
+    store.publish("a", {"v": 2}, {"n": 1}, overwrite=True)
+    store.publish("b", {})
+    code = """
+        store = casstore.Store(sys.argv[1], record=sys.argv[2])
+        if (rank := os.fork()) == 0:
+            store.get("b")
+            os._exit(0)
+        os.waitpid(rank, 0)
+        store.get("a", {"n": 1})
+    """
+    with running("        import os" + code, store.root, lock) as later:
+        assert later.wait() == 0
+    assert casstore.Store(store.root, lock=lock).get("a", {"n": 1})["v"] == 2
