@@ -1,7 +1,7 @@
 """Every look-up that a caller makes passes through here, for lock files and for lineage."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -19,8 +19,13 @@ if TYPE_CHECKING:
 _ABOUT = 120  # characters
 
 
-def note_use(resolver: Resolver, artifact: Artifact, call: Callable[[], str] = str) -> Artifact:
-    """`call` gives the hash of a cached call's arguments.
+def note_use(
+    resolver: Resolver,
+    artifact: Artifact,
+    call: Callable[[], str] = str,
+    failed: Iterable[int] = (),
+) -> Artifact:
+    """`call` gives the hash of a cached call's arguments, and `failed` the gaps in a map.
 
     What a build uses belongs to its lineage, and not to the lock file, which would otherwise differ
     between a run that builds and one that hits.
@@ -37,6 +42,7 @@ def note_use(resolver: Resolver, artifact: Artifact, call: Callable[[], str] = s
         entry = Locked(
             address.name, about(address), artifact.manifest.id, address.key, call(), batch
         )
+        entry = entry._replace(failed=" ".join(map(str, failed)))
         record(settings.record, entry, settings.lock_timeout)
     return artifact
 
@@ -57,9 +63,7 @@ def open_locked(
     """
     lock = str(resolver.settings.lock)
     with storage_errors(f"look up {address} in {lock}"):
-        status = os.stat(lock)
-        entries = _by_slot(lock, (status.st_ino, status.st_size, status.st_ctime_ns))
-        found = entries.get((address.name, call or address.key), [])
+        found = lines_for(lock, address.name, call or address.key)
         if len({each.id for each in found}) > 1 and today:
             key = today()
             found = [each for each in found if each.key == key] or found
@@ -75,6 +79,12 @@ def open_locked(
                 advice="delete the lines of those that are not wanted",
             )
         return _opened(resolver, found[0], address._replace(key=found[0].key), lock)
+
+
+def lines_for(lock: str, name: str, call_or_key: str) -> "list[Locked]":
+    status = os.stat(lock)
+    slots = _by_slot(lock, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return slots.get((name, call_or_key), [])
 
 
 @lru_cache(maxsize=8)

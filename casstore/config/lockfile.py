@@ -1,6 +1,7 @@
 """A lock file lists what a run used: a line of JSON for each ref, sorted, so git merges it well."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -26,6 +27,8 @@ class Locked(NamedTuple):
     """For a cached call or a map, this is the hash of its arguments, which no edit changes."""
     batch: str = ""
     """For an item of a map, this is the name, key and id of the batch that holds it."""
+    failed: str = ""
+    """For a map, this has the positions of the items that failed, with spaces between them."""
 
     def __str__(self) -> str:
         return label(self.name, self.key)
@@ -76,7 +79,7 @@ def read(path: str) -> list[Locked]:
 def _entry(fields: object) -> Locked | None:
     if isinstance(fields, dict):
         entry = Locked._make(fields.get(name, "") for name in Locked._fields)
-        if all(isinstance(each, str) for each in entry):
+        if all(isinstance(each, str) for each in entry) and re.fullmatch("[0-9 ]*", entry.failed):
             with suppress(ValueError):
                 for name, key, id in ((entry.name, entry.key, entry.id), entry.stored):
                     if not (check_ref_name(name) and is_id(key) and is_id(id)):

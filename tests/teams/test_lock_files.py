@@ -208,3 +208,17 @@ def test_each_rank_of_a_later_run_replaces_its_lines(store, lock):
     with running("        import os" + code, store.root, lock) as later:
         assert later.wait() == 0
     assert casstore.Store(store.root, lock=lock).get("a", {"n": 1})["v"] == 2
+
+
+def inverse(n):
+    return 1 / n
+
+
+def test_a_locked_map_reports_the_failed_items_of_the_run(store, tmp_path):
+    lock = tmp_path / "run.lock"
+    casstore.Store(store.root, record=lock).cached(inverse).map([1, 0, 2], errors="skip")
+    locked = casstore.Store(store.root, lock=lock).cached(inverse)
+    results = locked.map([1, 0, 2], errors="skip")
+    assert (list(results), [(f.index, f.item) for f in results.failures]) == ([1, 0.5], [(1, 0)])
+    with pytest.raises(casstore.ItemsFailed, match="failed in the recorded run"):
+        locked.map([1, 0, 2])

@@ -27,7 +27,7 @@ from ...model.units import count, first_few
 from ...posix.interrupts import uninterrupted
 from ..batches import editing
 from ..batches.table import Table
-from ..uses import note_use, open_locked
+from ..uses import lines_for, note_use, open_locked
 from .calls import Calls
 from .crews import Alone, Crew, Forked, OnExecutor, why_not_fork
 from .driver import Driver
@@ -56,7 +56,7 @@ def map_calls(
     calls = Calls(cached, leading, dict(kwargs or {}))
     listed = items if isinstance(items, list | range | Results) else list(items)
     if calls.settings.lock and len(listed):
-        return _locked(calls, listed)
+        return _locked(calls, listed, errors)
     driver = drive(calls, listed, workers, executor)
     calls.conclude(table := driver.table())
     artifact = _published(calls, table, listed)
@@ -68,7 +68,8 @@ def map_calls(
     if results.failures and errors == "raise":
         raise items_failed(calls.name, results.failures, results)
     if artifact is not None:
-        note_use(calls.resolver, artifact, lambda: calls.identity(listed))
+        failed = [each.index for each in results.failures]
+        note_use(calls.resolver, artifact, lambda: calls.identity(listed), failed)
     elif outer := current.get():
         outer.given(results)
     elif calls.settings.record and len(results):
@@ -76,7 +77,7 @@ def map_calls(
     return results
 
 
-def _locked(calls: Calls, items: Sequence[Any]) -> Results[Any]:
+def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
     resolver, identity = calls.resolver, calls.identity(items)
     asked = text_of_fields({**next(iter(calls.families.values()), {}), "@items": len(items)})
     artifact = uninterrupted(open_locked)(
@@ -84,7 +85,17 @@ def _locked(calls: Calls, items: Sequence[Any]) -> Results[Any]:
     )
     results = Results[Any](Table.of(artifact), calls.classes(), artifact)
     results.reused = len(results)
-    note_use(resolver, artifact, lambda: identity)
+    with storage_errors(f"look up the map of {calls.name}"):
+        lines = lines_for(str(calls.settings.lock), calls.name, identity)
+    failed = sorted({int(at) for line in lines for at in line.failed.split()})
+    results.failures = [
+        Failure(at, items[at], "it failed in the recorded run", "")
+        for at in failed
+        if at < len(items)
+    ]
+    if results.failures and errors == "raise":
+        raise items_failed(calls.name, results.failures, results)
+    note_use(resolver, artifact, lambda: identity, failed)
     return results
 
 
