@@ -10,6 +10,7 @@ import typer
 import casstore
 from casstore import Artifact, InvalidInput, Miss, Ref, Store
 from casstore.config.documents import parse_json, read_document
+from casstore.errors import storage_errors
 from casstore.model.difference import arguments, render
 from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
@@ -136,7 +137,24 @@ def own_ref(store: Store, text: str, description: Any) -> Chosen:
 def any_ref(store: Store, text: str, description: Any) -> Chosen | None:
     """Choose a ref, and ask the mirrors only if the store has none, so that it works offline."""
     named = partial(store.iter_refs, exact=True)
-    return choose(text, description, named) or choose(text, None, partial(named, mirrors=True))
+    return (
+        choose(text, description, partial(_locked_refs, store))
+        or choose(text, None, named)
+        or choose(text, None, partial(named, mirrors=True))
+    )
+
+
+def _locked_refs(store: Store, name: str) -> Iterable[Ref]:
+    """Return the refs of a name that the lock file has, though only a pin may know them by now."""
+    if not (lock := store._settings.lock):
+        return []
+    from casstore.config import lockfile
+    from casstore.core.versions import first_version
+
+    ids = {line.key: line.id for line in lockfile.read(lock) if line.name == name}
+    with storage_errors(f"look up {name}"):
+        found = [first_version(store._resolver.repositories, name, *each) for each in ids.items()]
+    return [version.ref for version, _ in filter(None, found) if version.ref.key in ids]
 
 
 def ref_command(app: typer.Typer) -> Callable[[Callable[[Store, Chosen, bool], None]], None]:

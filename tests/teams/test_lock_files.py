@@ -222,3 +222,11 @@ def test_a_locked_map_reports_the_failed_items_of_the_run(store, tmp_path):
     assert (list(results), [(f.index, f.item) for f in results.failures]) == ([1, 0.5], [(1, 0)])
     with pytest.raises(casstore.ItemsFailed, match="failed in the recorded run"):
         locked.map([1, 0, 2])
+
+
+def test_the_command_line_finds_a_name_through_the_lock(store, lock, cli):
+    store.pin(lock=lock)
+    store.remove("a", {"n": 1})
+    store.publish("a", {"v": 2}, {"n": 2})
+    cli.options["env"]["CASSTORE_LOCK"] = str(lock)
+    assert cli("cat", "a", "v") == "1"
