@@ -88,6 +88,10 @@ def owner_of(name: str) -> str:
 def pins_of(name: str, key: str, id: str = "") -> str:
     """Return the name of one version's pin, or without `id` the start of those of all versions."""
     half = _KEY_DIGITS // 2
+    if (
+        len(name.encode()) > MAX_REF_NAME - len(PINS) - _KEY_DIGITS
+    ):  # names that are cut may be alike
+        key = key_of(name + key)
     return record_name(name, Key(key[:half] + id[:half]), PINS)
 
 

@@ -154,3 +154,13 @@ def test_a_shared_root_evicts_by_age_and_size_and_a_dry_run_agrees(shared, days_
     shared.unpin("pinned")
     shared.gc(max_size=0)
     assert names(shared) == []
+
+
+def test_the_longest_names_do_not_share_pins(host, tmp_path):
+    writer, mirror = host(push_to=tmp_path / "m"), casstore.Mirror(tmp_path / "m")
+    kept, released = ("n" * 1023 + last for last in "ab")
+    for name in (kept, released):
+        writer.publish(name, {"v": name})
+        mirror.pin(name)
+    mirror.unpin(released)
+    assert [ref.name for ref in mirror.expire()] == [released]
