@@ -16,9 +16,9 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, cast
 
 from ..model.refs import Address
@@ -180,6 +180,15 @@ def _unwrapped(function: object) -> FunctionType | None:
     return function if type(function) is FunctionType else None
 
 
+@lru_cache(maxsize=1024)
+def _globals_read(code: CodeType) -> set[str]:
+    """A comprehension has code of its own, and `co_names` has the names of attributes too."""
+    import dis
+
+    names = {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
+    return names.union(*(_globals_read(c) for c in code.co_consts if type(c) is CodeType))
+
+
 def _parts_of(value: Any) -> Iterable[object]:
     kind = type(value)
     for base in (list, tuple, set, frozenset):
@@ -192,11 +201,11 @@ def _parts_of(value: Any) -> Iterable[object]:
     if kind is MethodType:
         return [value.__func__, value.__self__]
     if kind is FunctionType:
-        found = [value.__globals__.get(name) for name in value.__code__.co_names]
+        found = [value.__globals__.get(name) for name in _globals_read(value.__code__)]
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # it is not filled yet
                 found.append(cell.cell_contents)
-        return [*found, *(value.__defaults__ or ())]
+        return [*found, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     if issubclass(kind, type | type(sys)):
         return ()
     with suppress(AttributeError):

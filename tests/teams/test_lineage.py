@@ -127,3 +127,11 @@ def test_the_command_draws_it_and_gives_it_to_programs(cli, store):
     dot = cli("lineage", 'to"kens', "--dot")
     assert 'label="to\\"kens\\n' in dot and "1 -> 0;" in dot
     assert "no ref" in cli.error(3, "lineage", "typo")
+
+
+def test_a_global_counts_in_a_comprehension_and_not_for_an_attribute_of_its_name(store):
+    scope = {
+        name: store.publish(name, {"v": np.arange(3)}, meta=name)["v"] for name in ("ids", "real")
+    }
+    build = eval("lambda: {'v': sum(int(ids[at]) for at in range(3)).real}", scope)
+    assert names(store.get_or_build("sum", {}, build).lineage()) == ["sum", "ids"]
