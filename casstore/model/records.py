@@ -68,12 +68,12 @@ def is_map(result: Address) -> bool:
 
 def is_batch(name: str) -> bool:
     """A batch has results of its own, so gc evicts it as it does any ref."""
-    return ITEMS in name and is_record(name)
+    return _is_of_kind(name, ITEMS)
 
 
 def is_pointer(name: str) -> bool:
     """Say whether a ref is a record with no results of its own."""
-    return is_record(name) and ITEMS not in name
+    return is_record(name) and not is_batch(name)
 
 
 def is_record(name: str) -> bool:
@@ -96,7 +96,12 @@ def pins_of(name: str, key: str, id: str = "") -> str:
 
 
 def is_pin(name: str) -> bool:
-    return name[-_KEY_DIGITS - len(PINS) : -_KEY_DIGITS] == PINS and is_record(name)
+    return _is_of_kind(name, PINS)
+
+
+def _is_of_kind(name: str, kind: str) -> bool:
+    """Only the end counts, since the name of a batch's pin begins with that of the batch."""
+    return name[-_KEY_DIGITS - len(kind) : -_KEY_DIGITS] == kind and is_record(name)
 
 
 def stays_put(name: str) -> bool:

@@ -230,3 +230,12 @@ def test_the_command_line_finds_a_name_through_the_lock(store, lock, cli):
     store.publish("a", {"v": 2}, {"n": 2})
     cli.options["env"]["CASSTORE_LOCK"] = str(lock)
     assert cli("cat", "a", "v") == "1"
+
+
+def test_a_pinned_item_of_a_map_outlives_gc(store, tmp_path):
+    lock = tmp_path / "run.lock"
+    store.cached(inverse).map([1, 2])
+    casstore.Store(store.root, record=lock).cached(inverse)(2)
+    store.pin(lock=lock)
+    store.gc(older_than=0, max_size=0, keep_history=0)
+    assert casstore.Store(store.root, lock=lock).cached(inverse)(2) == 0.5

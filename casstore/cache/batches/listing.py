@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ...core.resolver import Resolver
 from ...errors import Unavailable
+from ...model.records import is_pin
 from ...model.refs import Ref
 
 
@@ -14,6 +15,8 @@ def batches(resolver: Resolver, names: Iterable[str], *, exact: bool = True) -> 
         for repository in resolver.repositories:
             try:
                 for ref in repository.refs(name, exact=exact):
+                    if is_pin(ref.name):
+                        continue
                     if ref.created < found.setdefault(ref.address.identity, ref).created:
                         found[ref.address.identity] = ref
             except Unavailable:
