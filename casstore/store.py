@@ -21,7 +21,7 @@ from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
 from .model.records import is_map, listed, record_of
-from .model.refs import Address, Ref
+from .model.refs import Address, Change, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import open_resolver
 from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_methods
@@ -427,7 +427,9 @@ class Store:
         with artifact, Publisher(self._resolver.alone()) as publisher:
             version, _ = artifact._version() or (None, None)
             provenance = Attestation(version.attestation.provenance if version else "")
-            publisher.add(artifact._address, None, Copy(artifact), attestation=provenance)
+            copy = Change(artifact._address, artifact.manifest, attestation=provenance)
+            signed = copy._replace(sign=self._resolver.signer()).attested()
+            publisher.add(copy.address, None, Copy(artifact), attestation=signed)
             publisher.commit()
 
     # Caching

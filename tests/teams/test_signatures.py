@@ -292,3 +292,12 @@ def test_a_signer_does_not_follow_a_forged_time(host, alice, allowed, tmp_path):
     rewrite(url, "a", lambda of: with_fields(of("a"), signed=ahead))
     signer.publish("a", {"v": 2}, overwrite=True)
     assert host(mirrors=[url], trust=allowed).get("a").signature.time < ahead
+
+
+def test_a_pinned_item_is_still_trusted_on_a_shared_root(alice, allowed, tmp_path):
+    options = {"shared": True, "sign_with": alice.path, "trust": allowed}
+    function = (shared := casstore.Store(tmp_path / "m", **options)).cached(square)
+    function.map([1, 2])
+    shared.pin("square", function.describe(2))
+    shared.gc(max_size=0, keep_history=0)
+    assert casstore.Store(shared.root, no_build=True, **options).cached(square)(2) == 4
