@@ -16,7 +16,7 @@ from ..core.versions import log_of
 from ..errors import InvalidInput, Miss, storage_errors
 from ..local.supply import Supply
 from ..model.names import Glob, check_prefix
-from ..model.records import listed, owner_of, record_of
+from ..model.records import is_record, listed, owner_of, record_of
 from ..model.refs import Address, Change, Ref
 from ..model.reports import GcReport, Transfer, Usage, VerifyReport
 from ..model.units import Age, parse_age
@@ -110,7 +110,13 @@ class Mirror:
 
         with storage_errors(f"write to {self.url}"):
             removal = remove(self._repository.index, pattern.prefix, choose, dry_run=dry_run)
-        return list(listed((each.ref for each, _ in removal.refs), ""))
+        # A map speaks for its batches, but an interrupted one has left nothing else to report.
+        names = {each.ref.name for each, _ in removal.refs}
+        return [
+            ref
+            for (ref, _), _ in removal.refs
+            if not is_record(ref.name) or owner_of(ref.name) not in names
+        ]
 
     def history(self, name: str, description: object = None) -> list[Ref]:
         """List a ref's versions, newest first. One that was pruned has that as its `damage`."""

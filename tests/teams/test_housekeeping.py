@@ -164,3 +164,10 @@ def test_the_longest_names_do_not_share_pins(host, tmp_path):
         mirror.pin(name)
     mirror.unpin(released)
     assert [ref.name for ref in mirror.expire()] == [released]
+
+
+def test_expiry_reports_batches_that_no_map_speaks_for(host, tmp_path):
+    results = host(push_to=tmp_path / "m").cached("f")(lambda n: n).map([1, 2])
+    (mirror := casstore.Mirror(tmp_path / "m")).remove("f", results.description)
+    batches = mirror.refs("f/.items/")
+    assert batches and mirror.expire("f", dry_run=True) == batches == mirror.expire("f")
