@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..config.locations import is_url
 from ..config.settings import Settings
-from ..core.repository import OpenArtifact, Readable, open_checked, require_hashes
+from ..core.repository import OpenArtifact, Readable
 from ..core.resolver import trust_for
 from ..core.versions import version_in
-from ..errors import Error, Miss, Unavailable
+from ..errors import REPAIR, Corrupt, Error, Miss, Unavailable
 from ..local import layout
 from ..local.repository import LocalRepository
 from ..local.store import LocalStore
@@ -61,19 +61,23 @@ class _Folder:
         with self._repository() as repository:
             if repository is self._mirror or not self._trust:
                 return repository.open(address)
-            opened = open_checked(repository, address, rehash=True)
+            opened = repository.open(address)
             if not (version := version_in(repository, *address.identity, opened.manifest.id)):
                 raise Miss(f"there is no ref {address}")
             # A row holds its own name, which need not be the one that it is filed under.
             asked = replace(version.ref, name=address.name, key=address.key)
             self._trust.admit(asked, version.attestation)
-            return opened
+            try:
+                return _copied(opened, self._trust.workspace())
+            except Corrupt as error:
+                reason = f"{address} is damaged: {error.reason}"
+                raise Miss(reason, asked, advice=error.advice) from None
 
     def open_id(self, id: ObjectId) -> OpenArtifact:
         with self._repository() as repository:
             opened = repository.open_id(id)
             if self._trust and repository is not self._mirror:
-                require_hashes(opened.manifest.members, opened.locate(opened.manifest.members))
+                return _copied(opened, self._trust.workspace())
             return opened
 
     def ref(self, address: Address) -> Ref | None:
@@ -91,6 +95,27 @@ class _Folder:
     def ids(self, prefix: str) -> list[ObjectId]:
         with self._repository() as repository:
             return repository.ids(prefix)
+
+
+def _copied(opened: OpenArtifact, store: LocalStore) -> OpenArtifact:
+    """Check a live store's members as they are copied, since its owner could change mapped ones."""
+    from ..local.staging import Staging
+
+    manifest = opened.manifest
+    entries = {entry.id: entry for entry in manifest.members}
+    with closing(opened), Staging(store) as staging:
+        for id in staging.lacking({id: entry.size for id, entry in entries.items()}):
+            with open(path := opened.locate([entries[id]])[0], "rb", buffering=0) as file:
+                if staging.add_file(file.fileno(), entries[id].size)[0] != id:
+                    raise Corrupt(
+                        f"the member {entries[id].name!r} does not match its hash ({path})",
+                        advice=REPAIR,
+                    )
+        staging.install([*entries, staging.add_bytes(manifest.data)])
+        copy = LocalRepository(store).open_id(manifest.id)
+        store.announce(manifest.id)
+    copy.repository = cast(LocalRepository, opened.repository)  # its ref is still the other store's
+    return copy
 
 
 def open_readable(

@@ -301,3 +301,12 @@ def test_a_pinned_item_is_still_trusted_on_a_shared_root(alice, allowed, tmp_pat
     shared.pin("square", function.describe(2))
     shared.gc(max_size=0, keep_history=0)
     assert casstore.Store(shared.root, no_build=True, **options).cached(square)(2) == 4
+
+
+def test_a_mapped_array_cannot_be_changed_by_the_owner_of_a_live_store(host, alice, allowed):
+    (live := host(sign_with=alice.path)).publish("a", {"v": np.arange(100_000)})
+    artifact = (reader := host(mirrors=[live.root], trust=allowed)).get("a")
+    flip(max(objects(live.root), key=os.path.getsize))
+    reader.gc()
+    assert np.array_equal(artifact["v"], np.arange(100_000))
+    assert (artifact.signature.signer, reader.refs()) == ("alice@team", [])
