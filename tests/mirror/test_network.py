@@ -12,7 +12,7 @@ from casstore.mirror.index.records import ref_key
 from casstore.model.refs import Address, key_of
 from tests.kit import eventually, objects, running
 from tests.support import servers
-from tests.support.proxy import Fault
+from tests.support.proxy import Fault, Reply
 
 pytestmark = pytest.mark.server
 
@@ -112,6 +112,14 @@ def test_a_commit_whose_reply_is_lost_counts_once(host, s3, s3_proxy):
     store.publish("a", {"v": 2}, expect=store.publish("a", {"v": 1}).id)
     assert host(mirrors=[s3.url]).get("a")["v"] == 2
     assert len([key for key in s3.keys() if key.startswith("generations/")]) == 4  # noqa: SIM118
+
+
+def test_a_connection_that_the_server_has_given_up_is_not_used_again(host, s3, s3_proxy):
+    host(push_to=s3.url).publish("a", {"v": 1})
+    given_up = {exchange.connection for exchange in s3_proxy.log}
+    s3_proxy.rule = lambda exchange: Reply(499) if exchange.connection in given_up else None
+    assert host(mirrors=[s3.url]).get("a")["v"] == 1
+    assert 499 in [exchange.status for exchange in s3_proxy.log]
 
 
 def test_a_stale_cache_hides_no_push(store, host, nginx, start_proxy):

@@ -15,6 +15,7 @@ import socket
 import struct
 import threading
 import urllib.parse
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .loopback import LoopbackServer
@@ -41,6 +42,7 @@ class Exchange:
     path: str
     headers: http.client.HTTPMessage
     request_bytes: int
+    connection: int
     reply_bytes: int = 0
     status: int | None = None
     fault: Fault | None = None
@@ -49,15 +51,16 @@ class Exchange:
 @dataclass(frozen=True)
 class Reply:
     status: int
-    headers: list
-    body: bytes
+    headers: Sequence = ()
+    body: bytes = b""
 
 
 class FaultyProxy(LoopbackServer):
     """Forwards to `upstream`, a URL on loopback.
 
     rates: the share of requests that each `Fault` strikes.
-    rule: `rule(exchange)` returns a `Fault`, or None to leave the choice to `rates`.
+    rule: `rule(exchange)` returns a `Fault`, a `Reply` to give in the server's place, or None
+        to leave the choice to `rates`.
     strip_conditions: act as a server that ignores `If-None-Match` and its kin. S3 clients sign
         those headers, so such a request is signed again with the test server's keys.
     mid_body: `mid_body(exchange)` is called when half of a successful GET's body has been sent.
@@ -103,11 +106,16 @@ class FaultyProxy(LoopbackServer):
 
     def respond(self, handler):
         body = handler.read_body()
-        exchange = Exchange(handler.command, handler.path, handler.headers, len(body))
+        exchange = Exchange(
+            handler.command, handler.path, handler.headers, len(body), handler.client_address[1]
+        )
         fault, dice = self._choose(exchange)
         read = (exchange.method, exchange.path, exchange.headers.get("Range"))
 
-        if fault is Fault.RESET:
+        if isinstance(fault, Reply):
+            length = ("Content-Length", len(fault.body))
+            _send(handler, exchange, Reply(fault.status, [*fault.headers, length], fault.body))
+        elif fault is Fault.RESET:
             exchange.fault = fault
             _reset(handler)
         elif fault in (Fault.ERROR_500, Fault.ERROR_503):

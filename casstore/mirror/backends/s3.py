@@ -34,6 +34,8 @@ except ImportError as error:
 _PART = 16 << 20  # each thread holds one in memory
 _UNASKED = 64 << 10  # so much fits in the socket's buffer, even if the server refuses it unread
 _MAX_PARTS = 10_000
+_CLIENT_HAS_GONE = 499
+"""Once MinIO has wrongly concluded this, it says so to every later request on that connection."""
 _TRY_AGAIN = {
     "SlowDown",
     "RequestTimeout",
@@ -81,6 +83,10 @@ def _length(body: Any) -> int:
     return int(botocore.utils.determine_content_length(body) or 0)
 
 
+def _status(response: dict[str, Any]) -> int:
+    return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500))
+
+
 def _md5(data: bytes) -> str:
     return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
@@ -107,6 +113,8 @@ class S3Backend:
             _client.cache_clear()
             raise
         except exceptions.ClientError as error:
+            if _status(error.response) == _CLIENT_HAS_GONE:
+                client().close()
             raise self._refusal(error.response, writing) from None
         except exceptions.ParamValidationError:
             raise InvalidInput(
@@ -135,14 +143,13 @@ class S3Backend:
 
     def _refusal(self, response: dict[str, Any], writing: bool) -> Exception:
         code = str(response.get("Error", {}).get("Code", ""))[:60]
-        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        status = _status(response)
         if status == 501:
             return Unsupported(
                 f"{self.location} has no conditional writes, which pushing needs",
                 advice="use another",
             )
-        # MinIO can answer 499, "the client has gone", to a client that is still there.
-        if status >= 500 or status in (200, 408, 429, 499) or code in _TRY_AGAIN:
+        if status >= 500 or status in (200, 408, 429, _CLIENT_HAS_GONE) or code in _TRY_AGAIN:
             return Transient(f"HTTP {status} {code}")
         if status == 404 and code != "NoSuchBucket":
             return FileNotFoundError(code)
