@@ -1,4 +1,6 @@
+import compileall
 import os
+import pathlib
 
 import hypothesis
 import pytest
@@ -20,6 +22,13 @@ _VARIABLES = (
     *("DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG"),
     *("IF_UNAVAILABLE", "CACHE_SIZE", "PROVENANCE", "SIGN_WITH", "TRUST", "RECORD", "LOCK"),
 )
+
+
+def pytest_sessionstart():
+    """Tests start thousands of interpreters. Under PYTHONDONTWRITEBYTECODE, each would compile."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        for folder in ("casstore", "cli", "tests"):
+            compileall.compile_dir(pathlib.Path(__file__).parents[1] / folder, quiet=2)
 
 
 def pytest_collection_modifyitems(items):

@@ -2,6 +2,7 @@ import concurrent.futures
 import multiprocessing
 import os
 import pickle
+import threading
 import time
 
 import numpy as np
@@ -186,14 +187,15 @@ def test_a_push_that_prune_overtakes_sends_its_files_again(store, tmp_path):
     store.push(mirror.url)
     mirror.remove("old")
     store.publish("new", {"v": SHARED, "w": 1})
-    prunes = []
+    prunes, first = [], threading.Lock()
 
     class Pruner:
         def begin(self, *_):
             pass
 
         def advance(self, _):
-            prunes.append(prunes or mirror.prune(grace=0))
+            with first:
+                prunes.append(prunes or mirror.prune(grace=0))
 
     with casstore.reporting(Pruner()):
         store.push(mirror.url, "new")
