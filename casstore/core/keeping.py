@@ -1,5 +1,6 @@
 """`pull` and `pin` keep the versions that a lock file names in the home, whatever their refs do."""
 
+import json
 from dataclasses import replace
 
 from ..config import lockfile
@@ -8,7 +9,7 @@ from ..local.supply import Supply
 from ..model.attestation import NOTHING
 from ..model.ids import Key, ObjectId, short
 from ..model.records import pins_of
-from ..model.refs import NO_DESCRIPTION, Change, label
+from ..model.refs import NO_DESCRIPTION, Change, key_of, label
 from ..model.reports import Transfer
 from ..model.units import first_few
 from .artifact import Artifact
@@ -19,14 +20,17 @@ from .resolver import Resolver, trust_for
 from .versions import first_version, pin_address
 
 
-def versions_in(lock: str) -> list[tuple[str, Key, ObjectId]]:
-    return sorted({entry.stored for entry in lockfile.read(lock)})
+def versions_in(lock: str) -> tuple[list[tuple[str, Key, ObjectId]], str]:
+    """Return a lock file's versions, and the holder of their pins, which depends on them alone."""
+    versions = sorted({entry.stored for entry in lockfile.read(lock)})
+    return versions, key_of(json.dumps(versions))
 
 
 def keep_locked(resolver: Resolver, lock: str, *, pin: bool, overwrite: bool = False) -> Transfer:
     """Keep all of them or none. Without `pin`, only one that cannot have its ref gets a pin."""
     home, store, artifacts, gone = resolver.alone(), resolver.workspace(), {}, []
-    for name, key, id in versions_in(lock):
+    wanted, holder = versions_in(lock)
+    for name, key, id in wanted:
         try:
             artifacts[name, key, id] = Artifact(resolver, resolver.open_id(id))
         except Miss:
@@ -38,7 +42,8 @@ def keep_locked(resolver: Resolver, lock: str, *, pin: bool, overwrite: bool = F
     with Publisher(home) as publisher:
         for (name, key, id), artifact in artifacts.items():
             version, source = first_version(resolver.repositories, name, key, id) or (None, None)
-            address = pin_address(name, key, id, version.ref.text if version else NO_DESCRIPTION)
+            text = version.ref.text if version else NO_DESCRIPTION
+            address = pin_address(name, key, id, holder, text)
             if version and version.ref.key == key and not pin and (name, key) not in taken:
                 own = version.ref.address._replace(name=name)
                 if not (current := home.home.ref(own)) or current.id == id or overwrite:
@@ -58,8 +63,14 @@ def keep_locked(resolver: Resolver, lock: str, *, pin: bool, overwrite: bool = F
 
 
 def unpin_locked(repository: Repository, lock: str) -> None:
-    names = {pins_of(*version) for version in versions_in(lock)}
+    versions, holder = versions_in(lock)
+    names = {pins_of(*version, holder) for version in versions}
     pins = [pin for name in sorted(names) for pin in repository.refs(name, exact=True)]
     if pins:
         repository.require_writable("unpin")
         repository.commit([Change(pin.address, None) for pin in pins], Supply())
+    elif any(pin for version in versions for pin in repository.refs(pins_of(*version))):
+        raise Miss(
+            f"nothing was unpinned: the versions in {lock} are pinned, but not by this lock file",
+            advice="if it was edited or recorded again, unpin the file as it was when pinned",
+        )

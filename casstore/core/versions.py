@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from ..errors import Corrupt, Unavailable
 from ..model.records import is_pin, owner_of, pins_of
-from ..model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Version, key_of
+from ..model.refs import PLAIN_KEY, Address, Version, key_of
 from .repository import Readable
 
 
-def pin_address(name: str, key: str, id: str, text: str = NO_DESCRIPTION) -> Address:
+def pin_address(name: str, key: str, id: str, holder: str, text: str) -> Address:
     """A pin is a hidden ref to the version's artifact, so every release keeps that for it.
 
-    It has the version's description, if that is still known, and its attestation.
+    It has the version's description, if that is still known, and its attestation. Each holder
+    has a pin of its own, so that releasing one run leaves another that shares a version whole.
     """
-    return Address(pins_of(name, key, id), key_of(text), text)
+    return Address(pins_of(name, key, id, holder), key_of(text), text)
 
 
 def unpinned(version: Version) -> Version:

@@ -134,7 +134,7 @@ class Mirror:
 
         with storage_errors(f"write to {self.url}"):
             if path := lock_or_name(lock, name):
-                self._repository.pin_versions(versions_in(path))
+                self._repository.pin_versions(*versions_in(path))
             else:
                 self._repository.set_pinned(_address(str(name), description), True)
 

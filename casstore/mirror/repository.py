@@ -17,7 +17,7 @@ from ..model.attestation import NOTHING, Attestation
 from ..model.ids import ObjectId, short
 from ..model.manifest import Manifest
 from ..model.policy import Policy
-from ..model.records import pins_of
+from ..model.records import BY_NAME, pins_of
 from ..model.refs import NO_DESCRIPTION, Address, Change, Ref, Sign, Version, label
 from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from .index import Index
@@ -241,11 +241,11 @@ class MirrorRepository:
         if not ref and (pinned or not pins):
             raise Miss(f"there is no ref {address} in {self.location}")
         if ref and pinned:
-            self.pin_versions([(ref.name, ref.key, ref.id)])
+            self.pin_versions([(ref.name, ref.key, ref.id)], BY_NAME)
         elif pins:
             self.commit([Change(pin.address, None) for pin in pins], Supply())
 
-    def pin_versions(self, wanted: Sequence[tuple[str, str, ObjectId]]) -> None:
+    def pin_versions(self, wanted: Sequence[tuple[str, str, ObjectId]], holder: str) -> None:
         """Pin all these versions, each given by its name, key and id, or none of them."""
 
         def gone(*_: object) -> NoReturn:
@@ -263,9 +263,8 @@ class MirrorRepository:
             version = version_in(self, name, key, id)
             text = version.ref.text if version else NO_DESCRIPTION
             attestation = version.attestation if version else NOTHING
-            changes.append(
-                Change(pin_address(name, key, id, text), manifest, attestation=attestation)
-            )
+            address = pin_address(name, key, id, holder, text)
+            changes.append(Change(address, manifest, attestation=attestation))
         self.commit(changes, Supply(gone))
 
     # Maintenance

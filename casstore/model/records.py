@@ -7,7 +7,7 @@ empty artifact whose description is that field alone, under a name that holds th
     NAME/.facts/KEY    the records of one call
     NAME/.noted/KEY    the facts that held when a result from release 0.1.0 was first used here
     NAME/.items/KEY    the batches that maps have built, where KEY is that of the function's code
-    NAME/.pins/KEY     one version that is pinned, where KEY is half the ref's key and half the id
+    NAME/.pins/KEY     a pin, where KEY has digits of the ref's key, the version's id and its holder
 
 Records are ordinary refs, so concurrent writers lose none, and every release keeps and copies
 them. Like dotfiles, they are listed only if asked for by name.
@@ -28,6 +28,9 @@ NOTED = "/.noted/"
 ITEMS = "/.items/"
 PINS = "/.pins/"
 MAP = "@map"
+
+BY_NAME = "0" * 8
+"""This is the holder of a pin that no lock file asked for."""
 
 _KEY_DIGITS = 32
 _NAME = re.compile(rf"/\.(facts|noted|items|pins)/[0-9a-f]{{{_KEY_DIGITS}}}$")
@@ -85,14 +88,11 @@ def owner_of(name: str) -> str:
     return _NAME.sub("", name)
 
 
-def pins_of(name: str, key: str, id: str = "") -> str:
-    """Return the name of one version's pin, or without `id` the start of those of all versions."""
-    half = _KEY_DIGITS // 2
-    if (
-        len(name.encode()) > MAX_REF_NAME - len(PINS) - _KEY_DIGITS
-    ):  # names that are cut may be alike
+def pins_of(name: str, key: str, id: str = "", holder: str = "") -> str:
+    """Return the name of a pin. With fewer arguments, it is a prefix of all that match them."""
+    if len(name.encode()) > MAX_REF_NAME - len(PINS) - _KEY_DIGITS:  # cut names may be alike
         key = key_of(name + key)
-    return record_name(name, Key(key[:half] + id[:half]), PINS)
+    return record_name(name, Key(key[:12] + id[:12] + holder[: len(BY_NAME)]), PINS)
 
 
 def is_pin(name: str) -> bool:

@@ -119,6 +119,31 @@ def test_a_pinned_lock_outlives_overwriting_removal_and_gc(store, lock):
         store.pin(lock=lock)
 
 
+@pytest.mark.parametrize("where", ["store", "mirror"])
+def test_unpinning_a_run_leaves_another_that_shares_a_version(store, lock, tmp_path, where):
+    store.publish("b", {"v": 2})
+    recording = casstore.Store(store.root, record=(other := tmp_path / "other.lock"))
+    shared, own = recording.get("a", {"n": 1}).id, recording.get("b").id
+    store.push(tmp_path / "m")
+    keeper = store if where == "store" else casstore.Mirror(tmp_path / "m")
+    keeper.pin(lock=lock)
+    keeper.pin(lock=other)
+    keeper.unpin(lock=other)
+    with pytest.raises(casstore.Miss, match="pinned, but not by this lock file"):
+        keeper.unpin(lock=other)
+
+    keeper.remove("a", {"n": 1})
+    keeper.remove("b")
+    if keeper is store:
+        store.gc(keep_history=0)
+    else:
+        keeper.prune(grace=0)
+        store = casstore.Store(tmp_path / "reader", mirrors=[keeper.url])
+    assert store.artifact(shared)["v"] == 1
+    with pytest.raises(casstore.Miss):
+        store.artifact(own)
+
+
 def test_a_pull_gives_the_version_its_ref_unless_that_is_taken(store, host, lock, tmp_path):
     store.push(tmp_path / "m")
     fresh, taken = host(), host()

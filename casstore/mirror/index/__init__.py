@@ -261,9 +261,8 @@ class Index:
                 raise Corrupt(f"the description of {name} in {self.location} is malformed")
             text = data.removeprefix(KEY_PREFIX).decode()
         ref = record.ref(Address(name, key, text))
-        pin = ref_key(Address(pins_of(name, key, record.id), key))
-        is_pinned = not is_record(name) and self.trees.get(head.refs, pin) is not None
-        return replace(ref, pinned=True) if is_pinned else ref
+        pins = () if is_record(name) else self.records(head, pins_of(name, key, record.id))
+        return replace(ref, pinned=True) if any(pin.id == ref.id for *_, pin in pins) else ref
 
     def refs(self, prefix: str = "") -> Iterator[Ref]:
         return (ref for _, ref, _ in self.listed(prefix))
