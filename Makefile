@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST = $(BIN)/python -m pytest -q --timeout 900
+QUICK = $(PYTEST) -n auto --maxprocesses 8 -m "not server"
+SHARING_TESTS = tests/mirror tests/teams
+CLI_TESTS = tests/cli tests/test_docs.py tests/test_examples.py
 SIDE_BY_SIDE = tests/compatibility/side_by_side
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
 CACHE_TESTS = tests/cache tests/rigs/edits
@@ -11,15 +14,24 @@ OLD_PANDAS = 2.2.3 2.3.3
 RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
 RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
+# Images often set this. Each interpreter that a test starts would then compile all it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-cache test-release test-servers test-rigs test-pythons test-integrations
-.PHONY: test-pandas lint soak mutants bench clean
+.PHONY: test-sharing test-cli test-pandas lint soak mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
 	$(BIN)/python examples/token_map.py $(TEXT)
 
 test: $(VENV)/.test
-	$(PYTEST) -n auto --maxprocesses 8 -m "not server" --ignore tests/rigs --ignore $(SIDE_BY_SIDE)
+	$(QUICK) $(addprefix --ignore=,$(SHARING_TESTS) $(CLI_TESTS) tests/rigs $(SIDE_BY_SIDE))
+
+test-sharing: $(VENV)/.test
+	$(QUICK) $(SHARING_TESTS)
+
+test-cli: $(VENV)/.test
+	$(QUICK) $(CLI_TESTS)
 
 # Needs git, and a clone whose history reaches the release.
 test-release: $(VENV)/.test $(RELEASE_VENV)/.installed

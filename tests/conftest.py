@@ -25,7 +25,7 @@ _VARIABLES = (
 
 
 def pytest_sessionstart():
-    """Tests start thousands of interpreters. Under PYTHONDONTWRITEBYTECODE, each would compile."""
+    """Tests start thousands of interpreters, and many of those may not save what they compile."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
         for folder in ("casstore", "cli", "tests"):
             compileall.compile_dir(pathlib.Path(__file__).parents[1] / folder, quiet=2)

@@ -1,4 +1,5 @@
 import logging
+import sys
 
 import pytest
 
@@ -17,7 +18,9 @@ def warnings(caplog):
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
-    """An empty working folder."""
+    """An empty working folder. Python would miss a quick edit to a module that it has compiled."""
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (folder := tmp_path / "here").mkdir()
     monkeypatch.chdir(folder)
     return folder

@@ -1,11 +1,7 @@
-import contextlib
-import os
-import signal
-
 import pytest
 
 import casstore
-from tests.kit import fingerprint, objects
+from tests.kit import fingerprint, objects, python
 from tests.support.users import ALICE, BOB, OUTSIDER, TEAM, make_folder
 
 OPEN = "import os, sys, time, casstore; store = casstore.Store(sys.argv[1]); "
@@ -108,23 +104,27 @@ def test_a_uid_without_a_home_is_told_about_casstore_dir():
 
 def test_hundreds_of_killed_readers_use_nothing_up(store):
     store.publish("a", {"v": 1})
-    store.get("a")["v"]
-    ready, say_ready = os.pipe()
-    readers = []
-    try:
-        for _ in range(300):
-            if not (pid := os.fork()):
-                with contextlib.suppress(BaseException), store.get("a") as artifact:
-                    os.write(say_ready, b"%d" % artifact["v"])
-                    signal.pause()
-                os.write(say_ready, b"!")
-                os._exit(1)
-            readers.append(pid)
-        assert {os.read(ready, 1) for _ in readers} == {b"1"}
-    finally:
-        for pid in readers:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+    code = """
+        import contextlib, signal
+        store = casstore.Store(sys.argv[1])
+        store.get("a")["v"]
+        (ready, say_ready), readers = os.pipe(), []
+        try:
+            for _ in range(300):
+                if not (pid := os.fork()):
+                    with contextlib.suppress(BaseException), store.get("a") as artifact:
+                        os.write(say_ready, b"%d" % artifact["v"])
+                        signal.pause()
+                    os.write(say_ready, b"!")
+                    os._exit(1)
+                readers.append(pid)
+            print(*{os.read(ready, 1).decode() for _ in readers})
+        finally:
+            for pid in readers:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+    """
+    assert python(code, store.root) == "1"
     store.remove("a")
     store.gc()
     assert objects(store.root) == []
