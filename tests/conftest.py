@@ -1,6 +1,7 @@
 import compileall
 import os
 import pathlib
+import signal
 
 import hypothesis
 import pytest
@@ -22,6 +23,11 @@ _VARIABLES = (
     *("DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG"),
     *("IF_UNAVAILABLE", "CACHE_SIZE", "PROVENANCE", "SIGN_WITH", "TRUST", "RECORD", "LOCK"),
 )
+
+
+def pytest_configure():
+    """A background job ignores SIGINT, and so would every process that a test interrupts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart():
