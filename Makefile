@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# Compiling all of transformers, scipy and pandas takes longer than compiling what is imported.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PYTEST = $(BIN)/python -m pytest -q --timeout 900
 QUICK = $(PYTEST) -n auto --maxprocesses 8 -m "not server"
 SHARING_TESTS = tests/mirror tests/teams
@@ -54,8 +55,7 @@ test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%)
 # 3.12 traces as 3.13 does, so it is spared the slow rigs.
 test-python3.12: CACHE_TESTS = tests/cache
 test-python3.%:
-	PIP_COMPILE=0 $(MAKE) test-cache PYTHON=python3.$* VENV=$(VENV)/python3.$* \
-		CACHE_TESTS="$(CACHE_TESTS)"
+	$(MAKE) test-cache PYTHON=python3.$* VENV=$(VENV)/python3.$* CACHE_TESTS="$(CACHE_TESTS)"
 
 test-cache: $(VENV)/.test
 	$(PYTEST) -n 2 -m "not server" $(CACHE_TESTS) --ignore $(ACROSS_PYTHONS)
@@ -64,7 +64,7 @@ test-cache: $(VENV)/.test
 test-pandas: $(VENV)/.test $(OLD_PANDAS:%=$(VENV)/pandas-%/.installed)
 	for version in $(OLD_PANDAS); do \
 		CASSTORE_TEST_PANDAS=$$version PYTHONPATH=$(abspath $(VENV))/pandas-$$version \
-			$(PYTEST) tests/formats/test_pandas.py tests/formats/test_codecs.py || exit; \
+			$(PYTEST) -n 2 tests/formats/test_pandas.py tests/formats/test_codecs.py || exit; \
 	done
 
 # Needs root, and micromamba and minio on PATH.
@@ -109,7 +109,7 @@ $(RELEASE_VENV)/.installed: | $(BIN)/python
 	$(PYTHON) -m venv --clear $(@D)
 	git archive --prefix casstore/ --output $(@D)/casstore.tar $(RELEASE)
 	git show $(RELEASE):constraints.txt > $(@D)/constraints.txt
-	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt \
+	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/constraints.txt \
 		"$(@D)/casstore.tar[pandas]"
 	touch $@
 
