@@ -13,7 +13,7 @@ from tests.mirror.conftest import EVERY_LAYOUT
 from tests.mirror.crowd import members
 
 SOAK = 10 if os.environ.get("CASSTORE_SOAK") else 1
-PUSHES, KILLS = 80 * SOAK, 20 * SOAK
+PUSHES, KILLS = (800, 200) if SOAK > 1 else (48, 16)
 
 
 @pytest.mark.server

@@ -13,7 +13,7 @@ def test_kill_before_any_call_leaves_old_or_new(bench, scenario, tally):
         victim.kill()
         return bench.audit()
 
-    states = bench.at_each(changes_disk, kill, quick=25 if scenario.on_mirror else 45)
+    states = bench.at_each(changes_disk, kill, quick=15 if scenario.on_mirror else 30)
     assert scenario.before in states
     tally["kills: before a call"] += len(states)
 

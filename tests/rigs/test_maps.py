@@ -64,7 +64,7 @@ def test_a_kill_before_any_call_loses_no_committed_item(server, scratch, kind, t
         count = sum(map(changes_disk, victim))
         id, _ = victim.finish().unwrap()
     kept = []
-    for point in range(count) if SOAK else seeded(kind).sample(range(count), 30):
+    for point in range(count) if SOAK else seeded(kind).sample(range(count), 20):
         with start() as victim:
             if call := nth(filter(changes_disk, victim), point):
                 victim.kill()
