@@ -2,6 +2,7 @@
 
 LMDB's own locking is off, because its readers need write access; `TableLock` stands in. Each
 transaction starts with one `stat`, which notices a table that grew, shrank or was replaced.
+The map is never much larger than the file, because schedulers limit a job's address space.
 """
 
 import errno
@@ -14,7 +15,7 @@ from typing import Any
 
 import lmdb
 
-from ...errors import REPAIR, Corrupt, store_is_gone
+from ...errors import REPAIR, Corrupt, StorageError, store_is_gone
 from ...posix import disk
 from ...posix.forks import ForkAware
 from ...posix.interrupts import checkpoint, guard
@@ -69,12 +70,24 @@ def _apply(env: lmdb.Environment, edits: Iterable[Edit], version: int) -> None:
                 transaction.put(key, _seal(key, value))
 
 
+def _apply_growing(env: lmdb.Environment, edits: list[Edit], version: int) -> None:
+    """Commit to a table that nobody else has open, and enlarge its map until the edits fit."""
+    while True:
+        try:
+            return _apply(env, edits, version)
+        except lmdb.MapFullError:
+            env.set_mapsize(_rounded(env.info()["map_size"] * 5 // 4))
+
+
 def _translated(error: BaseException, path: str) -> Exception:
     """Return the `OSError` behind an LMDB error, or else `Corrupt`."""
     code = getattr(error, "code", 0)
     if code <= 0 or code == errno.EINVAL:
         texts = {os.strerror(n): n for n in errno.errorcode if n != errno.EINVAL}
         code = texts.get(str(error).rpartition(": ")[2], 0)
+    if code == errno.ENOMEM:
+        advice = "raise the limit on address space with `ulimit -v`, or close some artifacts"
+        return StorageError(code, f"there is no room to map the ref table {path}", advice=advice)
     if code:
         return OSError(code, os.strerror(code), path)
     return damaged(path, f"is damaged ({error})")
@@ -88,11 +101,11 @@ def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync:
     """Write a new table that nobody else can see yet."""
     fd = modes.create(path, modes.mutable)
     try:
-        with guard, _open(path, 1 << 36, readonly=False, sync=False) as env:
+        with guard, _open(path, _STEP, readonly=False, sync=False) as env:
             remaining = iter(edits)
             _apply(env, (), version)
             while batch := list(islice(remaining, _BATCH_ROWS)):
-                _apply(env, batch, version)
+                _apply_growing(env, batch, version)
             used = _used(env)
         disk.extend(fd, _rounded(used + RESERVE + _STEP))
         if sync:
