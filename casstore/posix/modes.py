@@ -1,12 +1,39 @@
 """Permissions come from the root folder, not from each writer's umask."""
 
+import errno
 import os
 import stat
 import struct
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 from . import atomic, disk
+
+_UNCHANGED = -1
+_ALL_IDS = 2**32 - 1
+
+
+def _known(id: int, kind: str) -> int:
+    """Return a "uid" or "gid" from `stat`, or `_UNCHANGED` if it stands for one that is hidden.
+
+    In a user namespace, such as a rootless container's, every id without a mapping shows as the
+    overflow id. To give a file to that id would fail, or would give the file to a stranger.
+    """
+    with suppress(OSError):
+        if id == _overflow_id(kind):
+            counts = Path(f"/proc/self/{kind}_map").read_text().split()[2::3]
+            if sum(map(int, counts)) < _ALL_IDS:
+                return _UNCHANGED
+    return id
+
+
+@cache
+def _overflow_id(kind: str) -> int:
+    try:
+        return int(Path(f"/proc/sys/kernel/overflow{kind}").read_text())
+    except OSError:
+        return 65534
 
 
 class Modes:
@@ -19,24 +46,29 @@ class Modes:
         self.folder = access | 0o700 | (stat.S_ISGID if shared else 0)
         self.mutable = self.folder & 0o666
         self.immutable = self.folder & 0o444
-        self.group = root.st_gid
+        self.group = _known(root.st_gid, "gid")
         # In a private store, what root writes would otherwise be lost to the owner.
-        self.owner = root.st_uid if os.geteuid() == 0 else -1
-        inherits_group = self.group == os.getegid() or root.st_mode & stat.S_ISGID
+        self.owner = _known(root.st_uid, "uid") if os.geteuid() == 0 else _UNCHANGED
+        inherits_group = self.group in (os.getegid(), _UNCHANGED) or root.st_mode & stat.S_ISGID
         self._must_chown = self.owner > 0 or not inherits_group
 
     def apply(self, fd: int, mode: int, *, foreign: bool = False) -> None:
         """Set a new entry's owner and mode. A `foreign` file may have any group so far."""
         if self._must_chown or foreign:
-            with suppress(PermissionError):  # we write as "other", outside the group
+            try:
                 os.fchown(fd, self.owner, self.group)
+            except OSError as error:
+                # We may write as "other", outside the group. EINVAL is for an id that the
+                # filesystem cannot map, as on NFS 4.
+                if error.errno not in (errno.EPERM, errno.EACCES, errno.EINVAL):
+                    raise
         os.fchmod(fd, mode)
 
     def problem(self, status: os.stat_result, mode: int) -> str | None:
         if status.st_mode & 0o777 != mode & 0o777:
             return f"has mode {status.st_mode & 0o777:03o}, not {mode & 0o777:03o}"
         group_matters = (mode >> 3 ^ mode) & 7  # the group's rights differ from everyone else's
-        if group_matters and status.st_gid != self.group:
+        if group_matters and self.group not in (status.st_gid, _UNCHANGED):
             return f"has group {status.st_gid}, not {self.group}"
         return None
 
