@@ -6,17 +6,30 @@ import re
 from typing import Any
 
 from ..errors import InvalidInput
-from ..model.jsonvalue import MAX_BYTES
+from ..model.jsonvalue import MAX_BYTES, MAX_DEPTH
 
 _SYNTAXES = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml"}
 _MAX_FILE = 4 * MAX_BYTES
+
+# A string that is never closed matches too, so that no part of the text is scanned twice.
+_TOML_STRING_OR_COMMENT = "|".join(
+    (
+        r'"""[^"\\]*(?:(?:\\[\s\S]|"(?!""))[^"\\]*)*"{0,5}',
+        r"'''[\s\S]*?(?:'{3,5}|\Z)",
+        r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?',
+        r"'[^'\n]*'?",
+        r"#.*",
+    )
+)
 
 
 def read_document(path: str, syntax: str | None = None) -> Any:
     """Parse a file. Its ending names the syntax, and without a known one it must be JSON."""
     try:
         with open(path, "rb") as file:
-            data = file.read(_MAX_FILE + 1)
+            data = b""  # read in parts, since `read` first allocates all that it is asked for
+            while len(data) <= _MAX_FILE and (part := file.read(max(len(data), 1 << 16))):
+                data += part
     except OSError as error:
         raise InvalidInput(
             f"cannot read {path}: {error.strerror}", advice="check the path"
@@ -42,6 +55,10 @@ def parse(data: bytes, syntax: str) -> Any:
         raise
     except RecursionError:
         raise InvalidInput("it is nested too deeply", advice="flatten it") from None
+    except MemoryError:
+        raise InvalidInput(
+            "it does not fit in memory", advice="shorten it, or raise the limit on memory"
+        ) from None
     except ValueError as error:
         advice = "replace its no-break spaces, which may be the cause" if "\xa0" in text else ""
         raise InvalidInput(f"it is not valid {syntax.upper()}: {error}", advice=advice) from None
@@ -74,9 +91,24 @@ def parse_json(text: str) -> Any:
     return json.loads(text, object_pairs_hook=unique)
 
 
+def _refuse_deep_keys(text: str) -> None:
+    """Refuse TOML with a dotted key of more parts than a description may have levels.
+
+    This cannot wait until after the parsing: tomllib's time and memory grow with the square of
+    the parts, so that 40 kB of them take more than a gigabyte.
+    """
+    bare = re.sub(_TOML_STRING_OR_COMMENT, lambda found: "\n" * found[0].count("\n"), text)
+    if key := re.search(rf"(?:\.[^.=,\n]*){{{MAX_DEPTH}}}", bare):
+        line = bare.count("\n", 0, key.start()) + 1
+        raise InvalidInput(
+            f"the key in line {line} is over the limit of {MAX_DEPTH} levels", advice="flatten it"
+        )
+
+
 def _toml(text: str) -> Any:
     import tomllib
 
+    _refuse_deep_keys(text)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -1,7 +1,10 @@
+import tomllib
+
 import pytest
 
 import casstore
-from casstore.config.documents import read_document
+from casstore.config.documents import parse, read_document
+from tests.kit import python
 
 VALUE = {"name": "café", "lr": 1e-4, "n": 10, "country": "no", "on": [True], "sub": {"a": "x\ny"}}
 TEXTS = {
@@ -52,3 +55,61 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, data, cause):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(casstore.InvalidInput, match=cause):
         read_document(str(tmp_path / name))
+
+
+def read_under_a_memory_cap(path):
+    code = """
+        import resource
+        from casstore.config.documents import read_document
+
+        taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (taken + (64 << 20),) * 2)
+        try:
+            print(len(read_document(sys.argv[1])))
+        except casstore.InvalidInput as error:
+            print(error)
+    """
+    return python(code, path)
+
+
+def test_a_long_dotted_key_is_refused_under_a_memory_cap(tmp_path):
+    (path := tmp_path / "d.toml").write_text("a." * 20_000 + "a = 1\n")
+    assert "line 1 is over the limit of 100 levels; flatten it" in read_under_a_memory_cap(path)
+
+
+def test_yaml_that_merges_each_level_twice_is_read_under_a_memory_cap(tmp_path):
+    levels = (f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(39))
+    (path := tmp_path / "d.yaml").write_text("a0: &a0 {x: 1}\n" + "".join(levels))
+    assert read_under_a_memory_cap(path) == "40"
+
+
+def test_a_file_that_outgrows_a_memory_cap_is_refused(tmp_path):
+    (path := tmp_path / "d.json").write_text("[" + "[]," * 2_000_000 + "[]]")
+    assert "does not fit in memory" in read_under_a_memory_cap(path)
+
+
+@pytest.mark.parametrize("place", ["{} = 1", "[{}]", "[[{}]]", "x = {{ {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a", " a ", '"=,#\\""', "'\\'"])
+def test_a_key_of_too_many_parts_is_refused_wherever_it_stands(part, place):
+    before = 's = """\n\'#"\\"""""\n'
+    assert parse((before + place.format(".".join([part] * 100))).encode(), "toml")
+    with pytest.raises(casstore.InvalidInput, match="line 3 is over the limit of 100 levels"):
+        parse((before + place.format(".".join([part] * 101))).encode(), "toml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a = "{}"',
+        'a = "\\"{}"',
+        "a = '{}'",
+        'a = """\n""{}"""',
+        "a = '''\n''{}'''",
+        '"{}" = 1',
+        "a = 1 # {}",
+        "a = [" + "1.5, " * 200 + "]",
+    ],
+)
+def test_dots_that_part_no_key_are_not_counted(text):
+    text = text.format("a." * 200)
+    assert parse(text.encode(), "toml") == tomllib.loads(text)
