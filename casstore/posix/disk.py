@@ -19,6 +19,7 @@ from . import libc
 AnyPath: TypeAlias = str | bytes
 
 _LINUX = sys.platform == "linux"
+_NOT_OFFERED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
 
 MANY_FILES = 64
 """From this many files on, one `syncfs` replaces an `fsync` each. It is several times faster for
@@ -44,7 +45,12 @@ def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None
 
 def sync(fd: int, *, data_only: bool = False) -> None:
     if sys.platform == "darwin":  # its fsync stops at the drive's cache
-        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in _NOT_OFFERED:
+                raise
+            os.fsync(fd)  # nothing was tried, so this is no second try
     elif data_only:
         os.fdatasync(fd)
     else:
@@ -174,7 +180,8 @@ def locked_range(fd: int, start: int, length: int) -> range | None:
 def has_writer(fd: int) -> bool | None:
     """Say whether anyone on this host has the file open or mapped for writing; None if unknown.
 
-    The kernel grants a read lease only on a file without writers, and only to its owner.
+    The kernel grants a read lease only on a file without writers, and only to its owner. NFS 4
+    and SMB also refuse one that their server has not delegated, so there True may be false.
     """
     if sys.platform != "linux":
         return None

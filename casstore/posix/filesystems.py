@@ -6,9 +6,10 @@ import sys
 
 _NETWORK = re.compile(
     r"nfs4?|lustre|gpfs|beegfs|ceph|cifs|smb3|smbfs|afs|afpfs|webdav|9p|virtiofs|glusterfs|gfs2"
-    r"|ocfs2|orangefs|pvfs2|panfs|wekafs"
-    r"|fuse\.(sshfs|glusterfs|ceph|ceph-fuse|juicefs|daos|mfs|gcsfuse|s3fs|rclone)"
+    r"|ocfs2|orangefs|pvfs2|panfs|wekafs|dvs|vboxsf|vmhgfs|prl_fs|(mac|osx)?fuse(\..*)?"
 )
+# Anything may be behind FUSE, so it counts as local only where it serves a disk or an image of one.
+_LOCAL_FUSE = re.compile(r"fuse\.(fuse-overlayfs|fuse2fs|ext[234]|squashfuse(_ll)?|ntfs-3g)")
 
 
 def type_of(path: str) -> str:
@@ -17,7 +18,8 @@ def type_of(path: str) -> str:
 
 
 def is_network(filesystem: str) -> bool:
-    return _NETWORK.fullmatch(filesystem) is not None
+    """Say whether other hosts may be using a filesystem of this type too."""
+    return bool(_NETWORK.fullmatch(filesystem)) and not _LOCAL_FUSE.fullmatch(filesystem)
 
 
 def type_in(mounts: list[tuple[str, str]], path: str) -> str:

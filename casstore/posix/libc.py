@@ -5,11 +5,12 @@ import errno
 import mmap
 import os
 import sys
-from ctypes import c_int, c_int64, c_size_t, c_uint, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint, c_void_p
 from typing import Any
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
+_AT_FDCWD, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS = -100, 0x2000, 0x7FF
 _MAP_FIXED = 0x10
 _MAP_FAILED = c_void_p(-1).value
 
@@ -24,6 +25,7 @@ def _linux(name: str, *arguments: type) -> Any:
 _syncfs = _linux("syncfs", c_int)
 _sync_file_range = _linux("sync_file_range", c_int, c_int64, c_int64, c_uint)
 _fallocate = _linux("fallocate", c_int, c_int, c_int64, c_int64)
+_statx = _linux("statx", c_int, c_char_p, c_int, c_uint, c_void_p)
 _mmap = _libc.mmap
 _mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_int64)
 _mmap.restype = c_void_p
@@ -35,7 +37,7 @@ _get_buffer = ctypes.PYFUNCTYPE(c_int, ctypes.py_object, c_void_p, c_int)(
 _release_buffer = ctypes.PYFUNCTYPE(None, c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
 
 
-def _call(function: Any, *arguments: int) -> bool:
+def _call(function: Any, *arguments: object) -> bool:
     """Return whether the system offers the call; raise if it does and the call failed."""
     if function is None:
         return False
@@ -58,6 +60,13 @@ def start_writeback(fd: int, offset: int, length: int) -> bool:
 
 def allocate(fd: int, offset: int, length: int, *, keep_size: bool) -> bool:
     return _call(_fallocate, fd, int(keep_size), offset, length)  # FALLOC_FL_KEEP_SIZE is 1
+
+
+def revalidate(path: str, folder: int | None) -> bool:
+    """Make a network filesystem fetch a file's status from its server."""
+    start = _AT_FDCWD if folder is None else folder
+    status = ctypes.create_string_buffer(256)  # room for a struct statx, which nobody reads
+    return _call(_statx, start, os.fsencode(path), _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, status)
 
 
 def address_of(pages: mmap.mmap) -> int:

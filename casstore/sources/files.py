@@ -12,6 +12,7 @@ from ..formats.files import file_entry
 from ..local.hashing import hash_stream, read_pieces, stream_of
 from ..local.staging import Staging
 from ..model.manifest import FILE, Entry
+from ..posix import fresh
 from ..posix.interrupts import checkpoint
 from .walk import Item, LeaveOut, Listing, Moving, stamp_of, walk
 from .writers import Writers, outwait_tick
@@ -59,7 +60,7 @@ class LocalSource:
     def marker(self, name: str) -> object:
         folder = os.path.dirname(self.location) if os.path.isfile(self.location) else self.location
         try:
-            return stamp_of(os.stat(os.path.join(folder, name)))
+            return stamp_of(fresh.stat(os.path.join(folder, name)))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -88,7 +89,7 @@ class LocalSource:
         try:
             if stamp_of(os.fstat(fd)) != item.stamp:
                 raise Moving(f"{item.path} was written to or replaced")
-            written = writers.any(fd)
+            written = writers.any(fd, item.path)
             if written and not self._tolerates(fd, writers):
                 raise Moving(f"{item.path} is open for writing")
             return self._entry(item, fd, staging), not written

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..errors import InvalidInput
 from ..model import names
 from ..model.manifest import FILE, FOLDER, LINK, Entry, attributes_text
+from ..posix import filesystems, fresh
 from ..posix.interrupts import checkpoint
 
 LeaveOut = Callable[[str], bool]
@@ -79,7 +80,7 @@ def _not_a_file(path: str, mode: int) -> InvalidInput:
 
 def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
     try:
-        status = os.stat(root)
+        status = fresh.stat(root)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise InvalidInput(f"{root} does not exist", advice="check the path") from None
     if stat.S_ISREG(status.st_mode):
@@ -115,14 +116,19 @@ class _Walker:
         self._leave_out = leave_out
         self.items: list[Item] = []
         self.pending: list[_Folder] = []
+        self._is_network: dict[int, bool] = {}
 
     def read(self, folder: _Folder) -> None:
         before = len(self.items) + len(self.pending)
         start, prefix, followed = os.path.join(folder.path, ""), folder.prefix, folder.followed
-        fd = os.open(folder.path, os.O_RDONLY | os.O_DIRECTORY)
+        own = folder.parents[-1]
+        local = None if self._is_on_network(own, folder.path) else own.st_dev
+        fd = os.open(folder.path, os.O_RDONLY | os.O_DIRECTORY)  # which refreshes its names
         try:  # through the descriptor, the kernel need not resolve the folder for each file
             for child in os.listdir(fd):
                 status = os.lstat(child, dir_fd=fd)
+                if status.st_dev != local:
+                    status = self._refreshed(status, start + child, fd)
                 name = child if _UTF8 else _name(child)
                 if stat.S_ISREG(status.st_mode):
                     fields = prefix + name, FILE, start + child, stamp_of(status), "", followed
@@ -135,6 +141,21 @@ class _Walker:
             self.items.append(Item(folder.prefix[:-1], FOLDER, folder.path))
         names.check_count(len(self.items))
 
+    def _is_on_network(self, status: os.stat_result, path: str) -> bool:
+        if status.st_dev not in self._is_network:
+            is_cached = fresh.may_be_cached(status, path)
+            self._is_network[status.st_dev] = is_cached and filesystems.is_network(
+                filesystems.type_of(path)
+            )
+        return self._is_network[status.st_dev]
+
+    def _refreshed(self, status: os.stat_result, path: str, folder: int) -> os.stat_result:
+        """Ask the server about a file, because a write in place leaves its folder unchanged."""
+        if not stat.S_ISREG(status.st_mode) or not self._is_on_network(status, path):
+            return status
+        fresh.refresh(name := os.path.basename(path), folder)
+        return os.lstat(name, dir_fd=folder)
+
     def _other(self, folder: _Folder, name: str, path: str, status: os.stat_result) -> None:
         full, within, followed = folder.prefix + name, f"{folder.within}{name}/", folder.followed
         if stat.S_ISLNK(status.st_mode):
@@ -143,7 +164,7 @@ class _Walker:
                 self.items.append(Item(full, LINK, path, target=target))
                 return
             try:
-                status, within, followed = os.stat(path), "", True
+                status, within, followed = fresh.stat(path), "", True
             except OSError as error:
                 raise InvalidInput(
                     f"the link {path} leaves the folder, and {target} cannot be read in its place "

@@ -36,17 +36,26 @@ class Writers:
 
     def __init__(self) -> None:
         self._open_in = cache(_open_for_writing)
+        self._is_network: dict[int, bool] = {}
 
-    def any(self, fd: int) -> bool:
+    def any(self, fd: int, path: str) -> bool:
         """Say whether anyone has the file open for writing.
 
-        The kernel answers only for files that we own. For others, search the processes in /proc.
+        The kernel answers only for files that we own, and a network filesystem's refusal of a lease
+        proves nothing. In those cases, search the processes in /proc.
         """
         known = disk.has_writer(fd)
+        if known and self._is_on_network(fd, path):
+            known = None
         return _identity(os.fstat(fd)) in self._open_in("[0-9]*") if known is None else known
 
     def this_process(self, fd: int) -> bool:
         return _identity(os.fstat(fd)) in self._open_in("self")
+
+    def _is_on_network(self, fd: int, path: str) -> bool:
+        if (device := os.fstat(fd).st_dev) not in self._is_network:
+            self._is_network[device] = filesystems.is_network(filesystems.type_of(path))
+        return self._is_network[device]
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

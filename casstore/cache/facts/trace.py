@@ -1,7 +1,6 @@
 """A trace is what one build has opened, listed, read from the environment, and run."""
 
 import os
-import posix
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...model.secret import Secret
+from ...posix import fresh
 from ...sources.walk import Stamp, stamp_of
 from ..source.project import Project
 from . import unseen
@@ -213,7 +213,7 @@ loop_thread: ContextVar[int | None] = ContextVar("casstore_loop_thread", default
 
 def stamp(path: Any) -> Stamp | None:
     try:
-        return stamp_of(posix.stat(path))
+        return stamp_of(fresh.stat(path))
     except (OSError, ValueError):
         return None
 
