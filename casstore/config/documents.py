@@ -97,6 +97,8 @@ def _refuse_deep_keys(text: str) -> None:
     This cannot wait until after the parsing: tomllib's time and memory grow with the square of
     the parts, so that 40 kB of them take more than a gigabyte.
     """
+    if text.count(".") < MAX_DEPTH:  # spares each start the compiling of the patterns
+        return
     bare = re.sub(_TOML_STRING_OR_COMMENT, lambda found: "\n" * found[0].count("\n"), text)
     if key := re.search(rf"(?:\.[^.=,\n]*){{{MAX_DEPTH}}}", bare):
         line = bare.count("\n", 0, key.start()) + 1
