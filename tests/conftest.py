@@ -8,6 +8,9 @@ import pytest
 
 import casstore
 
+# OpenBLAS's idle threads double the processor time of each interpreter that imports numpy.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 pytest_plugins = ["tests.support.fixtures"]
 
 hypothesis.settings.register_profile(

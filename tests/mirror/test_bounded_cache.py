@@ -13,6 +13,7 @@ import casstore
 from casstore.local import cache
 from tests.kit import flip, python, running
 from tests.mirror.samples import MiB, noise
+from tests.rigs.settings import scaled
 from tests.support.users import ALICE, BOB, TEAM, make_folder
 
 SHARD = MiB + 1000
@@ -68,7 +69,7 @@ def test_processes_stream_ten_times_the_bound_and_stay_within_it(host, nginx, re
         peak = 0
         while any(each.poll() is None for each in readers):
             peak = max(peak, still_disk_use(root, readers))
-            time.sleep(0.02)
+            time.sleep(scaled(0.02, 0.02, brief=0.06))  # the readers stand still for each walk
         sums = {each.stdout.read() for each in readers}
     assert sums == {f"{sum(int(shard.sum()) for shard in values.values())}\n"}
     assert 0.5 * bound < peak < 1.1 * bound

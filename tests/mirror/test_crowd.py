@@ -1,5 +1,4 @@
 import collections
-import os
 import random
 import subprocess
 import sys
@@ -11,13 +10,13 @@ import casstore
 from tests.kit import eventually
 from tests.mirror.conftest import EVERY_LAYOUT
 from tests.mirror.crowd import members
+from tests.rigs.settings import scaled
 
-SOAK = 10 if os.environ.get("CASSTORE_SOAK") else 1
-PUSHES, KILLS = (800, 200) if SOAK > 1 else (48, 16)
+PUSHES, KILLS = scaled((48, 16), (800, 200), brief=(24, 8))
 
 
 @pytest.mark.server
-@pytest.mark.timeout(600 * SOAK)
+@pytest.mark.timeout(scaled(600, 6000))
 @EVERY_LAYOUT
 def test_16_pushers_beside_a_pruner_and_readers_under_kills_lose_and_break_nothing(
     url, host, tmp_path

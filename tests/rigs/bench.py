@@ -1,12 +1,14 @@
 """Runs one scenario again and again from the same starting disk."""
 
 import contextlib
+import functools
 import itertools
+import math
 import re
 import shutil
 
 from .audit import audit
-from .settings import SOAK, seeded
+from .settings import SOAK, scaled, seeded
 
 
 class Bench:
@@ -27,6 +29,7 @@ class Bench:
         job = job or type(self.scenario).run
         return self.server.start(job, self.scenario, self.folder, watch=self.folder)
 
+    @functools.cached_property
     def calls(self):
         """The calls of an undisturbed run, which must itself end in the right state."""
         self.reset()
@@ -39,7 +42,7 @@ class Bench:
     def points(self, which, quick):
         """Indexes among the calls that `which` accepts: all in a soak, else a varied few."""
         kinds = {}
-        for index, call in enumerate(filter(which, self.calls())):
+        for index, call in enumerate(filter(which, self.calls)):
             place = re.sub(r"\b[0-9a-f]+\b", "", call.path)
             kinds.setdefault((call.name, place), []).append(index)
         rng = seeded(self.scenario, which.__name__)
@@ -53,7 +56,7 @@ class Bench:
     def at_each(self, which, strike, *, quick, job=None):
         """For each point, from a fresh disk, call `strike(victim, call)`. Return the results."""
         results = []
-        for point in self.points(which, quick):
+        for point in self.points(which, scaled(quick, None, brief=math.ceil(quick / 3))):
             self.reset()
             with self.start(job) as victim:
                 if call := nth(filter(which, victim), point):

@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import os
 import shutil
 import tempfile
@@ -24,8 +25,8 @@ def server():
         yield server
 
 
-@pytest.fixture
-def scratch():
+@contextlib.contextmanager
+def _scratch():
     """In memory if there is room. No rig that uses it depends on what a real sync does."""
     roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
     with tempfile.TemporaryDirectory(prefix="rig-", dir="/dev/shm" if roomy else None) as path:
@@ -33,8 +34,29 @@ def scratch():
 
 
 @pytest.fixture
-def bench(server, scratch, scenario):
-    return Bench(server, scratch, scenario)
+def scratch():
+    with _scratch() as path:
+        yield path
+
+
+@pytest.fixture(scope="session")
+def bench_of(server):
+    """Tests share a scenario's bench, so that it is set up and run undisturbed only once."""
+    benches = {}
+    with _scratch() as path:
+
+        def bench_of(scenario, kind=Bench):
+            if (key := (id(scenario), kind)) not in benches:
+                folder = Path(tempfile.mkdtemp(dir=path))
+                benches[key] = kind(server, folder, scenario)
+            return benches[key]
+
+        yield bench_of
+
+
+@pytest.fixture
+def bench(bench_of, scenario):
+    return bench_of(scenario)
 
 
 @pytest.fixture

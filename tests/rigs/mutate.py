@@ -24,7 +24,7 @@ def run_rigs(folder, tests):
     return subprocess.run(
         [*command, *(os.path.normpath(f"tests/rigs/{test}") for test in tests)],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(folder), "COLUMNS": "400"},
+        env=os.environ | {"PYTHONPATH": str(folder), "COLUMNS": "400", "CASSTORE_BRIEF": ""},
         capture_output=True,
         text=True,
         check=False,

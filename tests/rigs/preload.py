@@ -11,11 +11,15 @@ MODULES = (
     "casstore.store",
     "casstore.formats.arrays",
     "casstore.formats.files",
+    "casstore.formats.forms.numpy",
     "lmdb._envid",
     "numpy.ma",
     "pytest",
     "tests.rigs.audit",
+    "tests.rigs.bench",
+    "tests.rigs.interrupts.strikes",
     "tests.rigs.scenarios",
+    "tomllib",
 )
 
 for package in PACKAGES:

@@ -11,7 +11,7 @@ import pytest
 import casstore
 
 from .bench import changes_disk, during, nth
-from .settings import SOAK, seeded
+from .settings import scaled, seeded
 
 SIZES = [*range(8), 20_000]
 OPTIONS = {"store": {}, "push_to": {"push_to": "mirror"}, "shared root": {"shared": True}}
@@ -64,7 +64,7 @@ def test_a_kill_before_any_call_loses_no_committed_item(server, scratch, kind, t
         count = sum(map(changes_disk, victim))
         id, _ = victim.finish().unwrap()
     kept = []
-    for point in range(count) if SOAK else seeded(kind).sample(range(count), 20):
+    for point in seeded(kind).sample(range(count), scaled(20, count, brief=8)):
         with start() as victim:
             if call := nth(filter(changes_disk, victim), point):
                 victim.kill()
@@ -90,7 +90,8 @@ def race(folder, kind, rounds, replies):
 
 @pytest.mark.parametrize("kind", OPTIONS)
 def test_racing_jobs_agree_under_kills_and_gc(scratch, kind, tally):
-    rounds, rng, context = 60 if SOAK else 6, seeded(kind), multiprocessing.get_context("spawn")
+    rounds, rng = scaled(6, 60, brief=3), seeded(kind)
+    context = multiprocessing.get_context("spawn")
     (replies := scratch / "replies").mkdir()
     store = open_store(scratch, kind)
 

@@ -98,7 +98,7 @@ def test_every_interleaving_leaves_the_mirror_whole(server, scratch, race, tally
     # A writer is always overtaken just before each of its commits, and elsewhere at random.
     orders = [acts, acts[::-1]]
     chosen = [(a, i, b, 10**6) for a, b in orders for i in commits[a]]
-    for a, b in orders * scaled(3, 100):
+    for a, b in orders * scaled(3, 100, brief=1):
         chosen.append((a, rng.randrange(lengths[a]), b, 10**6))
         chosen.append((a, rng.randrange(lengths[a]), b, rng.randrange(lengths[b])))
     for a, i, b, j in chosen:

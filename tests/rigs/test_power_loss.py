@@ -177,7 +177,7 @@ def check_published(scenario, folder):
 @pytest.mark.parametrize("scenario", named("collect", "repair_lost_table"), ids=str)
 def test_publish_after_killed_maintenance_is_durable(bench, scenario, tally):
     """It may commit to a table or journal whose name is not durable yet."""
-    assert any(call.name == "rename" and "/refs." in call.path for call in bench.calls())
+    assert any(call.name == "rename" and "/refs." in call.path for call in bench.calls)
     for point in bench.points(cut_point, 14):
         with killed_then(bench, point, publish_regardless) as cache:
             for disk in dict.fromkeys(cache.disks(seeded(scenario, point), scaled(1, 4))):

@@ -66,7 +66,8 @@ class User:
 
     def _options(self, env=None, **options):
         need_other_users()
-        inherited = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "LANG", "LC_"))}
+        kept = ("AWS_", "LANG", "LC_", "OPENBLAS_")
+        inherited = {k: v for k, v in os.environ.items() if k.startswith(kept)}
         return {
             "user": self.uid,
             "group": self.gid,

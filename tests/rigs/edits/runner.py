@@ -45,7 +45,7 @@ def runner():
 def serve():
     cache = importlib.import_module("casstore.cache")
     ours = [each.name for each in pkgutil.walk_packages(cache.__path__, "casstore.cache.")]
-    for name in (*ours, "casstore.store", "concurrent.futures.thread"):
+    for name in (*ours, "casstore.store", "concurrent.futures.thread", "tomllib"):
         importlib.import_module(name)
     gc.freeze()  # or each child would copy the heap on its first collection
     for request in sys.stdin:

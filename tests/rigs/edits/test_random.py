@@ -56,7 +56,7 @@ def play(history, workspace, tally):
 def test_no_edit_gives_a_silent_stale_hit_and_few_miss_needlessly(run_script, scratch, tally):
     @seed(SEED)
     @settings(
-        hypothesis_settings(40, 500),
+        hypothesis_settings(40, 500, brief=15),
         phases=[Phase.generate],  # shrinking would take minutes, and a failure lists its project
         suppress_health_check=list(HealthCheck),
     )

@@ -11,5 +11,5 @@ class _Bench(Bench):
 
 
 @pytest.fixture
-def bench(server, scratch, scenario):
-    return _Bench(server, scratch, scenario)
+def bench(bench_of, scenario):
+    return bench_of(scenario, _Bench)

@@ -115,11 +115,12 @@ class Victim:
             signal.pidfd_send_signal(self._handle, signal.SIGKILL)
         self.wait()
 
-    def finish(self):
+    def finish(self, patience=PATIENCE):
         """Let it run to its end, and return the `Outcome`."""
+        self._questions.settimeout(patience)
         for _ in self:
             pass
-        assert self._pipe.poll(PATIENCE), "the process hangs"
+        assert self._pipe.poll(patience), "the process hangs"
         try:
             outcome = self._pipe.recv()
         except EOFError:
