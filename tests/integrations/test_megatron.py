@@ -65,7 +65,8 @@ def ids(store):
 
 
 def test_the_version_under_test_is_the_one_the_suite_names():
-    assert f"megatron-{megatron.core.__version__}".startswith(os.environ["CASSTORE_TEST_SUITE"])
+    wanted = {"megatron": "0.21.", "megatron@3.11": "0.16."}[os.environ["CASSTORE_TEST_SUITE"]]
+    assert megatron.core.__version__.startswith(wanted)
 
 
 @pytest.mark.parametrize(
