@@ -1,24 +1,35 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# Compiling all of transformers, scipy and pandas takes longer than compiling what is imported.
-INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
-PYTEST = $(BIN)/python -m pytest -q --timeout 900
-QUICK = $(PYTEST) -n auto --maxprocesses 8 -m "not server"
+# uv links packages from one cache, so each further environment takes a second or two.
+UV ?= $(BIN)/uv
+INSTALL = $(UV) pip install --quiet --system-certs
+NEW_VENV = $(UV) venv --quiet --clear --no-project --no-managed-python
+PINS = pyproject.toml constraints.txt
+PYTEST_OPTIONS = -m pytest -q --timeout 900 --dist worksteal
+QUICK_OPTIONS = $(PYTEST_OPTIONS) -n auto --maxprocesses 8 -m "not server"
+PYTEST = $(BIN)/python $(PYTEST_OPTIONS)
+QUICK = $(BIN)/python $(QUICK_OPTIONS)
 SHARING_TESTS = tests/mirror tests/teams
 CLI_TESTS = tests/cli tests/test_docs.py tests/test_examples.py
 SIDE_BY_SIDE = tests/compatibility/side_by_side
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
-CACHE_TESTS = tests/cache tests/rigs/edits
+ALL_TESTS = $(sort $(wildcard tests/test_*.py) $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py))))
+OTHER_TESTS = $(SHARING_TESTS) $(CLI_TESTS) tests/rigs tests/guests tests/integrations
+MAIN_TESTS = $(filter-out $(OTHER_TESTS),$(ALL_TESTS)) --ignore $(SIDE_BY_SIDE)
+EDITS = tests/rigs/edits/test_random.py tests/rigs/edits/test_table.py
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
-OLD_PANDAS = 2.2.3 2.3.3
+OLD_PANDAS = 2.3.3
+LIGHT_EXTRAS = s3 remote sign arrow pandas
+LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli tests/teams/test_signatures.py \
+	$(addprefix tests/mirror/test_,backends.py network.py packs.py)
 RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
 RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
 # Images often set this. Each interpreter that a test starts would then compile all it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cache test-release test-servers test-rigs test-pythons test-integrations
+.PHONY: demo test test-lowest test-release test-servers test-rigs test-pythons test-integrations
 .PHONY: test-sharing test-cli test-pandas lint soak mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
@@ -26,7 +37,7 @@ demo: $(VENV)/.core
 	$(BIN)/python examples/token_map.py $(TEXT)
 
 test: $(VENV)/.test
-	$(QUICK) $(addprefix --ignore=,$(SHARING_TESTS) $(CLI_TESTS) tests/rigs $(SIDE_BY_SIDE))
+	$(QUICK) $(MAIN_TESTS)
 
 test-sharing: $(VENV)/.test
 	$(QUICK) $(SHARING_TESTS)
@@ -38,9 +49,9 @@ test-cli: $(VENV)/.test
 test-release: $(VENV)/.test $(RELEASE_VENV)/.installed
 	CASSTORE_TEST_RELEASE=$(RELEASE_VENV) $(PYTEST) -n 2 $(SIDE_BY_SIDE)
 
-# Needs nginx and minio on PATH.
+# Needs nginx and minio on PATH. Many of these wait between retries, hence more workers than cores.
 test-servers: $(VENV)/.test
-	tests/support/isolated $(PYTEST) -n 2 -m server --ignore tests/rigs
+	tests/support/isolated $(PYTEST) -n 4 -m server --ignore tests/rigs
 
 # Needs a C compiler, and root for some.
 test-rigs: $(VENV)/.test
@@ -52,13 +63,17 @@ test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%)
 	CASSTORE_TEST_PYTHONS="$(OTHER_PYTHONS:%=$(abspath $(VENV))/%/bin/python)" \
 		$(PYTEST) -n 2 $(ACROSS_PYTHONS)
 
-# 3.12 traces as 3.13 does, so it is spared the slow rigs.
-test-python3.12: CACHE_TESTS = tests/cache
-test-python3.%:
-	$(MAKE) test-cache PYTHON=python3.$* VENV=$(VENV)/python3.$* CACHE_TESTS="$(CACHE_TESTS)"
+# The newest Python runs the main tests too. 3.12 traces as 3.13 does, so it is spared the rigs.
+test-python3.%: TESTS = tests/cache
+test-python3.13: TESTS = tests/cache tests/rigs/edits/test_random.py
+test-python3.14: TESTS = $(MAIN_TESTS) $(EDITS)
+test-python3.%: $(VENV)/python3.%/.test
+	$(VENV)/python3.$*/bin/python $(QUICK_OPTIONS) $(TESTS)
 
-test-cache: $(VENV)/.test
-	$(PYTEST) -n 2 -m "not server" $(CACHE_TESTS) --ignore $(ACROSS_PYTHONS)
+# These are the tests that use a dependency most. Needs nginx and minio on PATH.
+test-lowest: $(VENV)/lowest/.test
+	$(VENV)/lowest/bin/python -m tests.compatibility.lowest $(LIGHT_EXTRAS)
+	tests/support/isolated $(VENV)/lowest/bin/python $(PYTEST_OPTIONS) -n 3 $(LOWEST_TESTS)
 
 # Each old pandas lies in a folder of its own, in front of the test environment's.
 test-pandas: $(VENV)/.test $(OLD_PANDAS:%=$(VENV)/pandas-%/.installed)
@@ -80,6 +95,7 @@ lint: $(VENV)/.lint
 soak: $(VENV)/.test
 	CASSTORE_SOAK=1 $(PYTEST) --timeout 0 -n 2 tests/rigs --ignore $(ACROSS_PYTHONS)
 	CASSTORE_SOAK=1 $(PYTEST) -n 2 tests/formats
+	$(MAKE) $(OTHER_PYTHONS:%=test-%) TESTS="$(MAIN_TESTS) $(SHARING_TESTS) $(EDITS)"
 	CASSTORE_SOAK=1 tests/support/isolated $(PYTEST) tests/mirror/test_crowd.py
 
 mutants: $(VENV)/.test
@@ -96,24 +112,41 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) .
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.core: $(PINS) | $(BIN)/python $(UV)
+	$(INSTALL) --python $(@D) --constraint constraints.txt --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[$*]"
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(PINS) | $(BIN)/python $(UV)
+	$(INSTALL) --python $(@D) --constraint constraints.txt --editable ".[$*]"
+	touch $@
+
+.PRECIOUS: $(VENV)/python3.%/.test
+$(VENV)/python3.%/.test: $(PINS) | $(UV)
+	$(NEW_VENV) --python python3.$* $(@D)
+	$(INSTALL) --python $(@D) --constraint constraints.txt --editable ".[test]"
+	touch $@
+
+# The lower bounds are resolved alone, or what only the tests need would raise them. That then
+# gets the newest versions that fit the bounds.
+$(VENV)/lowest/.test: $(PINS) | $(BIN)/python $(UV)
+	$(NEW_VENV) --python $(BIN)/python $(@D)
+	$(UV) pip compile --quiet --system-certs --python $(@D) --resolution lowest-direct \
+		$(LIGHT_EXTRAS:%=--extra %) --output-file $(@D)/lowest.txt pyproject.toml
+	grep -E '^(hypothesis|pytest)' constraints.txt >> $(@D)/lowest.txt
+	$(INSTALL) --python $(@D) --constraint $(@D)/lowest.txt --editable ".[test]"
 	touch $@
 
 # The release gets the versions of its dependencies that it was tested with.
-$(RELEASE_VENV)/.installed: | $(BIN)/python
-	$(PYTHON) -m venv --clear $(@D)
-	git archive --prefix casstore/ --output $(@D)/casstore.tar $(RELEASE)
-	git show $(RELEASE):constraints.txt > $(@D)/constraints.txt
-	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/constraints.txt \
-		"$(@D)/casstore.tar[pandas]"
+$(RELEASE_VENV)/.installed: | $(BIN)/python $(UV)
+	$(NEW_VENV) --python $(BIN)/python $(@D)
+	git archive --prefix source/ $(RELEASE) | tar -xC $(@D)
+	$(INSTALL) --python $(@D) --constraint $(@D)/source/constraints.txt "$(@D)/source[pandas]"
 	touch $@
 
-$(VENV)/pandas-%/.installed: | $(BIN)/python
+$(VENV)/pandas-%/.installed: | $(BIN)/python $(UV)
 	rm -rf $(@D)
-	$(BIN)/python -m pip install --quiet --no-compile --no-deps --target $(@D) pandas==$* tzdata
+	$(INSTALL) --python $(VENV) --no-deps --target $(@D) pandas==$* tzdata
 	touch $@

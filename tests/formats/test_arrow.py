@@ -11,6 +11,7 @@ import casstore
 
 from .kit import cases, for_all
 
+HAS_VIEWS = hasattr(pa, "string_view")  # from pyarrow 16 on
 text, small = st.text(max_size=14), st.integers(-9, 9)
 flat = st.sampled_from(
     [
@@ -21,7 +22,7 @@ flat = st.sampled_from(
         (pa.float64(), st.floats()),
         (pa.string(), text),
         (pa.large_string(), text),
-        (pa.string_view(), text),
+        *([(pa.string_view(), text)] if HAS_VIEWS else []),
         (pa.binary(2), st.binary(min_size=2, max_size=2)),
         (pa.decimal128(5, 2), small.map(decimal.Decimal)),
         (pa.date32(), st.dates()),
@@ -39,7 +40,7 @@ def nested(inner):
             [
                 (pa.list_(kind), items),
                 (pa.large_list(kind), items),
-                (pa.list_view(kind), items),
+                *([(pa.list_view(kind), items)] if HAS_VIEWS else []),
                 (pa.list_(kind, 2), st.lists(item, min_size=2, max_size=2)),
                 (pa.struct({"a": kind}), st.fixed_dictionaries({"a": item})),
                 (pa.map_(pa.int8(), kind), st.lists(st.tuples(small, item), max_size=2)),
@@ -63,7 +64,7 @@ shapes = st.sampled_from(
         lambda array: array[1:],
         lambda array: pa.chunked_array([array[:1], array[1:]]),
         lambda array: pa.table({"a": array}, metadata={"by": "é"}),
-        lambda array: pa.record_batch({"a": array[1:]}),
+        lambda array: pa.record_batch([array[1:]], ["a"]),
         lambda array: pa.schema({"a": array.type}),
     ]
 )

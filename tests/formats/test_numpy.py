@@ -6,6 +6,7 @@ from hypothesis.extra import numpy as npst
 
 from .kit import cases, for_all
 
+StringDType = getattr(np.dtypes, "StringDType", None)  # from numpy 2 on
 shapes = npst.array_shapes(min_dims=0, min_side=0, max_side=3)
 plain = npst.arrays(npst.scalar_dtypes() | npst.unicode_string_dtypes(max_len=3), shapes)
 cells = st.none() | st.integers() | st.text(max_size=2) | st.lists(st.floats(), max_size=2)
@@ -25,7 +26,9 @@ values = st.one_of(
     npst.scalar_dtypes().flatmap(npst.from_dtype),
     npst.scalar_dtypes(),
     st.lists(cells, max_size=3).map(lambda items: np.fromiter(items, object, len(items))),
-    st.lists(st.text(max_size=20), max_size=3).map(lambda items: np.array(items, "T")),
+    st.lists(st.text(max_size=20), max_size=3).map(
+        lambda items: np.array(items, "T" if StringDType else "U")
+    ),
 )
 
 
@@ -39,10 +42,16 @@ def test_different_values_have_different_keys(trips, one, other):
     trips.check_keys(one, other)
 
 
+def rare_strings():
+    return {
+        "missing": np.array([["a", None]], StringDType(na_object=None)),
+        "not_a_number": np.array(["a", np.nan], StringDType(na_object=np.nan)),
+        "strict": np.array(["a"], StringDType(coerce=False)),
+    }
+
+
 @cases(
-    missing=np.array([["a", None]], np.dtypes.StringDType(na_object=None)),
-    not_a_number=np.array(["a", np.nan], np.dtypes.StringDType(na_object=np.nan)),
-    strict=np.array(["a"], np.dtypes.StringDType(coerce=False)),
+    **(rare_strings() if StringDType else {}),
     records=np.rec.fromrecords([(1, "a")], names="n,s"),
     matrix=np.ones((1, 2)).view(np.matrix),
     fill=np.ma.MaskedArray(np.int8([1, 2]), [0, 1], fill_value=7),
