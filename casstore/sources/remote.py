@@ -8,6 +8,7 @@ import posixpath
 import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -20,6 +21,7 @@ from ..local.staging import Staging
 from ..model.manifest import FOLDER, MAX_ATTRIBUTES, Entry
 from ..model.names import check_member_name
 from ..posix.interrupts import interruptibly
+from . import hdfs, web
 from .walk import Moving
 
 try:
@@ -35,6 +37,7 @@ _TICK = 1.1  # seconds; HTTP dates, and the ETags that nginx makes of them, are 
 _EXACT = ("fileId", "ETag", "etag", "generation", "sha", "Content-MD5", "Digest")
 _TIMES = ("modificationTime", "Last-Modified", "mtime", "modify", "last_modified", "created")
 _FIELDS = ("size", *_EXACT, *_TIMES)
+_FLAT = ("s3", "gs", "gcs", "abfs", "zip")  # their `find` is one listing, which fails as a whole
 
 
 def _without_secrets(url: str) -> str:
@@ -44,11 +47,13 @@ def _without_secrets(url: str) -> str:
 class RemoteSource:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.location = _without_secrets(url)
-        self.identity = f"ingest {url} {options.get('endpoint_url', '')}"  # kept only as a hash
+        # Only its hash is kept. It differs from 0.1.0's, whose memos may hold an error page.
+        self.identity = f"download {url} {options.get('endpoint_url', '')}"
         self._listing: dict[str, Info] = {}
         self._seen = False
         settings = {"skip_instance_cache": True, "use_listings_cache": False, **options}
         try:
+            url, settings = web.prepared(url, settings)
             self._fs, self._path = fsspec.core.url_to_fs(url, **settings)
         except ImportError as error:
             raise Unsupported(f"cannot read {self.location}: {error}") from None
@@ -58,6 +63,7 @@ class RemoteSource:
             ) from None
         protocols = self._fs.protocol
         self._protocol = protocols if isinstance(protocols, str) else protocols[0]
+        self._hdfs = hdfs.client_in(self._fs)
         self._is_http = self._protocol in ("http", "https")
 
     def _ask(self, request: Callable[[], T]) -> T:
@@ -68,7 +74,8 @@ class RemoteSource:
             raise
         except Exception as error:
             cause = error.__cause__ if self._is_http and error.__cause__ else error
-            status = getattr(cause, "status", None)
+            reply = getattr(cause, "response", None)
+            status = getattr(cause, "status", None) or getattr(reply, "status_code", None)
             if isinstance(cause, FileNotFoundError) or status in (404, 410):
                 raise FileNotFoundError(self.location) from None
             reason = f"HTTP {status}" if status else type(cause).__name__
@@ -106,7 +113,7 @@ class RemoteSource:
             name = posixpath.basename(unquote(name)) if self._is_http else name
             return {name or "data": {**top, "name": self._path}}
         try:
-            found = self._ask(lambda: self._fs.find(self._path, withdirs=True, detail=True))
+            found = self._ask(self._find)
         except FileNotFoundError:
             raise Moving("a part of it was removed") from None
         start = len(self._path.strip("/"))
@@ -120,6 +127,20 @@ class RemoteSource:
             for name, info in listed.items()
             if name and name not in parents
         }
+
+    def _find(self) -> dict[str, Info]:
+        """List every file and folder. fsspec's general `find` omits those it cannot list."""
+        if self._protocol in _FLAT:
+            return dict(self._fs.find(self._path, withdirs=True, detail=True))
+        found: dict[str, Info] = {}
+        folders = [self._path]
+        while folders:
+            folder = folders.pop()
+            for info in self._fs.ls(folder, detail=True):
+                if (path := info["name"]).strip("/") != folder.strip("/") and path not in found:
+                    found[path] = info
+                    folders += [path.rstrip("/")] if info["type"] == "directory" else []
+        return found
 
     def versions(self) -> dict[str, str]:
         self._listing = self._list()
@@ -157,28 +178,21 @@ class RemoteSource:
             raise Moving(f"{name!r} does not have the size it reports")
         if not _is_versioned(info) and hash_stream(stream_of(self._pieces(info)))[0] != id:
             raise Moving(f"{name!r} read differently the second time")
-        if "fileId" in info and self._protocol == "webhdfs":
-            self._require_closed(name, info)
+        if self._hdfs and "fileId" in info:
+            path = info["name"]
+            if self._ask(lambda: hdfs.is_under_construction(self._hdfs, path, size)):
+                raise Moving(f"{name!r} is still being written")
         return file_entry(name, id, size, lambda count: bytes(start[:count]))
 
     def _pieces(self, info: Info) -> Generator[bytes, None, None]:
-        # HTTP is read in one request, which a server answers from one open file.
-        options = {"block_size": 0} if self._is_http else {"cache_type": "none"}
+        options = web.reading_options(self._fs, info) if self._is_http else {"cache_type": "none"}
         with self._ask(lambda: self._fs.open(info["name"], "rb", **options)) as file:
             opened = self._ask(lambda: file.details) if self._protocol == "s3" else info
             if opened.get("ETag") != info.get("ETag"):
                 raise Moving(f"{info['name']} was replaced")
-            while piece := self._ask(lambda: file.read(_PIECE)):
+            read = partial(hdfs.read, file) if self._hdfs else file.read
+            while piece := self._ask(lambda: read(_PIECE)):
                 yield piece
-
-    def _require_closed(self, name: str, info: Info) -> None:
-        """Raise `Moving` if HDFS serves more bytes than it lists, as for a file under construction.
-
-        fsspec's files stop at the reported length, so this is a request of our own.
-        """
-        past_the_end = {"path": info["name"], "offset": info["size"], "length": 1}
-        if self._ask(lambda: self._fs._call("OPEN", **past_the_end).content):
-            raise Moving(f"{name!r} is still being written")
 
 
 def _is_folder(info: Info) -> bool:

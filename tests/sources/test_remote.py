@@ -1,10 +1,16 @@
+import contextlib
+import gzip
 import os
+import time
 
+import aiohttp
 import fsspec
 import pytest
 
 import casstore
-from tests.support.proxy import Fault
+from tests.support import servers
+from tests.support.proxy import Fault, Reply
+from tests.support.webhdfs import RemoteError
 
 SIZE = 20 << 20  # several requests
 
@@ -109,3 +115,101 @@ def test_an_hdfs_file_under_construction_is_not_copied(store, webhdfs):
         store.ingest("a", webhdfs.url("/f"), attempts=2)
     webhdfs.close_file("/f")
     assert len(store.ingest("a", webhdfs.url("/f"))["f"]) == webhdfs.block_size + 10
+
+
+@pytest.mark.parametrize("size", [0, 1, 8 << 20, (8 << 20) + 1])
+def test_an_hdfs_file_of_any_size_is_read_without_asking_past_its_end(store, webhdfs, size):
+    webhdfs.write("/f", data := os.urandom(size))
+    assert store.ingest("a", webhdfs.url("/f"))["f"] == data
+
+
+def test_a_data_nodes_error_is_never_taken_for_content(store, webhdfs):
+    def fail(*_):
+        raise RemoteError(403, "java.io.IOException", "no block could be read")
+
+    webhdfs.write("/f", data := os.urandom(100_000))
+    webhdfs.on_read = fail
+    with pytest.raises(casstore.Unavailable, match="HTTP 403"):
+        store.ingest("a", webhdfs.url("/f"))
+    webhdfs.on_read = once(fail)
+    assert store.ingest("a", webhdfs.url("/f"))["f"] == data
+
+
+@pytest.mark.parametrize("denied", ["/d", "/d/sub", "/d/sub/deep"])
+@pytest.mark.parametrize("wrapper", ["", "simplecache::"])
+def test_a_folder_that_cannot_be_listed_whole_is_not_published(store, webhdfs, denied, wrapper):
+    for name in ("a", "sub/b", "sub/deep/c"):
+        webhdfs.write(f"/d/{name}", b"1")
+    webhdfs.denied = {denied}
+    with pytest.raises(casstore.Unavailable, match="PermissionError"):
+        store.ingest("a", wrapper + webhdfs.url("/d"))
+    assert store.refs() == []
+
+
+def test_a_data_nodes_error_does_not_get_in_through_a_cache(store, webhdfs):
+    def fail(*_):
+        raise RemoteError(403, "java.io.IOException", "no block could be read")
+
+    webhdfs.write("/f", data := os.urandom(100_000))
+    webhdfs.on_read = once(fail)
+    with contextlib.suppress(casstore.Unavailable, casstore.SourceChanged):
+        store.ingest("a", "simplecache::" + webhdfs.url("/f"), attempts=2)
+    assert [store.get(ref.name)["f"] for ref in store.refs()] in ([], [data])
+
+
+TEXT = b'{"text": "a line"}\n' * 1000
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("name", "directives"),
+    [
+        ("x.jsonl.gz", "add_header Content-Encoding gzip;"),
+        ("x.jsonl.gz", "gzip on; gzip_types *;"),
+        ("x.jsonl", "gzip on; gzip_types *;"),
+    ],
+)
+def test_a_download_has_the_files_own_bytes(store, tmp_path, name, directives):
+    (tmp_path / name).write_bytes(data := gzip.compress(TEXT) if name.endswith("gz") else TEXT)
+    with servers.nginx(tmp_path, directives) as url:
+        assert store.ingest("a", f"{url}/{name}?v=1")[name] == data
+
+
+def test_a_server_that_unpacks_unless_asked_or_packs_unasked_is_read_right(
+    store, nginx, start_proxy
+):
+    packed = Reply(200, [("Content-Encoding", "gzip")], gzip.compress(TEXT))
+
+    def serve(exchange):
+        if exchange.path.endswith(".gz") and "gzip" not in exchange.headers["Accept-Encoding"]:
+            return Reply(200, [("Connection", "close")], TEXT, is_sized=False)
+        return packed
+
+    url = start_proxy(nginx.url, rule=serve).url
+    assert store.ingest("a", f"{url}/x.gz")["x.gz"] == packed.body
+    assert store.ingest("b", f"{url}/x")["x"] == TEXT
+
+
+def test_a_download_may_take_longer_than_the_clients_default_limit(
+    store, nginx, start_proxy, monkeypatch
+):
+    monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.2))
+    (nginx.folder / "f").write_bytes(TEXT)
+    proxy = start_proxy(nginx.url, mid_body=lambda _: time.sleep(0.5))
+    assert store.ingest("a", f"{proxy.url}/f")["f"] == TEXT
+
+
+def test_a_download_goes_through_the_proxy(store, nginx, start_proxy, monkeypatch):
+    (nginx.folder / "f").write_bytes(TEXT)
+    monkeypatch.setenv("http_proxy", (proxy := start_proxy(nginx.url)).url)
+    assert store.ingest("a", f"{nginx.url}/f")["f"] == TEXT
+    assert proxy.bytes_down == len(TEXT)
+
+
+def test_a_signed_url_is_sent_as_it_was_written_also_after_a_redirect(store, nginx, start_proxy):
+    (nginx.folder / "a b").write_bytes(TEXT)
+    query = "?credential=key%2Fdate%2Fs3&signature=a%2Bb%3D"
+    moved = Reply(302, [("Location", f"/a%20b{query}")])
+    proxy = start_proxy(nginx.url, rule=lambda e: e.path.startswith("/old") and moved)
+    assert store.ingest("a", f"{proxy.url}/old name{query}")["old name"] == TEXT
+    assert {e.path for e in proxy.log} == {f"/old%20name{query}", f"/a%20b{query}"}

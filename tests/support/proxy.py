@@ -16,7 +16,7 @@ import struct
 import threading
 import urllib.parse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .loopback import LoopbackServer
 
@@ -53,6 +53,8 @@ class Reply:
     status: int
     headers: Sequence = ()
     body: bytes = b""
+    is_sized: bool = True
+    """Without a Content-Length, the body ends with the connection."""
 
 
 class FaultyProxy(LoopbackServer):
@@ -65,6 +67,7 @@ class FaultyProxy(LoopbackServer):
         those headers, so such a request is signed again with the test server's keys.
     mid_body: `mid_body(exchange)` is called when half of a successful GET's body has been sent.
         The rest is read from the server only afterwards.
+    cut_at: if this attribute is set, no body gets further than so many bytes.
     """
 
     def __init__(
@@ -79,6 +82,7 @@ class FaultyProxy(LoopbackServer):
         self.rule = rule
         self.strip_conditions = strip_conditions
         self.mid_body = mid_body
+        self.cut_at = None
         self.log = []
         self._seed = seed
         self._attempts = collections.Counter()
@@ -113,8 +117,9 @@ class FaultyProxy(LoopbackServer):
         read = (exchange.method, exchange.path, exchange.headers.get("Range"))
 
         if isinstance(fault, Reply):
-            length = ("Content-Length", len(fault.body))
-            _send(handler, exchange, Reply(fault.status, [*fault.headers, length], fault.body))
+            length = [("Content-Length", len(fault.body))] if fault.is_sized else []
+            body = b"" if exchange.method == "HEAD" else fault.body
+            _send(handler, exchange, Reply(fault.status, [*fault.headers, *length], body))
         elif fault is Fault.RESET:
             exchange.fault = fault
             _reset(handler)
@@ -138,6 +143,11 @@ class FaultyProxy(LoopbackServer):
                 server.close()
             if exchange.method in ("GET", "HEAD") and reply.status in (200, 206, 404):
                 self._first_replies.setdefault(read, reply)
+            if self.cut_at is not None and len(reply.body) > self.cut_at:
+                reply, handler.close_connection = (
+                    replace(reply, body=reply.body[: self.cut_at]),
+                    True,
+                )
             _deliver(handler, exchange, reply, fault, dice)
 
     def _choose(self, exchange):

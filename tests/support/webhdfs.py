@@ -7,6 +7,7 @@ It is not Hadoop. It keeps the habits of HDFS that make a copy go wrong:
   path can come from two files.
 - While a file is under construction its status counts only complete blocks and its time stands
   still, though OPEN serves all that was flushed.
+- The name node refuses to OPEN at or past the length in the status, unless that length is 0.
 """
 
 import hashlib
@@ -39,14 +40,15 @@ class RemoteError(Exception):
 class WebHdfs(LoopbackServer):
     """Tests change files through the methods; clients read them at `url(path)`.
 
-    `on_read(path, offset)`, if set, is called before each read that a data node serves, and
-    `mid_body(path)` when half of its bytes have been sent. `log` holds (operation, path) for
-    each request to the name node.
+    Folders in `denied` may not be listed. `on_read(path, offset)`, if set, is called before each
+    read that a data node serves, and `mid_body(path)` when half of its bytes have been sent. `log`
+    holds (operation, path) for each request to the name node.
     """
 
     def __init__(self, block_size=1 << 20):
         super().__init__()
         self.block_size = block_size
+        self.denied = set()
         self.on_read = None
         self.mid_body = None
         self.log = []
@@ -127,6 +129,11 @@ class WebHdfs(LoopbackServer):
         if operation in DATA_NODE_OPERATIONS:
             if operation != "CREATE":
                 self._file(path)
+            if operation == "OPEN":
+                offset, length = int(query.get("offset", 0)), self._status(path)["length"]
+                if offset >= length > 0:
+                    message = f"the offset {offset} is not below the length {length} of {path}"
+                    raise RemoteError(403, "java.io.IOException", message)
             here = f"127.0.0.1:{self.port}"
             location = f"http://{here}{handler.path}&namenoderpcaddress={here}"
             handler.send_head(307, [("Location", location), ("Content-Length", 0)])
@@ -170,8 +177,7 @@ class WebHdfs(LoopbackServer):
             self.on_read(path, offset)
         data = self._file(path).data
         if offset > len(data):
-            message = f"Offset={offset} out of the range [0, {len(data)}); OPEN, path={path}"
-            raise RemoteError(403, "java.io.IOException", message)
+            raise RemoteError(403, "java.io.EOFException", f"{path} ends before {offset}")
         data = data[offset:] if length is None else data[offset : offset + int(length)]
         headers = [("Content-Type", "application/octet-stream"), ("Content-Length", len(data))]
         handler.send_head(200, headers)
@@ -202,6 +208,8 @@ class WebHdfs(LoopbackServer):
         }
 
     def _listing(self, path):
+        if path in self.denied:
+            raise RemoteError(403, "org.apache.hadoop.security.AccessControlException", "denied")
         if self._inode(path).data is not None:
             return [self._status(path)]
         return [self._status(child, posixpath.basename(child)) for child in self._children(path)]
