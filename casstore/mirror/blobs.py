@@ -10,14 +10,18 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..errors import Corrupt
+from ..model.formatfile import FORMAT_FILE
 from ..model.ids import object_id
 from ..posix.interrupts import interruptibly
 from .backends.base import Backend
 
 T = TypeVar("T")
+
+REPAIR = "run `casstore mirror verify --repair`"
 
 _TOKEN = r"[0-9]{1,18}-[0-9a-f]{16}"
 _PACK = r"[0-9a-f]{16}"
@@ -66,8 +70,8 @@ def token_in(name: str) -> str | None:
 
 
 def is_temporary(name: str) -> bool:
-    """Say whether a name at the top of a mirror is one of our temporary ones."""
-    return re.fullmatch(r"[0-9a-f]{12,16}\.tmp", name) is not None
+    """Say whether a name outside `objects` is one of our temporary ones."""
+    return re.fullmatch(r"(.*/)?[0-9a-f]{12,16}\.tmp", name) is not None
 
 
 def size_of(backend: Backend, name: str) -> int:
@@ -98,6 +102,7 @@ class RereadPolicy:
     """This decides how often a bad read is repeated: damage in transit passes, but not at rest."""
 
     def __init__(self, backend: Backend, *, cheap: bool = True) -> None:
+        self._backend = backend
         self._seen: Counter[str] = Counter()
         self._same = (2 if backend.folder else 12) if cheap else (1 if backend.folder else 3)
 
@@ -110,7 +115,12 @@ class RereadPolicy:
         enough = self._seen[outcome] >= (max(self._same, 3) if outcome == "missing" else self._same)
         if not enough and outcome == "missing":
             interruptibly(time.sleep, 0.005)
-        return enough or self._seen.total() >= 30
+        if not enough and self._seen.total() < 30:
+            return False
+        if outcome != "missing" and not self._backend.folder:
+            with suppress(FileNotFoundError):  # this raises if a login page answers for the mirror
+                read_whole(self._backend, FORMAT_FILE, 4096, fresh=True)
+        return True
 
 
 def read_checked(backend: Backend, name: str, limit: int, check: Callable[[bytes], T | None]) -> T:

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import casstore
+from casstore.mirror.backends import retries
 from casstore.mirror.index import Edit, Index
 from casstore.mirror.index.records import ref_key
 from casstore.model.refs import Address, key_of
@@ -145,7 +146,8 @@ def test_a_server_that_is_down_or_has_no_mirror_is_unavailable(host, nginx, s3):
             host(mirrors=[url]).get("a")
 
 
-def test_a_build_is_kept_when_its_push_fails(host, s3, s3_proxy):
+def test_a_build_is_kept_when_its_push_fails(host, s3, s3_proxy, monkeypatch):
+    monkeypatch.setattr(retries, "OUTAGE", 0.5)
     store = host(push_to=s3.url)
 
     def build():

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -26,6 +27,7 @@ error_log stderr;
 events {{ worker_connections 1024; }}
 http {{
     access_log off;
+    log_format connections '$connection $http_user_agent';
     default_type application/octet-stream;
     client_body_temp_path {home}/body;
     proxy_temp_path {home}/proxy;
@@ -121,14 +123,18 @@ def s3():
 
     It is MinIO, or SeaweedFS with CASSTORE_TEST_S3=seaweedfs.
     """
-    return {"minio": minio, "seaweedfs": seaweedfs}[os.environ.get("CASSTORE_TEST_S3", "minio")]()
+    if os.environ.get("CASSTORE_TEST_S3") == "seaweedfs":
+        return seaweedfs()
+    # MinIO syncs and deletes several files for each object, which on a disk takes most of its time.
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 << 30
+    return minio("/dev/shm" if has_room else None)
 
 
 @contextlib.contextmanager
-def minio():
+def minio(within=None):
     need_isolation()
     program = need_program("minio")
-    with tempfile.TemporaryDirectory(prefix="minio-") as home:
+    with tempfile.TemporaryDirectory(prefix="minio-", dir=within) as home:
         (port,) = free_ports(1)
         command = [program, "server", "--quiet", f"--address=127.0.0.1:{port}", f"{home}/data"]
         settings = {

@@ -4,14 +4,20 @@ from urllib.parse import urlsplit
 
 from ...config.locations import is_url
 from ...errors import InvalidInput
-from .base import Backend, Retrying
+from .base import Backend
+from .retries import Retrying
 
 
-def open_backend(location: str) -> Backend:
+def open_backend(location: str, *, optional: bool = False) -> Backend:
+    """An `optional` mirror is one that callers go on without, so it is not waited for twice."""
+    return Retrying(_backend_for(location), optional=optional)
+
+
+def _backend_for(location: str) -> Backend:
     if not is_url(location):
         from .folder import FolderBackend
 
-        return Retrying(FolderBackend(location))
+        return FolderBackend(location)
     try:
         url = urlsplit(location)
     except ValueError:
@@ -21,14 +27,14 @@ def open_backend(location: str) -> Backend:
     if "@" in url.netloc or url.query or url.fragment:  # it would reach messages and pickles
         raise InvalidInput(
             "a mirror's URL must hold no credentials or query",
-            advice="for S3, use the AWS settings",
+            advice="use the AWS settings for S3, and ~/.netrc or CASSTORE_HTTP_TOKENS for HTTP",
         )
     if url.scheme == "s3":
         from .s3 import S3Backend
 
-        return Retrying(S3Backend(location))
+        return S3Backend(location)
     if url.scheme in ("http", "https") and url.netloc:
         from .http import HttpBackend
 
-        return Retrying(HttpBackend(location))
+        return HttpBackend(location)
     raise InvalidInput(f"{location} cannot be a mirror", advice="use a folder, http(s):// or s3://")

@@ -12,6 +12,7 @@ from functools import partial
 from ...errors import Corrupt, ReadOnly, Unavailable, Unsupported
 from ...local import hashing
 from ...posix import atomic, disk
+from ...posix.fresh import stat as fresh_stat
 from ...posix.interrupts import checkpoint
 from ...posix.modes import Modes
 from .base import Listed, Pieces, Transient
@@ -54,20 +55,21 @@ class FolderBackend:
 
     def _revalidate(self, name: str) -> None:
         """NFS remembers for up to a minute that a name was missing, unless its folder is opened."""
-        path = self._root
-        for part in name.split("/"):
+        path, root = os.path.split(self._root)  # the root too may be new, or made anew
+        for part in (root, *name.split("/")):
             with suppress(PermissionError):
-                os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
-            path += f"/{part}"
+                os.close(os.open(path or ".", os.O_RDONLY | os.O_DIRECTORY))
+            path = os.path.join(path, part)
 
     def size(self, name: str) -> int:
         with self._reading():
-            return os.stat(f"{self._root}/{name}").st_size
+            return fresh_stat(f"{self._root}/{name}").st_size  # another host may have removed it
 
     def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
         path = f"{self._root}/{name}"
-        # An object's temporary name holds its upload's token, which tells prune when it is dead.
-        prefix = f"{path}." if name.startswith("objects/") else f"{self._root}/"
+        # BeeGFS and AFS link only within one folder, so the temporary file is beside its target.
+        # An object's has its upload's token in its name, which tells prune when it is dead.
+        prefix = f"{path}." if name.startswith("objects/") else f"{os.path.dirname(path)}/"
         try:
             fill = partial(_write_file, source=source, modes=self._prepare(os.path.dirname(name)))
             return atomic.place(path, fill, prefix=prefix, if_absent=if_absent, sync=True)

@@ -3,86 +3,167 @@
 from __future__ import annotations
 
 import os
-import re
-import socket
 import ssl
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from http.client import HTTPException, HTTPResponse
-from urllib.error import HTTPError
-from urllib.parse import quote
-from urllib.request import Request, build_opener
+from http.client import HTTPException
+from typing import NamedTuple
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-from ...errors import ReadOnly, Unavailable
-from .base import Listed, Pieces, Transient, range_header
+import urllib3
+from urllib3 import BaseHTTPResponse, exceptions
 
-TIMEOUT = 30.0
-PIECE = 1 << 20
+from ...errors import Error, ReadOnly, Unavailable
+from ...posix.threads import THREADS
+from . import credentials, replies
+from .base import Listed, Pieces, Transient, Withheld, range_header
+from .clients import Clients
+
+_REDIRECTS = 10
+_ERROR_PAGE = 64 << 10  # a longer one costs its connection instead of being read
+
+
+class _Route(NamedTuple):
+    """A pool is made anew when one of these changes. The proxy's URL may hold a password."""
+
+    scheme: str
+    proxy: str
+    certificates: tuple[str | None, ...]
+
+    @classmethod
+    def to(cls, url: SplitResult) -> _Route:
+        proxy = getproxies().get(url.scheme, "")
+        certificates = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+        return cls(url.scheme, "" if not proxy or proxy_bypass(url.netloc) else proxy, certificates)
+
+    def __repr__(self) -> str:
+        return f"<route by {self.scheme}>"
+
+
+def _new_pool(route: _Route) -> urllib3.PoolManager:
+    # One context serves all connections, since loading the certificates takes tens of milliseconds.
+    context = ssl.create_default_context() if route.scheme == "https" else None
+    if not route.proxy:
+        return urllib3.PoolManager(maxsize=2 * THREADS, ssl_context=context)
+    proxy = urlsplit(route.proxy if "://" in route.proxy else f"http://{route.proxy}")
+    return urllib3.ProxyManager(
+        f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
+        proxy_headers=credentials.proxy_authorization(proxy),
+        maxsize=2 * THREADS,
+        ssl_context=context,
+    )
+
+
+_pools = Clients(_new_pool)
+
+
+@contextmanager
+def _exchange(method: str, url: SplitResult, headers: dict[str, str]) -> Iterator[BaseHTTPResponse]:
+    with _pools.borrowed(_Route.to(url)) as pool:
+        reply = pool.request(
+            method,
+            url.geturl(),
+            headers={"User-Agent": replies.USER_AGENT, "Accept-Encoding": "identity", **headers},
+            timeout=urllib3.Timeout(connect=replies.CONNECT_TIMEOUT, read=replies.READ_TIMEOUT),
+            retries=False,
+            redirect=False,
+            preload_content=False,
+        )
+        try:
+            if reply.status >= 300 or method == "HEAD":
+                with suppress(exceptions.HTTPError):  # two reads leave the connection fit for reuse
+                    _ = reply.read1(_ERROR_PAGE, False) and reply.read1(_ERROR_PAGE, False)
+            yield reply
+        finally:
+            reply.close()
+            reply.release_conn()
+
+
+def _transient(error: BaseException) -> Transient:
+    """Name a failure by its cause's errno or class alone, as its text may quote a secret."""
+    is_hopeless = isinstance(error, exceptions.TimeoutError | exceptions.ProxyError)
+    way = "the proxy: " if isinstance(error, exceptions.ProxyError) else ""
+    while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    if isinstance(error, TimeoutError):
+        _pools.forget()  # a firewall may have dropped the other idle connections too
+        return Transient(f"{way}it did not answer", unreachable=True)
+    reason = isinstance(error, OSError) and error.strerror
+    is_hopeless |= isinstance(error, ssl.SSLCertVerificationError)
+    return Transient(f"{way}{reason or type(error).__name__}", unreachable=is_hopeless)
+
+
+def _is_compressed(reply: BaseHTTPResponse) -> bool:
+    return reply.headers.get("Content-Encoding", "") not in ("", "identity")
 
 
 class HttpBackend:
     def __init__(self, url: str) -> None:
         self.location = url
         self.folder: str | None = None
-        self._opener = build_opener()
+        self._has_compressed = False
 
     @contextmanager
     def _request(
         self, method: str, name: str, headers: dict[str, str], query: str = ""
-    ) -> Iterator[HTTPResponse]:
-        url = f"{quote(self.location, safe=':/%[]~@')}/{name}{query}"
+    ) -> Iterator[BaseHTTPResponse]:
+        """Follow redirects here, so that each step gets its own proxy, and credentials if any."""
+        url = mirror = urlsplit(f"{quote(self.location, safe=':/%[]~@')}/{name}{query}")
+        login = credentials.authorization(mirror)
         try:
-            with self._opener.open(
-                Request(url, headers=headers, method=method), timeout=TIMEOUT
-            ) as reply:
-                yield reply
-        except HTTPError as error:
-            error.close()
-            if error.code in (404, 410):
-                raise FileNotFoundError(name) from None
-            if error.code >= 500 or error.code in (408, 429):
-                raise Transient(f"HTTP {error.code}") from None
-            if error.code == 416:
-                raise EOFError from None
-            raise Unavailable(
-                f"the mirror {self.location} answered HTTP {error.code} for {name}"
-            ) from None
-        except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            hopeless = (
-                ConnectionRefusedError
-                | TimeoutError
-                | socket.gaierror
-                | ssl.SSLCertVerificationError
+            for _ in range(_REDIRECTS):
+                sent = headers | login if credentials.may_follow(mirror, url) else headers
+                with _exchange(method, url, sent) as reply:
+                    if not (target := reply.get_redirect_location()):
+                        self._require_success(reply, name)
+                        self._has_compressed |= _is_compressed(reply)
+                        yield reply
+                        return
+                url = urlsplit(urljoin(url.geturl(), target))
+        except (Error, FileNotFoundError):
+            raise
+        except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
+            raise _transient(error) from None
+        raise Unavailable(
+            f"the mirror {self.location} redirects without end, perhaps to a login",
+            advice=credentials.ADVICE,
+        )
+
+    def _require_success(self, reply: BaseHTTPResponse, name: str) -> None:
+        status = reply.status
+        if status in (404, 410):
+            raise FileNotFoundError(name)
+        if status >= 500 or status in (408, 429):
+            pause = replies.retry_after(reply.headers, status == 429)
+            raise Transient(f"HTTP {status}", retry_after=pause)
+        if status not in (200, 203, 206, 416):
+            error = Unavailable(
+                f"the mirror {self.location} answered HTTP {status} for {name}",
+                advice=credentials.ADVICE if status in (401, 403) else "",
             )
-            raise Transient(
-                str(cause) or type(cause).__name__, unreachable=isinstance(cause, hopeless)
-            ) from None
+            raise Withheld(error) if status == 403 else error
 
     def read(
         self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
     ) -> Pieces:
-        headers = range_header(start, stop)
-        headers |= {"Cache-Control": "no-cache"} if fresh else {}
+        caching = {"Cache-Control": "no-cache"} if fresh else {}
         # Many caches ignore that header, and none has seen this query. Static servers ignore it.
         query = f"?{os.urandom(6).hex()}" if fresh else ""
-        with suppress(EOFError), self._request("GET", name, headers, query) as reply:
-            sent_from = re.match(r"bytes (\d+)-", reply.headers.get("Content-Range", ""))
-            skip = start - (int(sent_from[1]) if sent_from and reply.status == 206 else 0)
-            if skip < 0:
-                raise HTTPException("it sent the wrong range")
-            left = sys.maxsize if stop is None else skip + stop - start
-            while left and (piece := reply.read(min(PIECE, left))):
-                if skip < len(piece):
-                    yield piece[skip:]
-                skip, left = max(0, skip - len(piece)), left - len(piece)
-            if left and reply.length:
-                raise HTTPException("the reply was cut short")
+        for headers in (caching | range_header(start, stop), caching):
+            with self._request("GET", name, headers, query) as reply:
+                # A range of a compressed file cannot be unpacked, so then ask for all of it.
+                if reply.status == 416 and not self._has_compressed:
+                    return
+                if reply.status != 416 and not (reply.status == 206 and _is_compressed(reply)):
+                    yield from replies.pieces(reply, self.location, name, start, stop, decode=True)
+                    return
+        raise Transient("it sends only parts of a compressed file")
 
     def size(self, name: str) -> int:
         with self._request("HEAD", name, {}) as reply:
-            if (length := reply.headers.get("Content-Length", "")).isdigit():
+            length = reply.headers.get("Content-Length", "")
+            if length.isdecimal() and not _is_compressed(reply):
                 return int(length)
         return sum(map(len, self.read(name)))
 

@@ -9,17 +9,18 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
-from typing import Any
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
 
+from ...config.settings import flag
 from ...errors import Error, InvalidInput, ReadOnly, Unavailable, Unsupported, missing_extra
-from ...posix.interrupts import checkpoint, uninterrupted
+from ...posix.interrupts import checkpoint
 from ...posix.threads import THREADS
-from .base import Listed, Pieces, Transient, range_header, retry
-from .http import PIECE, TIMEOUT
+from . import replies
+from .base import Listed, Pieces, Transient, Withheld, range_header
+from .clients import Clients
+from .retries import retry
 
 try:
     import botocore.parsers
@@ -36,6 +37,10 @@ _UNASKED = 64 << 10  # so much fits in the socket's buffer, even if the server r
 _MAX_PARTS = 10_000
 _CLIENT_HAS_GONE = 499
 """Once MinIO has wrongly concluded this, it says so to every later request on that connection."""
+_SETTINGS_FILES = {
+    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+    "AWS_CONFIG_FILE": "~/.aws/config",
+}
 _TRY_AGAIN = {
     "SlowDown",
     "RequestTimeout",
@@ -46,31 +51,59 @@ _TRY_AGAIN = {
 }
 
 
-_on_main_thread: list[object] = []
-"""The requests that the main thread is in. A signal handler may have stopped it inside one."""
+class _Settings(NamedTuple):
+    """A client is made anew when one of these changes."""
+
+    variables: int
+    """This is a hash, so that no traceback can show a key."""
+    files: tuple[object, ...]
+
+    @classmethod
+    def current(cls) -> _Settings:
+        variables = {name: text for name, text in os.environ.items() if name.startswith("AWS_")}
+        files = []
+        for variable, default in _SETTINGS_FILES.items():
+            with suppress(OSError):  # a log-in helper rewrites these when the keys expire
+                status = os.stat(os.path.expanduser(variables.get(variable, default)))
+                files.append((status.st_ino, status.st_size, status.st_ctime_ns))
+        return cls(hash(tuple(variables.items())), tuple(files))
 
 
-@lru_cache(maxsize=8)
-@uninterrupted
-def _client(pid: int, environment: int, depth: int) -> Any:
-    """Return the client for these AWS settings. A forked child must not share its sockets, and a
-    signal handler must not wait for a lock in the client that it has interrupted.
-    """
+def _new_client(_: _Settings) -> Any:
+    session = botocore.session.Session()
+    is_anonymous = flag("AWS_NO_SIGN_REQUEST") or not session.get_credentials()
     config = Config(
         retries={"total_max_attempts": 1},
-        connect_timeout=10,
-        read_timeout=TIMEOUT,
+        signature_version=botocore.UNSIGNED if is_anonymous else None,
+        connect_timeout=replies.CONNECT_TIMEOUT,
+        read_timeout=replies.READ_TIMEOUT,
         max_pool_connections=2 * THREADS,
         # Content-MD5 guards uploads on every server; the newer checksums don't.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
         # The signature covers Content-MD5, and so the body. botocore relies on that over HTTPS.
         s3={"payload_signing_enabled": False},
-        user_agent="casstore",  # botocore's own is a fifth of a request
+        user_agent=replies.USER_AGENT,  # botocore's own is a fifth of a request
     )
-    client = botocore.session.Session().create_client("s3", config=config)
+    # The other AWS tools prefer this variable, and botocore reads only AWS_DEFAULT_REGION.
+    client = session.create_client("s3", os.environ.get("AWS_REGION") or None, config=config)
     client.meta.events.register("before-sign.s3", _send_body_at_once)
+    client.meta.events.register("after-call.s3.GetObject", _expose_reply)
+    if os.environ.get("AWS_REQUEST_PAYER"):
+        client.meta.events.register("before-parameter-build.s3", _agree_to_pay)
     return client
+
+
+_clients = Clients(_new_client)
+
+
+def _expose_reply(http_response: Any, parsed: dict[str, Any], **_: object) -> None:
+    """Hand over urllib3's own reply, since botocore's wrapper drops the end of a cut one."""
+    parsed["Reply"] = http_response.raw
+
+
+def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
+    params["RequestPayer"] = "requester"
 
 
 def _send_body_at_once(request: Any, **_: object) -> None:
@@ -103,24 +136,22 @@ class S3Backend:
 
     @contextmanager
     def _calling(self, *, writing: bool = False) -> Iterator[Any]:
-        settings = hash(tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
-        requests = _on_main_thread if threading.current_thread() is threading.main_thread() else []
-        client, depth = partial(_client, os.getpid(), settings, len(_on_main_thread)), len(requests)
         try:
-            requests.append(self)
-            yield client()
-        except (KeyboardInterrupt, SystemExit):  # which can leave a lock in the client taken
-            _client.cache_clear()
-            raise
+            with _clients.borrowed(_Settings.current()) as client:
+                yield client
         except exceptions.ClientError as error:
             if _status(error.response) == _CLIENT_HAS_GONE:
-                client().close()
-            raise self._refusal(error.response, writing) from None
+                client.close()
+            is_signed = client.meta.config.signature_version is not botocore.UNSIGNED
+            raise self._refusal(error.response, writing, is_signed) from None
         except exceptions.ParamValidationError:
             raise InvalidInput(
                 f"{self.location} does not name a bucket", advice="write s3://bucket/prefix"
             ) from None
-        except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError) as error:
+        except (exceptions.ReadTimeoutError, exceptions.ConnectTimeoutError):
+            _clients.forget()  # a firewall may have dropped the other idle connections too
+            raise Transient("it did not answer", unreachable=True) from None
+        except exceptions.EndpointConnectionError as error:
             raise Transient(type(error).__name__, unreachable=True) from None
         except (
             exceptions.ConnectionError,
@@ -138,10 +169,8 @@ class S3Backend:
                 f"cannot use the mirror {self.location} ({type(error).__name__})",
                 advice="check the AWS credentials, region and endpoint",
             ) from None
-        finally:
-            del requests[depth:]
 
-    def _refusal(self, response: dict[str, Any], writing: bool) -> Exception:
+    def _refusal(self, response: dict[str, Any], writing: bool, is_signed: bool) -> Exception:
         code = str(response.get("Error", {}).get("Code", ""))[:60]
         status = _status(response)
         if status == 501:
@@ -150,29 +179,34 @@ class S3Backend:
                 advice="use another",
             )
         if status >= 500 or status in (200, 408, 429, _CLIENT_HAS_GONE) or code in _TRY_AGAIN:
-            return Transient(f"HTTP {status} {code}")
+            headers = response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+            is_throttled = status == 429 or code.startswith("SlowDown")
+            pause = replies.retry_after(headers, is_throttled)
+            return Transient(f"HTTP {status} {code}", retry_after=pause)
         if status == 404 and code != "NoSuchBucket":
             return FileNotFoundError(code)
         if status in (412, 416):
             return FileExistsError(code) if status == 412 else EOFError()
-        if writing and code == "AccessDenied":
+        if writing and is_signed and code == "AccessDenied":
             return ReadOnly(
                 f"you may not write to the mirror {self.location}", advice="ask its owner"
             )
-        return Unavailable(
-            f"the mirror {self.location} answered {code}",
-            advice="check its name and your AWS credentials",
+        asked = "" if is_signed else " to a request without credentials"
+        error = Unavailable(
+            f"the mirror {self.location} answered {code}{asked}",
+            advice="check its name and your AWS credentials. A public bucket may need "
+            "AWS_NO_SIGN_REQUEST=1, and one whose readers pay, AWS_REQUEST_PAYER=requester",
         )
+        # The reply to HEAD has no body, and so its status stands for its code.
+        return Withheld(error) if not writing and code in ("AccessDenied", "403") else error
 
     def read(
         self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
     ) -> Pieces:
         with suppress(EOFError), self._calling() as s3:
-            body = s3.get_object(**self._at(name), **range_header(start, stop))["Body"]
-            try:
-                yield from body.iter_chunks(PIECE)
-            finally:
-                body.close()
+            found = s3.get_object(**self._at(name), **range_header(start, stop))
+            with closing(found["Body"]):
+                yield from replies.pieces(found["Reply"], self.location, name, start, stop)
 
     def size(self, name: str) -> int:
         with self._calling() as s3:
@@ -228,7 +262,7 @@ class S3Backend:
                 self._send("abort_multipart_upload", name, UploadId=upload)
             if not isinstance(error, FileNotFoundError):
                 raise
-            with suppress(FileNotFoundError):  # it completed, and the reply was lost
+            with suppress(FileNotFoundError, Withheld):  # it completed, and the reply was lost
                 if retry(self.location, lambda: self.size(name)) == size:
                     return
             raise Transient("the server lost an upload") from None
@@ -242,11 +276,14 @@ class S3Backend:
         query |= {} if deep else {"Delimiter": "/"}
 
         def next_page() -> Any:
-            with self._calling() as s3:
-                return s3.list_objects_v2(**query)
+            try:
+                with self._calling() as s3:
+                    return s3.list_objects_v2(**query)
+            except Withheld as withheld:
+                raise withheld.error from None
 
         while True:
-            page = retry(self.location, next_page)
+            page = retry(self.location, next_page, under_way="ContinuationToken" in query)
             for item in page.get("Contents", ()):
                 name = item["Key"].removeprefix(self._prefix)
                 if name and not name.endswith("/"):

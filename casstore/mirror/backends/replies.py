@@ -1,0 +1,91 @@
+"""This reads a file out of an HTTP reply, for web servers and for S3, whatever a CDN made of it."""
+
+import math
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from urllib3 import BaseHTTPResponse, Retry
+from urllib3.exceptions import HTTPError, InvalidHeader
+
+from ... import __version__
+from ...errors import Unavailable
+from .base import Pieces, Transient, Withheld
+
+USER_AGENT = f"casstore/{__version__}"
+CONNECT_TIMEOUT = 10.0
+READ_TIMEOUT = 20.0
+SLOWEST = 1024
+"""A reply counts as stalled if it brings fewer bytes a second than this, over `READ_TIMEOUT`."""
+
+_PIECE = 1 << 20
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z]+\d?[\s>])", re.IGNORECASE)
+
+
+def retry_after(headers: Mapping[str, str], is_throttled: bool) -> float | None:
+    """Return the pause that a server asks for, in seconds, or None if it asks for none."""
+    with suppress(InvalidHeader):
+        return Retry().parse_retry_after(headers.get("retry-after", ""))
+    return 0.0 if is_throttled else None
+
+
+def pieces(
+    reply: BaseHTTPResponse,
+    location: str,
+    name: str,
+    start: int,
+    stop: int | None,
+    *,
+    decode: bool = False,
+) -> Pieces:
+    """Yield a range of a file. The reply may hold more than that, or only its beginning."""
+    at, total, end = 0, 0.0, sys.maxsize if stop is None else stop
+    if reply.status == 206:
+        sent = re.match(r"bytes (\d+)-\d+/(\d*)", reply.headers.get("Content-Range", ""))
+        if not sent or (at := int(sent[1])) > start:
+            raise Transient("it sent the wrong range")
+        total = int(sent[2]) if sent[2] else math.inf
+    elif not decode:  # botocore has told urllib3 not to mind a cut
+        total = reply.length_remaining or 0
+    for piece in _arrivals(reply, decode):
+        # A member may be a web page, but no other file of a mirror is.
+        if not at and not name.startswith("objects/") and _WEB_PAGE.match(piece):
+            raise Withheld(
+                Unavailable(
+                    f"the mirror {location} answered with a web page, such as a login page",
+                    advice="check its address, your credentials, and any proxy on the way",
+                )
+            )
+        if wanted := piece[max(0, start - at) : end - at]:
+            yield wanted
+        at += len(piece)
+        # A connection is used again only if its reply was read to the end.
+        if at > end or (at == end and reply.status != 206):
+            return
+    if at < min(end, total):
+        raise Transient("it sent only a part of the range")
+
+
+def _arrivals(reply: BaseHTTPResponse, decode: bool) -> Iterator[bytes]:
+    """Yield a body in large pieces, and before a cut is raised, all that came ahead of it."""
+    while True:
+        parts, size, began = [], 0, time.monotonic()
+        try:
+            while size < _PIECE // 4 and (part := reply.read1(_PIECE, decode_content=decode)):
+                parts.append(part)
+                size += len(part)
+                if (seconds := time.monotonic() - began) > READ_TIMEOUT:
+                    if size < SLOWEST * seconds:
+                        raise Transient(
+                            f"it sent {size} bytes in {seconds:.0f} s", unreachable=True
+                        )
+                    break
+        except HTTPError:
+            if size >= SLOWEST * (time.monotonic() - began) and parts:
+                yield b"".join(parts)
+            raise
+        if not parts:
+            return
+        yield b"".join(parts)
