@@ -57,6 +57,7 @@ def open_resolver(
                     workspace,
                     may_be_new=True,
                     claim_timeout=settings.claim_timeout,
+                    optional=settings.if_unavailable == "build",
                     trust=trust_for(settings, workspace),
                 )
                 mirrors.append(push_to)

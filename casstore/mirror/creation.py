@@ -8,7 +8,8 @@ from ..model.formatfile import FORMAT_FILE, MAX_BYTES, MIRROR, STORE, format_lin
 from . import blobs
 from .backends.base import Backend
 
-_OURS = {FORMAT_FILE, "latest", "objects", "generations", "claims", "lost+found", ".DS_Store"}
+_OURS = {FORMAT_FILE, "latest", "objects", "generations", "claims", "reserve"}
+_OURS |= {"lost+found", ".DS_Store"}
 
 
 def _has_format_file(backend: Backend) -> bool:

@@ -6,17 +6,19 @@ dead in a generation older than the grace time.
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..errors import Corrupt
+from ..events import log
 from ..model.refs import label
 from ..model.reports import Freed, GcReport
 from ..posix import threads
-from . import blobs, build_lock
+from . import blobs, build_lock, reserve
 from .backends.base import Listed
-from .index import Edit, Index, btree
+from .index import Edit, Index, btree, generation, heads
 from .index.generation import Generation
 from .index.records import RefRecord
 from .repack import repack, thin_packs
@@ -36,11 +38,13 @@ class Keeping(NamedTuple):
 class _Condemnation:
     """This works out the edit that drops every object that no ref needs.
 
-    After a lost race it reads only the refs that changed, so busy pushers cannot starve it.
+    After a lost race it reads only the refs that changed, so busy pushers cannot starve it. It
+    drops no more than `most` objects, and `count` says how many its last edit did.
     """
 
-    def __init__(self, index: Index, grace: float, keeping: Keeping) -> None:
-        self._index, self._grace, self._keeping = index, grace, keeping
+    def __init__(self, index: Index, grace: float, keeping: Keeping, most: int | None) -> None:
+        self._index, self._grace, self._keeping, self._most = index, grace, keeping, most
+        self.count, self.is_cut_short = 0, False
         self._needed: set[str] = set()
         self._expanded: set[str] = set()
         self._seen: set[btree.Pointer] = set()
@@ -68,6 +72,8 @@ class _Condemnation:
                 id for id, _ in index.trees.items(head.objects) if id not in self._needed
             ]
         dead = [id for id in self._candidates if id not in self._needed and index.object(head, id)]
+        self.count = len(dead[: self._most])
+        self.is_cut_short, dead = self.count < len(dead), dead[: self.count]
         now = time.time()
         expired = {
             t
@@ -94,40 +100,48 @@ class _Condemnation:
             ) from None
 
 
-def _dead(listing: list[Listed], generation: Generation, named: set[str]) -> list[Listed]:
+def _dead(listing: list[Listed], state: Generation, named: set[str]) -> list[Listed]:
     return [
         file
         for file in listing
         if file.name not in named
         and (token := blobs.token_in(file.name))
-        and not generation.may_still_name(token)
+        and not state.may_still_name(token)
     ]
 
 
-def _older_than(index: Index, head: Generation, grace: float) -> Generation:
-    """Return the newest generation that is older than the grace time."""
+def _older_than(index: Index, head: Generation, grace: float, numbers: list[int]) -> Generation:
+    """Return the newest generation that is older than the grace time, of those that are left."""
     cutoff = time.time() - grace
     if not grace or head.time <= cutoff:
         return head
-    old, young = index.generation(head.floor), head.number
-    while young - old.number > 1:
-        middle = index.generation((old.number + young) // 2)
-        old, young = (middle, young) if middle.time <= cutoff else (old, middle.number)
+    old = index.heads.stored(head.floor) or Generation()
+    between = [number for number in numbers if head.floor < number < head.number]
+    while between:
+        at = len(between) // 2
+        if not (middle := index.heads.stored(between[at])):
+            del between[at]
+        elif middle.time <= cutoff:
+            old, between = middle, between[at + 1 :]
+        else:
+            between = between[:at]
     return old
 
 
-def _strays(index: Index, grace: float) -> list[Listed]:
+def _strays(index: Index, grace: float, generations: list[Listed]) -> list[Listed]:
     """List the temporary files and build locks that killed writers left.
 
     Deleting a live one by mistake only costs its writer a retry.
     """
     backend, now = index.backend, time.time()
-    top = backend.list("", deep=False)
+    locks = list(backend.list(build_lock.FOLDER))
     found = [
-        f for f in top if blobs.is_temporary(f.name) and (not grace or now - f.modified >= grace)
+        file
+        for file in (*backend.list("", deep=False), *generations, *locks)
+        if blobs.is_temporary(file.name) and (not grace or now - file.modified >= grace)
     ]
-    for file in backend.list(build_lock.FOLDER):
-        if lock := build_lock.read_lock(backend, file.name):
+    for file in locks:
+        if not blobs.is_temporary(file.name) and (lock := build_lock.read_lock(backend, file.name)):
             *_, expires = lock
             if now - expires >= grace:
                 found.append(file)
@@ -135,20 +149,54 @@ def _strays(index: Index, grace: float) -> list[Listed]:
 
 
 def prune(index: Index, grace: float, keeping: Keeping, *, dry_run: bool) -> GcReport:
+    """On a full disk, this condemns as many objects as it has room for, frees them, and goes on."""
+    freed, most = GcReport(dry_run, 0, 0), None
+    while True:
+        condemnation = _Condemnation(index, grace, keeping, most)
+        report, refusal = _prune(index, grace, condemnation, dry_run=dry_run)
+        freed = replace(freed, kept_bytes=0, condemned_bytes=0) + report
+        if not refusal and not condemnation.is_cut_short:
+            return freed
+        if not refusal:
+            most = 2 * condemnation.count
+        elif condemnation.count > 1:
+            most = condemnation.count // 4 or 1
+        elif not report.freed_bytes:
+            raise refusal
+
+
+def _refusal_of(step: Callable[[], object]) -> OSError | None:
+    """Take a step that deleting can do without, and return its error if the disk is full."""
+    try:
+        step()
+    except OSError as error:
+        if error.errno not in reserve.NO_ROOM:
+            raise
+        return error
+    return None
+
+
+def _prune(
+    index: Index, grace: float, condemnation: _Condemnation, *, dry_run: bool
+) -> tuple[GcReport, OSError | None]:
     if not index.head().number:
-        return GcReport(dry_run, 0, 0)
-    condemnation = _Condemnation(index, grace, keeping)
-    if not dry_run:
-        index.commit(condemnation.edit)
+        return GcReport(dry_run, 0, 0), None
+    generations = list(index.backend.list(generation.FOLDER))
+    numbers = sorted(filter(None, (heads.number_in(file.name) for file in generations)))
+    # Past a lost generation there may be newer ones, which only a listing shows.
+    if (found := index.find_head(listed=max(numbers, default=0))).damaged:
+        raise Corrupt(f"prune deletes nothing, because {found.flaw()}", advice=blobs.REPAIR)
+    refusal = None if dry_run else _refusal_of(lambda: index.commit(condemnation.edit))
     listing, needs = list(index.backend.list("objects")), Needs(index)
 
     def thin_in(usage: Usage) -> set[str]:
         return thin_packs(listing, usage.pack_bytes())
 
-    if not dry_run and index.head().is_packed:
+    if not dry_run and not refusal and index.head().is_packed:
         usage = index.consistently(needs.usage)
         if thin := thin_in(usage):
-            repack(index, thin, usage.records_in(thin))
+            if full := _refusal_of(lambda: repack(index, thin, usage.records_in(thin))):
+                log.warning("%s has no room to repack: %s", index.location, full.strerror)
             listing = list(index.backend.list("objects"))
 
     def survey(head: Generation) -> tuple[int, list[Listed], list[Listed]]:
@@ -161,19 +209,31 @@ def prune(index: Index, grace: float, keeping: Keeping, *, dry_run: bool) -> GcR
         condemned = _dead(listing, after, named)
         if not grace:
             return head.number, condemned, condemned
-        old = _older_than(index, head, grace)
-        return old.number, _dead(condemned, old, needs.usage(old, is_past=True).files), condemned
+        old = _older_than(index, head, grace, numbers)
+        try:
+            return (
+                old.number,
+                _dead(condemned, old, needs.usage(old, is_past=True).files),
+                condemned,
+            )
+        except btree.LostNode:  # nothing is due until a whole generation is old enough
+            return head.floor, [], condemned
 
-    floor, due, condemned = index.consistently(survey)
-    strays = _strays(index, grace)
-    if not dry_run:
+    def raise_floor() -> None:
         if due:
             index.commit(lambda head: Edit(floor=floor) if floor > head.floor else None)
+
+    floor, due, condemned = index.consistently(survey)
+    strays = _strays(index, grace, generations)
+    if not dry_run:
+        is_full = _refusal_of(raise_floor)
         threads.every(lambda file: index.backend.delete(file.name), due + strays)
+        if is_full:
+            _refusal_of(raise_floor)
     groups = {"files past their grace time": due, "leftovers of killed writers": strays}
     freed = [Freed(why, "the mirror", len(fs), _size(fs)) for why, fs in groups.items() if fs]
     kept, waiting = _size(listing) - _size(condemned), _size(condemned) - _size(due)
-    return GcReport(dry_run, _size(due + strays), kept, freed, condemned_bytes=waiting)
+    return GcReport(dry_run, _size(due + strays), kept, freed, condemned_bytes=waiting), refusal
 
 
 def _size(files: list[Listed]) -> int:

@@ -21,9 +21,9 @@ from .places import ObjectRecord
 def records_of(
     index: Index, head: Generation, entries: Sequence[Entry]
 ) -> dict[ObjectId, ObjectRecord]:
-    found = {}
-    for entry in sorted(entries, key=lambda entry: entry.id):  # so that each node is read once
-        found[entry.id] = index.existing(head, entry.id)
+    indexed, found = index.objects(head, {entry.id for entry in entries}), {}
+    for entry in entries:
+        found[entry.id] = indexed[entry.id] or index.existing(head, entry.id)
         if found[entry.id].size != entry.size:
             raise Corrupt(f"the index and the manifest disagree on the size of {entry.name!r}")
     return found
@@ -38,7 +38,7 @@ def has_members(index: Index, id: ObjectId) -> bool:
             raise Vanished(f"the object {short(min(lost))} is missing, or has another size")
 
     try:
-        index.consistently(require_all)
+        index.reading(require_all)
     except Corrupt:
         return False
     return True
@@ -88,7 +88,8 @@ class MappedArtifact:
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         if moved := [e for e in entries if not _has_size(self._paths[e.id], e.size)]:
-            self._paths |= self._index.consistently(lambda head: self._checked(head, moved))
+            index, id = self._index, self.manifest.id
+            self._paths |= index.reading(lambda head: self._checked(index.holding(head, id), moved))
         return [self._paths[entry.id] for entry in entries]
 
     def is_whole(self) -> bool:

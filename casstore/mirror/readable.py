@@ -126,5 +126,8 @@ def open_readable(
     for_refs: bool = False,
 ) -> Readable:
     trust = trust_for(settings, workspace)
-    mirror = MirrorRepository(location, workspace, for_refs=for_refs, trust=trust)
+    optional = settings.if_unavailable == "build" and not for_refs
+    mirror = MirrorRepository(
+        location, workspace, for_refs=for_refs, optional=optional, trust=trust
+    )
     return mirror if is_url(location) else _Folder(mirror, settings.lock_timeout, trust)

@@ -115,10 +115,11 @@ class FetchedArtifact:
 
     def _consistently(self, read: Callable[[Generation], T]) -> T:
         def attempt(head: Generation) -> T:
-            self._head = head
-            return read(head)
+            if head is not self._head:
+                self._head = self._index.holding(head, self.manifest.id)
+            return read(self._head)
 
-        return self._index.consistently(attempt, self._head)
+        return self._index.reading(attempt, self._head)
 
     # Whole members
 
@@ -191,7 +192,7 @@ class FetchedArtifact:
             try:
                 recipe_of(record).pieces(wanted)
             except Corrupt as error:
-                has_moved = isinstance(error, Vanished) and index.head() != head
+                has_moved = isinstance(error, Vanished) and index.head().token != head.token
                 if record.is_whole and not has_moved:  # its file needs no recipe
                     return None
                 raise

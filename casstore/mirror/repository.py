@@ -20,6 +20,7 @@ from ..model.policy import Policy
 from ..model.records import BY_NAME, pins_of
 from ..model.refs import NO_DESCRIPTION, Address, Change, Ref, Sign, Version, label
 from ..model.reports import Finding, GcReport, Transfer, VerifyReport
+from . import reserve
 from .index import Index
 from .index.generation import Generation
 from .index.records import RefRecord
@@ -44,7 +45,8 @@ class MirrorRepository:
     """`workspace` returns the store that a remote mirror's members are fetched into.
 
     With `may_be_new`, a folder that does not exist yet reads as an empty mirror. `for_refs` says
-    that what is fetched is about to get refs in that store.
+    that what is fetched is about to get refs in that store, and `optional` that callers go on
+    without this mirror if it is unavailable.
     """
 
     def __init__(
@@ -55,11 +57,12 @@ class MirrorRepository:
         may_be_new: bool = False,
         claim_timeout: float = 30.0,
         for_refs: bool = False,
+        optional: bool = False,
         signer: Callable[[], Sign | None] = lambda: None,
         trust: Trust | None = None,
     ) -> None:
         self.location = location
-        self.index = Index(location, may_be_new=may_be_new)
+        self.index = Index(location, may_be_new=may_be_new, optional=optional)
         self._workspace, self._claim_timeout = workspace, claim_timeout
         self._for_refs, self._signer, self._trust = for_refs, signer, trust
 
@@ -70,7 +73,7 @@ class MirrorRepository:
 
     @property
     def is_remote(self) -> bool:
-        return not self.index.backend.folder or self._is_fetched(self.index.head())
+        return not self.index.backend.folder or self._is_fetched(self.index.head(for_reading=True))
 
     def _is_fetched(self, head: Generation) -> bool:
         """Under trust a folder's files are copied too, as a writer could change a mapped one."""
@@ -93,7 +96,7 @@ class MirrorRepository:
             return opened
 
         try:
-            return self.index.consistently(attempt)
+            return self.index.reading(attempt)
         except Corrupt as error:
             if found is None:
                 raise
@@ -103,13 +106,14 @@ class MirrorRepository:
 
     def open_id(self, id: ObjectId) -> OpenArtifact:
         def attempt(head: Generation) -> OpenArtifact:
+            head = self.index.holding(head, id)
             record = self.index.object(head, id)
             if not record or not record.is_manifest:
                 raise Miss(f"there is no artifact {short(id)}")
             return self._open(head, id, None)
 
         try:
-            return self.index.consistently(attempt)
+            return self.index.reading(attempt)
         except Corrupt as error:
             raise Miss(
                 f"cannot open {short(id)}: {error.reason}", gone=True, advice=error.advice
@@ -126,7 +130,7 @@ class MirrorRepository:
         return FetchedArtifact(self, index, head, manifest, store, for_refs=self._for_refs)
 
     def ref(self, address: Address) -> Ref | None:
-        return self.index.consistently(lambda head: self.index.current(head, address))
+        return self.index.reading(lambda head: self.index.current(head, address))
 
     def is_whole(self, ref: Ref) -> bool:
         try:
@@ -146,7 +150,7 @@ class MirrorRepository:
         for head, ref, record in self.index.listed(f"{prefix}\0{key}" if key else prefix):
             yield Version(ref, self._whole(head, record.attestation), True)
             for id, size, created, replaced, attestation in record.older:
-                has = self.index.consistently(partial(_has, self.index, id), head)
+                has = self.index.reading(partial(_has, self.index, id), head)
                 damage = None if has else "pruned"
                 old = Ref(ref.name, ref.key, id, size, created, replaced, False, damage, ref.text)
                 yield Version(old, self._whole(head, attestation), False)
@@ -160,21 +164,21 @@ class MirrorRepository:
 
         with suppress(Corrupt, UnicodeDecodeError):
             if attestation.apart:
-                text = self.index.consistently(read, head).decode("ascii")
+                text = self.index.reading(read, head).decode("ascii")
                 return attestation._replace(provenance=text, apart="")
         return attestation
 
     def manifest(self, id: ObjectId) -> Manifest:
-        return self.index.consistently(lambda head: self.index.manifest(head, id))
+        return self.index.reading(lambda head: self.index.manifest(head, id))
 
     def ids(self, prefix: str) -> list[ObjectId]:
         def listed(head: Generation) -> list[ObjectId]:
-            items = self.index.trees.items(head.objects, prefix)
+            items = head.items(self.index.trees, "objects", prefix)
             return [
                 ObjectId(id) for id, value in items if ObjectRecord.parse(value, id).is_manifest
             ]
 
-        return self.index.consistently(listed)
+        return self.index.reading(listed)
 
     # Writing
 
@@ -186,6 +190,8 @@ class MirrorRepository:
 
         memos = nearby.Memos(self._workspace) if self._workspace else None
         done = write.commit(self.index, changes, supply, memos, self._trust)
+        if done.objects:
+            self._keep_reserve()
         if self._trust and done.refs:  # what we have written, we have seen
             with suppress(Error):
                 head = self.index.head()
@@ -193,6 +199,10 @@ class MirrorRepository:
                     if record := self.index.ref(head, address):
                         self._trust.admits(record.ref(address), record.attestation)
         return done
+
+    def _keep_reserve(self) -> None:
+        if (root := self.index.backend.folder) and reserve.is_getting_full(root):
+            reserve.fill(root)
 
     def open_committed(self, manifest: Manifest) -> OpenArtifact:
         return self.open_id(manifest.id)
@@ -282,6 +292,8 @@ class MirrorRepository:
             without = removal.identities if dry_run else ()
             keeping, evicted = Keeping(policy.keep_history * has_room, without), removal.evicted()
         report = prune(self.index, policy.keep_history, keeping, dry_run=dry_run)
+        if not dry_run:
+            self._keep_reserve()
         return replace(report, evicted=evicted)
 
     def verify(self, *, repair: bool) -> VerifyReport:
@@ -289,7 +301,7 @@ class MirrorRepository:
 
         if repair:
             self.require_writable("repair")
-        return verify(Index(self.location), repair=repair)  # a new index has nothing cached
+        return verify(self.location, repair=repair)
 
     def findings(self) -> list[Finding]:
         from ..core.doctor import check_mirror

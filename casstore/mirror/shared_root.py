@@ -14,6 +14,7 @@ from ..model.formatfile import FORMAT_FILE
 from ..model.policy import Policy
 from ..model.reports import Finding, GcReport, VerifyReport
 from ..posix import filesystems
+from . import reserve
 from .repository import MirrorRepository
 
 
@@ -42,6 +43,9 @@ class SharedRoot(MirrorRepository):
     def require_writable(self, action: str) -> None:
         if self._readonly:
             raise opened_readonly(action, self.location)
+
+    def _keep_reserve(self) -> None:
+        reserve.fill(self.location)  # always, as a home folder's quota does not show as free space
 
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
         layout.require_present(self.location)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO
 
 from .. import events
@@ -13,7 +14,7 @@ from ..model.ids import short
 from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
 from ..posix import threads
-from . import blobs, creation
+from . import blobs, creation, mending
 from .backends.base import Backend
 from .blobs import RereadPolicy, Vanished
 from .chunks import ranges
@@ -27,13 +28,18 @@ from .places import ObjectRecord
 _RECIPE = "its recipe is damaged"
 
 
-def verify(index: Index, *, repair: bool) -> VerifyReport:
-    """Check a mirror. `repair` removes damaged objects, so that the next push replaces them."""
+def verify(location: str, *, repair: bool) -> VerifyReport:
+    """Check a mirror. `repair` mends its index, and removes damaged objects."""
     checked: dict[tuple[str, ObjectRecord], str | None] = {}
+    index = Index(location)  # a new index has nothing cached
+    found: list[Problem] = []
     try:
-        return index.consistently(lambda head: _verify(index, head, checked, repair))
+        found = mending.check_index(index, repair=repair)
+        report = index.reading(lambda head: _verify(index, head, checked, repair), index.head())
     except Corrupt as error:
-        return VerifyReport(False, 0, 0, 0, [Problem("index", index.location, str(error))])
+        report = VerifyReport(False, 0, 0, 0, [Problem("index", location, str(error))])
+    problems = [*found, *report.problems]
+    return replace(report, ok=all(each.repaired for each in problems), problems=problems)
 
 
 def _verify(
@@ -42,7 +48,8 @@ def _verify(
     checked: dict[tuple[str, ObjectRecord], str | None],
     repair: bool,
 ) -> VerifyReport:
-    objects = {id: ObjectRecord.parse(value, id) for id, value in index.trees.items(head.objects)}
+    listed = head.items(index.trees, "objects")
+    objects = {id: ObjectRecord.parse(value, id) for id, value in listed}
     unchecked = [each for each in objects.items() if each not in checked]
     events.begin("verifying", sum(record.size for _, record in unchecked))
     checked.update(dict.fromkeys(_sound_frames(index.backend, dict(unchecked))))
@@ -62,10 +69,9 @@ def _verify(
         refs += 1
         if why := _broken(index, head, key, record, objects, lost):
             problems.append(Problem("ref", label(name, key), f"{why}; push it again"))
-    if damaged:
-        newest = index.head()
-        if any(index.object(newest, id) != objects[id] for id in damaged):
-            raise Vanished("prune overtook the check")
+    newest = index.head() if damaged else head
+    if newest.token != head.token and any(index.object(newest, i) != objects[i] for i in damaged):
+        raise Vanished("prune overtook the check")
     if repair:
         _remove(index, {id: objects[id] for id in damaged}, lost)
     for id, why in damaged.items():

@@ -76,7 +76,7 @@ class _Plan:
         Raise if a change is not allowed.
         """
         self._written(head)
-        indexed = {id: self._index.object(head, id) for id in sorted(self.sizes)}
+        indexed = self._index.objects(head, self.sizes)
         unchecked = {id: r for id, r in indexed.items() if r and (id, r) not in self._is_sound}
         files = {id: r for id, r in unchecked.items() if id not in self._in_memory}
         lost = presence.lost_objects(self._index.backend, files)

@@ -87,16 +87,16 @@ def test_a_store_that_was_restored_refuses_to_acknowledge(store, tmp_path):
         store.publish("lost", {"v": 1})
 
 
-@pytest.mark.parametrize("restored", ["generations", "generations objects"])
-def test_a_hint_that_is_newer_than_the_restored_generations_is_ignored(host, tmp_path, restored):
+def test_a_hint_that_is_newer_than_the_restored_files_is_ignored(host, tmp_path, caplog):
     folder = tmp_path / "m"
     store = casstore.Store(folder, shared=True)
     store.publish("kept", {"v": 1})
     shutil.copytree(folder, tmp_path / "backup")
     store.publish("lost", {"v": 2})
-    for name in restored.split():
+    for name in ("generations", "objects"):
         restore(folder / name, tmp_path / "backup" / name)
     assert [ref.name for ref in casstore.Mirror(folder).refs()] == ["kept"]
+    assert "undone by a restore" in caplog.text
 
     store.publish("lost", {"v": 2})
     (folder / "latest").unlink()

@@ -1,4 +1,5 @@
 import concurrent.futures
+import errno
 import multiprocessing
 import os
 import pickle
@@ -218,3 +219,21 @@ def test_uploaded_npy_bytes_are_an_array_or_are_refused(store, host, tmp_path):
         upload.publish("a", {"x.npy": upload.add(data[:-1])})
     upload.publish("a", {"x.npy": upload.add(data)})
     assert host(mirrors=[tmp_path / "m"]).get("a")["x.npy"].sum() == 3
+
+
+def test_a_commit_links_only_within_one_folder(host, tmp_path, monkeypatch):
+    def link_as_beegfs_does(source, target, real=os.link, **options):
+        if os.path.dirname(source) != os.path.dirname(target):
+            raise OSError(errno.EPERM, os.strerror(errno.EPERM), source, None, target)
+        real(source, target, **options)
+
+    store = host(push_to=tmp_path / "m")
+    monkeypatch.setattr(os, "link", link_as_beegfs_does)
+    store.get_or_build("a", None, lambda: {"v": 1})
+    assert host(mirrors=[tmp_path / "m"]).get("a")["v"] == 1
+
+    left = [tmp_path / "m" / name / f"{'0' * 16}.tmp" for name in ("generations/000000", "claims")]
+    for path in left:
+        path.touch()
+    casstore.Mirror(tmp_path / "m").prune(grace=0)
+    assert not any(path.exists() for path in left)

@@ -3,7 +3,7 @@
 import tempfile
 
 import casstore
-from casstore.mirror.index import Index
+from casstore.mirror.index import Index, btree
 from casstore.mirror.places import LARGEST_FRAME
 from casstore.mirror.presence import spans_of
 
@@ -47,8 +47,10 @@ def check_no_garbage(store):
             needed.update(spans_of(index.backend, id, record))
     sizes = {file.name: file.size for file in index.backend.list("objects")}
     others = sizes.keys() - {span.file for span in needed}
-    roots = 2 + bool(head.hooks)  # so few refs and objects need one index node for each tree
-    assert len(others) == roots, f"prune left some of {sorted(others)}"
+    nodes = set()
+    for root in (head.refs, head.objects, head.hooks):
+        list(index.trees.items(root, seen=nodes))
+    assert others == set(map(btree.file_of, nodes)), f"prune left some of {sorted(others)}"
     orphans = sum(sizes[file] for file in sizes.keys() - others) - sum(s.length for s in needed)
     assert orphans < 100_000, f"prune left {orphans} bytes of orphans in packs"
     assert not (left := list(mirror.rglob("*.tmp"))), f"prune left {left}"

@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import errno
 import os
+import shutil
+import tempfile
 
 import numpy as np
 import pytest
@@ -130,3 +132,56 @@ def stage_too_much(folder):
 
 def test_staged_array_that_does_not_fit_is_an_error_not_a_crash(on_small_disk):
     assert on_small_disk(stage_too_much) == []
+
+
+def make_room_in_a_mirror(folder, use_up, kind):
+    root, mirror = folder / "root", casstore.Mirror(folder / "root")
+    with tempfile.TemporaryDirectory() as elsewhere:
+        os.environ["CASSTORE_SCRATCH"] = elsewhere
+        is_shared = kind == "shared root"
+        if kind == "packed":
+            mirror.create(packed=True)
+        store = (
+            casstore.Store(root, shared=True)
+            if is_shared
+            else casstore.Store(elsewhere, push_to=root)
+        )
+        store.publish("kept", {"v": 1})
+        store.publish("big", {"v": os.urandom(2 << 20)})
+        store.publish("many", {str(n): n for n in range(500)})
+        use_up(folder)
+        with out_of_space():
+            store.publish("new", {"v": 2})
+        for name in ("big", "many"):
+            (store if is_shared else mirror).remove(name)
+            use_up(folder)
+        report = store.gc(keep_history=0) if is_shared else mirror.prune(grace=0)
+        assert report.freed_bytes > 2 << 20
+        store.publish("new", {"v": 2})
+    assert mirror.verify().ok
+    return [ref.name for ref in mirror.refs()]
+
+
+@pytest.mark.parametrize("kind", ["shared root", "plain", "packed"])
+@pytest.mark.parametrize("use_up", [use_up_blocks, use_up_inodes])
+def test_remove_and_prune_make_room_in_a_mirror_on_a_full_disk(on_small_disk, use_up, kind):
+    assert on_small_disk(make_room_in_a_mirror, use_up, kind) == ["kept", "new"]
+
+
+def prune_with_a_few_free_pages(folder):
+    """The index is larger than all the room that is left, so it cannot be copied at once."""
+    mirror = casstore.Mirror(folder / "root").create(packed=False)
+    with tempfile.TemporaryDirectory() as elsewhere:
+        store = casstore.Store(elsewhere, push_to=mirror.url, durable=False)
+        store.publish("kept", {str(n): n for n in range(1000)})
+        store.publish("gone", {str(n): -n for n in range(1, 100)})
+    mirror.remove("gone")
+    shutil.rmtree(folder / "root" / "reserve")
+    use_up_blocks(folder, leave=20)
+    mirror.prune(grace=0)
+    return mirror.verify()
+
+
+def test_prune_frees_a_little_at_a_time_where_there_is_no_room_for_more(on_small_disk):
+    report = on_small_disk(prune_with_a_few_free_pages)
+    assert (report.ok, report.objects) == (True, 1001)

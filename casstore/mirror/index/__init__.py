@@ -1,14 +1,17 @@
 """A mirror's index finds the newest generation, reads from it, and commits the next."""
 
+from __future__ import annotations
+
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 
 from ...errors import Corrupt, Error, Unavailable
+from ...events import log
 from ...model import jsonvalue
 from ...model import manifest as manifests
 from ...model.ids import Key, ObjectId, short
@@ -17,18 +20,19 @@ from ...model.records import is_record, pins_of
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
 from ...posix.backoff import Backoff
-from .. import blobs, creation
+from .. import blobs, creation, reserve
 from ..backends import open_backend
 from ..blobs import Vanished
 from ..places import ObjectRecord
 from . import btree, generation
 from .generation import Generation
+from .heads import Head, Heads
 from .records import RefRecord, ref_key, split_ref_key
+from .rewrite import Rewrite
+from .salvage import changes_of
 
 T = TypeVar("T")
-
-HINT = "latest"
-"""This file is a copy of a recent generation. It may be wrong or missing, so readers check it."""
+Id = TypeVar("Id", bound=str)
 
 _COMMIT_SECONDS = 600.0
 _FORGET_UPLOADS = 7 * 86400.0
@@ -47,6 +51,12 @@ class Edit:
     """If set, the commit opens an upload under its own token, to expire after these seconds."""
     floor: int = 0
     requires: list[str] | None = None
+    base: Generation | None = None
+    """Repair sets this to the head without its broken trees, or past its damaged successors."""
+
+    @property
+    def adds_nothing(self) -> bool:
+        return self.open_for is None and not any((*self.refs.values(), *self.objects.values()))
 
 
 def _dumped(records: Mapping[str, RefRecord | ObjectRecord | None]) -> dict[str, Any]:
@@ -54,73 +64,44 @@ def _dumped(records: Mapping[str, RefRecord | ObjectRecord | None]) -> dict[str,
 
 
 class Index:
-    """Threads may share an index. With `may_be_new`, a missing mirror reads as an empty one."""
+    """Threads may share an index. With `may_be_new`, a missing mirror reads as an empty one.
 
-    def __init__(self, location: str, *, may_be_new: bool = False) -> None:
-        self.backend = open_backend(location)
+    `optional` says that callers go on without this mirror if it is unavailable.
+    """
+
+    def __init__(self, location: str, *, may_be_new: bool = False, optional: bool = False) -> None:
+        self.backend = open_backend(location, optional=optional)
         self.location = location
-        self.trees = btree.Trees(self.backend)
+        self.trees, self.heads = btree.Trees(self.backend), Heads(self.backend)
         self._may_be_new = may_be_new
-        self._known: Generation | None = None
         self._created = False
+        self._unstored: Generation | None = None
+        self._warned: set[str] = set()
 
     # Generations
 
-    def head(self) -> Generation:
+    def head(self, *, for_reading: bool = False) -> Generation:
         """Return the newest generation, which is the empty one before the first commit."""
-        start = self._known or self._hinted()
-        newest = self._newest_from(start)
-        # A first read over HTTP believes the hint, which keeps a cold look-up at six requests.
-        believed = not self._known and self.location.startswith(("http://", "https://"))
-        if newest is start and start.number and not believed and self._probe(start.number) != start:
-            # The mirror was restored from a backup or made anew, so all that we knew is void. So
-            # is the hint, which a backup may have copied later than the generations.
+        return self.find_head(for_reading=for_reading).generation
+
+    def find_head(self, *, for_reading: bool = False, listed: int = 0) -> Head:
+        head = self.heads.find(for_reading=for_reading, listed=listed)
+        if head.withdrawn:  # the mirror may be another one now, so all that we knew of it is void
             self.trees, self._created = btree.Trees(self.backend), False
-            newest = self._newest_from(Generation())
-        self._known = newest if newest.number else None
-        if not newest.number:
+        self._unstored = head.generation if head.is_unstored else None
+        if flaw := head.flaw():
+            self.warn(flaw)
+        if not head.generation.number:
             self._created = False
             creation.require_mirror(self.backend, may_be_new=self._may_be_new)
-        return newest
+        return head
 
-    def _newest_from(self, known: Generation) -> Generation:
-        """Take doubling steps up to a generation that is absent, and then bisect."""
-        first, step, absent = known.number, 1, None
-        while absent is None or absent - known.number > 1:
-            number = known.number + step if absent is None else (known.number + absent) // 2
-            if found := self._probe(number):
-                known, step = found, max(1, found.number - first)
-            else:
-                absent = number
-        return known
-
-    def _hinted(self) -> Generation:
-        with suppress(FileNotFoundError, Corrupt):
-            data = blobs.read_whole(self.backend, HINT, generation.MAX_BYTES, fresh=True)
-            return Generation.parse(data, f"{self.location}/{HINT}") or Generation()
-        return Generation()
-
-    def _probe(self, number: int) -> Generation | None:
-        try:
-            data = blobs.read_whole(
-                self.backend, generation.file_of(number), generation.MAX_BYTES, fresh=True
+    def warn(self, flaw: str) -> None:
+        if flaw not in self._warned:
+            self._warned.add(flaw)
+            log.warning(
+                "in the mirror %s, %s; if that lasts, %s", self.location, flaw, blobs.REPAIR
             )
-        except FileNotFoundError:
-            return None
-        return self._parse(data, number) or self.generation(number)
-
-    def generation(self, number: int) -> Generation:
-        """Read a generation that is known to exist."""
-        if not number:
-            return Generation()
-        name = generation.file_of(number)
-        return blobs.read_checked(
-            self.backend, name, generation.MAX_BYTES, lambda data: self._parse(data, number)
-        )
-
-    def _parse(self, data: bytes, number: int) -> Generation | None:
-        found = Generation.parse(data, f"{self.location}/{generation.file_of(number)}")
-        return found if found and found.number == number else None
 
     def create(self) -> None:
         if not self._created:
@@ -134,9 +115,30 @@ class Index:
             try:
                 return read(head)
             except Vanished:
-                self._known, tried = None, head
-                if (head := self.head()) == tried:
+                tried, head = head, self.head()
+                if head.token == tried.token:
                     raise
+
+    def reading(self, read: Callable[[Generation], T], head: Generation | None = None) -> T:
+        """This is `consistently` for a caller that writes nothing, and can do with a salvage."""
+        try:
+            return self.consistently(read, head or self.head(for_reading=True))
+        except btree.LostNode:
+            from .fallback import Fallback
+
+            fallback = Fallback(self.heads.known, self.backend, self.warn, self._has_files)
+            return self.consistently(read, fallback)
+
+    def _has_files(self, head: Generation, ref: RefRecord) -> bool:
+        from ..presence import lost_objects
+
+        try:
+            members = self.manifest(head, ref.id, ref).members
+            return not lost_objects(
+                self.backend, {e.id: self.existing(head, e.id) for e in members}
+            )
+        except Corrupt:
+            return False
 
     def commit(self, edit_for: Callable[[Generation], Edit | None]) -> Generation:
         """Apply an edit on top of the newest generation; after a lost race, on top of the winner.
@@ -157,9 +159,12 @@ class Index:
             backoff.pause()
         return committed
 
-    def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, btree.Rewrite]:
+    def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, Rewrite]:
+        head = edit.base or head
         now, token = time.time(), blobs.new_token(head.number + 1)
-        rewrite = btree.Rewrite(self.trees, token, packed=head.is_packed)
+        rewrite = Rewrite(
+            self.trees, token, packed=head.is_packed, is_bucket=not self.backend.folder
+        )
         uploads = {
             upload: [opened, expires]
             for upload, (opened, expires) in head.uploads.items()
@@ -167,16 +172,19 @@ class Index:
         }
         if edit.open_for is not None:
             uploads[token] = [now, now + edit.open_for]
+        refs, objects = _dumped(edit.refs), _dumped(edit.objects)
         new = Generation(
             number=head.number + 1,
             time=now,
             token=token,
-            refs=rewrite.apply(head.refs, _dumped(edit.refs)),
-            objects=rewrite.apply(head.objects, _dumped(edit.objects)),
+            refs=rewrite.apply(head.refs, refs, depth=3),
+            objects=rewrite.apply(head.objects, objects),
             hooks=rewrite.apply(head.hooks, edit.hooks),
             uploads=uploads,
             floor=max(head.floor, edit.floor),
             requires=edit.requires or head.requires,
+            condemned_after=head.number if None in objects.values() else head.condemned_after,
+            changes={} if edit.base else changes_of(edit.refs, objects, rewrite.outdated & {*refs}),
         )
         return new, rewrite
 
@@ -193,25 +201,49 @@ class Index:
             return head
         self.create()  # again, if the mirror has just turned out to be another
         new, rewrite = self.next_generation(head, edit)
-        data = new.pack()
-        if len(data) > generation.MAX_BYTES:
+        if len(new.pack()) > generation.MAX_BYTES:
             raise Unavailable(
                 f"{self.location} has too many open uploads", advice="run `casstore mirror prune`"
             )
-        threads.every(lambda p: self.backend.write(btree.file_of(p), rewrite.new[p]), rewrite.new)
-        if not self.backend.write(generation.file_of(new.number), data, if_absent=True):
-            self._known = self.generation(new.number)
-            if self._known.token != new.token:
-                return None
-        self._known = new
+        nodes = {btree.file_of(pointer): data for pointer, data in rewrite.new.items()}
+
+        def write() -> bool:
+            if head == self._unstored:
+                self.backend.write(generation.file_of(head.number), head.pack(), if_absent=True)
+            threads.every(lambda name: self.backend.write(name, nodes[name]), nodes)
+            return self.heads.add(new)
+
+        try:
+            won = reserve.spending(self.backend, write) if edit.adds_nothing else write()
+        except OSError as error:
+            if error.errno in reserve.NO_ROOM:
+                self._discard(new, nodes)
+            raise
+        return new if won else None
+
+    def _discard(self, new: Generation, files: Iterable[str]) -> None:
+        """Give back the room that a failed commit's nodes take, if it has surely failed."""
         with suppress(Error, OSError):
-            self.backend.write(HINT, data)
-        return new
+            if self.heads.stored(new.number) != new:
+                for name in files:
+                    self.backend.delete(name)
+
+    def holding(self, head: Generation, id: str) -> Generation:
+        """Return the head, or if prune has condemned this object, a generation that still has it.
+
+        All that a generation from the floor on names is still there.
+        """
+        older: Generation | None = head
+        while older and not self.object(older, id):
+            number = older.condemned_after
+            is_whole = max(head.floor, 1) <= number < older.number
+            older = self.heads.stored(number) if is_whole else None
+        return older or head
 
     # What a generation holds
 
     def ref(self, head: Generation, address: Address) -> RefRecord | None:
-        value = self.trees.get(head.refs, ref_key(address))
+        value = head.get(self.trees, "refs", ref_key(address))
         return None if value is None else RefRecord.parse(value, address.key)
 
     def current(self, head: Generation, address: Address) -> Ref | None:
@@ -219,8 +251,15 @@ class Index:
         return record.ref(address) if record else None
 
     def object(self, head: Generation, id: str) -> ObjectRecord | None:
-        value = self.trees.get(head.objects, id)
+        value = head.get(self.trees, "objects", id)
         return None if value is None else ObjectRecord.parse(value, id)
+
+    def objects(self, head: Generation, ids: Iterable[Id]) -> dict[Id, ObjectRecord | None]:
+        """Look several objects up, in order, so that each node is read once."""
+        found = {}
+        for some in self.trees.reading_ahead(head.objects, ids):
+            found.update({id: self.object(head, id) for id in some})
+        return found
 
     def existing(self, head: Generation, id: str) -> ObjectRecord:
         if record := self.object(head, id):
@@ -249,7 +288,7 @@ class Index:
     def records(
         self, head: Generation, prefix: str = "", **options: Any
     ) -> Iterator[tuple[str, Key, RefRecord]]:
-        for text, value in self.trees.items(head.refs, prefix, **options):
+        for text, value in head.items(self.trees, "refs", prefix, **options):
             name, key = split_ref_key(text)
             yield name, key, RefRecord.parse(value, key)
 
@@ -275,9 +314,9 @@ class Index:
             found = list(islice(self.records(head, prefix, start=start), 256))
             return [(head, self.as_ref(head, *each), each[2]) for each in found]
 
-        listed = self.consistently(batch)
+        listed = self.reading(batch)
         while listed:
             yield from listed
             head, last, _ = listed[-1]
             start = ref_key(last.address) + "\0"
-            listed = self.consistently(batch, head)
+            listed = self.reading(batch, head)

@@ -2,36 +2,41 @@
 
 A look-up reads one node a level, and a million refs make three levels. A node is JSON:
 `{"level": 0, "items": [[key, value], ...]}`, where above level 0 the value points to a child
-and the key is the least that the child may hold. A packed mirror's nodes are frames of that JSON.
-Nodes are untrusted.
+and the key is no greater than any that the child holds. A packed mirror's nodes are frames of that
+JSON. Nodes are untrusted.
 """
 
 import json
+import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...errors import Corrupt
-from ...model.ids import is_id, object_id
+from ...model.ids import is_id
+from ...posix import threads
 from .. import blobs
 from ..backends.base import Backend
 
+K = TypeVar("K", bound=str)
 Pointer = str
 """A pointer names the file of a node, as `<hash>.<token>`."""
 
-_NODE_BYTES = 64 << 10
-_PACKED_NODE_BYTES = 256 << 10  # these compress to about the same
-_MAX_NODE_BYTES = 4 * _PACKED_NODE_BYTES
+MAX_NODE_BYTES = 1 << 20
 _MAX_LEVEL = 12
-_dump = json.JSONEncoder(separators=(",", ":")).encode
+_REMEMBERED_BYTES = 16 << 20
+_KEYS_AT_ONCE = 4 * threads.THREADS
 
 
 class Node(NamedTuple):
     level: int
     keys: list[str]
     values: list[Any]
+    size: int = 0
+    """Its JSON has so many bytes."""
 
 
 def is_pointer(value: object) -> bool:
@@ -44,18 +49,23 @@ def is_pointer(value: object) -> bool:
 
 
 def file_of(pointer: Pointer) -> str:
-    return blobs.file_name(pointer[:64], pointer[65:])
+    return blobs.file_name(pointer[:64], token_of(pointer))
+
+
+def token_of(pointer: Pointer) -> str:
+    return pointer[65:]
 
 
 def parse_node(data: bytes) -> Node:
     if not data.startswith(b"{"):
         from ..chunks import frames
 
-        data = bytes(frames.decode(data, _MAX_NODE_BYTES) or b"")
+        data = bytes(frames.decode(data, MAX_NODE_BYTES) or b"")
     try:
         fields = json.loads(data)
         items = fields["items"]
-        node = Node(fields["level"], [key for key, _ in items], [value for _, value in items])
+        keys, values = [key for key, _ in items], [value for _, value in items]
+        node = Node(fields["level"], keys, values, len(data))
         if (
             type(node.level) is int
             and 0 <= node.level <= _MAX_LEVEL
@@ -70,20 +80,49 @@ def parse_node(data: bytes) -> Node:
     raise Corrupt("a mirror's index has a malformed node", advice="do not trust that mirror")
 
 
+class LostNode(blobs.Vanished):
+    """A node's file is missing or damaged."""
+
+
+class Hole(NamedTuple):
+    """A lost node held the keys from `low` up to `below`, which is None for the last node."""
+
+    pointer: Pointer
+    low: str
+    below: str | None
+
+
+Filler = Callable[[Hole], Iterable[tuple[str, Any]]]
+"""This returns the items, in order, that are to stand in for those of a lost node."""
+
+
 class Trees:
-    """This reads the trees of one mirror, and remembers their most recently used nodes."""
+    """This reads the trees of one mirror, and remembers the nodes that it has read."""
 
     def __init__(self, backend: Backend) -> None:
-        def load(pointer: Pointer) -> Node:
-            id, token = pointer.split(".")
-            return parse_node(blobs.read_object(backend, id, token, _MAX_NODE_BYTES))
+        self._backend = backend
+        self._nodes: dict[Pointer, Node] = {}
+        self._remembered = 0
 
-        self.node: Callable[[Pointer], Node] = lru_cache(maxsize=128)(load)
+    def node(self, pointer: Pointer) -> Node:
+        if (node := self._nodes.get(pointer)) is None:
+            node = parse_node(self._read(pointer))
+            if self._remembered > _REMEMBERED_BYTES:
+                self._nodes, self._remembered = {}, 0
+            self._nodes[pointer] = node
+            self._remembered += node.size
+        return node
+
+    def _read(self, pointer: Pointer) -> bytes:
+        id, token = pointer.split(".")
+        try:
+            return blobs.read_object(self._backend, id, token, MAX_NODE_BYTES)
+        except Corrupt as error:
+            raise LostNode(error.reason, advice=blobs.REPAIR) from None
 
     def child(self, parent: Node, at: int, below: str | None) -> tuple[Node, str | None]:
         """Return a child and its keys' bound, which keeps a hostile tree from reusing a node."""
-        child = self.node(parent.values[at])
-        below = parent.keys[at + 1] if at + 1 < len(parent.keys) else below
+        child, below = self.node(parent.values[at]), _bound(parent, at, below)
         inside = parent.keys[at] <= child.keys[0] and (below is None or child.keys[-1] < below)
         if child.level != parent.level - 1 or not inside:
             raise Corrupt("a mirror's index is out of order", advice="do not trust that mirror")
@@ -105,91 +144,81 @@ class Trees:
         prefix: str = "",
         *,
         start: str = "",
+        stop: str | None = None,
         seen: set[Pointer] | None = None,
+        fill: Filler | None = None,
     ) -> Iterator[tuple[str, Any]]:
-        """Yield the items by key, from `start`. Skip nodes in `seen`, and add finished ones."""
-        if root is not None and (seen is None or root not in seen):
-            yield from self._items(root, self.node(root), None, prefix, max(prefix, start), seen)
+        """Yield the items by key, from `start` up to `stop`.
 
-    def _items(
-        self,
-        pointer: Pointer,
-        node: Node,
-        below: str | None,
-        prefix: str,
-        start: str,
-        seen: set[Pointer] | None,
-    ) -> Iterator[tuple[str, Any]]:
-        keys = node.keys
-        first = max(0, bisect_right(keys, start) - 1) if node.level else bisect_left(keys, start)
-        for at in range(first, len(node.keys)):
-            if node.keys[at] > start and not node.keys[at].startswith(prefix):
+        Skip the nodes in `seen`, and add finished ones to it. Without `fill`, raise `LostNode`.
+        """
+        start, stop = max(prefix, start), narrowest(stop, end_of(prefix))
+
+        def walk(hole: Hole, load: Callable[[], Node]) -> Iterator[tuple[str, Any]]:
+            try:
+                node = load()
+            except LostNode:
+                if not fill:
+                    raise
+                wanted = Hole(hole.pointer, max(hole.low, prefix), narrowest(hole.below, stop))
+                yield from (item for item in fill(wanted) if item[0] >= start)
                 return
+            keys = node.keys
+            last = len(keys) if stop is None else bisect_left(keys, stop)
             if not node.level:
-                if node.keys[at].startswith(prefix):
-                    yield node.keys[at], node.values[at]
-            elif seen is None or node.values[at] not in seen:
-                yield from self._items(
-                    node.values[at], *self.child(node, at, below), prefix, start, seen
-                )
-        if seen is not None:
-            seen.add(pointer)
-
-
-class Rewrite:
-    """A rewrite edits trees in memory. `new` has the nodes to write, `replaced` the old ones."""
-
-    def __init__(self, trees: Trees, token: str, *, packed: bool = False) -> None:
-        self._trees, self._token, self._packed = trees, token, packed
-        self.new: dict[Pointer, bytes] = {}
-        self.replaced: set[Pointer] = set()
-
-    def apply(self, root: Pointer | None, edits: Mapping[str, Any]) -> Pointer | None:
-        """Set each key, or delete it where its value is None. Returns the new root."""
-        if not edits:
-            return root
-        node = self._trees.node(root) if root else Node(0, [], [])
-        self.replaced.update([root] if root else [])
-        level, items = node.level, self._merged(node, None, sorted(edits), edits)
-        while items and not (level and len(items) == 1):
-            level, items = level + 1, self._pack(level, items)
-        return items[0][1] if items else None
-
-    def _merged(
-        self, node: Node, below: str | None, keys: list[str], edits: Mapping[str, Any]
-    ) -> list[tuple[str, Any]]:
-        """Return a node's items after the edits. Empty nodes are dropped; thin ones stay."""
-        if not node.level:
-            merged = dict(zip(node.keys, node.values, strict=True))
-            merged.update((key, edits[key]) for key in keys)
-            return [(key, merged[key]) for key in sorted(merged) if merged[key] is not None]
-        cuts = [0, *(bisect_left(keys, key) for key in node.keys[1:]), len(keys)]
-        items: list[tuple[str, Any]] = []
-        for at, (begin, end) in enumerate(pairwise(cuts)):
-            if begin == end:
-                items.append((node.keys[at], node.values[at]))
+                first = bisect_left(keys, start)
+                yield from zip(keys[first:last], node.values[first:last], strict=True)
             else:
-                self.replaced.add(node.values[at])
-                changed = self._merged(*self._trees.child(node, at, below), keys[begin:end], edits)
-                items += self._pack(node.level - 1, changed)
-        return items
+                places = range(max(0, bisect_right(keys, start) - 1), last)
+                unseen = [at for at in places if not seen or node.values[at] not in seen]
+                for count, at in enumerate(unseen):
+                    if count % threads.THREADS == 1:  # many callers want only the first item
+                        self._fetch(node.values[i] for i in unseen[count:][: threads.THREADS])
+                    child = Hole(node.values[at], keys[at], _bound(node, at, hole.below))
+                    yield from walk(child, partial(child_of, node, at, hole.below))
+            if seen is not None:
+                seen.add(hole.pointer)
 
-    def _pack(self, level: int, items: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-        """Spread items evenly over as few nodes as hold them."""
-        texts = [_dump(item) for item in items]
-        total = sum(map(len, texts))
-        share = total / (total // (_PACKED_NODE_BYTES if self._packed else _NODE_BYTES) + 1)
-        packed, begin, size = [], 0, 0
-        for end, text in enumerate(texts, 1):
-            size += len(text)
-            if size >= share or end == len(texts):
-                data = f'{{"level":{level},"items":[{",".join(texts[begin:end])}]}}'.encode()
-                if self._packed:
-                    from ..chunks import frames
+        def child_of(parent: Node, at: int, below: str | None) -> Node:
+            return self.child(parent, at, below)[0]
 
-                    data = frames.encode(data)
-                pointer = f"{object_id(data)}.{self._token}"
-                self.new[pointer] = data
-                packed.append((items[begin][0], pointer))
-                begin, size = end, 0
-        return packed
+        if root is not None and (seen is None or root not in seen):
+            yield from walk(Hole(root, "", None), partial(self.node, root))
+
+    def reading_ahead(self, root: Pointer | None, keys: Iterable[K]) -> Iterator[list[K]]:
+        """Yield the keys in order, a few at a time, each time after fetching their leaves."""
+        ordered = sorted(keys)
+        for at in range(0, len(ordered), _KEYS_AT_ONCE):
+            some = ordered[at : at + _KEYS_AT_ONCE]
+            if root and len(some) > 1 and not self._backend.folder:
+                with suppress(Corrupt):
+                    self._fetch({self._leaf_for(root, key) for key in some})
+            yield some
+
+    def _leaf_for(self, pointer: Pointer, key: str) -> Pointer:
+        """Return the leaf that would hold a key, and read the nodes above it."""
+        for _ in range(self.node(pointer).level):
+            if not (node := self.node(pointer)).level:
+                break
+            pointer = node.values[max(0, bisect_right(node.keys, key) - 1)]
+        return pointer
+
+    def _fetch(self, pointers: Iterable[Pointer]) -> None:
+        """Read nodes ahead, where each costs a round trip. A lost one raises when it is reached."""
+        if not self._backend.folder:
+            with suppress(Corrupt):
+                threads.every(self.node, [each for each in pointers if each not in self._nodes])
+
+
+def _bound(parent: Node, at: int, below: str | None) -> str | None:
+    return parent.keys[at + 1] if at + 1 < len(parent.keys) else below
+
+
+def narrowest(*bounds: str | None) -> str | None:
+    return min((bound for bound in bounds if bound is not None), default=None)
+
+
+def end_of(prefix: str) -> str | None:
+    """Return the least text that is greater than all with this prefix, if there is one."""
+    stem = prefix.rstrip(chr(sys.maxunicode))
+    return stem[:-1] + chr(ord(stem[-1]) + 1) if stem else None

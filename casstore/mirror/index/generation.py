@@ -1,4 +1,4 @@
-"""A generation is one state of a mirror: a tiny file that is never changed or deleted.
+"""A generation is one state of a mirror: a tiny file that casstore never changes or deletes.
 
 The rule that makes pruning safe without locks: a generation may name only files that its
 parent names, files of an upload that is open in its parent, and files of its own write. So a
@@ -8,21 +8,28 @@ file that some generation neither names nor could still get is dead for good.
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 from ...errors import Corrupt, Unsupported
 from ...model.formatfile import CHUNKS, MIRROR, PACKS, check_format, format_line
 from ...model.ids import object_id
 from ..blobs import generation_of, is_token
 from ..places import is_size
-from .btree import Pointer, is_pointer
+from .btree import Pointer, Trees, is_pointer
 from .records import is_time
 
+Tree = Literal["refs", "objects", "hooks"]
+
+FOLDER = "generations"
 MAX_BYTES = 1 << 20
+
+_NEWER_FIELDS = ("hooks", "writing_requires", "condemned_after", "changes")  # than release 0.1.0
 
 
 def file_of(number: int) -> str:
-    return f"generations/{number // 1000:06}/{number:09}"
+    return f"{FOLDER}/{number // 1000:06}/{number:09}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,11 @@ class Generation:
     writing_requires: list[str] = field(default_factory=list)
     """Whoever does not know one of these may read the mirror, but not change it. We know none."""
 
+    condemned_after: int = 0
+    """The last commit that dropped objects followed this generation, which still names them."""
+    changes: dict[str, Any] = field(default_factory=dict)
+    """This repeats what the commit changed, against the loss of a node. See `salvage.py`."""
+
     @property
     def has_recipes(self) -> bool:
         return CHUNKS in self.requires
@@ -53,6 +65,14 @@ class Generation:
     @property
     def is_packed(self) -> bool:
         return PACKS in self.requires
+
+    def get(self, trees: Trees, tree: Tree, key: str) -> Any:
+        return trees.get(getattr(self, tree), key)
+
+    def items(
+        self, trees: Trees, tree: Tree, prefix: str = "", **options: Any
+    ) -> Iterator[tuple[str, Any]]:
+        return trees.items(getattr(self, tree), prefix, **options)
 
     def require_writable(self, location: str) -> None:
         if self.writing_requires:
@@ -65,7 +85,8 @@ class Generation:
         return token in self.uploads or generation_of(token) > self.number
 
     def pack(self) -> bytes:
-        body = json.dumps({**json.loads(format_line(MIRROR)), **asdict(self)}).encode()
+        known = {k: v for k, v in vars(self).items() if v or k not in _NEWER_FIELDS}
+        body = json.dumps(json.loads(format_line(MIRROR)) | known, separators=(",", ":")).encode()
         return object_id(body).encode() + b"\n" + body
 
     @classmethod
@@ -79,7 +100,7 @@ class Generation:
         except (ValueError, RecursionError):
             found = None
         check_format(found, where)
-        found = {"hooks": None, "writing_requires": [], **found}  # release 0.1.0 has neither
+        found = {**{name: getattr(cls(), name) for name in _NEWER_FIELDS}, **found}
         try:
             generation = cls(**{each.name: found[each.name] for each in fields(cls)})
             if generation._is_well_formed():
@@ -93,6 +114,8 @@ class Generation:
             is_size(self.number)
             and is_size(self.floor)
             and self.floor <= self.number
+            and is_size(self.condemned_after)
+            and isinstance(self.changes, dict)
             and is_time(self.time)
             and is_token(self.token)
             and all(

@@ -99,6 +99,9 @@ class RefRecord(NamedTuple):
             older.append(dumped)
         return self._replace(more={**self.more, "older": older})
 
+    def without_older(self) -> RefRecord:
+        return self._replace(more={k: v for k, v in self.more.items() if k != "older"})
+
     def texts_apart(self, key: str) -> list[ObjectId]:
         """Return the objects that hold a description or a provenance too long for this record."""
         attestations = [self.attestation, *(each.attestation for each in self.older)]

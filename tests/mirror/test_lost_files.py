@@ -1,0 +1,318 @@
+"""A mirror that has lost files, or has not got them yet, serves all that it still has."""
+
+import contextlib
+import json
+import pickle
+import random
+import shutil
+
+import pytest
+
+import casstore
+from casstore.mirror.index import Index, btree, generation, rewrite, salvage
+from casstore.model.ids import object_id
+from tests.kit import flip
+
+
+@pytest.fixture(params=["as in 0.1.0", "packed"])
+def folder(request, tmp_path):
+    if request.param == "packed":
+        casstore.Mirror(tmp_path / "m").create(packed=True)
+    return tmp_path / "m"
+
+
+@pytest.fixture
+def push(host, folder, monkeypatch):
+    """`push(a=1, b=None)` sets and removes refs, and `push.model` has what the mirror should."""
+    monkeypatch.setattr(rewrite, "_ONE_NODE", 0)  # so that a few refs make a tree
+    writer = host(push_to=folder, durable=False)
+
+    def push(**values):
+        with writer.transaction() as transaction:
+            for name, value in values.items():
+                if value is not None:
+                    transaction.publish(name, {"v": value}, overwrite=True)
+        for name, value in values.items():
+            push.model[name] = value
+            if value is None:
+                casstore.Mirror(folder).remove(name)
+                writer.remove(name)
+                del push.model[name]
+
+    push.model = {}
+    return push
+
+
+def fill(push, count=14):
+    for n in range(count):
+        push(**{f"r{n * 5 % count:02}": n})
+    push(r03=100, r07=None)
+    push(r04=101)
+
+
+def nodes(folder, tree):
+    index, seen = Index(str(folder)), set()
+    list(index.trees.items(getattr(index.head(), tree), seen=seen))
+    return sorted(folder / btree.file_of(pointer) for pointer in seen)
+
+
+def root(folder, tree):
+    return folder / btree.file_of(getattr(Index(str(folder)).head(), tree))
+
+
+def generations(folder):
+    return sorted(folder.glob("generations/*/*"))
+
+
+def served(store, names):
+    found = {}
+    for name in names:
+        with contextlib.suppress(casstore.Miss):
+            found[name] = store.get(name)["v"]
+    return found
+
+
+def listed(place):
+    return [ref.name for ref in casstore.Mirror(place).refs()]
+
+
+def is_usable(host, folder, model):
+    """It verifies, serves the model, takes a push, and survives a prune."""
+    mirror = casstore.Mirror(folder)
+    assert mirror.verify().problems == []
+    host(push_to=folder).publish("new", {"v": -1})
+    mirror.prune(grace=0)
+    return served(host(mirrors=[folder]), listed(folder)) == {**model, "new": -1}
+
+
+def as_the_release_writes(folder):
+    """Its generations do not repeat their changes."""
+    for path in [*generations(folder), folder / "latest"]:
+        fields = json.loads(path.read_bytes().partition(b"\n")[2])
+        body = json.dumps({k: v for k, v in fields.items() if k != "changes"}).encode()
+        path.unlink()
+        path.write_bytes(object_id(body).encode() + b"\n" + body)
+
+
+# Nodes
+
+
+@pytest.mark.parametrize("tree", ["refs", "objects"])
+def test_any_one_node_can_be_lost(host, folder, push, tmp_path, tree, caplog):
+    fill(push)
+    every = nodes(folder, tree)
+    assert len(every) >= 3
+    history = casstore.Mirror(folder).history("r03")
+    for number, node in enumerate(every):
+        copy = shutil.copytree(folder, tmp_path / f"copy{number}")
+        (flip if number % 2 else type(node).unlink)(copy / node.relative_to(folder))
+        caplog.clear()
+        assert served(host(mirrors=[copy]), [*push.model, "r07"]) == push.model
+        assert listed(copy) == sorted(push.model)
+        assert [each.subject for each in casstore.Mirror(copy).verify().problems] == [
+            str(node.relative_to(folder))
+        ]
+        assert "salvaged" in caplog.text
+        with pytest.raises(casstore.Corrupt, match="--repair"):
+            casstore.Mirror(copy).prune(grace=0)
+        assert casstore.Mirror(copy).verify(repair=True).ok
+        assert casstore.Mirror(copy).history("r03") == history
+        assert is_usable(host, copy, push.model)
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("tree", ["refs", "objects"])
+def test_a_web_server_serves_around_a_lost_root(host, folder, push, nginx, tree):
+    fill(push)
+    root(folder, tree).unlink()
+    shutil.copytree(folder, nginx.folder / "m")
+    assert served(host(mirrors=[f"{nginx.url}/m"]), [*push.model, "r07"]) == push.model
+
+
+@pytest.mark.parametrize("tree", ["refs", "objects"])
+@pytest.mark.parametrize("history", ["kept", "pruned", "purged"])
+@pytest.mark.parametrize("writer", ["ours", "the release"])
+def test_repair_rebuilds_a_root_from_its_leaves(host, folder, push, tree, history, writer):
+    push(**{f"bulk{n}": 1000 + n for n in range(150)})
+    fill(push, 8)
+    if history != "kept":
+        casstore.Mirror(folder).prune(grace=0)
+    if writer == "the release":
+        as_the_release_writes(folder)
+    if history == "purged":
+        for path in generations(folder)[:-1]:
+            path.unlink()
+    assert Index(str(folder)).trees.node(getattr(Index(str(folder)).head(), tree)).level
+    root(folder, tree).unlink()
+    assert casstore.Mirror(folder).verify(repair=True).ok
+    assert is_usable(host, folder, push.model)
+
+
+@pytest.mark.parametrize("writer", ["ours", "the release"])
+def test_a_version_that_may_have_been_replaced_is_not_served_in_silence(
+    host, folder, push, writer, caplog, monkeypatch
+):
+    monkeypatch.setattr(salvage, "_CHANGES_BYTES", 0)  # as for a large commit
+    monkeypatch.setattr(rewrite, "_ONE_NODE", 1 << 20)
+    push(a=1, b=1)
+    push(a=2, c=3)
+    if writer == "the release":
+        as_the_release_writes(folder)
+    root(folder, "refs").unlink()
+    assert served(host(mirrors=[folder]), "abc") == {"a": 1, "b": 1}
+    assert ("version of a is lost" if writer == "ours" else "older refs may be used") in caplog.text
+
+    report = casstore.Mirror(folder).verify(repair=True)
+    assert not report.ok
+    assert push_id(host, 3)[:8] in str(report.problems)
+    if writer == "ours":
+        assert report.broken_refs == ["a"]
+    assert is_usable(host, folder, {"b": 1} if writer == "ours" else {"a": 1, "b": 1})
+
+
+def push_id(host, value):
+    return host().publish("x", {"v": value}).id
+
+
+def test_nothing_is_acknowledged_on_the_strength_of_a_salvage(host, folder, push):
+    push(a=1)
+    push(a=2)
+    as_the_release_writes(folder)
+    root(folder, "refs").unlink()
+    (mine := host()).publish("a", {"v": 1})
+    with pytest.raises(casstore.Corrupt):
+        mine.push(folder, overwrite=True)
+
+
+# Generations
+
+
+@pytest.mark.parametrize("damage", ["lost", "flipped"])
+def test_the_hint_stands_in_for_the_newest_generation(host, folder, push, damage, caplog):
+    reader = host(mirrors=[folder])
+    push(a=1)
+    assert served(reader, "a") == {"a": 1}
+    push(a=2)
+    newest = generations(folder)[-1]
+    newest.unlink() if damage == "lost" else flip(newest)
+    assert served(reader, "a") == served(host(mirrors=[folder]), "a") == {"a": 2}
+    assert "its copy `latest` is used" in caplog.text
+    assert not casstore.Mirror(folder).verify().ok
+    assert casstore.Mirror(folder).verify(repair=True).ok
+    assert is_usable(host, folder, {"a": 2})
+
+
+def test_a_damaged_generation_without_a_copy_is_passed_over_with_a_warning(
+    host, folder, push, caplog
+):
+    push(a=1)
+    push(a=2)
+    flip(generations(folder)[-1])
+    (folder / "latest").unlink()
+    assert served(host(mirrors=[folder]), "a") == {"a": 1}
+    assert "is damaged, so the refs are those of generation" in caplog.text
+    for write in (casstore.Mirror(folder).prune, lambda: push(b=1)):
+        with pytest.raises(casstore.Error, match="damaged"):
+            write()
+    report = casstore.Mirror(folder).verify(repair=True)
+    assert (report.ok, len(report.problems)) == (False, 1)
+    assert is_usable(host, folder, {"a": 1})
+
+
+@pytest.mark.parametrize("purged", ["old ones", "old ones and the hint", "the next one"])
+def test_purged_generations_mislead_no_reader_writer_or_prune(host, folder, push, purged):
+    reader, writer = host(mirrors=[folder]), host(push_to=folder)
+    push(a=1)
+    writer.publish("b", {"v": 1})
+    assert served(reader, "a") == {"a": 1}
+    seen = len(generations(folder))
+    for value in (2, 3, 4):
+        push(a=value)
+    for path in (
+        generations(folder)[seen : seen + 1] if "next" in purged else generations(folder)[:-1]
+    ):
+        path.unlink()
+    if "hint" in purged:
+        (folder / "latest").unlink()
+    assert served(reader, "a") == served(host(mirrors=[folder]), "a") == {"a": 4}
+    writer.publish("c", {"v": 1})
+    assert casstore.Mirror(folder).prune(grace="1h").freed_bytes == 0
+    assert is_usable(host, folder, {"a": 4, "b": 1, "c": 1})
+
+
+def test_prune_looks_past_a_gap_that_the_hint_does_not_reach(host, folder, push):
+    push(a=1)
+    hint, seen = (folder / "latest").read_bytes(), len(generations(folder))
+    push(a=2)
+    push(b=1)
+    generations(folder)[seen].unlink()
+    (folder / "latest").unlink()
+    (folder / "latest").write_bytes(hint)
+    casstore.Mirror(folder).prune(grace=0)
+    assert is_usable(host, folder, {"a": 2, "b": 1})
+
+
+# Copies
+
+
+def files(folder):
+    return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("order", ["rsync's", "any"])
+def test_a_copy_serves_old_refs_at_every_moment_of_its_update(host, folder, push, tmp_path, order):
+    push(**{f"old{n}": n for n in range(12)}, moving=0)
+    copy, old = shutil.copytree(folder, tmp_path / "copy"), {"old0": 0, "old11": 11}
+    live = host(mirrors=[copy], durable=False)
+    for n in range(1, 4):
+        push(moving=-n, **{f"new{n}": 100 + n})
+    arriving = [
+        name for name in files(folder) if not (copy / name).exists() or name.name == "latest"
+    ]
+    if order == "any":
+        random.Random(0).shuffle(arriving)
+    for name in arriving:
+        (copy / name).parent.mkdir(exist_ok=True)
+        (copy / name).unlink(missing_ok=True)
+        shutil.copy(folder / name, copy / name)
+        for reader in (live, casstore.Store(live.root, mirrors=[copy])):
+            assert served(reader, old) == old
+            with contextlib.suppress(casstore.Miss, casstore.Corrupt):  # its files are on their way
+                assert reader.get("moving")["v"] in (0, -1, -2, -3)
+    assert served(live, push.model) == push.model
+
+
+def test_a_copy_that_took_the_objects_before_the_generations_serves_what_it_has(
+    host, folder, push, tmp_path, caplog
+):
+    fill(push, 8)
+    copy, before = shutil.copytree(folder, tmp_path / "copy"), dict(push.model)
+    for n in range(5):
+        push(r01=200 + n, **{f"new{n}": 300 + n})
+    shutil.copytree(folder / generation.FOLDER, copy / generation.FOLDER, dirs_exist_ok=True)
+    assert served(host(mirrors=[copy]), push.model) == before
+    assert "the newest version of r01 is lost" in caplog.text
+    report = casstore.Mirror(copy).verify(repair=True)
+    assert sorted(report.broken_refs) == [*(f"new{n}" for n in range(5)), "r01"]
+
+
+# The grace time
+
+
+@pytest.mark.parametrize("how", ["overwritten", "removed"])
+def test_a_condemned_artifact_is_unpickled_until_its_files_go(host, folder, push, how):
+    push(a=1, b=5)
+    reader, mirror = host(mirrors=[folder]), casstore.Mirror(folder)
+    with reader.get("a") as artifact:
+        reference = pickle.dumps(artifact)
+    reader.gc()
+    push(a=2 if how == "overwritten" else None)
+    for value in (6, 7, 8):
+        assert mirror.prune(grace="1h").condemned_bytes
+        push(b=value)
+    with pickle.loads(reference) as artifact:
+        assert artifact["v"] == 1
+    mirror.prune(grace=0)
+    reader.gc()
+    with pytest.raises(casstore.Miss):
+        pickle.loads(reference)
