@@ -36,7 +36,7 @@ CASES = {
             small.batch,
         ),
         *(files.ingest, files.reingest, large.verify, large.pull, startup.startup),
-        *(sharing.crowd, sharing.sweep, scale.scale),
+        *(sharing.crowd, sharing.sweep, sharing.pushes, scale.scale),
         *(cached.helpers, cached.build, edits.edits),
         *(maps.items, maps.shards, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),

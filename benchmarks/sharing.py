@@ -73,3 +73,17 @@ def sweep(scratch: Path) -> Result:
         sizes[name] = sum(path.stat().st_blocks * 512 for path in (scratch / name).rglob("*"))
     figures = [Figure(name, size / 2**20, unit=" MiB") for name, size in sizes.items()]
     return Result("Bytes on disk after a sweep of ten `seq_len`s", {}, figures)
+
+
+def pushes(scratch: Path) -> Result:
+    figures = []
+    for layout in ("as in 0.1.0", "packed"):
+        mirror = casstore.Mirror(scratch / layout)
+        if layout == "packed":
+            mirror.create(packed=True)
+        store = casstore.Store(scratch / f"{layout} store", push_to=mirror.url, durable=False)
+        for number in range(3000):
+            store.publish("small", {"x": number}, {"number": number})
+        garbage = mirror.prune(grace=0, dry_run=True).freed_bytes
+        figures.append(Figure(layout, garbage / 2**20, 42, unit=" MiB"))
+    return Result("Garbage in a folder mirror after 3,000 small pushes", {}, figures)

@@ -20,6 +20,7 @@ from .backends.base import Listed
 from .index import Edit, Index, btree
 from .index.btree import Hole, Node
 from .index.generation import Generation, Tree
+from .index.heads import Head
 from .index.records import RefRecord, split_ref_key
 from .index.salvage import OUTDATED, Gap, Salvage
 from .places import ObjectRecord
@@ -38,9 +39,11 @@ def check_index(index: Index, *, repair: bool) -> list[Problem]:
             raise blobs.Vanished("prune overtook the check")
         problems[:] = mender.problems
         # Whoever has committed since has put an end to the head's own flaw.
-        if flaw := head.token == found.generation.token and found.flaw():
+        flaw = head.token == found.generation.token and found.flaw()
+        is_only_unhinted = found == Head(found.generation, is_unhinted=True)
+        if flaw and (not is_only_unhinted or mender.has_newer_files()):
             problems.insert(0, Problem("index", index.location, flaw, repair and found.is_unstored))
-        if not problems:
+        if not problems and not flaw:
             return None
         edit = mender.edit()
         problems.extend(mender.losses)
@@ -182,6 +185,9 @@ class _Mender:
                 if token and is_id(id) and file.name == blobs.file_name(id, token):
                     files[blobs.generation_of(token)].append((token, file))
         return dict(files)
+
+    def has_newer_files(self) -> bool:
+        return max(self._files, default=0) > self._head.number
 
     def _leaves(self, tree: Tree, numbers: range) -> Iterator[tuple[int, Node]]:
         for number in filter(numbers.__contains__, self._files):

@@ -11,6 +11,7 @@ from ..errors import Corrupt
 from ..local.objects import size_problem
 from ..model.ids import ObjectId, short
 from ..model.manifest import Entry, Manifest
+from ..posix import fresh
 from . import blobs, presence
 from .blobs import Vanished
 from .index import Index
@@ -93,15 +94,16 @@ class MappedArtifact:
         return [self._paths[entry.id] for entry in entries]
 
     def is_whole(self) -> bool:
-        return True
+        """Look again, because opening may have believed a network filesystem's cached sizes."""
+        return all(_has_size(self._paths[e.id], e.size, fresh.stat) for e in self.manifest.members)
 
     def close(self) -> None:
         self._fetched.cache_clear()
 
 
-def _has_size(path: str, size: int) -> bool:
+def _has_size(path: str, size: int, ask: Callable[[str], os.stat_result] | None = None) -> bool:
     try:
-        status = os.lstat(path)
+        status = (ask or os.lstat)(path)
     except OSError:
         return False
     return stat.S_ISREG(status.st_mode) and status.st_size == size

@@ -219,6 +219,21 @@ def test_a_damaged_generation_without_a_copy_is_passed_over_with_a_warning(
     assert is_usable(host, folder, {"a": 1})
 
 
+def test_the_loss_of_the_newest_generation_with_its_copy_is_not_silent(host, folder, push, caplog):
+    push(a=1)
+    (folder / "latest").unlink()
+    assert casstore.Mirror(folder).verify(repair=True).problems == []
+    assert (folder / "latest").exists()
+    push(a=2)
+    for path in (generations(folder)[-1], folder / "latest"):
+        path.unlink()
+    caplog.clear()
+    assert served(host(mirrors=[folder]), "a") == {"a": 1}
+    assert "may be lost as well" in caplog.text
+    assert not casstore.Mirror(folder).verify(repair=True).ok
+    assert is_usable(host, folder, {"a": 1})
+
+
 @pytest.mark.parametrize("purged", ["old ones", "old ones and the hint", "the next one"])
 def test_purged_generations_mislead_no_reader_writer_or_prune(host, folder, push, purged):
     reader, writer = host(mirrors=[folder]), host(push_to=folder)

@@ -36,6 +36,8 @@ class Head(NamedTuple):
     """The generations after it, up to this one, are damaged."""
     withdrawn: int = 0
     """We or the hint have seen this generation, and it is not there any more."""
+    is_unhinted: bool = False
+    """The hint is missing, so a newer generation could be too."""
 
     def flaw(self) -> str | None:
         number = self.generation.number
@@ -47,6 +49,8 @@ class Head(NamedTuple):
                 f"generation {self.damaged or self.withdrawn} {what}, so the refs are those of "
                 f"generation {number}: any that were published, replaced or removed since are not"
             )
+        if self.is_unhinted:
+            return f"`{HINT}` is missing, so generations after {number} may be lost as well"
         return None
 
 
@@ -62,7 +66,8 @@ class Heads:
 
         A reader is spared a request: it believes a hint that it has seen before, or gets by HTTP.
         """
-        known, hint = self.known, self._hint()
+        known, copy = self.known, self._hint()
+        hint = copy or Generation()
         is_believed = for_reading and (hint == known or self._backend.location.startswith("http"))
         starts = [hint, *([known] if known != hint else [])]
         if listed > max(hint.number, known.number):
@@ -85,7 +90,8 @@ class Heads:
         if not start.number:
             head = self._from(self._last_readable(self.last_listed()))
         self.known = head.generation
-        return head._replace(withdrawn=withdrawn)
+        # The first push may not have written the hint yet.
+        return head._replace(withdrawn=withdrawn, is_unhinted=not copy and self.known.number > 1)
 
     def _from(self, start: Generation) -> Head:
         """Take doubling steps up to a generation that is absent, and then bisect."""
@@ -133,11 +139,15 @@ class Heads:
             return False
         return True
 
-    def _hint(self) -> Generation:
-        with suppress(FileNotFoundError, Corrupt):
+    def _hint(self) -> Generation | None:
+        """Return the hint, the empty generation if it is damaged, or None if it is missing."""
+        try:
             data = blobs.read_whole(self._backend, HINT, MAX_BYTES, fresh=True)
             return Generation.parse(data, f"{self._backend.location}/{HINT}") or Generation()
-        return Generation()
+        except Corrupt:
+            return Generation()
+        except FileNotFoundError:
+            return None
 
     def _probe(self, number: int) -> Generation | None:
         name, rereads = file_of(number), blobs.RereadPolicy(self._backend)
