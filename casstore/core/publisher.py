@@ -179,6 +179,8 @@ class Publisher:
                 is_equal = content.is_equal(manifest, Artifact(resolver, found))
                 manifest = current if is_equal else manifest
         if manifest.id == current.id:
+            if found.repository is resolver.home and not found.is_whole():
+                return _Draft(self._staged(change, content))
             # Only what is in our own store can be committed again if the ref moves meanwhile.
             overwrite = change.overwrite and not change.inherited
             return _Draft(change._replace(manifest=manifest, overwrite=overwrite), same=found)
