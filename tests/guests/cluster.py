@@ -3,11 +3,25 @@
 import itertools
 from contextlib import contextmanager
 
+import pytest
+
+from tests.rigs.settings import SOAK
+
 from .inside import nfs
+
+VARIANTS = [
+    pytest.param(name, marks=pytest.mark.xdist_group(f"nfs{name}"))  # a worker keeps its guest
+    for name in ("3", "4.2", "4.2-without-delegations")
+]
+
+costly = pytest.mark.parametrize("cluster", VARIANTS if SOAK else VARIANTS[:2], indirect=True)
+"""Only a soak runs a test with this mark without delegations too."""
 
 
 class Cluster:
-    def __init__(self, guest, version, delegations):
+    def __init__(self, guest, variant):
+        version = variant.removesuffix("-without-delegations")
+        delegations = version == variant
         self.version, self.has_delegations = version, delegations and version != "3"
         self.server = guest.process()
         self.server(nfs.install_server, delegations)

@@ -15,10 +15,9 @@ from tests.rigs.settings import SEED
 from tests.support.needs import need, need_program
 
 from . import image, machine
-from .cluster import Cluster
+from .cluster import VARIANTS, Cluster
 
 HERE = Path(__file__).parent
-NFS = {"3": ("3", True), "4.2": ("4.2", True), "4.2-without-delegations": ("4.2", False)}
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -49,16 +48,13 @@ def disks(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-@pytest.fixture(
-    scope="session",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(f"nfs{name}")) for name in NFS],
-)
+@pytest.fixture(scope="session", params=VARIANTS)
 def cluster(request, template):
     with (
         tempfile.TemporaryDirectory(dir=template.parent) as folder,
         machine.Guest(template, Path(folder)) as guest,
     ):
-        yield Cluster(guest, *NFS[request.param])
+        yield Cluster(guest, request.param)
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ import pytest
 import casstore
 from casstore.mirror.backends.folder import FolderBackend
 from tests.rigs.contents import description, members, read
+from tests.rigs.settings import scaled
 
-from .cluster import together
+from .cluster import costly, together
 from .inside import agent, nfs
 
 KINDS = ("shared root", "push_to")
@@ -81,6 +82,7 @@ def label_in_mirror(name):
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
+@costly
 def test_a_miss_in_a_mirror_is_not_remembered(cluster, packed, tally):
     with cluster.hosts(nfs.FROZEN) as (first, second, reader):
         assert reader(label_in_mirror, "a") is None  # nor is it that there was no mirror
@@ -98,6 +100,7 @@ def lose_a_member(name):
     store().get(name, description(name)).path("array").unlink()
 
 
+@costly
 def test_a_publish_does_not_rely_on_an_object_that_only_its_hosts_cache_still_has(cluster):
     with cluster.hosts(nfs.FROZEN) as (writer, cleaner, reader):
         writer(publish, "a", "a")
@@ -107,6 +110,7 @@ def test_a_publish_does_not_rely_on_an_object_that_only_its_hosts_cache_still_ha
         assert reader(label_of, "a") == "a"
 
 
+@costly
 def test_a_root_that_another_host_has_made_anew_is_noticed(cluster):
     with cluster.hosts(nfs.FROZEN) as (old, new, reader):
         old(publish, "a", "withdrawn")
@@ -130,6 +134,7 @@ def publish_and_leave_the_hint(name, label):
 
 
 @pytest.mark.parametrize(("revalidates", "found"), [(True, "new"), (False, "old")])
+@costly
 def test_only_revalidation_finds_a_generation_that_was_missing(cluster, revalidates, found):
     with cluster.hosts(nfs.FROZEN) as (writer, reader, _):
         writer(publish, "a", "old")
@@ -152,6 +157,7 @@ def build_once(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@costly
 def test_of_three_hosts_one_builds(hosts, kind):
     builders, builds = zip(*together(hosts, build_once, kind), strict=True)
     assert len(set(builders)) == sum(builds) == 1
@@ -202,7 +208,8 @@ def run_map(kind, count):
     return results.id, results.built
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", scaled(KINDS[:1], KINDS))
+@costly
 def test_hosts_divide_a_map_and_agree_on_its_results(hosts, kind, tally):
     ids, built = zip(*together(hosts, run_map, kind, 6), strict=True)
     assert len(set(ids)) == 1
@@ -229,6 +236,7 @@ def read_steadily():
         time.sleep(0.2)
 
 
+@costly
 def test_prune_beside_readers_spares_what_refs_need(hosts, tally):
     pruner, first, second = hosts
     pruner(publish, "steady", "steady")
@@ -258,6 +266,7 @@ def prune(grace):
 
 
 @pytest.mark.parametrize(("grace", "outcome"), [("1h", "old"), (0, "refused")])
+@costly
 def test_a_replaced_version_is_whole_for_the_grace_time_and_then_refused(hosts, grace, outcome):
     pruner, reader, _ = hosts
     pruner(publish, "a", "old")
@@ -275,6 +284,7 @@ def increment_until_interrupted():
     return [*values, increment()[0]]
 
 
+@costly
 def test_a_server_restart_under_racing_writers_loses_nothing(cluster, hosts, tally):
     first, second, reader = hosts
     reader(start_counter)

@@ -2,7 +2,6 @@
 
 import collections
 import glob
-import itertools
 import os
 import time
 from functools import cache
@@ -243,47 +242,43 @@ def test_a_file_that_another_host_rewrites_after_it_was_copied_is_copied_again(c
         assert reader.result() == STEPS[rewrite]
 
 
+LAST = 25
+
+
 def write_version(version):
     for name in "ab":
         with open(os.open(f"moving/{name}", os.O_WRONLY | os.O_CREAT), "w") as file:
             file.write(f"{version:08}")
 
 
-def rewrite_until_stopped():
+def write_versions():
     """Write each version to `a` and then to `b`, so that at no moment `b` is the newer."""
-    for version in itertools.count(1):
+    for version in range(1, LAST + 1):
         write_version(version)
-        if agent.is_interrupted():
-            return version
         time.sleep(1 if version % 8 == 0 else 0.02)
 
 
-def read_moving(how):
-    texts = cached(of_folder, "moving") if how == "File" else ingested("moving")
-    return int(texts["a"]), int(texts["b"])
-
-
-def read_beside_writer(how):
-    outcomes = collections.Counter()
-    while outcomes["whole"] < 3:
+def read_until_the_last_version(how):
+    outcomes, b = collections.Counter(), 0
+    while b < LAST:
         try:
-            a, b = read_moving(how)
+            texts = cached(of_folder, "moving") if how == "File" else ingested("moving")
         except casstore.SourceChanged:
             outcomes["refused"] += 1
         else:
+            a, b = int(texts["a"]), int(texts["b"])
             assert a - b in (0, 1), f"the folder never held the versions {a} and {b} together"
             outcomes["whole"] += 1
     return outcomes
 
 
 def test_file_and_ingest_beside_another_hosts_writer_give_one_version_or_none(hosts, tally):
-    writer, *readers = hosts
-    ways = dict(zip(("File", "ingest"), readers, strict=True))
+    writer, first, second = hosts
     writer(os.mkdir, "moving")
     writer(write_version, 0)
-    with writer.start(rewrite_until_stopped).interrupted_afterwards():
-        for reader in [reader.start(read_beside_writer, how) for how, reader in ways.items()]:
-            for outcome, count in reader.result().items():
-                tally[f"NFS: reads of a source beside its writer, {outcome}"] += count
-    last = writer.result()
-    assert [reader(read_moving, how) for how, reader in ways.items()] == [(last, last)] * 2
+    writer.start(write_versions)
+    first.start(read_until_the_last_version, "File")
+    second.start(read_until_the_last_version, "ingest")
+    writer.result()
+    for outcome, count in (first.result() + second.result()).items():
+        tally[f"NFS: reads of a source beside its writer, {outcome}"] += count

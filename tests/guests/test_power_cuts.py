@@ -17,8 +17,9 @@ from .ledger import ACTIVITIES, Ledger, under_way
 from .machine import Guest, GuestError
 
 AIMS = list(itertools.product(DEVICES, ACTIVITIES))
-"""A series has one cut inside each activity on each filesystem. The other disks are busy too."""
+"""The cuts take turns to fall inside each activity on each filesystem."""
 
+CUTS = 10  # in a series, which has its own disks
 LAYOUTS = ("plain", "packed", "0.1.0")
 ENDLESS = 60  # rounds, which is more than a guest gets through before its cut
 
@@ -36,7 +37,7 @@ def start_audit(guest, filesystem, ledger):
 
 
 def work_and_cut(guest, ledgers, aim, rng, tally):
-    """Keep every disk busy, and cut the power at a random moment of the activity aimed at."""
+    """Give every disk work, and cut the power at a random moment of the activity aimed at."""
     plans, workers = {}, {}
     for filesystem, ledger in ledgers.items():
         # A later sync could cover for one that is missing, so some disks fall idle before the cut.
@@ -75,11 +76,12 @@ def kind_of(operation):
     return operation and operation[0]
 
 
-@pytest.mark.parametrize("series", range(scaled(3, 25)))
+@pytest.mark.parametrize("series", range(scaled(3, 30)))
 def test_a_power_cut_loses_nothing_that_was_acknowledged(template, disks, series, tally):
     rng = seeded("power cuts", series)
     ledgers = {filesystem: Ledger(rng) for filesystem in DEVICES}
-    for number, aim in enumerate([*rng.sample(AIMS, len(AIMS)), None]):
+    aims = [AIMS[(series * CUTS + cut) % len(AIMS)] for cut in range(CUTS)]
+    for number, aim in enumerate([*rng.sample(aims, CUTS), None]):
         with Guest(template, disks) as guest:
             if number == 0:
                 prepare(guest, DEVICES, LAYOUTS[series % len(LAYOUTS)])
