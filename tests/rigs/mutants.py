@@ -62,6 +62,7 @@ def mirror_race(race):
 
 BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes")
 PURGED = "purged_generations_mislead_no_reader_writer_or_prune"
+NOT_SILENT = "a_version_that_may_have_been_replaced_is_not_served_in_silence"
 REPLAYED = "an_older_signed_version_is_refused_by_a_reader_that_saw_a_newer"
 FORGERIES = mirror("hostile_chunks", "every_forgery_is_refused_under_a_cap_on_memory")
 SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
@@ -278,10 +279,9 @@ MUTANTS = [
     Mutant("lost files: a removed ref comes back",
            mirror("lost_files", "any_one_node_can_be_lost[packed-refs]"),
            "mirror/index/salvage.py", "def versions", "if number < latest:", "if False:"),
-    Mutant("lost files: a writer believes a salvage",
-           mirror("lost_files", "nothing_is_acknowledged_on_the_strength_of_a_salvage[packed]"),
-           "mirror/write.py", "def commit", "def commit(", "Index.consistently = Index.reading\n"
-           "def commit("),
+    Mutant("lost files: a replaced version is served in silence",
+           mirror("lost_files", f"{NOT_SILENT}[packed-ours]"),
+           "mirror/index/fallback.py", "def _ref", "if at:", "if False:"),
     Mutant("servers: an expired login passes for a missing file",
            mirror("web_servers", "a_server_that_withholds_missing_files_is_readable[None-403]"),
            "mirror/backends/retries.py", "def _means_missing", " and None in map(", " or map("),
