@@ -158,15 +158,23 @@ def test_credentials_do_not_follow_a_redirect_to_another_server(host, served, st
     assert {exchange.headers["Authorization"] for exchange in other.log} == {None}
 
 
-@pytest.mark.parametrize(
-    ("variable", "text"), [("CASSTORE_HTTP_TOKENS", "hush"), ("NETRC", "machine x hush\n")]
-)
-def test_malformed_credentials_are_not_quoted(host, nginx, tmp_path, monkeypatch, variable, text):
-    (tmp_path / "netrc").write_text(text)
-    monkeypatch.setenv(variable, str(tmp_path / "netrc") if variable == "NETRC" else text)
+def test_a_malformed_token_is_not_quoted(host, nginx, monkeypatch):
+    monkeypatch.setenv("CASSTORE_HTTP_TOKENS", "hush")
     with pytest.raises(casstore.InvalidInput, match="malformed") as raised:
         host(mirrors=[nginx.url]).get("a")
     assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("text", ["machine x hush\n", "default login me password hush\n"])
+def test_a_netrc_that_has_nothing_for_the_mirror_does_no_harm(
+    host, served, start_proxy, tmp_path, monkeypatch, caplog, text
+):
+    (tmp_path / "netrc").write_text(text)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    proxy = start_proxy(served.url)
+    assert reads_back(host(mirrors=[proxy.url]))
+    assert {exchange.headers["Authorization"] for exchange in proxy.log} == {None}
+    assert ("malformed" in caplog.text, "hush" in caplog.text) == ("machine" in text, False)
 
 
 # What stands for a missing file

@@ -5,10 +5,12 @@ It is read for each request, so a refreshed token is used at once, and no object
 
 import os
 from base64 import b64encode
+from functools import cache
 from netrc import NetrcParseError, netrc
 from urllib.parse import SplitResult, unquote
 
 from ...errors import InvalidInput
+from ...events import log
 
 TOKENS = "CASSTORE_HTTP_TOKENS"
 ADVICE = f"give its login in ~/.netrc, or set {TOKENS}=HOST=TOKEN"
@@ -24,13 +26,12 @@ def authorization(url: SplitResult) -> dict[str, str]:
             return {"Authorization": f"Bearer {token}"}
     path = os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")
     try:
-        login = netrc(path).authenticators(url.hostname or "")
+        login = netrc(path).hosts.get(url.hostname or "")  # its `default` is not meant for us
     except OSError:
         return {}
     except (NetrcParseError, UnicodeError):  # whose text may quote a password
-        raise InvalidInput(
-            f"{path} is malformed", advice="write `machine HOST login USER password PASSWORD`"
-        ) from None
+        _warn_once(path)
+        return {}
     return {"Authorization": _basic(login[0], login[2])} if login else {}
 
 
@@ -43,6 +44,11 @@ def proxy_authorization(proxy: SplitResult) -> dict[str, str]:
 def may_follow(mirror: SplitResult, target: SplitResult) -> bool:
     """Say whether a mirror's credentials may go where it redirects: to itself, also by HTTPS."""
     return target.netloc == mirror.netloc and target.scheme in (mirror.scheme, "https")
+
+
+@cache
+def _warn_once(path: str) -> None:
+    log.warning("%s is malformed, and not used; write `machine HOST login USER password X`", path)
 
 
 def _basic(user: str, password: str) -> str:

@@ -121,13 +121,16 @@ class Index:
 
     def reading(self, read: Callable[[Generation], T], head: Generation | None = None) -> T:
         """This is `consistently` for a caller that writes nothing, and can do with a salvage."""
-        try:
-            return self.consistently(read, head or self.head(for_reading=True))
-        except btree.LostNode:
-            from .fallback import Fallback
+        head, salvaged = head or self.head(for_reading=True), None
+        while True:
+            try:
+                return self.consistently(read, head)
+            except btree.LostNode:
+                if salvaged == (newest := self.heads.known):
+                    raise
+                from .fallback import Fallback
 
-            fallback = Fallback(self.heads.known, self.backend, self.warn, self._has_files)
-            return self.consistently(read, fallback)
+                head, salvaged = Fallback(newest, self.backend, self.warn, self._has_files), newest
 
     def _has_files(self, head: Generation, ref: RefRecord) -> bool:
         from ..presence import lost_objects

@@ -47,7 +47,7 @@ class Head(NamedTuple):
             what = "is damaged" if self.damaged else "was lost, or undone by a restore"
             return (
                 f"generation {self.damaged or self.withdrawn} {what}, so the refs are those of "
-                f"generation {number}: any that were published, replaced or removed since are not"
+                f"generation {number}, without any later change"
             )
         if self.is_unhinted:
             return f"`{HINT}` is missing, so generations after {number} may be lost as well"
