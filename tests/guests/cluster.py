@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.rigs.settings import SOAK
+from tests.rigs.settings import scaled
 
 from .inside import nfs
 
@@ -14,8 +14,16 @@ VARIANTS = [
     for name in ("3", "4.2", "4.2-without-delegations")
 ]
 
-costly = pytest.mark.parametrize("cluster", VARIANTS if SOAK else VARIANTS[:2], indirect=True)
+
+def _on_the_first(count):
+    return pytest.mark.parametrize("cluster", VARIANTS[:count], indirect=True)
+
+
+costly = _on_the_first(scaled(2, 3))
 """Only a soak runs a test with this mark without delegations too."""
+
+secondary = _on_the_first(scaled(2, 3, brief=1))
+"""This mark is like `costly`, and a brief run also leaves out NFS 4.2."""
 
 
 class Cluster:

@@ -14,7 +14,7 @@ from casstore.mirror.backends.folder import FolderBackend
 from tests.rigs.contents import description, members, read
 from tests.rigs.settings import scaled
 
-from .cluster import costly, together
+from .cluster import costly, secondary, together
 from .inside import agent, nfs
 
 KINDS = ("shared root", "push_to")
@@ -81,7 +81,7 @@ def label_in_mirror(name):
         return None
 
 
-@pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
+@pytest.mark.parametrize("packed", scaled([False, True], [False, True], brief=[False]))
 @costly
 def test_a_miss_in_a_mirror_is_not_remembered(cluster, packed, tally):
     with cluster.hosts(nfs.FROZEN) as (first, second, reader):
@@ -100,7 +100,7 @@ def lose_a_member(name):
     store().get(name, description(name)).path("array").unlink()
 
 
-@costly
+@secondary
 def test_a_publish_does_not_rely_on_an_object_that_only_its_hosts_cache_still_has(cluster):
     with cluster.hosts(nfs.FROZEN) as (writer, cleaner, reader):
         writer(publish, "a", "a")
@@ -110,7 +110,7 @@ def test_a_publish_does_not_rely_on_an_object_that_only_its_hosts_cache_still_ha
         assert reader(label_of, "a") == "a"
 
 
-@costly
+@secondary
 def test_a_root_that_another_host_has_made_anew_is_noticed(cluster):
     with cluster.hosts(nfs.FROZEN) as (old, new, reader):
         old(publish, "a", "withdrawn")
@@ -134,7 +134,7 @@ def publish_and_leave_the_hint(name, label):
 
 
 @pytest.mark.parametrize(("revalidates", "found"), [(True, "new"), (False, "old")])
-@costly
+@secondary
 def test_only_revalidation_finds_a_generation_that_was_missing(cluster, revalidates, found):
     with cluster.hosts(nfs.FROZEN) as (writer, reader, _):
         writer(publish, "a", "old")
@@ -156,7 +156,7 @@ def build_once(kind):
     return store(kind).get_or_build("once", {}, build)["host"], len(built)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", scaled(KINDS, KINDS, brief=KINDS[1:]))
 @costly
 def test_of_three_hosts_one_builds(hosts, kind):
     builders, builds = zip(*together(hosts, build_once, kind), strict=True)
@@ -266,7 +266,7 @@ def prune(grace):
 
 
 @pytest.mark.parametrize(("grace", "outcome"), [("1h", "old"), (0, "refused")])
-@costly
+@secondary
 def test_a_replaced_version_is_whole_for_the_grace_time_and_then_refused(hosts, grace, outcome):
     pruner, reader, _ = hosts
     pruner(publish, "a", "old")

@@ -13,6 +13,7 @@ import casstore
 from casstore.posix import disk, fresh
 from casstore.sources.writers import Writers
 
+from .cluster import secondary
 from .inside import agent, nfs
 from .machine import GuestError
 
@@ -153,6 +154,7 @@ def believe_the_attribute_cache():
     fresh.refresh = lambda *_: None
 
 
+@secondary
 def test_without_the_refresh_the_readers_are_stale_while_open_is_not(cluster):
     names = list(READERS)
     with cluster.hosts(nfs.FROZEN) as (writer, reader, _):
@@ -171,6 +173,7 @@ def pauses_after_reading(folder):
     return text
 
 
+@secondary
 def test_a_result_is_not_kept_under_the_hash_of_a_file_that_changed_during_its_build(cluster):
     with cluster.hosts(nfs.FROZEN) as (writer, reader, _):
         writer(create, "data")
@@ -184,6 +187,7 @@ def ingest_file_when_ready():
     return list(store().ingest("one", "data/a", ready="_SUCCESS", timeout=0))
 
 
+@secondary
 def test_a_marker_that_another_host_adds_or_removes_is_noticed(cluster):
     with cluster.hosts(nfs.FROZEN) as (writer, reader, _):
         writer(create, "data")
