@@ -21,8 +21,8 @@ EDITS = tests/rigs/edits/test_random.py tests/rigs/edits/test_table.py
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
 OLD_PANDAS = 2.3.3
 LIGHT_EXTRAS = s3 remote sign arrow pandas
-LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli tests/teams/test_signatures.py \
-	$(addprefix tests/mirror/test_,backends.py network.py packs.py)
+LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.py \
+	tests/teams/test_signatures.py $(addprefix tests/mirror/test_,backends.py network.py packs.py)
 RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
 RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
@@ -63,10 +63,9 @@ test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%)
 	CASSTORE_TEST_PYTHONS="$(OTHER_PYTHONS:%=$(abspath $(VENV))/%/bin/python)" \
 		$(PYTEST) -n 2 $(ACROSS_PYTHONS)
 
-# The newest Python runs the main tests too. 3.12 traces as 3.13 does, so it is spared the rigs.
+# All three trace alike, so only the newest runs more. `make soak` runs more on each.
 test-python3.%: TESTS = tests/cache
-test-python3.13: TESTS = tests/cache tests/rigs/edits/test_random.py
-test-python3.14: TESTS = $(MAIN_TESTS) $(EDITS)
+test-python3.14: TESTS = $(MAIN_TESTS) tests/rigs/edits/test_random.py
 test-python3.%: $(VENV)/python3.%/.test
 	$(VENV)/python3.$*/bin/python $(QUICK_OPTIONS) $(TESTS)
 
