@@ -41,6 +41,7 @@ def launch(workers, environment):
         # Without this, Ray finds its own address by asking for the route to a public one.
         private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         private["RAY_kill_idle_workers_interval_ms"] = "0"  # a new worker imports for seconds
+        private["RAY_worker_niceness"] = "0"  # at Ray's 15, they starve beside another suite
         for name, value in {**environment, **private}.items():
             patch.setenv(name, str(value))
         patch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
