@@ -30,7 +30,7 @@ RELEASE_VENV = $(VENV)/release-$(RELEASE)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-lowest test-release test-servers test-rigs test-pythons test-integrations
-.PHONY: test-sharing test-cli test-pandas lint soak mutants bench clean
+.PHONY: test-sharing test-cli test-pandas test-guests lint soak mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
@@ -56,6 +56,10 @@ test-servers: $(VENV)/.test
 # Needs a C compiler, and root for some.
 test-rigs: $(VENV)/.test
 	$(PYTEST) -n 2 tests/rigs --ignore $(ACROSS_PYTHONS)
+
+# Needs qemu, and Debian's Python as PYTHON. The tests of one NFS version share a guest.
+test-guests: $(VENV)/.test
+	$(PYTEST) -n 2 --dist loadgroup tests/guests
 
 # What a cached call depends on is read from bytecode and from a trace, and both differ between
 # versions. Needs OTHER_PYTHONS on PATH, oldest first.
@@ -96,6 +100,7 @@ soak: $(VENV)/.test
 	CASSTORE_SOAK=1 $(PYTEST) -n 2 tests/formats
 	$(MAKE) $(OTHER_PYTHONS:%=test-%) TESTS="$(MAIN_TESTS) $(SHARING_TESTS) $(EDITS)"
 	CASSTORE_SOAK=1 tests/support/isolated $(PYTEST) tests/mirror/test_crowd.py
+	CASSTORE_SOAK=1 $(MAKE) test-guests
 
 mutants: $(VENV)/.test
 	$(BIN)/python -m tests.rigs.mutate
