@@ -22,6 +22,7 @@ from .errors import (
     Unavailable,
     Unsupported,
 )
+from .version import __version__ as __version__
 
 if sys.platform == "win32":
     raise ImportError(
@@ -67,8 +68,6 @@ if TYPE_CHECKING:
     from .model.secret import Secret
     from .sources.inputs import InputCheck
     from .store import Store
-
-__version__ = "0.1.0"
 
 # These are imported on first use, so that a program pays only for the features that it uses.
 _LAZY = {

@@ -8,7 +8,7 @@ import re
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from .. import __version__
+from ..version import __version__
 
 _COMPRESSED = (".gz", ".tgz", ".bgz", ".svgz", ".br", ".zst", ".zstd")
 _SILENCE = 120.0  # seconds without a byte

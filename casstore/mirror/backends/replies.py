@@ -10,8 +10,8 @@ from contextlib import suppress
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, InvalidHeader
 
-from ... import __version__
 from ...errors import Unavailable
+from ...version import __version__
 from .base import Pieces, Transient, Withheld
 
 USER_AGENT = f"casstore/{__version__}"

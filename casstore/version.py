@@ -1,0 +1,3 @@
+"""The version stands apart, so that any layer can read it without importing those above."""
+
+__version__ = "0.1.0"
