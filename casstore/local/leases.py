@@ -1,8 +1,8 @@
 """Leases: the kernel's record that a live process is using an artifact or a staging folder.
 
 A lease is a shared lock on one byte of one empty file, at an offset taken from the id. It needs
-read access only, a process needs one descriptor for all of its leases, and the kernel ends them
-when the process dies, however it dies. Two ids that share an offset merely protect each other.
+read access only, hundreds share one descriptor, and the kernel ends them when the process dies,
+however it dies. Two ids that share an offset merely protect each other.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ PREFIX = 15
 """The hex digits of an id that make its offset."""
 
 _STAGING = 16**PREFIX  # staging folders have the offsets from here on, artifacts those below
+_BOOK = 256  # leases on one descriptor
 
 
 class Lease:
@@ -45,23 +46,68 @@ class Lease:
             self.release()
 
 
-class Leases(ForkAware):
-    """This process's leases on one store. Locks don't nest, so they are counted here."""
+class _Book:
+    """A book is one open file, with the offsets that are locked through it.
+
+    The kernel searches all of a file's locks for each new one, so to take a child's leases afresh
+    at every fork would cost the square of their number. Parent and child share the open file
+    instead, and whichever of them changes a book first makes itself a copy.
+    """
 
     def __init__(self, path: str) -> None:
-        self._fd = self._for_child = -1
+        self._path, self._fd = path, -1
+        self.offsets: set[int] = set()
+        self.is_shared = False
+
+    def add(self, offset: int) -> None:
+        disk.try_lock_range(self.own(), offset, 1, exclusive=False)
+        self.offsets.add(offset)
+
+    def remove(self, offset: int) -> None:
+        self.offsets.remove(offset)
+        with suppress(OSError):  # with no descriptor for a copy, it ends at the next change
+            disk.unlock_range(self.own(), offset, 1)
+
+    def own(self) -> int:
+        """Return a descriptor that has the locks, and that no other process has."""
+        if self._fd < 0 or self.is_shared:
+            fd = os.open(self._path, os.O_RDONLY)
+            try:
+                for offset in self.offsets:
+                    disk.try_lock_range(fd, offset, 1, exclusive=False)
+                self._fd, fd, self.is_shared = fd, self._fd, False
+            finally:
+                if fd >= 0:
+                    os.close(fd)
+        return self._fd
+
+    def close(self, close: Callable[[int], None] = os.close) -> None:
+        fd, self._fd, self.offsets = self._fd, -1, set()
+        if fd >= 0:
+            close(fd)
+
+
+class Leases(ForkAware):
+    """This process's leases on one store. Locks don't nest, so they are counted here.
+
+    A forked child has its parent's leases on artifacts, and none of those on staging.
+    """
+
+    def __init__(self, path: str) -> None:
         self.path = path
-        self._fd = os.open(path, os.O_RDONLY)
-        self._counts: dict[int, int] = {}
+        self._staging, self._books = _Book(path), [_Book(path)]
+        self._held: dict[int, tuple[_Book, int]] = {}  # each offset's book and count
         self._offsets: dict[weakref.ref[Lease], int] = {}
         self.ended: deque[weakref.ref[Lease]] = deque()
         self._busy = False
+        self._staging.own()
+        self._books[0].own()
         super().__init__()
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        self._counts = {}  # in a cycle of garbage, its leases may be finalised after it
-        if self._fd >= 0:
-            close(self._fd)
+    def __del__(self) -> None:
+        self._held = {}  # in a cycle of garbage, its leases may be finalised after it
+        for book in (self._staging, *self._books):
+            book.close()
 
     def on_artifact(self, id: str) -> Lease:
         return self._take(int(id[:PREFIX], 16))
@@ -74,13 +120,22 @@ class Leases(ForkAware):
         with guard:
             self._busy = True
             try:
-                count = self._counts.get(offset, 0)
+                book, count = self._held.get(offset) or (self._book_for(offset), 0)
                 if not count:
-                    disk.try_lock_range(self._fd, offset, 1, exclusive=False)
-                self._counts[offset], self._offsets[lease.ticket] = count + 1, offset
+                    book.add(offset)
+                self._held[offset], self._offsets[lease.ticket] = (book, count + 1), offset
             finally:
                 self._settle()
         return lease
+
+    def _book_for(self, offset: int) -> _Book:
+        if offset >= _STAGING:
+            return self._staging
+        for book in reversed(self._books):
+            if len(book.offsets) < _BOOK:
+                return book
+        self._books.append(_Book(self.path))
+        return self._books[-1]
 
     @uninterrupted
     def end(self, ticket: weakref.ref[Lease]) -> None:
@@ -95,34 +150,30 @@ class Leases(ForkAware):
         try:
             while self.ended:
                 offset = self._offsets.pop(self.ended.popleft(), -1)  # it may be listed twice
-                count = self._counts.pop(offset, 0)
+                if offset not in self._held:
+                    continue
+                book, count = self._held.pop(offset)
                 if count > 1:
-                    self._counts[offset] = count - 1
-                elif count:
-                    disk.unlock_range(self._fd, offset, 1)
+                    self._held[offset] = book, count - 1
+                    continue
+                book.remove(offset)
+                if not book.offsets and book in self._books[1:]:
+                    self._books.remove(book)
+                    book.close()
         finally:
             self._busy = False
 
     def before_fork(self) -> None:
-        """Take the child's leases for it, so there is no moment when only the parent has them."""
-        self._for_child = -1
-        with suppress(OSError):  # the store may be gone, and a fork must not fail for that
-            self._for_child = os.open(self.path, os.O_RDONLY)
-            for offset in list(self._counts):
-                if offset < _STAGING:
-                    disk.try_lock_range(self._for_child, offset, 1, exclusive=False)
-
-    def after_fork_in_parent(self) -> None:
-        if self._for_child >= 0:
-            os.close(self._for_child)
-        self._for_child = -1
+        for book in self._books:
+            book.is_shared = True
 
     def after_fork_in_child(self) -> None:
-        if self._fd >= 0:
-            os.close(self._fd)
-        self._fd, self._for_child = self._for_child, -1
-        kept = self._counts.items() if self._fd >= 0 else ()
-        self._counts = {offset: count for offset, count in kept if offset < _STAGING}
+        self.before_fork()  # which Ctrl-C may have prevented
+        for offset in self._staging.offsets:
+            del self._held[offset]
+        self._staging.close()
+        with suppress(OSError):  # the store may be gone, and a fork must not fail for that
+            self._staging.own()
 
 
 class LeaseProbe(LockFile):

@@ -73,6 +73,7 @@ THREAD_FORKS = "interrupts/test_forks.py::test_child_of_another_thread_uses_the_
 CHILD_RETURNS = (
     "interrupts/test_forks.py::test_child_that_returns_from_the_handler_does_not_harm_its_parent"
 )
+BOOKS = "../local/test_leases.py::test_after_a_fork_each_process_ends_its_own_leases_only"
 JOURNAL = "test_power_loss.py::test_journal_alone_restores_what_was_acknowledged"
 RESUMED = "test_power_loss.py::test_cut_while_finishing_a_killed_creation_leaves_a_usable_folder"
 QUARANTINE = "test_power_loss.py::test_quarantined_object_does_not_come_back"
@@ -137,7 +138,10 @@ MUTANTS = [
     Mutant("failed sync: its objects are trusted", FAILED_SYNC,
            "local/staging.py", "def install", "self._objects.distrust(id)"),
     Mutant("lease: never taken", READER,
-           "local/leases.py", "def _take", "if not count:", "if not count and offset >= _STAGING:"),
+           "local/leases.py", "def _take", "book.add(offset)",
+           "book.add(offset) if offset >= _STAGING else book.offsets.add(offset)"),
+    Mutant("lease: a parent ends its child's", f"{BOOKS}[parent]",
+           "local/leases.py", "def before_fork", "book.is_shared = True"),
     Mutant("lease: gc does not check", READER,
            "local/gc/marking.py", "def leases", "self.probe.artifacts()", "set()"),
     Mutant("lease: gc does not check staging", interleaving("collect-publish_new"),
