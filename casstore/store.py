@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, overload
@@ -207,12 +208,12 @@ class Store:
             store = Store._unpickle(settings)
         except ReadOnly:  # on another host, where the root cannot exist and the mirrors must do
             store = Store._unpickle({**settings, "readonly": True})
-        address = Address(*ref) if ref and len(ref) == 3 else None
-        if ref and not address:
-            found = store.iter_refs(ref[0], mirrors=True, exact=True)
-            address = next((each.address for each in found if each.address.identity == ref), None)
+        resolver, address = store._resolver, Address(*ref) if ref and len(ref) == 3 else None
         with storage_errors(f"open {short(id)}"):
-            return _reading().Artifact(store._resolver, store._resolver.open_id(id), address)
+            if ref and not address:
+                versions = chain.from_iterable(r.versions(*ref) for r in resolver.repositories)
+                address = next((version.ref.address for version in versions), None)
+            return _reading().Artifact(resolver, resolver.open_id(id, again=True), address)
 
     # Reading
 

@@ -26,7 +26,7 @@ class Absent:
 
     history = rollback = set_pinned = open
 
-    def open_id(self, id: ObjectId) -> NoReturn:
+    def open_id(self, id: ObjectId, *, again: bool = False) -> NoReturn:
         raise Miss(f"there is no artifact {short(id)}")
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
@@ -147,7 +148,7 @@ class Artifact(Mapping[str, Any]):
             if entry.kind != ARRAY:
                 return self._read(entry, registry.decode)
             # A process has some 65,000 maps, which the arrays of one artifact must not use up.
-            if entry.size <= _SMALL and len(self._opened.manifest.members) > _MAPS:
+            if entry.size <= _SMALL and self._opened.manifest.count > _MAPS:
                 return self._read(entry, registry.read_into_memory)
             if self._opened.remote and self._opened.remote.is_bounded:
                 return self._read(entry, registry.decode)  # if it were kept, so would its file be
@@ -213,7 +214,7 @@ class Artifact(Mapping[str, Any]):
         return (name for name in self.manifest.entries if self.manifest.resolve(name))
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return self.manifest.count
 
     def __contains__(self, member: object) -> bool:
         return isinstance(member, str) and self.manifest.resolve(member) is not None
@@ -338,13 +339,15 @@ class Artifact(Mapping[str, Any]):
             raise Miss(
                 f"{member!r} is a folder", advice=f"use path({member!r}), or name a file in it"
             )
-        listed = first_few([repr(name) for name in self], 8)
+        names = (entry.name for entry in self.manifest.entries_from("") if entry.name in self)
+        listed = first_few([*map(repr, islice(names, 9))], 8)
         raise Miss(
             f"{self._address or short(self.id)} has no member {member!r}; it has {listed or 'none'}"
         )
 
     def _is_folder(self, member: str) -> bool:
-        return any(f"{name}/".startswith(f"{member}/") for name in self.manifest.entries)
+        first = next(self.manifest.entries_from(str(member)), None)
+        return first is not None and f"{first.name}/".startswith(f"{member}/")
 
     def close(self) -> None:
         """Let gc remove the artifact once no ref needs it. Dropping the object does the same."""
@@ -366,7 +369,7 @@ class Artifact(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         ref = f" {self._address}" if self._address else ""
-        return f"<Artifact{ref} {short(self.id)}, {len(self.manifest.members)} members>"
+        return f"<Artifact{ref} {short(self.id)}, {len(self)} members>"
 
     def _repr_html_(self) -> str:
         from ..model.display import artifact_html

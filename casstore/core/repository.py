@@ -72,7 +72,11 @@ class Readable(Protocol):
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         """Open a ref, or raise `Miss` if it is missing or damaged. `touch` counts this as a use."""
 
-    def open_id(self, id: ObjectId) -> OpenArtifact: ...
+    def open_id(self, id: ObjectId, *, again: bool = False) -> OpenArtifact:
+        """Open an artifact, or raise `Miss`.
+
+        `again` says that it was found whole before, so its members may be checked as they are used.
+        """
 
     def ref(self, address: Address) -> Ref | None:
         """Return the ref's current version, whether or not it is whole."""

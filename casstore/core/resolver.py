@@ -92,8 +92,8 @@ class Resolver:
         """Open the first whole artifact. An unreachable mirror is `Unavailable`, not a `Miss`."""
         return self._first(lambda each: open_checked(each, address, touch=touch), address)
 
-    def open_id(self, id: ObjectId) -> OpenArtifact:
-        return self._first(lambda each: each.open_id(id), id)
+    def open_id(self, id: ObjectId, *, again: bool = False) -> OpenArtifact:
+        return self._first(lambda each: each.open_id(id, again=again), id)
 
     def find(
         self, address: Address, *, touch: bool = False, tolerant: bool = False

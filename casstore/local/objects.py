@@ -6,12 +6,13 @@ few enough that a batch of any size syncs at most sixteen.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..errors import Corrupt
 from ..model import manifest as manifests
 from ..model.ids import ObjectId, is_id, short
-from ..model.manifest import Manifest
+from ..model.manifest import Entry, Manifest
+from ..model.skimming import skimmed
 
 SHARDS = "0123456789abcdef"
 
@@ -49,27 +50,36 @@ class Objects:
     def path(self, id: str) -> str:
         return f"{self.folder}/{id[0]}/{id}"
 
-    def manifest(self, id: str) -> Manifest:
+    def manifest(self, id: str, *, skim: bool = False) -> Manifest:
         """Read a manifest, or raise `Corrupt` if it is missing or damaged."""
         try:
-            return Manifest.parse(read_file(self.path(id), manifests.MAX_BYTES), id)
+            data = read_file(self.path(id), manifests.MAX_BYTES)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             raise Corrupt(f"the manifest {short(id)} is missing") from None
+        return skimmed(data, id) if skim else Manifest.parse(data, id)
 
-    def manifest_if_any(self, id: str) -> Manifest | None:
+    def manifest_if_any(self, id: str, *, skim: bool = False) -> Manifest | None:
         """Return the object if it is a sound manifest. Of any other, read only the first bytes."""
         try:
             if read_file(self.path(id), len(manifests.MAGIC)).startswith(manifests.MAGIC):
-                return self.manifest(id)
+                return self.manifest(id, skim=skim)
         except (FileNotFoundError, IsADirectoryError, Corrupt):
             pass
         return None
 
     def check(self, manifest: Manifest) -> None:
         """Raise `Corrupt` unless every member's object is there, with the right size."""
-        for name, _, id, size, _ in manifest.members:
-            if problem := size_problem(self.path(id), size):
+        for id, size in manifest.sizes():
+            if size_problem(f"{self.folder}/{id[0]}/{id}", size):
+                self.locate([entry for entry in manifest.members if entry.id == id])
+
+    def locate(self, entries: Sequence[Entry]) -> list[str]:
+        """Return these members' paths, or raise `Corrupt` if one is not there with its size."""
+        paths = [self.path(entry.id) for entry in entries]
+        for (name, _, id, size, _), path in zip(entries, paths, strict=True):
+            if problem := size_problem(path, size):
                 raise Corrupt(f"the member {name!r} (object {short(id)}) {problem}")
+        return paths
 
     def can_reuse(self, id: str, size: int) -> bool:
         """Say whether a writer may rely on the object that is there, instead of replacing it.

@@ -37,14 +37,23 @@ class LeasedArtifact:
     __slots__ = ("_lease", "manifest", "path_of", "repository")
     remote = None
 
-    def __init__(self, repository: LocalRepository, manifest: Manifest, lease: Lease) -> None:
+    def __init__(
+        self, repository: LocalRepository, manifest: Manifest, lease: Lease, *, checked: bool = True
+    ) -> None:
+        """Unless the members are `checked` already, each is checked when it is located."""
         self.repository, self.manifest, self._lease = repository, manifest, lease
-        self.path_of = repository._store.objects.path
+        self.path_of = repository._store.objects.path if checked else None
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
+        if not self.path_of:
+            return self.repository._store.objects.locate(entries)
         return [self.path_of(entry.id) for entry in entries]
 
     def is_whole(self) -> bool:
+        try:
+            self.locate(() if self.path_of else self.manifest.members)
+        except Corrupt:
+            return False
         return True
 
     def close(self) -> None:
@@ -85,20 +94,24 @@ class LocalRepository:
             self._touch(rows.unpack(row, address.text))
         return opened
 
-    def open_id(self, id: ObjectId) -> LeasedArtifact:
+    def open_id(self, id: ObjectId, *, again: bool = False) -> LeasedArtifact:
+        from ..model.skimming import LONG
+
         lease = self._store.leases.on_artifact(id)
         self._store.let_gc_notice()
         try:
-            if self._store.objects.manifest_if_any(id) is None:
+            if (manifest := self._store.objects.manifest_if_any(id, skim=True)) is None:
                 raise Miss(f"there is no artifact {short(id)}")
-            return self._checked(id, lease)
+            if checked := not again or len(manifest.data) < LONG:
+                self._store.objects.check(manifest)
+            return LeasedArtifact(self, manifest, lease, checked=checked)
         except (Corrupt, Miss) as error:
             lease.release()
             raise Miss(f"cannot open {short(id)} in {self.location}: {error.reason}") from None
 
     def _checked(self, id: ObjectId, lease: Lease) -> LeasedArtifact:
         try:
-            manifest = self._store.objects.manifest(id)
+            manifest = self._store.objects.manifest(id, skim=True)
             self._store.objects.check(manifest)
         except BaseException:
             lease.release()

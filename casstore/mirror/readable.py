@@ -73,9 +73,9 @@ class _Folder:
                 reason = f"{address} is damaged: {error.reason}"
                 raise Miss(reason, asked, advice=error.advice) from None
 
-    def open_id(self, id: ObjectId) -> OpenArtifact:
+    def open_id(self, id: ObjectId, *, again: bool = False) -> OpenArtifact:
         with self._repository() as repository:
-            opened = repository.open_id(id)
+            opened = repository.open_id(id, again=again)
             if self._trust and repository is not self._mirror:
                 return _copied(opened, self._trust.workspace())
             return opened

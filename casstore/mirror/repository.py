@@ -104,7 +104,7 @@ class MirrorRepository:
                 f"{address} is damaged: {error.reason}", found.ref(address), advice=error.advice
             ) from None
 
-    def open_id(self, id: ObjectId) -> OpenArtifact:
+    def open_id(self, id: ObjectId, *, again: bool = False) -> OpenArtifact:
         def attempt(head: Generation) -> OpenArtifact:
             head = self.index.holding(head, id)
             record = self.index.object(head, id)

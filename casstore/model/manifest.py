@@ -5,14 +5,16 @@
     <hash> TAB <size> TAB <kind> TAB <attributes> TAB <name>        one line for each member
 
 Lines, rather than one JSON document, keep the memory that an untrusted manifest can claim in
-proportion to its size, and let a hit skip what it doesn't use.
+proportion to its size. They are in order, so one can be found without parsing the others.
 """
 
+import io
 import json
 import operator
 import posixpath
 import re
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -34,6 +36,8 @@ NO_HEAD = b"{}"
 _FIRST_LINE = MAGIC + b"1"
 _MAX_HEAD = 2 * jsonvalue.MAX_BYTES + 64
 _MAX_LINK_HOPS = 40  # as in Linux
+_ID_AND_SIZE = operator.itemgetter(2, 3)
+_BARE = re.compile(rb"\n-")
 _LINE = re.compile(
     r"^([0-9a-f]{64}|-)\t(\d{1,18})\t([a-z][a-z0-9_.-]{0,63})\t([ -~]*)\t(.+)$", re.M | re.A
 )
@@ -79,7 +83,7 @@ def make_head(meta: object = None, result: object = None) -> bytes:
 class Manifest:
     """A manifest is immutable, and its names and links are known to stay inside their folder."""
 
-    __slots__ = ("__weakref__", "_has_frames", "data", "entries", "head", "id", "members")
+    __slots__ = ("__weakref__", "_count", "_has_frames", "data", "entries", "head", "id", "members")
 
     def __init__(self, data: bytes, head: bytes, entries: list[Entry]) -> None:
         self.data = data
@@ -112,19 +116,18 @@ class Manifest:
     @staticmethod
     def parse(data: bytes, expected: str) -> "Manifest":
         """Read untrusted bytes that should hash to `expected`."""
+        if len(data) > _SMALL and (alive := _large.get(expected)) and alive.data == data:
+            return alive
         try:
-            if len(data) <= _SMALL:
-                manifest = _parse_remembered(data)
-            elif (alive := _large.get(expected)) and alive.data == data:
-                manifest = alive
-            else:
-                manifest = _large[expected] = _parse(data)
+            manifest = _parse_remembered(data) if len(data) <= _SMALL else _parse(data)
         except (InvalidInput, Corrupt) as error:
             if isinstance(error, Unsupported) and object_id(data) == expected:
                 raise
-            raise Corrupt(f"the manifest {short(expected)} is damaged: {error.reason}") from None
+            raise damaged(expected, error.reason) from None
         if manifest.id != expected:
-            raise Corrupt(f"the manifest {short(expected)} is damaged: it has another hash")
+            raise damaged(expected, "it has another hash")
+        if len(data) > _SMALL:
+            _large[expected] = manifest
         return manifest
 
     @property
@@ -138,6 +141,15 @@ class Manifest:
         return self._has_frames
 
     @property
+    def count(self) -> int:
+        """This counts the members, and the links that lead to one."""
+        if not hasattr(self, "_count"):
+            bare = (self._entry_at(at.end()) for at in _BARE.finditer(self.data, self._body - 1))
+            unreadable = sum(self.resolve(entry.name) is None for entry in bare)
+            self._count = self.data.count(b"\n", self._body) - unreadable
+        return self._count
+
+    @property
     def meta(self) -> Any:
         return _json_object(self.head, "the artifact's meta").get("meta", {})
 
@@ -147,24 +159,57 @@ class Manifest:
 
     def objects(self) -> dict[ObjectId, int]:
         """Return the size of every object that the artifact needs, this manifest included."""
-        return {**{entry.id: entry.size for entry in self.members}, self.id: len(self.data)}
+        return {**dict(self.sizes()), self.id: len(self.data)}
+
+    def sizes(self) -> Iterator[tuple[ObjectId, int]]:
+        """Yield each member's object and its size."""
+        return map(_ID_AND_SIZE, self.members)
+
+    def find(self, name: str) -> Entry | None:
+        return self.entries.get(name)
+
+    def entries_from(self, name: str) -> Iterator[Entry]:
+        """Yield the entries in order, from the place of this name on."""
+        offsets = range(self._body, len(self.data))
+        at = self._body + bisect_left(
+            offsets, _order(name), key=lambda at: _order(self._entry_at(at).name)
+        )
+        while at < len(self.data):
+            yield self._entry_at(at)
+            at = self.data.index(b"\n", at) + 1
+
+    @property
+    def _body(self) -> int:
+        return len(_FIRST_LINE) + len(self.head) + 2
+
+    def _entry_at(self, offset: int) -> Entry:
+        """Parse and check the one line that has this byte."""
+        start, end = self.data.rindex(b"\n", 0, offset), self.data.index(b"\n", offset)
+        try:
+            return _entries_in(self.data[start + 1 : end + 1])[0]
+        except (InvalidInput, Corrupt) as error:
+            raise damaged(self.id, error.reason) from None
 
     def resolve(self, name: str) -> Entry | None:
         """Return the member with that name, or the one that a link with that name leads to."""
-        entry = self.entries.get(name)
+        entry = self.find(name)
         if entry and entry.id != NO_OBJECT:
             return entry
         for _ in range(_MAX_LINK_HOPS):
             if entry is None or entry.kind != LINK:
                 return entry if entry and entry.kind != FOLDER else None
             target = posixpath.join(posixpath.dirname(entry.name), entry.attributes["target"])
-            entry = self.entries.get(posixpath.normpath(target))
+            entry = self.find(posixpath.normpath(target))
         return None
 
     def differing(self, other: "Manifest") -> list[str]:
         """Return the names that either manifest lacks or holds differently."""
         every = {**self.entries, **other.entries}
         return [name for name in every if self.entries.get(name) != other.entries.get(name)]
+
+
+def damaged(id: str, how: str) -> Corrupt:
+    return Corrupt(f"the manifest {short(id)} is damaged: {how}")
 
 
 def _order(name: str) -> str:
@@ -227,29 +272,39 @@ def _is_safe_link(name: str, target: object) -> bool:
         return False
 
 
-def _parse(data: bytes) -> Manifest:
-    first, head, body, *_ = *data.split(b"\n", 2), b"", b""
-    if first != _FIRST_LINE:
+def head_of(data: bytes) -> bytes:
+    """Return a manifest's second line, if the lines as a whole could be a manifest's."""
+    lines = io.BytesIO(data)
+    if (first := lines.readline(64).removesuffix(b"\n")) != _FIRST_LINE:
         if re.fullmatch(MAGIC + rb"\d+", first):
             raise Unsupported(
                 "the artifact was written by a newer casstore", advice="upgrade to read it"
             )
         raise Corrupt("it is not a manifest")
-    count = body.count(b"\n")
-    if count > names.MAX_MEMBERS or len(head) > _MAX_HEAD or len(data) > MAX_BYTES:
+    head = lines.readline().removesuffix(b"\n")
+    if data.count(b"\n") - 2 > names.MAX_MEMBERS or len(head) > _MAX_HEAD or len(data) > MAX_BYTES:
         raise Corrupt("it is over the size limits")
     if not head or not data.endswith(b"\n"):
         raise Corrupt("it is cut short")
+    return head
+
+
+def _entries_in(lines: bytes) -> list[Entry]:
     entries = [
         tuple.__new__(
             Entry, (_unescape(name) if "\\" in name else name, kind, id, int(size), attributes)
         )
-        for id, size, kind, attributes, name in _LINE.findall(names.from_bytes(body))
+        for id, size, kind, attributes, name in _LINE.findall(names.from_bytes(lines))
     ]
-    if len(entries) != count:
+    if len(entries) != lines.count(b"\n"):
         raise Corrupt("it has a malformed line")
     _check(entries)
-    return Manifest(data, head, entries)
+    return entries
+
+
+def _parse(data: bytes) -> Manifest:
+    head = head_of(data)
+    return Manifest(data, head, _entries_in(data[len(_FIRST_LINE) + len(head) + 2 :]))
 
 
 # Hot artifacts are read again and again. Their bytes are always compared; only parsing is saved.
