@@ -1,25 +1,25 @@
 """Why a look-up misses."""
 
-import heapq
 import html
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..core.artifact import Artifact
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
-from ..errors import Miss, Unavailable
+from ..errors import Miss
 from ..model.decoding import text_of
 from ..model.difference import Difference, NameFiles, compare, distance
 from ..model.ids import short
-from ..model.records import fields_of, is_map
+from ..model.records import fields_of
 from ..model.refs import Address, Ref
 from ..public import public
 from .batches import single
+from .nearest import nearest
 
-_NEAREST = 3
 _SHOWN = 6
 
 
@@ -83,25 +83,28 @@ def _explain_arguments(
     given = fields_of(address.text)
     if "@code" in given:
         return None
-    calls = [each for each in _others(resolver, address, ()) if "@code" in fields_of(each[0].text)]
 
-    def neighbour(ref: Ref, location: str, name_files: NameFiles | None = None) -> Neighbour:
-        fields = fields_of(ref.text)
+    def differences(text: str, name_files: NameFiles | None = None) -> tuple[Difference, ...]:
+        fields = fields_of(text)
         theirs = {name: _content_of(fields[name]) for name in given if name in fields}
-        return Neighbour(ref, location, tuple(compare(text_of(theirs), text_of(given), name_files)))
+        return tuple(compare(text_of(theirs), text_of(given), name_files))
 
-    if not calls:
+    def is_call(ref: Ref) -> bool:
+        return '"@code":' in ref.text and "@code" in fields_of(ref.text)
+
+    if not (calls := nearest(resolver, address, lambda text: len(differences(text)), (), is_call)):
         return None
-    best = heapq.nsmallest(_NEAREST, calls, lambda c: (len(neighbour(*c).differences), -c[0].used))
-    first, *others = (neighbour(*each, _namer(checks)) for each in best)
+    first, *others = (
+        Neighbour(r, place, differences(r.text, _namer(checks))) for r, place in calls
+    )
     reason = f"{address.name} has no result for these arguments: {first} (against {first.ref})"
     if not first.differences:
         reason = (
             f"{first.ref} has these arguments; whether it hits depends on the function's code and "
             "on what that reads, so ask the function's own explain()"
         )
-    nearest = (first, *(each for each in others if each.differences))
-    return Explanation(address.name, address.key, False, reason, nearest)
+    shown = (first, *(each for each in others if each.differences))
+    return Explanation(address.name, address.key, False, reason, shown)
 
 
 def _content_of(node: Any) -> Any:
@@ -147,9 +150,11 @@ def explain_miss(
     """
     if outdated:
         refs = [(outdated, resolver.root)]
+    elif miss.broken or miss.gone:
+        refs = []
     else:
-        refs = [] if miss.broken or miss.gone else _nearest(resolver, address, items)
-    nearest = tuple(
+        refs = nearest(resolver, address, partial(distance, new=address.text), items)
+    shown = tuple(
         Neighbour(
             ref,
             location,
@@ -157,32 +162,12 @@ def explain_miss(
         )
         for (ref, location), namer in zip(refs, (_namer(checks), None, None), strict=False)
     )
-    if nearest and (nearest[0].differences or not miss.elsewhere):
-        reason = f"{address} misses: {nearest[0]} (against {nearest[0].ref})"
+    if shown and (shown[0].differences or not miss.elsewhere):
+        reason = f"{address} misses: {shown[0]} (against {shown[0].ref})"
         if miss.elsewhere:
             reason += f"; {miss.elsewhere}"
     elif not (miss.broken or miss.gone or miss.elsewhere):
         reason = f"{address} misses: nothing has been published under that name"
     else:
         reason = str(miss)
-    return Explanation(address.name, address.key, False, reason, nearest)
-
-
-def _nearest(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list[tuple[Ref, str]]:
-    """Return the refs with the fewest differences, and among those the most recently used."""
-    return heapq.nsmallest(
-        _NEAREST,
-        _others(resolver, address, items),
-        lambda each: (distance(each[0].text, address.text), -each[0].used),
-    )
-
-
-def _others(resolver: Resolver, address: Address, items: Sequence[Ref]) -> list[tuple[Ref, str]]:
-    found = {ref.key: (ref, resolver.root) for ref in items}
-    for repository in resolver.repositories:
-        with suppress(Unavailable):  # the look-up has reported it
-            for ref in repository.refs(address.name, exact=True):
-                if not is_map(ref.address) or is_map(address):
-                    found.setdefault(ref.key, (ref, repository.location))
-    found.pop(address.key, None)
-    return list(found.values())
+    return Explanation(address.name, address.key, False, reason, shown)

@@ -47,3 +47,38 @@ def test_damage_hits_and_unknown_names_are_told(store):
     artifact.path("tokens").unlink()
     assert "'tokens'" in str(store.explain("a", {}))
     assert "nothing has been published" in str(store.explain("b", {}))
+
+
+def test_among_many_refs_only_a_sample_is_read_and_the_nearest_is_still_found(store, monkeypatch):
+    monkeypatch.setattr("casstore.cache.nearest._SAMPLE", 3)
+    with store.transaction() as transaction:
+        for shard in range(300):
+            transaction.publish("a", {}, {"shard": shard, "model": {"heads": 8, "of": shard}})
+    for shard in (7, 150):
+        for changed, reason in [
+            ({"model": {"heads": 4, "of": shard}}, "misses: model.heads: 8 → 4 ("),
+            ({"model": {"of": shard}}, "misses: model.heads: 8 → (absent) ("),
+            ({"model": {"heads": 8, "of": shard}, "b": 1}, "misses: b: (absent) → 1 ("),
+        ]:
+            assert reason in store.explain("a", {"shard": shard, **changed}).reason
+
+
+def test_among_many_calls_an_edit_or_a_changed_file_is_still_named(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("casstore.cache.nearest._SAMPLE", 3)
+    monkeypatch.chdir(tmp_path)
+
+    def cached(factor):
+        def scale(number):
+            return int((tmp_path / f"{number}.txt").read_text()) * factor
+
+        return store.cached("scale")(scale)
+
+    for number in range(40):
+        (tmp_path / f"{number}.txt").write_text("1")
+        cached(2)(number)
+    for number in (5, 30):
+        [difference] = cached(3).explain(number).nearest[0].differences
+        assert "2 → 3" in str(difference)
+        (tmp_path / f"{number}.txt").write_text("22")
+        [difference] = cached(2).explain(number).nearest[0].differences
+        assert f"{number}.txt changed" in str(difference)
