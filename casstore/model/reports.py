@@ -50,8 +50,9 @@ class GcReport(_Report):
     """In a mirror, these bytes are no longer needed, and wait for the grace time to pass."""
 
     def __add__(self, other: "GcReport") -> "GcReport":
-        totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        return GcReport(**{**totals, "dry_run": self.dry_run})
+        amounts = vars(self).keys() - {"dry_run"}
+        totals = {name: getattr(self, name) + getattr(other, name) for name in amounts}
+        return GcReport(self.dry_run, **totals)
 
 
 @public
