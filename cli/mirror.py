@@ -220,7 +220,8 @@ def verify(
     repair: Annotated[
         bool,
         typer.Option(
-            "--repair", help="Remove damaged objects, so that the next push replaces them."
+            "--repair",
+            help="Mend the index, and remove damaged objects so that the next push replaces them.",
         ),
     ] = False,
     as_json: Json = False,

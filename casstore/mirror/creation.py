@@ -4,7 +4,16 @@ from contextlib import suppress
 
 from ..errors import Corrupt, InvalidInput, ReadOnly, Unavailable, Unsupported
 from ..events import log
-from ..model.formatfile import FORMAT_FILE, MAX_BYTES, MIRROR, STORE, format_line, kind_in
+from ..model.formatfile import (
+    CHUNKS,
+    FORMAT_FILE,
+    MAX_BYTES,
+    MIRROR,
+    PACKS,
+    STORE,
+    format_line,
+    kind_in,
+)
 from . import blobs
 from .backends.base import Backend
 
@@ -44,6 +53,14 @@ def format_problem(backend: Backend) -> str | None:
         return None if _has_format_file(backend) else "is missing"
     except Corrupt:
         return "is damaged"
+
+
+def required_features(backend: Backend) -> list[str]:
+    """Return what the format file says that a mirror requires, if it can be read."""
+    with suppress(FileNotFoundError):
+        data = blobs.read_whole(backend, FORMAT_FILE, MAX_BYTES, fresh=True)
+        return [name for name in (CHUNKS, PACKS) if f'"{name}"'.encode() in data]
+    return []
 
 
 def _require_unused(backend: Backend) -> None:

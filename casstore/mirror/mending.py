@@ -10,12 +10,13 @@ from typing import Any
 
 from ..errors import Corrupt, ReadOnly
 from ..model import manifest as manifests
+from ..model.formatfile import CHUNKS, FORMAT_FILE, MIRROR, PACKS, format_line
 from ..model.ids import ObjectId, is_id, object_id, short
 from ..model.refs import label
 from ..model.reports import Problem
 from ..model.units import first_few
 from ..posix import threads
-from . import blobs, presence
+from . import blobs, creation, presence
 from .backends.base import Listed
 from .index import Edit, Index, btree
 from .index.btree import Hole, Node
@@ -29,11 +30,36 @@ _TREES: tuple[Tree, ...] = ("refs", "objects", "hooks")
 
 
 def check_index(index: Index, *, repair: bool) -> list[Problem]:
-    """Return what is wrong with the generations and the nodes. With `repair`, mend it."""
+    """Return what is wrong with the format file, generations and nodes. With `repair`, mend it."""
     found = index.find_head(listed=index.heads.last_listed())
+    problems = _check_format(index, found.generation, repair=repair)
+    return problems + _check_trees(index, found, repair=repair)
+
+
+def _check_format(index: Index, head: Generation, *, repair: bool) -> list[Problem]:
+    """This comes first, as no commit is made to a mirror whose format file is damaged."""
+    if repair:
+        head.require_writable(index.location)
+    if not head.number or not (wrong := creation.format_problem(index.backend)):
+        return []
+    if repair:  # this is safe, as the generation that we have read names the format too
+        index.backend.write(FORMAT_FILE, format_line(MIRROR, head.requires))
+    return [Problem("format", FORMAT_FILE, wrong, repair)]
+
+
+def _check_trees(index: Index, found: Head, *, repair: bool) -> list[Problem]:
     problems: list[Problem] = []
 
     def edit_for(head: Generation) -> Edit | None:
+        if not head.number and (last := index.heads.last_orphaned()):
+            if index.head().number:
+                raise blobs.Vanished("the first push overtook the check")
+            detail = (
+                f"all {last} generations are lost; repair takes the refs from the nodes that are "
+                "left, so any may be out of date, or one that was removed"
+            )
+            problems[:] = [Problem("index", index.location, detail)]
+            return _from_leaves(index, last) if repair else None
         mender = _Mender(index, head, repaired=repair)
         if mender.holes and index.head().token != head.token:
             raise blobs.Vanished("prune overtook the check")
@@ -53,6 +79,20 @@ def check_index(index: Index, *, repair: bool) -> list[Problem]:
     if index.consistently(edit_for, found.generation) and repair:
         index.commit(edit_for)
     return problems
+
+
+def _from_leaves(index: Index, number: int) -> Edit:
+    """Mend a mirror that has no generation as if it had one whose roots are all lost."""
+    token = blobs.new_token(number)
+    root = f"{object_id(b'')}.{token}"
+    edit = _Mender(index, Generation(number, 0.0, token, root, root), repaired=True).edit()
+    records = list(filter(None, edit.objects.values()))
+    if not all(record.is_whole for record in records):
+        edit.requires = [CHUNKS, PACKS]
+    else:
+        has_recipes = any(record.recipe for record in records)
+        edit.requires = creation.required_features(index.backend) or [CHUNKS] * has_recipes
+    return replace(edit, base=Generation(number))
 
 
 class _Mender:

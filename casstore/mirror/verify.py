@@ -9,12 +9,11 @@ from .. import events
 from ..errors import Corrupt
 from ..formats.codec import Emit
 from ..local.hashing import LARGE, hash_stream, stream_of
-from ..model.formatfile import FORMAT_FILE, MIRROR, format_line
 from ..model.ids import short
 from ..model.refs import label
 from ..model.reports import Problem, VerifyReport
 from ..posix import threads
-from . import blobs, creation, mending
+from . import blobs, mending
 from .backends.base import Backend
 from .blobs import RereadPolicy, Vanished
 from .chunks import ranges
@@ -58,12 +57,6 @@ def _verify(
     checked.update(zip(unchecked, found, strict=True))
     damaged = {id: why for id, record in objects.items() if (why := checked[id, record])}
     problems, refs = [], 0
-    if repair:
-        head.require_writable(index.location)
-    if head.number and (wrong := creation.format_problem(index.backend)):
-        if repair:  # this is safe, as the generation that we have read names the format too
-            index.backend.write(FORMAT_FILE, format_line(MIRROR, head.requires))
-        problems.append(Problem("format", FORMAT_FILE, wrong, repair))
     lost = {id: why for id, why in damaged.items() if why != _RECIPE}
     for name, key, record in index.records(head):
         refs += 1
@@ -73,7 +66,7 @@ def _verify(
     if newest.token != head.token and any(index.object(newest, i) != objects[i] for i in damaged):
         raise Vanished("prune overtook the check")
     if repair:
-        _remove(index, {id: objects[id] for id in damaged}, lost)
+        _remove(index, {id: objects[id] for id in damaged}, lost, are_needed=bool(problems))
     for id, why in damaged.items():
         removed = repair and why != "is missing"
         detail = f"{why}; removed" if removed else why
@@ -82,14 +75,21 @@ def _verify(
     return VerifyReport(all(each.repaired for each in problems), len(objects), size, refs, problems)
 
 
-def _remove(index: Index, damaged: Mapping[str, ObjectRecord], lost: Mapping[str, str]) -> None:
-    """Delete damaged files. A pack holds sound frames too, so only its objects' records go."""
+def _remove(
+    index: Index, damaged: Mapping[str, ObjectRecord], lost: Mapping[str, str], *, are_needed: bool
+) -> None:
+    """Delete damaged files. A pack holds sound frames too, so only its objects' records go.
+
+    So do the records of files that no ref needs, since no push would ever bring those back.
+    """
     wanted: dict[str, ObjectRecord | None] = {}
     for id, record in damaged.items():
         if not record.is_whole:
             wanted[id] = None
         elif id in lost:
             index.backend.delete(blobs.file_name(id, record.token))
+            if not are_needed:
+                wanted[id] = None
         else:
             wanted[id] = record._replace(recipe=None)
 

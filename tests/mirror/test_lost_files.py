@@ -5,10 +5,12 @@ import json
 import pickle
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
 import casstore
+from casstore.mirror import blobs
 from casstore.mirror.index import Index, btree, generation, rewrite, salvage
 from casstore.model.ids import object_id
 from tests.kit import flip
@@ -170,6 +172,24 @@ def test_a_version_that_may_have_been_replaced_is_not_served_in_silence(
     assert is_usable(host, folder, {"b": 1} if writer == "ours" else {"a": 1, "b": 1})
 
 
+def test_a_removed_ref_stays_so_when_the_next_leaf_and_an_old_root_are_lost(host, folder, push):
+    fill(push)
+    index = Index(str(folder))
+    parent = index.trees.node(index.head().refs)
+    while parent.level > 1:
+        parent = index.trees.node(parent.values[0])
+    neighbour, emptied = parent.values[:2]
+    for key in index.trees.node(emptied).keys:
+        push(**{key.partition("\0")[0]: None})
+    then = index.heads.stored(blobs.generation_of(btree.token_of(neighbour)))
+    for pointer in (neighbour, then.refs):
+        (folder / btree.file_of(pointer)).unlink()
+    names = [f"r{n:02}" for n in range(14)]
+    assert served(host(mirrors=[folder]), names) == push.model
+    casstore.Mirror(folder).verify(repair=True)
+    assert is_usable(host, folder, push.model)
+
+
 def push_id(host, value):
     return host().publish("x", {"v": value}).id
 
@@ -219,14 +239,17 @@ def test_a_damaged_generation_without_a_copy_is_passed_over_with_a_warning(
     assert is_usable(host, folder, {"a": 1})
 
 
-def test_the_loss_of_the_newest_generation_with_its_copy_is_not_silent(host, folder, push, caplog):
+@pytest.mark.parametrize("lose", [Path.unlink, flip])
+def test_the_loss_of_the_newest_generation_with_its_copy_is_not_silent(
+    host, folder, push, caplog, lose
+):
     push(a=1)
-    (folder / "latest").unlink()
+    lose(folder / "latest")
     assert casstore.Mirror(folder).verify(repair=True).problems == []
-    assert (folder / "latest").exists()
+    assert (folder / "latest").read_bytes() == generations(folder)[-1].read_bytes()
     push(a=2)
-    for path in (generations(folder)[-1], folder / "latest"):
-        path.unlink()
+    generations(folder)[-1].unlink()
+    lose(folder / "latest")
     caplog.clear()
     assert served(host(mirrors=[folder]), "a") == {"a": 1}
     assert "may be lost as well" in caplog.text
@@ -265,6 +288,51 @@ def test_prune_looks_past_a_gap_that_the_hint_does_not_reach(host, folder, push)
     (folder / "latest").write_bytes(hint)
     casstore.Mirror(folder).prune(grace=0)
     assert is_usable(host, folder, {"a": 2, "b": 1})
+
+
+@pytest.mark.parametrize("also", [[], ["casstore.json"]])
+def test_a_mirror_without_any_generation_is_not_taken_for_an_empty_one(
+    host, folder, push, also, caplog
+):
+    for n in range(12):
+        push(**{f"r{n % 9}": n})
+    requires = Index(str(folder)).head().requires
+    for path in [*generations(folder), "latest", *also]:
+        (folder / path).unlink()
+    assert served(host(mirrors=[folder]), push.model) == {}
+    assert "every generation is lost" in caplog.text
+    assert not casstore.Mirror(folder).verify().ok
+    (mine := host()).publish("b", {"v": 1})
+    if not also:
+        with pytest.raises(casstore.Corrupt, match="--repair"):
+            mine.push(folder)
+    report = casstore.Mirror(folder).verify(repair=True)
+    assert (report.ok, report.broken_refs) == (False, [])
+    assert Index(str(folder)).head().requires == requires
+    assert is_usable(host, folder, push.model)
+
+
+# Other files
+
+
+def test_a_damaged_format_file_does_not_stop_the_repair_of_the_index(host, folder, push):
+    fill(push, 8)
+    root(folder, "refs").unlink()
+    (folder / "casstore.json").unlink()
+    (folder / "casstore.json").touch()
+    assert casstore.Mirror(folder).verify(repair=True).ok
+    assert is_usable(host, folder, push.model)
+
+
+def test_a_lost_file_that_no_ref_needs_is_reported_once(host, folder, push):
+    push(a=1)
+    index = Index(str(folder))
+    record = index.existing(index.head(), id := push_id(host, 1))
+    push(a=2)
+    (folder / (record.frame.file if record.frame else blobs.file_name(id, record.token))).unlink()
+    report = casstore.Mirror(folder).verify(repair=True)
+    assert (report.ok, report.broken_refs) == (False, [])
+    assert is_usable(host, folder, {"a": 2})
 
 
 # Copies

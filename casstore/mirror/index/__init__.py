@@ -34,6 +34,7 @@ from .salvage import changes_of
 T = TypeVar("T")
 Id = TypeVar("Id", bound=str)
 
+_NO_GENERATION = "every generation is lost, so no ref can be found"
 _COMMIT_SECONDS = 600.0
 _FORGET_UPLOADS = 7 * 86400.0
 """An upload is dropped this long after it expires, to keep generations tiny without prune."""
@@ -94,6 +95,9 @@ class Index:
         if not head.generation.number:
             self._created = False
             creation.require_mirror(self.backend, may_be_new=self._may_be_new)
+            is_untold = for_reading and _NO_GENERATION not in self._warned
+            if is_untold and self.heads.last_orphaned() and not self.heads.last_listed():
+                self.warn(_NO_GENERATION)
         return head
 
     def warn(self, flaw: str) -> None:
@@ -202,6 +206,9 @@ class Index:
         self.settle(head)
         if edit is None:
             return head
+        if not (edit.base or head).number and self.heads.last_orphaned():
+            # To begin anew would make garbage of every file.
+            raise Vanished(f"{self.location} has lost all its generations", advice=blobs.REPAIR)
         self.create()  # again, if the mirror has just turned out to be another
         new, rewrite = self.next_generation(head, edit)
         if len(new.pack()) > generation.MAX_BYTES:

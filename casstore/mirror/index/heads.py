@@ -37,7 +37,7 @@ class Head(NamedTuple):
     withdrawn: int = 0
     """We or the hint have seen this generation, and it is not there any more."""
     is_unhinted: bool = False
-    """The hint is missing, so a newer generation could be too."""
+    """The hint is missing or damaged, so a newer generation could be too."""
 
     def flaw(self) -> str | None:
         number = self.generation.number
@@ -50,7 +50,7 @@ class Head(NamedTuple):
                 f"generation {number}, without any later change"
             )
         if self.is_unhinted:
-            return f"`{HINT}` is missing, so generations after {number} may be lost as well"
+            return f"`{HINT}` is lost, so generations after {number} may be lost as well"
         return None
 
 
@@ -66,8 +66,7 @@ class Heads:
 
         A reader is spared a request: it believes a hint that it has seen before, or gets by HTTP.
         """
-        known, copy = self.known, self._hint()
-        hint = copy or Generation()
+        known, hint = self.known, self._hint()
         is_believed = for_reading and (hint == known or self._backend.location.startswith("http"))
         starts = [hint, *([known] if known != hint else [])]
         if listed > max(hint.number, known.number):
@@ -91,7 +90,8 @@ class Heads:
             head = self._from(self._last_readable(self.last_listed()))
         self.known = head.generation
         # The first push may not have written the hint yet.
-        return head._replace(withdrawn=withdrawn, is_unhinted=not copy and self.known.number > 1)
+        is_unhinted = not hint.number and head.generation.number > 1
+        return head._replace(withdrawn=withdrawn, is_unhinted=is_unhinted)
 
     def _from(self, start: Generation) -> Head:
         """Take doubling steps up to a generation that is absent, and then bisect."""
@@ -130,6 +130,17 @@ class Heads:
                         return last
         return 0
 
+    def last_orphaned(self) -> int:
+        """Return the last commit that has left files in a mirror without generations, or 0.
+
+        The first does not count, since a commit writes its nodes before its generation.
+        """
+        with suppress(Error, FileNotFoundError):
+            tokens = (blobs.token_in(file.name) for file in self._backend.list("objects"))
+            last = max(map(blobs.generation_of, filter(None, tokens)), default=0)
+            return last if last > 1 else 0
+        return 0
+
     def _has_roots(self, generation: Generation) -> bool:
         trees = Trees(self._backend)
         try:
@@ -139,15 +150,17 @@ class Heads:
             return False
         return True
 
-    def _hint(self) -> Generation | None:
-        """Return the hint, the empty generation if it is damaged, or None if it is missing."""
-        try:
-            data = blobs.read_whole(self._backend, HINT, MAX_BYTES, fresh=True)
-            return Generation.parse(data, f"{self._backend.location}/{HINT}") or Generation()
-        except Corrupt:
-            return Generation()
-        except FileNotFoundError:
-            return None
+    def _hint(self) -> Generation:
+        """Return the hint, or the empty generation if it is missing or damaged."""
+        rereads = blobs.RereadPolicy(self._backend, cheap=False)
+        with suppress(Corrupt, FileNotFoundError):
+            while True:
+                data = blobs.read_whole(self._backend, HINT, MAX_BYTES, fresh=True)
+                if found := Generation.parse(data, f"{self._backend.location}/{HINT}"):
+                    return found
+                if rereads.settled(object_id(data)):
+                    break
+        return Generation()
 
     def _probe(self, number: int) -> Generation | None:
         name, rereads = file_of(number), blobs.RereadPolicy(self._backend)

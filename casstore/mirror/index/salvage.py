@@ -133,6 +133,7 @@ class Salvage:
                     hole = same[0]
                 else:
                     gaps.append(Gap(hole, number + 1, latest, "removed"))
+                    layers += self._recorded(tree, hole, range(latest, number, -1))
             edits, is_whole = self._edits(tree, number, token_of(hole.pointer))
             layers += (_Layer(number, {key: value}) for key, value in _within(hole, edits or {}))
             if not is_whole:
@@ -155,6 +156,12 @@ class Salvage:
             pass
         return holes
 
+    def _recorded(self, tree: Tree, hole: Hole, numbers: range) -> Iterator[_Layer]:
+        """Yield what these commits say that they did to a hole's keys."""
+        for number in numbers[: int(min(self._reach, len(numbers)))]:
+            edits, _ = self._edits(tree, number)
+            yield from (_Layer(number, {key: value}) for key, value in _within(hole, edits or {}))
+
     def _before(self, number: int) -> Generation:
         numbers = range(number - 1, max(0, number - _MOST_MISSING), -1)
         return next(filter(None, map(self._stored, numbers)), Generation())
@@ -171,10 +178,12 @@ class Salvage:
                 if items := _within(hole, dict(zip(leaf.keys, leaf.values, strict=True))):
                     yield _Layer(number, dict(items))
 
-    def _edits(self, tree: Tree, number: int, token: str) -> tuple[Mapping[str, Any] | None, bool]:
+    def _edits(
+        self, tree: Tree, number: int, token: str | None = None
+    ) -> tuple[Mapping[str, Any] | None, bool]:
         """Return what is known of a commit's edits to a tree, and whether that is all of them."""
         commit = self._head if number == self._head.number else self._stored(number)
-        changes = commit.changes if commit and commit.token == token else {}
+        changes = commit.changes if commit and token in (None, commit.token) else {}
         if isinstance(edits := changes.get(tree), dict):
             return edits, True
         if tree == "refs" and isinstance(keys := changes.get(OUTDATED), list):
