@@ -9,6 +9,9 @@ from ..model.names import several
 _SCHEME = r"[a-zA-Z][\w+.-]*"
 _OTHER_HOST = r"[\w.-]+@[\w.-]+:|[\w.-]+:(?=[/~]|$)"  # as scp and rsync write it
 
+# A password may hold a slash, as AWS keys do. It then shows by what would be a malformed port.
+_SECRETS = r"(?<=://)(?:[^/@:\[]*:(?!:|\d+(?:[/?#]|::))[^@]*@(?:[^/]*@)?|[^/]*@)|\?.*"
+
 
 def text_of(place: object, what: str = "a path or a URL") -> str:
     text = os.fsdecode(place) if isinstance(place, str | bytes | os.PathLike) else ""
@@ -26,6 +29,11 @@ def is_url(text: str) -> bool:
     return "://" in text and re.match(f"{_SCHEME}://", text) is not None
 
 
+def without_secrets(url: str) -> str:
+    """Return a URL without its login and its query."""
+    return re.sub(_SECRETS, "", url)
+
+
 def location(place: object, *, base: str = "") -> str:
     """Return a URL as it is, and a path made absolute, so that a later `chdir` cannot move it."""
     text = text_of(place)
@@ -33,6 +41,11 @@ def location(place: object, *, base: str = "") -> str:
         text = _path_in(text)
     elif is_url(text):
         return text.rstrip("/")
+    elif re.match(f"({_SCHEME}::)+{_SCHEME}://", text):
+        raise InvalidInput(
+            f"{without_secrets(text)} is a chain of fsspec's, which can only be ingested",
+            advice="use a folder, or a plain s3:// or http(s):// URL",
+        )
     elif (host := re.match(_OTHER_HOST, text)) and not os.path.lexists(
         os.path.join(base, text.partition("/")[0])
     ):

@@ -5,7 +5,6 @@ every write, and a timestamp only once its second has passed. Without either, a 
 """
 
 import posixpath
-import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from .. import events
+from ..config.locations import without_secrets
 from ..errors import Error, InvalidInput, Unavailable, Unsupported, missing_extra
 from ..formats.codec import Emit
 from ..formats.files import file_entry
@@ -40,13 +40,9 @@ _FIELDS = ("size", *_EXACT, *_TIMES)
 _FLAT = ("s3", "gs", "gcs", "abfs", "zip")  # their `find` is one listing, which fails as a whole
 
 
-def _without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
-
-
 class RemoteSource:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.location = _without_secrets(url)
+        self.location = without_secrets(url)
         # Only its hash is kept. It differs from 0.1.0's, whose memos may hold an error page.
         self.identity = f"download {url} {options.get('endpoint_url', '')}"
         self._listing: dict[str, Info] = {}
@@ -73,7 +69,7 @@ class RemoteSource:
         except (Error, Moving):
             raise
         except Exception as error:
-            cause = error.__cause__ if self._is_http and error.__cause__ else error
+            cause = web.cause_of(error)
             reply = getattr(cause, "response", None)
             status = getattr(cause, "status", None) or getattr(reply, "status_code", None)
             if isinstance(cause, FileNotFoundError) or status in (404, 410):
@@ -94,9 +90,8 @@ class RemoteSource:
     def marker(self, name: str) -> object:
         top = self._info(self._path)
         is_file = self._is_http or (top is not None and top["type"] != "directory")
-        info = self._info(
-            posixpath.join(posixpath.dirname(self._path) if is_file else self._path, name)
-        )
+        path = self._path.partition("?")[0] if self._is_http else self._path
+        info = self._info(posixpath.join(posixpath.dirname(path) if is_file else path, name))
         # A marker is empty, so its ETag never changes. Its time does.
         return info and [str(info.get(field)) for field in (*_FIELDS, "LastModified")]
 
@@ -169,11 +164,15 @@ class RemoteSource:
 
         def copy(emit: Emit) -> None:
             for piece in self._pieces(info):
-                if name.endswith(".npy"):
-                    start.extend(piece[: MAX_ATTRIBUTES - len(start)])
+                start.extend(piece[: MAX_ATTRIBUTES - len(start)])
                 emit(piece)
 
         id, size = staging.add(copy) if staging else hash_stream(copy)
+        if web.is_page_instead(name, info, start):
+            raise Unavailable(
+                f"{self.location} answered with a web page, such as a login page",
+                advice="check your access, and that the address is that of the raw file",
+            )
         if info.get("size") not in (None, size):
             raise Moving(f"{name!r} does not have the size it reports")
         if not _is_versioned(info) and hash_stream(stream_of(self._pieces(info)))[0] != id:
@@ -185,7 +184,9 @@ class RemoteSource:
         return file_entry(name, id, size, lambda count: bytes(start[:count]))
 
     def _pieces(self, info: Info) -> Generator[bytes, None, None]:
-        options = web.reading_options(self._fs, info) if self._is_http else {"cache_type": "none"}
+        options: dict[str, Any] = {"cache_type": "none"}
+        if self._is_http:
+            options = self._ask(lambda: web.reading_options(self._fs, info))
         with self._ask(lambda: self._fs.open(info["name"], "rb", **options)) as file:
             opened = self._ask(lambda: file.details) if self._protocol == "s3" else info
             if opened.get("ETag") != info.get("ETag"):

@@ -10,6 +10,7 @@ import subprocess
 import time
 
 import pytest
+import urllib3
 
 import casstore
 from casstore.mirror.backends import replies, retries
@@ -158,6 +159,25 @@ def test_credentials_do_not_follow_a_redirect_to_another_server(host, served, st
     assert {exchange.headers["Authorization"] for exchange in other.log} == {None}
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://me:hush/hush@127.0.0.1:1/m",
+        "s3://KEY:/hush@hush@bucket/m",
+        "simplecache::http://me:hush@127.0.0.1:1/m",
+    ],
+)
+def test_a_url_with_a_password_is_refused_unquoted(host, url):
+    with pytest.raises(casstore.InvalidInput) as raised:
+        host(mirrors=[url])
+    assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:1/a@b", "http://[::1]:1/a@b", "s3://b/a:b@c"])
+def test_a_mirrors_path_may_hold_an_at_sign(url):
+    assert casstore.Mirror(url).url == url
+
+
 def test_a_malformed_token_is_not_quoted(host, nginx, monkeypatch):
     monkeypatch.setenv("CASSTORE_HTTP_TOKENS", "hush")
     with pytest.raises(casstore.InvalidInput, match="malformed") as raised:
@@ -248,6 +268,15 @@ def test_replies_that_are_gzipped_unasked_are_unpacked(host, served, start_proxy
     url = start_proxy(served.url, rule=compress).url
     assert reads_back(host(mirrors=[url]))
     assert casstore.Mirror(url).verify().ok
+
+
+def test_a_compression_that_cannot_be_undone_is_not_called_damage(
+    host, nginx, start_proxy, monkeypatch
+):
+    monkeypatch.setattr(urllib3.BaseHTTPResponse, "CONTENT_DECODERS", ["gzip"])
+    proxy = start_proxy(nginx.url, rule=lambda _: Reply(200, [("Content-Encoding", "br")], b"x"))
+    with pytest.raises(casstore.Unavailable, match="compresses its replies"):
+        host(mirrors=[proxy.url]).get("a")
 
 
 def test_replies_that_are_always_cut_early_get_through(host, served, start_proxy):

@@ -213,3 +213,48 @@ def test_a_signed_url_is_sent_as_it_was_written_also_after_a_redirect(store, ngi
     proxy = start_proxy(nginx.url, rule=lambda e: e.path.startswith("/old") and moved)
     assert store.ingest("a", f"{proxy.url}/old name{query}")["old name"] == TEXT
     assert {e.path for e in proxy.log} == {f"/old%20name{query}", f"/a%20b{query}"}
+
+
+def test_a_compressed_file_of_no_stated_size_is_not_compressed_again(store, nginx, start_proxy):
+    def serve(exchange):
+        if "gzip" in exchange.headers["Accept-Encoding"]:
+            return Reply(200, [("Content-Encoding", "gzip")], gzip.compress(data))
+        return Reply(200, [("Connection", "close")], data, is_sized=False)
+
+    data = gzip.compress(TEXT)
+    assert store.ingest("a", f"{start_proxy(nginx.url, rule=serve).url}/x.gz")["x.gz"] == data
+
+
+PAGE = b"<!DOCTYPE html>\n<html><body>Sign in</body></html>"
+
+
+@pytest.mark.parametrize("wrapper", ["", "simplecache::"])
+@pytest.mark.parametrize("status", [202, 204, 206, 300, 302, 304, 503])
+def test_only_a_reply_that_says_it_is_the_file_is_published(
+    store, nginx, start_proxy, status, wrapper
+):
+    body = b"" if status in (204, 304) else PAGE
+    reply = Reply(status, [("Content-Range", f"bytes 0-{len(PAGE) - 1}/9999")], body)
+    with pytest.raises(casstore.Unavailable, match=f"HTTP {status}"):
+        store.ingest("a", f"{wrapper}{start_proxy(nginx.url, rule=lambda _: reply).url}/f")
+
+
+def test_a_login_page_is_not_published_as_data(store, nginx, start_proxy):
+    page, moved = Reply(200, [("Content-Type", "text/html")], PAGE), [("Location", "/login")]
+    url = start_proxy(nginx.url, rule=lambda e: Reply(302, moved) if "csv" in e.path else page).url
+    for name in ("x.csv", "x.tar.gz?v=1"):
+        with pytest.raises(casstore.Unavailable, match="login page"):
+            store.ingest("a", f"{url}/{name}")
+    assert store.ingest("a", f"{url}/x.html")["x.html"] == PAGE
+
+
+def test_a_slash_in_the_query_does_not_make_the_file_its_own_marker(store, nginx):
+    (nginx.folder / "f").write_bytes(TEXT)
+    with pytest.raises(casstore.Timeout):
+        store.ingest("a", f"{nginx.url}/f?signature=a/b", ready="_SUCCESS", timeout=0.1)
+
+
+def test_a_password_with_a_slash_is_not_quoted(store):
+    with pytest.raises(casstore.Error) as raised:
+        store.ingest("a", "http://me:hush/hush@127.0.0.1:1/f")
+    assert "hush" not in str(raised.value)

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from ...config.locations import is_url
+from ...config.locations import is_url, without_secrets
 from ...errors import InvalidInput
 from .base import Backend
 from .retries import Retrying
@@ -24,7 +24,7 @@ def _backend_for(location: str) -> Backend:
         raise InvalidInput(
             "a mirror's URL is malformed", advice="write scheme://host/path"
         ) from None
-    if "@" in url.netloc or url.query or url.fragment:  # it would reach messages and pickles
+    if without_secrets(location) != location or url.fragment:  # messages and pickles name it
         raise InvalidInput(
             "a mirror's URL must hold no credentials or query",
             advice="use the AWS settings for S3, and ~/.netrc or CASSTORE_HTTP_TOKENS for HTTP",

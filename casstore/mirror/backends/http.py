@@ -143,6 +143,12 @@ class HttpBackend:
                 advice=credentials.ADVICE if status in (401, 403) else "",
             )
             raise Withheld(error) if status == 403 else error
+        encoding = reply.headers.get("Content-Encoding", "").lower()
+        if encoding in ("br", "zstd") and encoding not in reply.CONTENT_DECODERS:
+            raise Unavailable(
+                f"the mirror {self.location} compresses its replies unasked, with {encoding}",
+                advice="turn that off, or install urllib3[brotli,zstd]",
+            )
 
     def read(
         self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
