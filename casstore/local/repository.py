@@ -23,6 +23,7 @@ from .store import LocalStore
 if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
     from ..model.manifest import Entry, Manifest
     from ..model.reports import Finding, GcReport, Transfer, VerifyReport
+    from .staging import Staging
     from .supply import Supply
 
 TOUCH_EVERY = 3600.0
@@ -224,13 +225,31 @@ class LocalRepository:
                 return Transfer(0, len(changes), 0, 0)
             store.require_writable(f"change {changes[0].address}")
         changes = [c._replace(attestation=c.attested()) if c.sign else c for c in changes]
-        with store.writing(freeing=not needed) as txn:
-            if supply.staging:
-                supply.staging.require_open()  # only its claims have kept gc away until now
-            now = store.clock()
-            moved = sum(self._apply(txn, change, now) for change in changes)
+        moved = self._write(changes, supply.staging)
         size = sum(needed[id] for id in installed)
         return Transfer(moved, len(changes) - moved, len(installed), size)
+
+    def _write(self, changes: Sequence[Change], staging: Staging | None) -> int:
+        """Commit the changes, or have another writer do so, and return how many refs have moved."""
+        from . import offers
+
+        store, adds = self._store, any(change.manifest for change in changes)
+        offer = offers.Offer(store, staging, changes)
+        try:
+            with store.writing(freeing=not adds, if_busy=offer) as txn:
+                offer.settle()
+                if staging:
+                    staging.require_open()  # only its claims have kept gc away until now
+                now = store.clock()
+                moved = sum(self._apply(txn, change, now) for change in changes)
+                if moved and adds and store.durable:
+                    offers.take_all(store, txn, now, self.is_whole)
+        except offers.Taken:
+            return len(changes)
+        except BaseException:
+            offer.withdraw()
+            raise
+        return moved
 
     def _apply(self, txn: Txn, change: Change, now: float) -> bool:
         (name, key, text), manifest = change.address, change.manifest

@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from .. import events
 from ..errors import InvalidInput
-from ..model.ids import ObjectId, object_id
+from ..model.ids import ObjectId, is_hex, object_id
 from ..posix import disk
 from ..posix.interrupts import checkpoint, uninterrupted
 from . import hashing
@@ -32,6 +32,12 @@ CLAIMS = ".claims"
 
 _FEW = 8  # files and claims; each lease lengthens a list that the kernel searches
 _BUFFERED = 32 << 20  # small objects wait in memory, so that one claim covers many
+
+
+def token_of(name: str) -> str | None:
+    """Return the token of the writer that a name in `staging/` belongs to."""
+    token = name.partition(".")[0]
+    return token if len(token) == PREFIX and is_hex(token) else None
 
 
 class Staging:
@@ -92,21 +98,23 @@ class Staging:
                 advice="start another",
             )
 
-    def _own(self, suffix: str) -> str:
-        self._created.add(path := self._prefix + suffix)
+    def own(self, suffix: str, *endings: str) -> str:
+        """Return a name in `staging/`. `close` removes it, or it with each of `endings`."""
+        path = self._prefix + suffix
+        self._created.update([path + ending for ending in endings] or [path])
         return path
 
     @property
     def folder(self) -> str:
         if self._folder is None:
-            self._modes.mkdir(folder := self._own(""))
+            self._modes.mkdir(folder := self.own(""))
             self._folder = folder
         return self._folder
 
     def new_path(self) -> str:
         self._count += 1
         return (
-            self._own(f".{self._count}") if self._count <= _FEW else f"{self.folder}/{self._count}"
+            self.own(f".{self._count}") if self._count <= _FEW else f"{self.folder}/{self._count}"
         )
 
     def add_bytes(self, data: bytes) -> ObjectId:
@@ -222,7 +230,7 @@ class Staging:
 
     def _write_claims(self, hashes: bytes) -> None:
         if self._claims < 0:
-            self._claims = self._modes.create(self._own(CLAIMS), self._modes.immutable)
+            self._claims = self._modes.create(self.own(CLAIMS), self._modes.immutable)
         os.lseek(self._claims, self._claims_written, os.SEEK_SET)  # over a claim that was torn
         try:
             disk.write_all(self._claims, hashes)

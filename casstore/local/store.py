@@ -115,9 +115,11 @@ class LocalStore:
         return self.table.reading(self.lock_timeout)
 
     @contextmanager
-    def writing(self, *, freeing: bool = False) -> Iterator[Txn]:
+    def writing(
+        self, *, freeing: bool = False, if_busy: Callable[[], object] = bool
+    ) -> Iterator[Txn]:
         with self.table.writing(
-            self.lock_timeout, self.modes, durable=self.durable, freeing=freeing
+            self.lock_timeout, self.modes, durable=self.durable, freeing=freeing, if_busy=if_busy
         ) as txn:
             yield txn
             if txn.edits:
@@ -144,10 +146,11 @@ class LocalStore:
         """Call this between taking a lease or claim and trusting that its object exists.
 
         gc looks for them and deletes under the exclusive lock. Once we have passed that lock,
-        each of its batches is either over or will see ours.
+        each of its batches is either over or will see ours. So will any gc that has yet to begin.
         """
-        with self.reading():
-            pass
+        if self.locks.holder(GC_LOCK):
+            with self.reading():
+                pass
 
     def announce(self, id: ObjectId) -> None:
         """Tell a running gc of a leased manifest that arrived after it listed the objects."""

@@ -36,6 +36,10 @@ def interleaving(pair):
     return f"test_interleavings.py::test_every_interleaving_ends_well[{pair}]"
 
 
+def offers(test):
+    return f"test_offers.py::test_{test}"
+
+
 def signalled(test, scenario):
     return f"interrupts/test_signals.py::test_{test}[{scenario}]"
 
@@ -159,6 +163,19 @@ MUTANTS = [
     Mutant("commit: expect is checked only beforehand", interleaving("swap_to_a2-swap_to_a3"),
            "local/repository.py", "def _apply", "change.moves(old)",
            "change._replace(expect=None, overwrite=True).moves(old)"),
+    Mutant("offers: marked before the commit",
+           offers("an_offer_is_durable_from_the_moment_that_it_is_marked_taken"), "local/offers.py",
+           "def take_all", "txn.afterwards.append(partial(_acknowledge, path))",
+           "_acknowledge(path)"),
+    Mutant("offers: a dead writer's is taken", offers("a_dead_writers_offer_is_not_taken"),
+           "local/offers.py", "def _live_offers", " and probe.staging(token)", ""),
+    Mutant("offers: one replaces a ref", offers("an_offer_does_not_replace_a_ref_that_came_first"),
+           "local/offers.py", "def take_all", "rows.current(txn, ref.address) or ", ""),
+    Mutant("offers: taken without a sync", offers("a_writer_that_does_not_sync_takes_no_offer"),
+           "local/repository.py", "def _write", " and store.durable", ""),
+    Mutant("claim: a running gc is not waited for",
+           "test_interleavings.py::test_a_writer_waits_for_a_batch_of_deletions_that_is_under_way",
+           "local/store.py", "def let_gc_notice", "self.locks.holder(GC_LOCK)", "False"),
     Mutant("signals: handlers are never deferred", f"{STORM}[swap]",
            "posix/interrupts.py", "def defer", "if _current or not _on_main_thread():", "if True:"),
     Mutant("signals: a deferred handler never runs", signalled(SAVES, "overwrite"),

@@ -192,3 +192,20 @@ def test_every_interleaving_ends_well(server, scratch, pair, tally):
                 assert seen[-1] in pair.endings
         tally["races: chosen interleavings"] += 1
     assert all(ending in seen for ending in pair.endings), "some order was never tried"
+
+
+def test_a_writer_waits_for_a_batch_of_deletions_that_is_under_way(server, scratch):
+    """gc has made up its mind before the claim, so the writer must not yet trust what it finds."""
+    bench = Bench(server, scratch, Scenario(publish_again, {}, with_reusable_garbage))
+    bench.reset()
+    reused = publish(open_store(scratch), "c", "c1").id
+    with bench.start() as writer:
+        next(call for call in writer if call.path == "store/staging")
+        with server.start(perform, collect, bench.folder, watch=bench.folder) as gc:
+            next(call for call in gc if call.name == "unlink" and call.path.endswith(reused))
+            assert nth(writer, 100), "it did not wait"
+            assert any(call.name == "lock" for call in gc)  # the batch is over
+            next(gc)
+            writer.finish().unwrap()
+            gc.finish().unwrap()
+    assert server.run(current_labels, bench.folder) == BASE | {"c": "c1"}

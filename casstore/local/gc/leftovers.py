@@ -15,8 +15,9 @@ from ...posix.interrupts import checkpoint
 from ...posix.processes import user_name
 from ..cache import Cache
 from ..layout import DOWNLOADS, MEMOS, VIEWS
+from ..staging import token_of
 from ..store import LocalStore
-from .marking import Marks, staging_token
+from .marking import Marks
 
 _KEEP_MEMOS = 90 * 86400.0  # losing one costs a single read of its source
 
@@ -97,7 +98,7 @@ def dead_staging(store: LocalStore) -> Iterator[str]:
     """
     probe = store.probe()
     for name, path in _entries(store, "staging"):
-        if not ((token := staging_token(name)) and probe.staging(token)):
+        if not ((token := token_of(name)) and probe.staging(token)):
             yield path
 
 

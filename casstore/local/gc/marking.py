@@ -6,20 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ...errors import REPAIR, Corrupt
-from ...model.ids import ObjectId, is_hex
+from ...model.ids import ObjectId
 from ...model.manifest import Manifest
-from ..leases import PREFIX
 from ..reftable import journal, rows
 from ..reftable.table import Txn
-from ..staging import CLAIMS
+from ..staging import CLAIMS, token_of
 from ..store import LocalStore
 
 _UNUSED, _USED, _EXPANDED = range(3)  # an expanded manifest has its members marked too
-
-
-def staging_token(name: str) -> str | None:
-    token = name.partition(".")[0]
-    return token if len(token) == PREFIX and is_hex(token) else None
 
 
 class Marks:
@@ -128,11 +122,7 @@ class Marks:
     def claims(self) -> None:
         folder = f"{self._store.root}/staging"
         for name in os.listdir(folder) if os.path.isdir(folder) else ():
-            if (
-                name.endswith(CLAIMS)
-                and (token := staging_token(name))
-                and self.probe.staging(token)
-            ):
+            if name.endswith(CLAIMS) and (token := token_of(name)) and self.probe.staging(token):
                 with suppress(FileNotFoundError):  # its writer has committed, or given up
                     self._read_claims(f"{folder}/{name}")
 

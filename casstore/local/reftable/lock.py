@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,7 +30,10 @@ class TableLock(ForkAware):
     def after_fork_in_child(self) -> None:
         self._threads = threading.RLock()
 
-    def acquire(self, timeout: float, *, exclusive: bool) -> None:
+    def acquire(
+        self, timeout: float, *, exclusive: bool, if_busy: Callable[[], object] = bool
+    ) -> None:
+        """`if_busy` is called before each pause, and can end the wait by raising."""
         if guard._is_owned() or self._threads._is_owned():
             raise Unsupported(
                 "casstore was called from a finaliser, in the middle of one of its transactions",
@@ -39,6 +42,7 @@ class TableLock(ForkAware):
         wait = None
         try:
             while (pause := self._advance(exclusive)) is not None:
+                if_busy()
                 wait = wait or Wait(
                     "the ref table's lock", timeout, self.file.path, self._turnstile.path
                 )

@@ -8,7 +8,7 @@ The map is never much larger than the file, because schedulers limit a job's add
 import errno
 import os
 from binascii import crc32
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
@@ -119,12 +119,14 @@ def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync:
 class Txn:
     """A txn is the table under its lock. Edits show in `get` at once, and commit together."""
 
-    __slots__ = ("_path", "_transaction", "edits")
+    __slots__ = ("_path", "_transaction", "afterwards", "edits")
 
     def __init__(self, transaction: Any, path: str) -> None:
         self._transaction = transaction
         self._path = path
         self.edits: dict[bytes, bytes | None] = {}
+        self.afterwards: list[Callable[[], object]] = []
+        """These are called once the edits are committed, and before the lock is released."""
 
     @property
     def version(self) -> int:
@@ -198,9 +200,11 @@ class Table(ForkAware):
     after_fork_in_child = close
 
     @contextmanager
-    def reading(self, timeout: float, *, exclusive: bool = False) -> Iterator[Txn]:
+    def reading(
+        self, timeout: float, *, exclusive: bool = False, if_busy: Callable[[], object] = bool
+    ) -> Iterator[Txn]:
         """Give a `Txn` under the lock. Keep it short, and run no caller's code in it."""
-        self.lock.acquire(timeout, exclusive=exclusive)
+        self.lock.acquire(timeout, exclusive=exclusive, if_busy=if_busy)
         transaction = None
         try:
             transaction = self._begin()
@@ -219,18 +223,26 @@ class Table(ForkAware):
 
     @contextmanager
     def writing(
-        self, timeout: float, modes: Modes, *, durable: bool, freeing: bool = False
+        self,
+        timeout: float,
+        modes: Modes,
+        *,
+        durable: bool,
+        freeing: bool = False,
+        if_busy: Callable[[], object] = bool,
     ) -> Iterator[Txn]:
         """Give a `Txn` under the exclusive lock, and commit its edits on the way out.
 
         Only a `freeing` transaction may use up the reserve.
         """
-        with self.reading(timeout, exclusive=True) as txn:
+        with self.reading(timeout, exclusive=True, if_busy=if_busy) as txn:
             yield txn
             if txn.edits:
                 version = txn.version
                 txn._transaction.abort()
                 self._commit(list(txn.edits.items()), version + 1, modes, durable, freeing)
+                for call in txn.afterwards:
+                    call()
 
     def rows(self, timeout: float, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """Scan in many short transactions. Rows that change meanwhile may or may not show."""

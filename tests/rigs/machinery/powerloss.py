@@ -96,10 +96,10 @@ class PageCache:
         waiting, self._running = self._running, None
         for call in victim:
             if call.changes_disk:
-                self._settle()
+                self.settle()
                 self._running = call
                 yield call
-        self._settle()
+        self.settle()
         self._running = waiting
 
     def cancel(self):
@@ -128,7 +128,7 @@ class PageCache:
             kept = [_maybe_torn(edit, rng) for edit in edits if rng.random() < odds]
             yield self._disk(f"kept: {'; '.join(edit.cause for edit in kept)}", kept)
 
-    def _settle(self):
+    def settle(self):
         """Account for the call that has just finished."""
         call, self._running = self._running, None
         known, self._written = len(self._edits), call and call.inode
