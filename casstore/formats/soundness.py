@@ -63,7 +63,8 @@ def _bare(kind: Any) -> Any:
     Real files hold decimals beyond their precision and dates with a time of day.
     """
     if isinstance(kind, pa.BaseExtensionType):
-        return _bare(kind.storage_type)
+        bare = _bare(kind.storage_type)
+        return kind if bare == kind.storage_type else bare  # Arrow 15 cannot view a tensor
     if _is.is_string(kind) or _is.is_large_string(kind):
         return pa.binary() if _is.is_string(kind) else pa.large_binary()
     if _is.is_decimal(kind) or _is.is_date(kind) or _is.is_time(kind):
