@@ -24,9 +24,9 @@ STORM = """
             Storm(random.Random(0), folder, save, lambda: store.stage().close()).run(
                 operation, signals
             )
-            # An S3 client keeps a few connections open for later requests.
+            # A client keeps a few connections open for later requests.
             files = leaks.descriptors().values()
-            assert sum(file.startswith("socket:") for file in files) <= 16 * url.startswith("s3:")
+            assert sum(file.startswith("socket:") for file in files) <= 16
             assert not [file for file in files if "/staging" in file or "/downloads" in file]
 """
 

@@ -213,16 +213,17 @@ def test_a_killed_download_is_resumed(store, host, nginx, start_proxy):
     proxy = start_proxy(
         nginx.url, mid_body=lambda e: e.reply_bytes > 2**20 and eventually(lambda: not stalled)
     )
+
+    def arrived():
+        return sum(path.stat().st_size for path in mine.root.glob("downloads/*"))
+
     with running("casstore.Store(sys.argv[1]).pull(sys.argv[2])", mine.root, proxy.url):
-        eventually(
-            lambda: sum(p.stat().st_size for p in mine.root.glob("downloads/*")) >= LARGE // 2
-        )
+        eventually(lambda: arrived() > LARGE // 3)
+    kept = arrived()
     stalled.clear()
     proxy.reset_counts()
     mine.pull(proxy.url)
-    assert [e.headers["Range"] for e in downloads(proxy, artifact, "large")] == [
-        f"bytes={LARGE // 2}-"
-    ]
+    assert [e.headers["Range"] for e in downloads(proxy, artifact, "large")] == [f"bytes={kept}-"]
     assert mine.verify().ok
 
 

@@ -133,6 +133,9 @@ class FaultyProxy(LoopbackServer):
         else:
             server = http.client.HTTPConnection("127.0.0.1", self.upstream.port, timeout=60)
             try:
+                if self.mid_body:  # or the kernel would take in the second half beforehand
+                    server.connect()
+                    server.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
                 server.request(exchange.method, exchange.path, body, self._headers(exchange))
                 response = server.getresponse()
                 if self.mid_body and not fault and response.status < 300 and response.length:
