@@ -38,7 +38,7 @@ class Keeping(NamedTuple):
 class _Condemnation:
     """This works out the edit that drops every object that no ref needs.
 
-    After a lost race it reads only the refs that changed, so busy pushers cannot starve it. It
+    After a lost race it reads only the refs that changed, so as to keep up with busy pushers. It
     drops no more than `most` objects, and `count` says how many its last edit did.
     """
 
@@ -49,6 +49,7 @@ class _Condemnation:
         self._expanded: set[str] = set()
         self._seen: set[btree.Pointer] = set()
         self._candidates: list[str] | None = None
+        self._hooks: list[str] | None = None
 
     def edit(self, head: Generation) -> Edit | None:
         index, seen, unread = self._index, set(self._seen), {}
@@ -83,7 +84,9 @@ class _Condemnation:
         if not dead and not expired:
             return None
         gone = set(dead)
-        hooks = [key for key, _ in index.trees.items(head.hooks) if self._is_stale(head, key, gone)]
+        if self._hooks is None:  # a hook that comes later is left to the next prune
+            self._hooks = [key for key, _ in index.trees.items(head.hooks)]
+        hooks = [key for key in self._hooks if self._is_stale(head, key, gone)]
         return Edit(objects=dict.fromkeys(dead), hooks=dict.fromkeys(hooks), close=expired)
 
     def _is_stale(self, head: Generation, hook: str, dead: set[str]) -> bool:
