@@ -5,12 +5,13 @@ few enough that a batch of any size syncs at most sixteen.
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 
 from ..errors import Corrupt
 from ..model import manifest as manifests
-from ..model.ids import ObjectId, is_id, short
+from ..model.ids import ObjectId, short
 from ..model.manifest import Entry, Manifest
 from ..model.skimming import skimmed
 
@@ -109,6 +110,5 @@ class Objects:
         """Yield the id of every stored object that starts with `prefix`, in ascending order."""
         for shard in prefix[:1] or SHARDS:
             start = prefix or shard
-            for name in sorted(self.names(shard)):
-                if name.startswith(start) and is_id(name):
-                    yield ObjectId(name)
+            is_wanted = re.compile(f"{re.escape(start)}[0-9a-f]{{{64 - len(start)}}}").fullmatch
+            yield from map(ObjectId, sorted(filter(is_wanted, self.names(shard))))

@@ -9,13 +9,13 @@ from contextlib import suppress
 from .. import events
 from ..errors import Corrupt, Unsupported
 from ..model.formatfile import FORMAT_FILE, STORE, format_line
-from ..model.ids import ObjectId, short
-from ..model.refs import Ref
+from ..model.ids import ObjectId, object_id, short
 from ..model.reports import Problem, VerifyReport
+from ..posix.interrupts import checkpoint
 from . import layout, repair
 from .cache import Cache
 from .gc import compaction
-from .hashing import hash_file
+from .hashing import LARGE, hash_file
 from .reftable import audit, journal, rows
 from .reftable.table import JOURNAL, TABLE
 from .store import GC_LOCK, LocalStore
@@ -74,7 +74,8 @@ class _Verification:
                 self._check_mode(path, os.stat(path), mode)
         events.begin("verifying")
         for id in self._store.objects.ids():
-            self._check_object(id)
+            if not self._is_small_and_sound(id):
+                self._check_object(id)
         cached = Cache(self._store).objects
         for id in cached.ids():
             self._check_cached(id, cached.path(id))
@@ -100,6 +101,26 @@ class _Verification:
             self._problems.append(
                 Problem("mode", os.path.relpath(path, self._store.root), wrong, mended)
             )
+
+    def _is_small_and_sound(self, id: ObjectId) -> bool:
+        """Pass an ordinary object in four system calls, and leave any doubt to `_check_object`."""
+        checkpoint()
+        try:
+            fd = os.open(self._store.objects.path(id), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(fd)
+                if (size := status.st_size) >= LARGE or not stat.S_ISREG(status.st_mode):
+                    return False
+                found = object_id(os.read(fd, size + 1))
+            finally:
+                os.close(fd)
+        except OSError:
+            return False
+        if found != id or self._store.modes.problem(status, self._store.modes.immutable):
+            return False
+        self._objects, self._size = self._objects + 1, self._size + size
+        events.advance(size)
+        return True
 
     def _check_object(self, id: ObjectId) -> None:
         store, path = self._store, self._store.objects.path(id)
@@ -178,24 +199,28 @@ class _Verification:
             self._problems.append(Problem("journal", JOURNAL, detail, self._mend))
 
     def _check_refs(self) -> None:
-        store = self._store
+        store, whole = self._store, set()
         for prefix in (rows.REF, rows.HISTORY):
             for key, value in store.table.rows(store.lock_timeout, prefix):
-                ref = rows.unpack(value)
                 self._refs += prefix == rows.REF
+                id, *_ = rows.glance(value)
+                if id in whole:
+                    continue
                 try:
-                    damage = self._damage(ref)
+                    damage = self._damage(id)
                 except OSError as error:  # no proof of damage, so nothing to repair
                     detail = f"cannot be checked: {error.strerror}"
-                    self._problems.append(Problem("ref", str(ref), detail))
+                    self._problems.append(Problem("ref", str(rows.unpack(value)), detail))
                     continue
-                if damage and self._still_there(key, value):
+                if not damage:
+                    whole.add(id)
+                elif self._still_there(key, value):
                     self._broken(key, value, damage)
 
-    def _damage(self, ref: Ref) -> str | None:
+    def _damage(self, id: ObjectId) -> str | None:
         objects = self._store.objects
         try:
-            manifest = objects.manifest(ref.id)
+            manifest = objects.manifest(id)
             for entry in manifest.members if self._damaged else ():
                 if entry.id in self._damaged:
                     return f"the member {entry.name!r} did not match its hash, {short(entry.id)}"
