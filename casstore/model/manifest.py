@@ -116,7 +116,7 @@ class Manifest:
     @staticmethod
     def parse(data: bytes, expected: str) -> "Manifest":
         """Read untrusted bytes that should hash to `expected`."""
-        if len(data) > _SMALL and (alive := _large.get(expected)) and alive.data == data:
+        if alive := parsed_already(data, expected):
             return alive
         try:
             manifest = _parse_remembered(data) if len(data) <= _SMALL else _parse(data)
@@ -206,6 +206,11 @@ class Manifest:
         """Return the names that either manifest lacks or holds differently."""
         every = {**self.entries, **other.entries}
         return [name for name in every if self.entries.get(name) != other.entries.get(name)]
+
+
+def parsed_already(data: bytes, expected: str) -> Manifest | None:
+    alive = _large.get(expected) if len(data) > _SMALL else None
+    return alive if alive and alive.data == data else None
 
 
 def damaged(id: str, how: str) -> Corrupt:

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from .ids import ObjectId, object_id
-from .manifest import Entry, Manifest, damaged, head_of
+from .manifest import Entry, Manifest, damaged, head_of, parsed_already
 
 LONG = 1 << 20
 """From this many bytes on, or about 10,000 members, a manifest is worth skimming."""
@@ -57,7 +57,7 @@ _alive: WeakValueDictionary[str, SkimmedManifest] = WeakValueDictionary()
 
 def skimmed(data: bytes, expected: str) -> Manifest:
     """Like `Manifest.parse`, but a bad line of a long manifest raises `Corrupt` only when used."""
-    if len(data) < LONG:
+    if len(data) < LONG or parsed_already(data, expected):
         return Manifest.parse(data, expected)
     manifest = _alive.get(expected)
     if not manifest or manifest.data != data:
