@@ -105,10 +105,11 @@ soak: $(VENV)/.test
 mutants: $(VENV)/.test
 	$(BIN)/python -m tests.rigs.mutate
 
-# Needs nginx, minio, s5cmd, rclone, rsync, casync, curl and GNU time.
+# Needs nginx, minio, s5cmd, rclone, rsync, casync, b3sum, curl and GNU time.
 # `make bench CASES="hit ingest"` runs only those.
-bench: $(VENV)/.bench
-	tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
+bench: $(VENV)/.bench $(RELEASE_VENV)/.installed
+	CASSTORE_TEST_RELEASE=$(abspath $(RELEASE_VENV)) \
+		tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

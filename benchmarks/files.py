@@ -73,4 +73,4 @@ def reingest(scratch: Path) -> Result:
 
     ours = Contender("casstore", lambda: casstore.Store(scratch / "store").ingest("a", source).id)
     timings = race([ours, Contender(WALK, walk)], 15)
-    return Result("Ingest that folder again, unchanged", timings, [ratio(timings, WALK, 3)])
+    return Result("Ingest that folder again, unchanged", timings, [ratio(timings, WALK, 2.5)])

@@ -27,6 +27,7 @@ from .harness import (
 )
 
 SAVE = "np.save + fsync"
+DD = "dd oflag=direct conv=fsync"
 BLAKE3 = "threaded blake3"
 
 
@@ -36,6 +37,7 @@ def gibibyte() -> Any:
 
 def publish(scratch: Path) -> Result:
     array, out = gibibyte(), scratch / "out"
+    array.tofile(scratch / "source")
 
     def save() -> None:
         with (out / "a.npy").open("wb") as file:
@@ -54,6 +56,7 @@ def publish(scratch: Path) -> Result:
     runs = {
         "casstore": lambda: casstore.Store(out).publish("a", {"x": array}),
         SAVE: save,
+        DD: lambda: spawn([*DD.split(), "bs=8M", f"if={scratch}/source", f"of={out}/a"]),
         "durable=False": lambda: casstore.Store(out, durable=False).publish("a", {"x": array}),
         "joblib": lambda: joblib.Memory(out, verbose=0).cache(produce)(),
         "diskcache": lambda: diskcache.Cache(out, size_limit=2**32).set("a", array),
@@ -65,6 +68,7 @@ def publish(scratch: Path) -> Result:
     )
     figures = [
         ratio(timings, SAVE, 0.9),
+        ratio(timings, DD, 1.05),
         memory(timings["casstore"], 128),
         ratio(timings, "joblib", 1, "durable=False"),
     ]

@@ -17,9 +17,10 @@ from casstore.local.store import LocalStore
 from casstore.model.attestation import NOTHING
 from casstore.model.ids import object_id
 from casstore.model.manifest import FILE, Entry, Manifest
-from casstore.model.refs import Ref
+from casstore.model.refs import PLAIN_KEY, Ref
 
 from .harness import Contender, Figure, Result, Spawned, Timing, memory, race, ratio, spawn
+from .small import times
 
 SMALL, LARGE = 100_000, 1_000_000
 
@@ -90,7 +91,8 @@ def look_up(scratch: Path) -> Result:
 def scale(scratch: Path) -> list[Result]:
     for count in (1000, SMALL, LARGE):
         populate(scratch / str(count), count)
-    return [look_up(scratch), *(maintenance(scratch, name) for name in ("ls", "verify", "gc"))]
+    results = [look_up(scratch), *(maintenance(scratch, name) for name in ("ls", "verify", "gc"))]
+    return [*results, *members(scratch)]
 
 
 def maintenance(scratch: Path, command: str) -> Result:
@@ -118,11 +120,58 @@ def maintenance(scratch: Path, command: str) -> Result:
 
         return Contender(f"{count:,} objects", run, litter)
 
-    timings: dict[str, Timing] = race([contender(SMALL), contender(LARGE)], 2, warm=False)
-    small, large = timings.values()
+    script = 'find "$1" -type f -print0 | xargs -0 b3sum'
+    objects = scratch / str(LARGE) / "objects"
+    b3sum = Contender("b3sum", lambda: spawn(["sh", "-c", script, "sh", objects]))
+    peers = [b3sum] if command == "verify" else []
+    timings: dict[str, Timing] = race([contender(SMALL), contender(LARGE), *peers], 2, warm=False)
+    small, large, *others = timings.values()
     figures = [
         Figure("time against 100,000 objects", large.median / small.median, 12),
         memory(large, 512, "memory"),
         Figure("longest wait of a writer", 1000 * max(waits), 100, " ms"),
+        *(Figure("time against b3sum", large.median / each.median, 1.5) for each in others),
     ]
     return Result(f"`{command}` at 1,000,000 objects", timings, figures)
+
+
+def of_all_objects(root: Path, count: int) -> casstore.Artifact:
+    """Give a ref to an artifact that has `count` of the store's objects as its members."""
+    store = LocalStore(str(root), durable=False)
+    manifest = Manifest.of(
+        Entry(f"d/{number:07}", FILE, id, os.path.getsize(store.objects.path(id)))
+        for number, id in zip(range(count), store.objects.ids(), strict=False)
+    )
+    write_object(store, manifest.data)
+    with store.writing() as table:
+        ref = Ref("all", PLAIN_KEY, manifest.id, manifest.size, time.time(), time.time())
+        rows.move(table, ref, None, NOTHING, keep_old=False)
+    return casstore.Store(root).get("all")
+
+
+def members(scratch: Path) -> list[Result]:
+    def ask(artifact: casstore.Artifact) -> Callable[[], None]:
+        return times(100, lambda: (len(artifact), bool(artifact), artifact.get("absent")))
+
+    sizes = {"casstore": LARGE, "1,000 members": 1000}
+    artifacts = {name: of_all_objects(scratch / str(n), n) for name, n in sizes.items()}
+    timings = race([Contender(name, ask(each)) for name, each in artifacts.items()], 7, per=100)
+    title = "`len`, `bool` and an absent member, of 1,000,000"
+    results = [Result(title, timings, [ratio(timings, "1,000 members", 2)])]
+
+    release = f"{os.environ['CASSTORE_TEST_RELEASE']}/bin/python"
+    pythons = {"casstore": sys.executable, "0.1.0": release}
+    start = "import casstore, pickle, sys; _, root, file = sys.argv"
+    opening = "casstore.Store(root).get('all')"
+
+    def program(name: str, code: str) -> Callable[[], Spawned]:
+        paths = scratch / str(LARGE), scratch / f"{name}.pickle"
+        return lambda: spawn([pythons[name], "-P", "-c", f"{start}; {code}", *paths])
+
+    for name in pythons:
+        program(name, f"open(file, 'wb').write(pickle.dumps({opening}))")()
+    for verb, code in {"Open": opening, "Unpickle": "pickle.load(open(file, 'rb'))"}.items():
+        timings = race([Contender(n, program(n, f"{code}['d/0500000']")) for n in pythons], 3)
+        title = f"{verb} an artifact of 1,000,000 members, and read one"
+        results.append(Result(title, timings, [ratio(timings, "0.1.0", 0.2)]))
+    return results

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -20,36 +21,39 @@ SECONDS = 2.0
 def work(root: Path, action: str, barrier: Any, counts: Any) -> None:
     store = casstore.Store(root)
     barrier.wait()
-    end = time.monotonic() + SECONDS
+    began = time.monotonic()
     for done in itertools.count():
-        if time.monotonic() >= end:
-            return counts.put(done)
+        if (now := time.monotonic()) >= began + SECONDS:
+            return counts.put((done, began, now))
         if action == "hits":
             store.get("hot")["x"]
         else:
             store.publish("new", {"x": os.urandom(1024)}, [os.getpid(), done])
 
 
+def rate(root: Path, action: str, size: int) -> float:
+    context = multiprocessing.get_context("fork")
+    barrier, counts = context.Barrier(size), context.SimpleQueue()
+    processes = [
+        context.Process(target=work, args=(root, action, barrier, counts)) for _ in range(size)
+    ]
+    os.sync()
+    for process in processes:
+        process.start()
+    done, began, ended = zip(*(counts.get() for _ in processes), strict=True)
+    for process in processes:
+        process.join()
+    return sum(done) / (max(ended) - min(began))
+
+
 def crowd(scratch: Path) -> Result:
-    context, figures = multiprocessing.get_context("fork"), []
     casstore.Store(scratch).publish("hot", {"x": np.arange(1000)})["x"]
-    for action, size in itertools.product(("hits", "publishes"), (1, 2, 4, 16, 64)):
-        barrier, counts = context.Barrier(size), context.SimpleQueue()
-        processes = [
-            context.Process(target=work, args=(scratch, action, barrier, counts))
-            for _ in range(size)
-        ]
-        for process in processes:
-            process.start()
-        figures.append(
-            Figure(
-                f"{action}, {size} at once",
-                sum(counts.get() for _ in processes) / SECONDS,
-                unit="/s",
-            )
-        )
-        for process in processes:
-            process.join()
+    cases = list(itertools.product(("hits", "publishes"), (1, 2, 16, 64)))
+    rounds = [[rate(scratch, *case) for case in cases] for _ in range(3)]
+    rates = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    figures = [Figure(f"{what}, {n} at once", each, unit="/s") for (what, n), each in rates.items()]
+    gain = rates["publishes", 64] / rates["publishes", 1]
+    figures.append(Figure("publishes: 64 against 1", gain, 2, at_least=True))
     return Result("1 to 64 processes on one store", {}, figures)
 
 

@@ -126,7 +126,7 @@ def one(scratch: Path) -> Result:
         "Publish one small artifact, durably",
         timings,
         [
-            ratio(timings, BARE, 4),
+            ratio(timings, BARE, 3),
             ratio(timings, "provenance=False", 1.1),
             ratio(timings, "joblib", 1, "durable=False"),
         ],
