@@ -1,5 +1,9 @@
-"""Runs each page's fenced code, in a folder that holds `texts/`."""
+"""Runs each page's fenced code, in a folder that holds `texts/`.
 
+A `text` block has lines that the shell block before it prints. In it, `...` stands for anything.
+"""
+
+import itertools
 import os
 import re
 import subprocess
@@ -35,17 +39,27 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     }
     code = {
         kind: [text for each, text in blocks(page) if each == kind]
-        for kind in ("python", "sh", "toml")
+        for kind in ("python", "sh", "text", "toml")
     }
     assert sum(map(len, code.values())) == len(blocks(page))
     (tmp_path / "page.py").write_text("\n".join(code["python"]))
-    commands = [[sys.executable, "page.py"], *(["sh", "-ec", text] for text in code["sh"])]
-    for number, command in enumerate(commands):
-        environment["NODE_DISK"] = str(tmp_path / f"node{number}")
+    nodes = itertools.count()
+
+    def run(*command):
+        environment["NODE_DISK"] = str(tmp_path / f"node{next(nodes)}")
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    printed = run(sys.executable, "page.py")
+    for kind, text in blocks(page):
+        if kind == "sh":
+            printed = run("sh", "-ec", text)
+        for line in text.splitlines() if kind == "text" else ():
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            assert re.search(f"^{pattern}$", printed, re.M), printed
     for text in code["toml"]:
         (tmp_path / "config.toml").write_text(text)
         assert read_file(str(tmp_path / "config.toml"))
