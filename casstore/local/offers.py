@@ -7,11 +7,13 @@ lock next adds all offers to its own transaction, commits, and renames each file
 
 Only refs that do not exist are taken, so nobody decides on another's behalf what to replace. Any
 other offer is left alone, and its writer commits for itself. So does one whose taker died before
-the rename, and who then finds its refs in place.
+the rename, and who then finds its refs in place. It cannot tell that from never having been taken,
+so an overwrite is not offered: a second commit would undo whatever came after the first.
 """
 
 import json
 import os
+import stat
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -43,11 +45,13 @@ class Offer:
         self._path = ""
 
     def __call__(self) -> None:
+        if not self._staging:
+            return
+        self._staging.require_open()
         if self._path:
             if os.path.exists(self._path + _TAKEN):
                 raise Taken
-        elif self._staging and (data := _packed(self._changes)):
-            self._staging.require_open()
+        elif data := _packed(self._changes):
             self._path = self._staging.own(f".{os.urandom(8).hex()}", _OFFER, _TAKEN)
             with suppress(OSError):  # we can still wait for our own turn
                 modes = self._store.modes
@@ -71,7 +75,7 @@ def _packed(changes: Sequence[Change]) -> bytes | None:
     listed, objects = [], 0
     for change in changes:
         manifest = change.manifest
-        if not manifest or change.expect or change.inherited:
+        if not manifest or change.overwrite or change.expect or change.inherited:
             return None
         if (objects := objects + 1 + len(manifest.members)) > _OBJECTS:
             return None
@@ -98,7 +102,9 @@ def _live_offers(store: LocalStore) -> list[str]:
     """A dead writer's offer could bring back a ref that has since been built and removed."""
     folder = f"{store.root}/staging"
     with suppress(OSError):  # their writers will see to them
-        if names := [name for name in os.listdir(folder) if name.endswith(_OFFER)]:
+        names = [name for name in os.listdir(folder) if name.endswith(_OFFER)]
+        # In a sticky folder, another user's offer could be committed but never marked.
+        if names and not os.stat(folder).st_mode & stat.S_ISVTX:
             with closing(store.probe()) as probe:
                 live = [n for n in names if (token := token_of(n)) and probe.staging(token)]
             return [f"{folder}/{name.removesuffix(_OFFER)}" for name in live[:_AT_ONCE]]

@@ -4,10 +4,15 @@ import contextlib
 import errno
 import fcntl
 import os
+import sys
 
 import pytest
 
 import casstore
+from casstore.local.offers import Offer, Taken
+from casstore.local.staging import Staging
+from casstore.model.manifest import Manifest
+from casstore.model.refs import Address, Change
 
 from .audit import check_verifies, observe
 from .bench import during, nth
@@ -150,6 +155,17 @@ def test_a_writer_that_does_not_sync_takes_no_offer(bench):
     assert look(bench) == BOTH
 
 
+def test_no_offer_is_taken_in_a_sticky_folder(bench):
+    bench.reset()
+    (staging := bench.folder / "store/staging").chmod(staging.stat().st_mode | 0o1000)
+    with bench.start() as waiter:
+        offer(bench, waiter)
+        run(bench, take)
+        assert look(bench) == STOCK | {"d": ("c2",)}
+        waiter.finish().unwrap()
+    assert look(bench) == BOTH
+
+
 def test_a_writer_that_gives_up_withdraws_its_offer(bench):
     bench.reset()
     store = open_store(bench.folder, lock_timeout=0.05)
@@ -163,3 +179,45 @@ def test_a_writer_that_gives_up_withdraws_its_offer(bench):
                 stage.publish("late")
         run(bench, take)
     assert look(bench) == STOCK | {"d": ("c2",)}
+
+
+def overwrite(scenario, folder):
+    publish(open_store(folder), "c", "c1", overwrite=True)
+
+
+def advance(scenario, folder):
+    store = open_store(folder)
+    if seen := store.refs("c"):
+        publish(store, "c", "c2", expect=seen[0].id)
+    return bool(seen)
+
+
+def test_a_takers_death_does_not_let_an_overwrite_happen_twice(bench):
+    bench.reset()
+    with bench.start(overwrite) as waiter:
+        next(call for call in waiter if call.is_sync and call.path.startswith("store/objects/"))
+        with table_busy(bench):
+            nth((call for call in waiter if call.name == "lock"), 20)
+        with bench.start(take) as taker:
+            next((call for call in taker if call.path.endswith(".taken")), None)
+        has_advanced = bench.server.run(advance, None, bench.folder)
+        waiter.finish().unwrap()
+    assert look(bench)["c"][0] == ("c2" if has_advanced else "c1")
+
+
+def test_a_child_that_returns_into_the_wait_does_not_claim_its_parents_commit(bench):
+    bench.reset()
+    local = open_store(bench.folder)._resolver.workspace()
+    with Staging(local) as staging:
+        waiting = Offer(local, staging, [Change(Address("c"), Manifest.of([]))])
+        waiting()
+        (path,) = bench.folder.glob("store/staging/*.offer")
+        path.rename(path.with_suffix(".taken"))
+        if not (pid := os.fork()):
+            try:
+                waiting()
+            finally:
+                os._exit(0 if sys.exc_info()[0] is casstore.InvalidInput else 1)
+        assert os.waitpid(pid, 0)[1] == 0
+        with pytest.raises(Taken):
+            waiting()
