@@ -167,6 +167,9 @@ class Leases(ForkAware):
         for book in self._books:
             book.is_shared = True
 
+    def after_fork_in_parent(self) -> None:
+        self.before_fork()  # a finaliser may have made a copy between that and the fork
+
     def after_fork_in_child(self) -> None:
         self.before_fork()  # which Ctrl-C may have prevented
         for offset in self._staging.offsets:

@@ -59,6 +59,19 @@ def test_after_a_fork_each_process_ends_its_own_leases_only(leases, who):
     assert leased(leases) == (IDS if who == "child" else IDS[1::2])
 
 
+def test_a_lease_that_ends_during_a_fork_leaves_the_child_the_others(leases, monkeypatch):
+    held, mark = [leases.on_artifact(id) for id in IDS[:2]], leases.before_fork
+
+    def then_collect():  # as another library's hook may, or the garbage collector
+        mark()
+        del held[1:]
+
+    monkeypatch.setattr(leases, "before_fork", then_collect)
+    with child_that_has(lambda: None):
+        held.pop().release()
+        assert leased(leases) == IDS[:1]
+
+
 def test_a_lease_taken_after_a_fork_ends_with_its_own_process(leases):
     held = [leases.on_artifact(IDS[0])]
     with child_that_has(lambda: held.append(leases.on_artifact(IDS[1]))):
