@@ -2,14 +2,17 @@
 
 import os
 import pickle
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import casstore
+from casstore.local.reftable import rows
 from casstore.model.ids import object_id
 from casstore.model.manifest import FILE, FOLDER, LINK, Entry, Manifest
+from casstore.model.refs import Address
 from casstore.model.skimming import LONG, SkimmedManifest
 
 COUNT = 5000
@@ -102,3 +105,20 @@ def test_a_search_finds_what_a_parse_does(drawn, absent):
         assert (first == entries[name]) if name in entries else not first or first.name != name
         holds = any(f"{each}/".startswith(f"{name}/") for each in entries)
         assert holds == bool(first and f"{first.name}/".startswith(f"{name}/"))
+
+
+def test_a_hostile_manifest_is_not_copied_out_of_another_store(many, tmp_path):
+    data = many.get("many").manifest.data.replace(b"\tlast\n", b"\t../up\n")
+    many.publish("carrier", {"manifest": data})
+    local = many._resolver.workspace()
+    with local.writing() as txn:
+        rows.update(txn, replace(rows.current(txn, Address("many")), id=object_id(data)))
+    ours = casstore.Store(tmp_path / "ours")
+    for copy in (
+        lambda: ours.pull(many.root, "many"),
+        lambda: many.push(tmp_path / "mirror", "many"),
+        lambda: ours.publish("copy", many.get("many")),
+    ):
+        with pytest.raises(casstore.Error, match="is damaged"):
+            copy()
+    assert not ours.refs() and not ours.gc().failures
