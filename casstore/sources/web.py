@@ -9,7 +9,7 @@ import re
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from ..version import __version__
+from ..version import USER_AGENT
 
 _COMPRESSED = (".gz", ".tgz", ".bgz", ".svgz", ".br", ".zst", ".zstd")
 _MAGIC = (b"\x1f\x8b", b"\x28\xb5")  # gzip and zstd begin so
@@ -27,7 +27,7 @@ def prepared(url: str, settings: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     chain, origin, scheme, rest = match.groups()
     ours = settings.get(scheme, {}) if chain else settings
     client = ours.get("client_kwargs") or {}
-    headers = {"Accept-Encoding": "identity", "User-Agent": f"casstore/{__version__}"}
+    headers = {"Accept-Encoding": "identity", "User-Agent": USER_AGENT}
     client = {
         "auto_decompress": not _is_compressed(origin + rest),
         "timeout": ClientTimeout(total=None, sock_connect=30, sock_read=_SILENCE),

@@ -16,6 +16,7 @@ from urllib3 import BaseHTTPResponse, exceptions
 
 from ...errors import Error, ReadOnly, Unavailable
 from ...posix.threads import THREADS
+from ...version import USER_AGENT
 from . import credentials, replies
 from .base import Listed, Pieces, Transient, Withheld, range_header
 from .clients import Clients
@@ -64,7 +65,7 @@ def _exchange(method: str, url: SplitResult, headers: dict[str, str]) -> Iterato
         reply = pool.request(
             method,
             url.geturl(),
-            headers={"User-Agent": replies.USER_AGENT, "Accept-Encoding": "identity", **headers},
+            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity", **headers},
             timeout=urllib3.Timeout(connect=replies.CONNECT_TIMEOUT, read=replies.READ_TIMEOUT),
             retries=False,
             redirect=False,

@@ -11,10 +11,8 @@ from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, InvalidHeader
 
 from ...errors import Unavailable
-from ...version import __version__
 from .base import Pieces, Transient, Withheld
 
-USER_AGENT = f"casstore/{__version__}"
 CONNECT_TIMEOUT = 10.0
 READ_TIMEOUT = 20.0
 SLOWEST = 1024

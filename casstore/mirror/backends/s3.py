@@ -17,6 +17,7 @@ from ...config.settings import flag
 from ...errors import Error, InvalidInput, ReadOnly, Unavailable, Unsupported, missing_extra
 from ...posix.interrupts import checkpoint
 from ...posix.threads import THREADS
+from ...version import USER_AGENT
 from . import replies
 from .base import Listed, Pieces, Transient, Withheld, range_header
 from .clients import Clients
@@ -83,7 +84,7 @@ def _new_client(_: _Settings) -> Any:
         response_checksum_validation="when_required",
         # The signature covers Content-MD5, and so the body. botocore relies on that over HTTPS.
         s3={"payload_signing_enabled": False},
-        user_agent=replies.USER_AGENT,  # botocore's own is a fifth of a request
+        user_agent=USER_AGENT,  # botocore's own is a fifth of a request
     )
     # The other AWS tools prefer this variable, and botocore reads only AWS_DEFAULT_REGION.
     client = session.create_client("s3", os.environ.get("AWS_REGION") or None, config=config)
