@@ -7,7 +7,6 @@ it lives, so it is recognised when it is `given` to a later step.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
@@ -21,6 +20,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any, cast
 
+from ..model.jsonvalue import compact_unsorted
 from ..model.refs import Address
 from . import circumstances
 
@@ -34,7 +34,6 @@ _DEPTH = 5  # levels of containers, objects and functions in which a given value
 _IN_ARGUMENTS, _IN_CODE = 100_000, 1000  # values that are looked at; code's are at every build
 _PLAIN = {str, bytes, int, float, bool, type(None)}
 _VIEW = re.compile("/views/([0-9a-f]{64})(?:/|$)")
-_dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def _owner(value: Any) -> Any:
@@ -171,7 +170,7 @@ class Making:
         if parents:
             named = {id for name, _, id in parents if name}
             fields["parents"] = sorted(each for each in parents if each[0] or each[2] not in named)
-        return _dump(fields)
+        return compact_unsorted(fields)
 
 
 def _unwrapped(function: object) -> FunctionType | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import Corrupt
 from .canonical import Opaque, Record, encode
+from .jsonvalue import compact_unsorted
 
 _LEAVES: dict[str, Callable[[Any], Any]] = {
     "$str": lambda text: bytes.fromhex(text).decode(errors="surrogatepass"),
@@ -38,7 +39,7 @@ def tag_of(node: Any) -> str | None:
 
 
 def text_of(node: Any) -> str:
-    return json.dumps(node, separators=(",", ":"))
+    return compact_unsorted(node)
 
 
 def _value(node: Any) -> Any:

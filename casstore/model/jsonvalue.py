@@ -13,6 +13,7 @@ MAX_DEPTH = 100
 MAX_BYTES = 16 << 20
 
 compact = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+compact_unsorted = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def _too_big(what: str) -> InvalidInput:

@@ -15,6 +15,7 @@ from typing import Any, Literal
 from ...errors import Corrupt, Unsupported
 from ...model.formatfile import CHUNKS, MIRROR, PACKS, check_format, format_line
 from ...model.ids import object_id
+from ...model.jsonvalue import compact_unsorted
 from ..blobs import generation_of, is_token
 from ..places import is_size
 from .btree import Pointer, Trees, is_pointer
@@ -86,7 +87,7 @@ class Generation:
 
     def pack(self) -> bytes:
         known = {k: v for k, v in vars(self).items() if v or k not in _NEWER_FIELDS}
-        body = json.dumps(json.loads(format_line(MIRROR)) | known, separators=(",", ":")).encode()
+        body = compact_unsorted(json.loads(format_line(MIRROR)) | known).encode()
         return object_id(body).encode() + b"\n" + body
 
     @classmethod

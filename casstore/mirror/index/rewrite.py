@@ -8,7 +8,6 @@ Each level costs a look-up one request. So once a tree has the `depth` that is a
 grows instead of being halved, and the nodes below may grow as large as the root has.
 """
 
-import json
 from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import groupby, pairwise, takewhile
@@ -16,6 +15,7 @@ from operator import eq
 from typing import Any
 
 from ...model.ids import object_id
+from ...model.jsonvalue import compact_unsorted
 from .btree import Node, Pointer, Trees
 
 Items = list[tuple[str, Any]]
@@ -25,8 +25,6 @@ _FULL_WHEN_PACKED = 256 << 10  # these compress to about the same
 _SMALL = 1 << 10
 _SMALL_IN_A_BUCKET = 8 << 10  # there each node is a request, which costs more than its bytes do
 _ONE_NODE = 16 << 10  # a tree stays one node up to this size
-
-dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Rewrite:
@@ -90,7 +88,7 @@ class Rewrite:
 
     def _pack(self, level: int, items: Items, low: str) -> Items:
         """Spread items evenly over nodes, and return those, each after its key in the parent."""
-        texts = [dump(item) for item in items]
+        texts = [compact_unsorted(item) for item in items]
         total = sum(map(len, texts))
         # Halving a node of very few children would add levels without making anything smaller.
         is_halved = total > self._large and len(items) >= (4 if level else 2)

@@ -22,6 +22,7 @@ from typing import Any, Literal, NamedTuple
 
 from ...errors import Corrupt
 from ...model.ids import object_id
+from ...model.jsonvalue import compact_unsorted
 from .. import blobs
 from ..backends.base import Backend
 from .btree import (
@@ -38,7 +39,6 @@ from .btree import (
 from .generation import Generation, Tree
 from .heads import Heads
 from .records import RefRecord
-from .rewrite import dump
 
 OUTDATED = "outdated"
 """As a key's version, this stands for a change whose value is not known."""
@@ -54,13 +54,13 @@ def changes_of(
 ) -> dict[str, Any]:
     """Return what a generation repeats of these edits. A ref's history is in the generations."""
     changes: dict[str, Any] = {}
-    if 0 < len(objects) <= _FEW and len(dump(objects)) <= _CHANGES_BYTES:
+    if 0 < len(objects) <= _FEW and len(compact_unsorted(objects)) <= _CHANGES_BYTES:
         changes["objects"] = objects
     few = refs if len(refs) <= _FEW else {}
     brief = {key: ref and ref.without_older().dump() for key, ref in few.items()}
-    if brief and len(dump(brief)) <= _CHANGES_BYTES:
+    if brief and len(compact_unsorted(brief)) <= _CHANGES_BYTES:
         changes["refs"] = brief
-    elif refs and len(dump(keys := sorted(outdated))) <= _OUTDATED_BYTES:
+    elif refs and len(compact_unsorted(keys := sorted(outdated))) <= _OUTDATED_BYTES:
         changes[OUTDATED] = keys
     return changes
 
@@ -167,7 +167,10 @@ class Salvage:
         return next(filter(None, map(self._stored, numbers)), Generation())
 
     def _surviving(self, tree: Tree, lost: Hole, gaps: list[Gap]) -> Iterator[_Layer]:
-        """What an unrecorded commit wrote may have been copied to any leaf since."""
+        """Yield the gaps' keys from the leaves that are left.
+
+        What an unrecorded commit wrote may have been copied to any leaf since.
+        """
         firsts: dict[Hole, int] = {}
         for hole, first, _, unknown in gaps:
             if unknown != "removed":
