@@ -90,8 +90,8 @@ def _from_leaves(index: Index, number: int) -> Edit:
     if not all(record.is_whole for record in records):
         edit.requires = [CHUNKS, PACKS]
     else:
-        has_recipes = any(record.recipe for record in records)
-        edit.requires = creation.required_features(index.backend) or [CHUNKS] * has_recipes
+        in_use = [CHUNKS] if any(record.recipe for record in records) else []
+        edit.requires = creation.required_features(index.backend) or in_use
     return replace(edit, base=Generation(number))
 
 
@@ -234,7 +234,11 @@ class _Mender:
             yield from ((number, leaf) for leaf in self._written(number) if _tree_of(leaf) == tree)
 
     def _written_by(self, number: int) -> list[Node]:
-        """Whoever lost the race for a number has left nodes too, and an upload holds none."""
+        """Return the leaves that the commit with this number wrote.
+
+        Files of writers that lost the race for the number are skipped, and so are those of an
+        upload, which holds no nodes. If the generation is lost, every file is tried.
+        """
         commit = self._stored(number)
         files = [
             file

@@ -41,11 +41,11 @@ class Listed(NamedTuple):
 
 
 class Backend(Protocol):
-    """Files by relative name. A missing one is `FileNotFoundError`."""
+    """A backend holds files by relative name. A missing one raises `FileNotFoundError`."""
 
     location: str
     folder: str | None
-    """Where the files can be mapped in place, if they can."""
+    """This is the local folder where the files can be mapped in place, if there is one."""
 
     def read(
         self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
@@ -64,10 +64,10 @@ class Backend(Protocol):
         """
 
     def delete(self, name: str) -> None:
-        """A missing file is no error."""
+        """Delete a file. A missing one is no error."""
 
     def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
-        """The files under a folder ("" is the top), or without `deep`, its direct entries."""
+        """Yield the files under a folder ("" is the top), or without `deep`, its direct entries."""
 
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:

@@ -55,7 +55,10 @@ class Head(NamedTuple):
 
 
 class Heads:
-    """Threads may share this. `known` is the newest generation seen so far."""
+    """This finds, reads and adds the generations of one mirror. Threads may share it.
+
+    `known` is the head that it last found or added, or that won a race against it.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
