@@ -15,10 +15,6 @@ from casstore.local.reftable import rows
 from tests.kit import fingerprint, python
 
 
-def double(n):
-    return np.arange(n) * 2
-
-
 def by_transaction(store, source):
     with store.transaction() as transaction:
         transaction.publish("a", {"v": source})
