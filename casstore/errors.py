@@ -151,6 +151,7 @@ SPELLING = {
 """Messages name each option like this. The command line puts its own flags here."""
 
 REPAIR = "run `casstore verify --repair`"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 _ADVICE: dict[int | None, str] = {
     errno.ENOSPC: "free some space, for example with `casstore gc --max-size SIZE`",

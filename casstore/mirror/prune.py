@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..errors import Corrupt
+from ..errors import NO_ROOM, Corrupt
 from ..events import log
 from ..model.refs import label
 from ..model.reports import Freed, GcReport
 from ..posix import threads
-from . import blobs, build_lock, reserve
+from . import blobs, build_lock
 from .backends.base import Listed
 from .index import Edit, Index, btree, generation, heads
 from .index.generation import Generation
@@ -173,7 +173,7 @@ def _refusal_of(step: Callable[[], object]) -> OSError | None:
     try:
         step()
     except OSError as error:
-        if error.errno not in reserve.NO_ROOM:
+        if error.errno not in NO_ROOM:
             raise
         return error
     return None

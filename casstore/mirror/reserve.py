@@ -3,20 +3,19 @@
 The reserve is many small files, so that it gives back inodes too, and a few at a time.
 """
 
-import errno
 import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from ..errors import NO_ROOM
 from ..posix.modes import Modes
 from .backends.base import Backend
 
 T = TypeVar("T")
 
 FOLDER = "reserve"
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 _FILES, _BYTES = 32, 16 << 10
 _PLENTY = 1 << 30

@@ -1,11 +1,11 @@
 """The second half of gc carries out a plan, in batches too short for a writer to mind."""
 
-import errno
 import os
 import time
 from contextlib import ExitStack, suppress
 
 from ... import events
+from ...errors import NO_ROOM
 from ...model.ids import ObjectId
 from ...model.policy import Policy
 from ...model.provenance import rebuild_seconds
@@ -23,7 +23,6 @@ from .plan import Doomed, Plan, Planner
 _BATCH_SECONDS = 0.01
 _BATCH_ROWS = 128
 _BATCH_OPEN_FILES = 32
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _ORPHANS = "objects that nothing needs"
 
 
@@ -96,7 +95,7 @@ class _Collection:
             try:
                 gone = batch if self.tally.dry_run else self._delete_batch(batch, plan.marks)
             except OSError as error:
-                if error.errno not in _NO_ROOM:
+                if error.errno not in NO_ROOM:
                     raise
                 if size > 1:
                     size //= 4 if size > 4 else size

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 
-from ...errors import Corrupt, Error, Unavailable
+from ...errors import NO_ROOM, Corrupt, Error, Unavailable
 from ...events import log
 from ...model import jsonvalue
 from ...model import manifest as manifests
@@ -226,7 +226,7 @@ class Index:
         try:
             won = reserve.spending(self.backend, write) if edit.adds_nothing else write()
         except OSError as error:
-            if error.errno in reserve.NO_ROOM:
+            if error.errno in NO_ROOM:
                 self._discard(new, nodes)
             raise
         return new if won else None
