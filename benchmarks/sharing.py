@@ -20,6 +20,8 @@ SECONDS = 2.0
 
 def work(root: Path, action: str, barrier: Any, counts: Any) -> None:
     store = casstore.Store(root)
+    for warm_up in range(-5, 0):  # a process's first publishes ask git about the checkout
+        store.publish("new", {"x": os.urandom(1024)}, [os.getpid(), warm_up])
     barrier.wait()
     began = time.monotonic()
     for done in itertools.count():
