@@ -16,7 +16,7 @@ from ..formats import registry
 from ..formats.tree import Classes
 from ..model.canonical import Opaque, tagged
 from ..model.ids import short
-from ..model.manifest import ARRAY, Entry, Manifest
+from ..model.manifest import ARRAY, NO_OBJECT, Entry, Manifest
 from ..model.names import several
 from ..model.refs import Address, Version
 from ..model.units import first_few
@@ -339,7 +339,8 @@ class Artifact(Mapping[str, Any]):
             raise Miss(
                 f"{member!r} is a folder", advice=f"use path({member!r}), or name a file in it"
             )
-        names = (entry.name for entry in self.manifest.entries_from("") if entry.name in self)
+        entries = self.manifest.entries_from("")
+        names = (entry.name for entry in entries if entry.id != NO_OBJECT or entry.name in self)
         listed = first_few([*map(repr, islice(names, 9))], 8)
         raise Miss(
             f"{self._address or short(self.id)} has no member {member!r}; it has {listed or 'none'}"

@@ -171,9 +171,7 @@ class Manifest:
     def entries_from(self, name: str) -> Iterator[Entry]:
         """Yield the entries in order, from the place of this name on."""
         offsets = range(self._body, len(self.data))
-        at = self._body + bisect_left(
-            offsets, _order(name), key=lambda at: _order(self._entry_at(at).name)
-        )
+        at = self._body + bisect_left(offsets, _order(name), key=self._order_at)
         while at < len(self.data):
             yield self._entry_at(at)
             at = self.data.index(b"\n", at) + 1
@@ -182,11 +180,17 @@ class Manifest:
     def _body(self) -> int:
         return len(_FIRST_LINE) + len(self.head) + 2
 
+    def _line_at(self, offset: int) -> bytes:
+        """Return the line that has this byte, without its newline."""
+        return self.data[self.data.rindex(b"\n", 0, offset) + 1 : self.data.index(b"\n", offset)]
+
+    def _order_at(self, offset: int) -> str:
+        name = names.from_bytes(self._line_at(offset).split(b"\t", 4)[-1])
+        return _order(_unescape(name) if "\\" in name else name)
+
     def _entry_at(self, offset: int) -> Entry:
-        """Parse and check the one line that has this byte."""
-        start, end = self.data.rindex(b"\n", 0, offset), self.data.index(b"\n", offset)
         try:
-            return _entries_in(self.data[start + 1 : end + 1])[0]
+            return _entries_in(self._line_at(offset) + b"\n")[0]
         except (InvalidInput, Corrupt) as error:
             raise damaged(self.id, error.reason) from None
 
