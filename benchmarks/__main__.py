@@ -38,7 +38,7 @@ CASES = {
         ),
         *(files.ingest, files.reingest, large.verify, large.pull, startup.startup),
         *(sharing.crowd, sharing.sweep, sharing.pushes),
-        *(many.forks, many.misses, scale.scale),
+        *(many.forks, many.misses, many.questions, scale.scale),
         *(cached.helpers, cached.build, edits.edits),
         *(maps.items, maps.shards, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),

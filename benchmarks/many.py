@@ -58,3 +58,18 @@ def misses(scratch: Path) -> list[Result]:
         figures = [ratio(timings, "1,000 refs", 2)]
         results.append(Result(f"{title} among 100,000 refs of one name", timings, figures))
     return results
+
+
+def questions(scratch: Path) -> Result:
+    store = casstore.Store(scratch, durable=False)
+
+    def asking(name: str, count: int) -> Contender:
+        store.publish(name, {f"d/{number:07}": b"" for number in range(count)}).close()
+        artifact = store.get(name)
+        return Contender(
+            name, times(100, lambda: (len(artifact), bool(artifact), artifact.get("x")))
+        )
+
+    timings = race([asking("casstore", 1_000_000), asking("1,000 members", 1000)], 15, per=100)
+    title = "`len`, `bool` and an absent member, of 1,000,000"
+    return Result(title, timings, [ratio(timings, "1,000 members", 2)])

@@ -20,7 +20,6 @@ from casstore.model.manifest import FILE, Entry, Manifest
 from casstore.model.refs import PLAIN_KEY, Ref
 
 from .harness import Contender, Figure, Result, Spawned, Timing, memory, race, ratio, spawn
-from .small import times
 
 SMALL, LARGE = 100_000, 1_000_000
 
@@ -135,7 +134,7 @@ def maintenance(scratch: Path, command: str) -> Result:
     return Result(f"`{command}` at 1,000,000 objects", timings, figures)
 
 
-def of_all_objects(root: Path, count: int) -> casstore.Artifact:
+def name_all_objects(root: Path, count: int) -> None:
     """Give a ref to an artifact that has `count` of the store's objects as its members."""
     store = LocalStore(str(root), durable=False)
     manifest = Manifest.of(
@@ -146,19 +145,11 @@ def of_all_objects(root: Path, count: int) -> casstore.Artifact:
     with store.writing() as table:
         ref = Ref("all", PLAIN_KEY, manifest.id, manifest.size, time.time(), time.time())
         rows.move(table, ref, None, NOTHING, keep_old=False)
-    return casstore.Store(root).get("all")
 
 
 def members(scratch: Path) -> list[Result]:
-    def ask(artifact: casstore.Artifact) -> Callable[[], None]:
-        return times(100, lambda: (len(artifact), bool(artifact), artifact.get("absent")))
-
-    sizes = {"casstore": LARGE, "1,000 members": 1000}
-    artifacts = {name: of_all_objects(scratch / str(n), n) for name, n in sizes.items()}
-    timings = race([Contender(name, ask(each)) for name, each in artifacts.items()], 7, per=100)
-    title = "`len`, `bool` and an absent member, of 1,000,000"
-    results = [Result(title, timings, [ratio(timings, "1,000 members", 2)])]
-
+    name_all_objects(scratch / str(LARGE), LARGE)
+    results = []
     release = f"{os.environ['CASSTORE_TEST_RELEASE']}/bin/python"
     pythons = {"casstore": sys.executable, "0.1.0": release}
     start = "import casstore, pickle, sys; _, root, file = sys.argv"

@@ -26,6 +26,7 @@ def work(root: Path, action: str, barrier: Any, counts: Any) -> None:
     began = time.monotonic()
     for done in itertools.count():
         if (now := time.monotonic()) >= began + SECONDS:
+            barrier.wait()  # an exit takes the processor from those that are still timed
             return counts.put((done, began, now))
         if action == "hits":
             store.get("hot")["x"]
