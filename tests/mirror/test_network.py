@@ -99,6 +99,15 @@ def test_push_and_pull_on_s3_complete_with_half_of_all_requests_failing(
     assert len(s3_proxy.faults) == 6
 
 
+def test_an_upload_whose_id_arrives_garbled_is_begun_again(store, host, s3, s3_proxy):
+    garbled = [Reply(200, body=b"<Result><UploadId>garbled</UploadId></Result>")]
+    s3_proxy.rule = lambda asked: asked.path.endswith("?uploads") and garbled and garbled.pop()
+    store.publish("parts", {"v": (data := os.urandom(LARGE))})
+    store.push(s3.url)
+    assert not garbled
+    assert host(mirrors=[s3.url]).get("parts")["v"] == data
+
+
 def test_a_commit_whose_reply_is_lost_counts_once(host, s3, s3_proxy):
     lost = set()
 

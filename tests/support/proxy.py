@@ -16,6 +16,7 @@ import struct
 import threading
 import urllib.parse
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .loopback import LoopbackServer
@@ -136,7 +137,8 @@ class FaultyProxy(LoopbackServer):
                 if self.mid_body:  # or the kernel would take in the second half beforehand
                     server.connect()
                     server.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-                server.request(exchange.method, exchange.path, body, self._headers(exchange))
+                with suppress(BrokenPipeError, ConnectionResetError):  # it refused the body unread
+                    server.request(exchange.method, exchange.path, body, self._headers(exchange))
                 response = server.getresponse()
                 if self.mid_body and not fault and response.status < 300 and response.length:
                     self._relay_in_halves(handler, exchange, response)
