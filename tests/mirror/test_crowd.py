@@ -59,12 +59,6 @@ def test_16_pushers_beside_a_pruner_and_readers_under_kills_lose_and_break_nothi
             crowd[victim].kill()
             crowd[victim].wait()
             crowd[victim] = start(*victim)
-        # On a starved machine the pushers can win every race, so they leave one by one.
-        for pusher in roles[2:16]:
-            if not has_done_all():
-                time.sleep(3)
-                crowd[pusher].kill()
-                crowd.pop(pusher).wait()
         eventually(has_done_all, 300)
     finally:
         for process in crowd.values():

@@ -306,5 +306,8 @@ MUTANTS = [
     Mutant("servers: an expired login passes for a missing file",
            mirror("web_servers", "a_server_that_withholds_missing_files_is_readable[None-403]"),
            "mirror/backends/retries.py", "def _means_missing", " and None in map(", " or map("),
+    Mutant("turns: nobody waits",
+           mirror("turns", "a_slow_commit_wins_beside_a_rival_that_never_rests"),
+           "mirror/index/race.py", "def next_head", "not head.has_open_turn", "True"),
 ]
 # fmt: on

@@ -19,7 +19,6 @@ from ...model.manifest import Manifest
 from ...model.records import is_record, pins_of
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
-from ...posix.backoff import Backoff
 from .. import blobs, creation, reserve
 from ..backends import open_backend
 from ..blobs import Vanished
@@ -27,6 +26,7 @@ from ..places import ObjectRecord
 from . import btree, generation
 from .generation import Generation
 from .heads import Head, Heads
+from .race import Race
 from .records import RefRecord, ref_key, split_ref_key
 from .rewrite import Rewrite
 from .salvage import changes_of
@@ -35,7 +35,6 @@ T = TypeVar("T")
 Id = TypeVar("Id", bound=str)
 
 _NO_GENERATION = "every generation is lost, so no ref can be found"
-_COMMIT_SECONDS = 600.0
 _FORGET_UPLOADS = 7 * 86400.0
 """An upload is dropped this long after it expires, to keep generations tiny without prune."""
 
@@ -51,6 +50,7 @@ class Edit:
     open_for: float | None = None
     """If set, the commit opens an upload under its own token, to expire after these seconds."""
     floor: int = 0
+    turn: float = 0.0
     requires: list[str] | None = None
     base: Generation | None = None
     """Repair sets this to the head without its broken trees, or past its damaged successors."""
@@ -153,18 +153,14 @@ class Index:
         `edit_for` may raise, or return None for no change.
         """
         self.create()
-        start, backoff = time.monotonic(), None
-        while not (committed := self.consistently(lambda head: self._try(head, edit_for(head)))):
-            if backoff is None:  # pauses scale with an attempt's time, to suit any mirror's speed
-                attempt = time.monotonic() - start
-                backoff = Backoff(2 * attempt, min(16 * attempt, 3.0), growth=2, jitter=True)
-            if backoff.waited > _COMMIT_SECONDS:
-                raise Unavailable(
-                    f"{self.location} was too busy to commit to, {backoff.pauses} times over",
-                    advice="try again",
-                )
-            backoff.pause()
-        return committed
+        race = Race(self.location)
+        while True:
+            head: Generation | None = race.next_head(self.head)
+            if head and race.turn:
+                head = self._try(head, Edit(turn=race.turn))
+            if head and (won := self.consistently(lambda on: self._try(on, edit_for(on)), head)):
+                return won
+            race.lose(was_asking=not head)
 
     def next_generation(self, head: Generation, edit: Edit) -> tuple[Generation, Rewrite]:
         head = edit.base or head
@@ -192,6 +188,7 @@ class Index:
             requires=edit.requires or head.requires,
             condemned_after=head.number if None in objects.values() else head.condemned_after,
             changes={} if edit.base else changes_of(edit.refs, objects, rewrite.outdated & {*refs}),
+            turn=edit.turn,
         )
         return new, rewrite
 

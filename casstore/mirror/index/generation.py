@@ -8,6 +8,7 @@ file that some generation neither names nor could still get is dead for good.
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -26,7 +27,7 @@ Tree = Literal["refs", "objects", "hooks"]
 FOLDER = "generations"
 MAX_BYTES = 1 << 20
 
-_NEWER_FIELDS = ("hooks", "writing_requires", "condemned_after", "changes")  # than release 0.1.0
+_NEWER_FIELDS = ("hooks", "writing_requires", "condemned_after", "changes", "turn")  # than 0.1.0
 
 
 def file_of(number: int) -> str:
@@ -58,6 +59,12 @@ class Generation:
     """The last commit that dropped objects followed this generation, which still names them."""
     changes: dict[str, Any] = field(default_factory=dict)
     """This repeats what the commit changed, against the loss of a node. See `salvage.py`."""
+    turn: float = 0.0
+    """Its writer asks to be left the next commit, for so many seconds. See `race.py`."""
+
+    @property
+    def has_open_turn(self) -> bool:
+        return self.turn > 0 and time.time() < self.time + self.turn
 
     @property
     def has_recipes(self) -> bool:
@@ -118,6 +125,7 @@ class Generation:
             and is_size(self.condemned_after)
             and isinstance(self.changes, dict)
             and is_time(self.time)
+            and is_time(self.turn)
             and is_token(self.token)
             and all(
                 root is None or is_pointer(root) for root in (self.refs, self.objects, self.hooks)
