@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ..errors import ReadOnly, opened_readonly
@@ -148,9 +148,11 @@ class LocalStore:
         gc looks for them and deletes under the exclusive lock. Once we have passed that lock,
         each of its batches is either over or will see ours. So will any gc that has yet to begin.
         """
-        if self.locks.holder(GC_LOCK):
-            with self.reading():
-                pass
+        with suppress(OSError):  # asking is only a shortcut, and must not fail a finished publish
+            if not self.locks.holder(GC_LOCK):
+                return
+        with self.reading():
+            pass
 
     def announce(self, id: ObjectId) -> None:
         """Tell a running gc of a leased manifest that arrived after it listed the objects."""
