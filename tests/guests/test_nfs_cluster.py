@@ -26,11 +26,7 @@ def test_root_is_squashed(cluster, hosts):
 
 
 def test_the_server_delegates_only_where_it_should(cluster, hosts):
-    def delegates(file):
-        hosts[0](file.write_text, "text")
-        for _ in range(2):
-            assert together(hosts[1:], file.read_text) == ["text"] * 2
-        return cluster.server(nfs.granted_delegations)
-
-    # A server is free to decline any one of them.
-    assert any(delegates(Path(str(n))) for n in range(20)) == cluster.has_delegations
+    hosts[0](Path("file").write_text, "text")
+    for _ in range(2):
+        assert together(hosts[1:], Path("file").read_text) == ["text"] * 2
+    assert bool(cluster.server(nfs.granted_delegations)) == cluster.has_delegations

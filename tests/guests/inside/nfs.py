@@ -42,7 +42,9 @@ def install_server(delegations):
         os.mkdir(folder := f"{EXPORT}/{os.path.basename(point)}")
         os.chown(folder, USER, USER)
     start_server()
-    Path("/proc/fs/nfsd/v4_end_grace").write_text("Y")  # no client has anything to reclaim
+    # No client has anything to reclaim, and nothing is delegated during either grace period.
+    for switch in ("nfsd/v4_end_grace", "lockd/nlm_end_grace"):
+        Path("/proc/fs", switch).write_text("Y")
 
 
 def start_server():
