@@ -7,17 +7,24 @@ few enough that a batch of any size syncs at most sixteen.
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
 
 from ..errors import Corrupt
 from ..model import manifest as manifests
 from ..model.ids import ObjectId, short
 from ..model.manifest import Entry, Manifest
 from ..model.skimming import skimmed
+from ..posix import disk
+
+T = TypeVar("T")
 
 SHARDS = "0123456789abcdef"
 
 _PAGE = 4096  # a read of one page from a regular file is short only at its end
+_AHEAD, _AHEAD_BYTES = 64, 128 << 10  # objects, and bytes of each
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -50,6 +57,26 @@ class Objects:
 
     def path(self, id: str) -> str:
         return f"{self.folder}/{id[0]}/{id}"
+
+    def open(self, id: str) -> int:
+        """Return a descriptor. A link in the object's place is refused, and a FIFO not awaited."""
+        return os.open(self.path(id), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+
+    def reading_ahead(self, items: Iterable[T], id_of: Callable[[T], str]) -> Iterator[T]:
+        """Yield the items, while the disk fetches the objects of the next few.
+
+        Small files lie in no order, so read one by one they each cost a whole trip to the disk.
+        """
+        remaining = iter(items)
+        while batch := list(islice(remaining, _AHEAD)):
+            for item in batch:
+                with suppress(OSError):  # the real read will say what is wrong
+                    fd = self.open(id_of(item))
+                    try:
+                        disk.start_reading(fd, _AHEAD_BYTES)
+                    finally:
+                        os.close(fd)
+            yield from batch
 
     def manifest(self, id: str, *, skim: bool = False) -> Manifest:
         """Read a manifest, or raise `Corrupt` if it is missing or damaged."""

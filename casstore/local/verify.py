@@ -73,7 +73,8 @@ class _Verification:
             if os.path.exists(path):
                 self._check_mode(path, os.stat(path), mode)
         events.begin("verifying")
-        for id in self._store.objects.ids():
+        objects = self._store.objects
+        for id in objects.reading_ahead(objects.ids(), str):
             if not self._is_small_and_sound(id):
                 self._check_object(id)
         cached = Cache(self._store).objects
@@ -106,7 +107,7 @@ class _Verification:
         """Pass an ordinary object in four system calls, and leave any doubt to `_check_object`."""
         checkpoint()
         try:
-            fd = os.open(self._store.objects.path(id), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            fd = self._store.objects.open(id)
             try:
                 status = os.fstat(fd)
                 if (size := status.st_size) >= LARGE or not stat.S_ISREG(status.st_mode):
@@ -199,23 +200,28 @@ class _Verification:
             self._problems.append(Problem("journal", JOURNAL, detail, self._mend))
 
     def _check_refs(self) -> None:
-        store, whole = self._store, set()
-        for prefix in (rows.REF, rows.HISTORY):
-            for key, value in store.table.rows(store.lock_timeout, prefix):
-                self._refs += prefix == rows.REF
-                id, *_ = rows.glance(value)
-                if id in whole:
-                    continue
-                try:
-                    damage = self._damage(id)
-                except OSError as error:  # no proof of damage, so nothing to repair
-                    detail = f"cannot be checked: {error.strerror}"
-                    self._problems.append(Problem("ref", str(rows.unpack(value)), detail))
-                    continue
-                if not damage:
-                    whole.add(id)
-                elif self._still_there(key, value):
-                    self._broken(key, value, damage)
+        whole: set[ObjectId] = set()
+        unchecked = (row for row in self._versions() if rows.id_of(row) not in whole)
+        for row in self._store.objects.reading_ahead(unchecked, rows.id_of):
+            (key, value), id = row, rows.id_of(row)
+            try:
+                damage = None if id in whole else self._damage(id)
+            except OSError as error:  # no proof of damage, so nothing to repair
+                detail = f"cannot be checked: {error.strerror}"
+                self._problems.append(Problem("ref", str(rows.unpack(value)), detail))
+                continue
+            if not damage:
+                whole.add(id)
+            elif self._still_there(key, value):
+                self._broken(key, value, damage)
+
+    def _versions(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the rows of the refs, which this counts, and then those of overwritten versions."""
+        table, timeout = self._store.table, self._store.lock_timeout
+        for row in table.rows(timeout, rows.REF):
+            self._refs += 1
+            yield row
+        yield from table.rows(timeout, rows.HISTORY)
 
     def _damage(self, id: ObjectId) -> str | None:
         objects = self._store.objects

@@ -87,6 +87,12 @@ def start_writeback(fd: int, offset: int = 0, length: int = 0) -> None:
     libc.start_writeback(fd, offset, length)
 
 
+def start_reading(fd: int, length: int) -> None:
+    """Have the start of a file brought into the page cache, without waiting for it."""
+    if sys.platform == "linux":
+        os.posix_fadvise(fd, 0, length, os.POSIX_FADV_WILLNEED)
+
+
 def extend(fd: int, size: int) -> None:
     """Grow a file with real blocks, so that filling it in later cannot run out of space."""
     start = os.fstat(fd).st_size

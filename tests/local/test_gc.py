@@ -162,3 +162,18 @@ def test_gc_compacts_the_journal_and_repair_still_works(store):
     (store.root / "refs.mdb").unlink()
     assert store.verify(repair=True).ok
     assert store.get("a", {"d": 1})["v"] == 99
+
+
+def test_gc_tells_apart_objects_whose_ids_begin_alike(store):
+    artifact = store.publish("a", {"v": 1})
+    strays = [
+        path.with_name(path.name[:16] + digit * 48)
+        for path in objects(store.root)
+        for digit in "0f"
+    ]
+    for stray in strays:
+        stray.write_bytes(b"stray")
+    artifact.close()
+    store.gc()
+    assert not any(stray.exists() for stray in strays)
+    assert store.get("a")["v"] == 1

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections import deque
 from contextlib import ExitStack, suppress
+from itertools import islice
 
 from ... import events
 from ...errors import NO_ROOM
@@ -12,7 +14,6 @@ from ...model.provenance import rebuild_seconds
 from ...model.records import is_batch
 from ...model.reports import Evicted, GcReport
 from ...posix.interrupts import checkpoint, interruptibly
-from ..hashing import LARGE
 from ..reftable import audit, journal, rows
 from ..store import GC_LOCK, LocalStore
 from . import compaction, leftovers
@@ -22,7 +23,7 @@ from .plan import Doomed, Plan, Planner
 
 _BATCH_SECONDS = 0.01
 _BATCH_ROWS = 128
-_BATCH_OPEN_FILES = 32
+_BATCH_OPEN_FILES = 64
 _ORPHANS = "objects that nothing needs"
 
 
@@ -151,42 +152,45 @@ class _Collection:
         return gone
 
     def _sweep(self, marks: Marks) -> None:
-        store = self._store
-        remaining = marks.unused()
-        more = next(marks.unused(), None) is not None
-        while more:
-            with store.reading() as txn:
-                position = marks.position(txn)
-            marks.catch_up(position)  # do most of the marking before the exclusive lock is taken
-            # Freeing a large file's blocks is slow, so it stays open until the lock is released.
-            with (
-                ExitStack() as large,
-                store.table.reading(store.lock_timeout, exclusive=True) as txn,
-            ):
-                marks.catch_up(marks.position(txn))
-                deadline, opened, more = time.monotonic() + _BATCH_SECONDS, 0, False
-                for id in remaining:
-                    opened += self._delete_object(id, large)
-                    if more := time.monotonic() > deadline or opened >= _BATCH_OPEN_FILES:
-                        break
-            interruptibly(time.sleep, 0.002 if more else 0)  # lets in a writer that is polling
+        objects, remaining = self._store.objects, marks.unused()
+        while batch := deque(islice(remaining, _BATCH_OPEN_FILES)):
+            # Finding a file and freeing its blocks both wait for the disk. If it is open from
+            # before the lock until after it, neither keeps a writer waiting.
+            with ExitStack() as opened:
+                for id in batch:
+                    with suppress(OSError):
+                        opened.callback(os.close, objects.open(id))
+                while batch:
+                    self._delete_some(batch, marks)
+                    interruptibly(time.sleep, 0.002)  # lets in a writer that is polling
 
-    def _delete_object(self, id: ObjectId, large: ExitStack) -> bool:
+    def _delete_some(self, batch: deque[ObjectId], marks: Marks) -> None:
+        """Take objects off the batch for a moment, and delete those that are still unused."""
+        store = self._store
+        with store.reading() as txn:
+            position = marks.position(txn)
+        marks.catch_up(position)  # do most of the marking before the exclusive lock is taken
+        with store.table.reading(store.lock_timeout, exclusive=True) as txn:
+            marks.catch_up(marks.position(txn))
+            deadline = time.monotonic() + _BATCH_SECONDS
+            while batch:
+                if not marks.is_used(id := batch.popleft()):
+                    self._delete_object(id)
+                if time.monotonic() > deadline:
+                    break
+
+    def _delete_object(self, id: ObjectId) -> None:
         path = self._store.objects.path(id)
         try:
             status = os.lstat(path)
         except FileNotFoundError:
-            return False
-        if status.st_size >= LARGE:
-            with suppress(OSError):
-                large.callback(os.close, os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+            return
         try:
             os.unlink(path)
         except OSError as error:
             self.tally.fail(path, status.st_uid, error.strerror)
         else:
             self.tally.count(_ORPHANS, status.st_uid, status.st_size)
-        return status.st_size >= LARGE
 
 
 def _spare(row: Doomed, marks: Marks) -> None:

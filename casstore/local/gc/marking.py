@@ -1,8 +1,9 @@
 """Marking finds out which objects are in use, and keeps up while writers carry on."""
 
 import os
+from array import array
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ...errors import REPAIR, Corrupt
@@ -16,30 +17,48 @@ from ..store import LocalStore
 _UNUSED, _USED, _EXPANDED = range(3)  # an expanded manifest has its members marked too
 
 
-class Marks:
-    """This has a mark for each object that existed at the start. Later ones are never deleted.
+class _SortedIds:
+    """This is a sorted list of ids in 40 bytes each, a third of what strings take."""
 
-    A sorted list and a byte array, because a million objects must fit in little memory.
-    """
+    def __init__(self, ids: Iterable[ObjectId]) -> None:
+        self._starts, self._hashes = array("Q"), bytearray()  # the first 8 bytes, and all 32
+        for id in ids:
+            self._starts.append(int(id[:16], 16))
+            self._hashes += bytes.fromhex(id)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, at: int) -> ObjectId:
+        return ObjectId(self._hashes[32 * at : 32 * at + 32].hex())
+
+    def find(self, prefix: str, start: int = 0) -> int | None:
+        """Return the first place from `start` on whose id has this prefix, or is this id."""
+        at = bisect_left(self._starts, int(prefix[:16].ljust(16, "0"), 16), start)
+        while at < len(self._starts):
+            if (id := self[at]) >= prefix:
+                return at if id.startswith(prefix) else None
+            at += 1
+        return None
+
+
+class Marks:
+    """This has a mark for each object that existed at the start. Later ones are never deleted."""
 
     def __init__(self, store: LocalStore) -> None:
         self._store = store
         self.probe = store.probe()
         with store.reading() as txn:  # `catch_up` needs a position from before the listing
             self._version, self._offset = txn.version, journal.size(store.table.journal)
-        self._ids = list(store.objects.ids())
+        self._ids = _SortedIds(store.objects.ids())
         self._marks = bytearray(len(self._ids))
         self._claims_read: dict[str, int] = {}
         self._leases_seen: set[str] = set()
         self.size = 0
         """This counts the bytes of the artifacts marked so far, and shared objects only once."""
 
-    def _index(self, id: str) -> int | None:
-        at = bisect_left(self._ids, id)
-        return at if at < len(self._ids) and self._ids[at] == id else None
-
     def is_used(self, id: str) -> bool:
-        at = self._index(id)
+        at = self._ids.find(id)
         return at is not None and self._marks[at] != _UNUSED
 
     def unused(self) -> Iterator[ObjectId]:
@@ -54,7 +73,7 @@ class Marks:
 
     def artifact(self, id: ObjectId, manifest: Manifest | None = None) -> None:
         """Mark a manifest and its members. Raises `Corrupt` if they cannot be known."""
-        at = self._index(id)
+        at = self._ids.find(id)
         if at is not None and self._marks[at] == _EXPANDED:
             return
         try:
@@ -73,7 +92,7 @@ class Marks:
             self.artifact(id)
 
     def _mark(self, id: str) -> bool:
-        at = self._index(id)
+        at = self._ids.find(id)
         if at is None or self._marks[at] != _UNUSED:
             return False
         self._marks[at] = _USED
@@ -111,13 +130,13 @@ class Marks:
     def leases(self) -> None:
         for prefix in self.probe.artifacts() - self._leases_seen:
             self._leases_seen.add(prefix)
-            at = bisect_left(self._ids, prefix)
-            while at < len(self._ids) and self._ids[at].startswith(prefix):
+            at = self._ids.find(prefix)
+            while at is not None:
                 id = self._ids[at]  # a writer's claim may be on an object of any kind
                 if manifest := self._store.objects.manifest_if_any(id):
                     self.artifact(id, manifest)
                 self._mark(id)
-                at += 1
+                at = self._ids.find(prefix, at + 1)
 
     def claims(self) -> None:
         folder = f"{self._store.root}/staging"

@@ -84,8 +84,9 @@ class Planner:
         return self._plan
 
     def _refs(self) -> None:
-        policy, contenders = self._policy, []
-        for key, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
+        store, policy, contenders = self._store, self._policy, []
+        refs = store.table.rows(store.lock_timeout, rows.REF)
+        for key, value in store.objects.reading_ahead(refs, rows.id_of):
             events.advance(1)
             ref = rows.unpack(value)
             self._attested.add(rows.attestation_key(ref))

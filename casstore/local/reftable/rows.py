@@ -67,9 +67,14 @@ def glance(value: bytes) -> tuple[ObjectId, float, bool]:
     return id.hex(), used, value[-1] != 0
 
 
+def id_of(row: tuple[bytes, bytes]) -> ObjectId:
+    """Return the artifact's id from the row of a current or an overwritten version."""
+    return ObjectId(row[1][:32].hex())
+
+
 def artifact_in(row_key: bytes, value: bytes | None) -> ObjectId | None:
     """Return the id of the artifact that a row keeps alive, if it keeps one."""
-    return ObjectId(value[:32].hex()) if value and row_key[:1] in (REF, HISTORY, NOTICE) else None
+    return id_of((row_key, value)) if value and row_key[:1] in (REF, HISTORY, NOTICE) else None
 
 
 def current(txn: Txn, address: Address) -> Ref | None:
