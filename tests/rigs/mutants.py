@@ -310,6 +310,6 @@ MUTANTS = [
            "mirror/backends/retries.py", "def _means_missing", " and None in map(", " or map("),
     Mutant("turns: nobody waits",
            mirror("turns", "a_slow_commit_wins_beside_a_rival_that_never_rests"),
-           "mirror/index/race.py", "def next_head", "not head.has_open_turn", "True"),
+           "mirror/index/race.py", "def _is_open", "seen_for < head.turn", "False"),
 ]
 # fmt: on

@@ -8,7 +8,6 @@ file that some generation neither names nor could still get is dead for good.
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -61,10 +60,6 @@ class Generation:
     """This repeats what the commit changed, against the loss of a node. See `salvage.py`."""
     turn: float = 0.0
     """Its writer asks to be left the next commit, for so many seconds. See `race.py`."""
-
-    @property
-    def has_open_turn(self) -> bool:
-        return self.turn > 0 and time.time() < self.time + self.turn
 
     @property
     def has_recipes(self) -> bool:

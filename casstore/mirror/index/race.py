@@ -1,20 +1,28 @@
-"""Writers race for a mirror's next generation, and this paces them so that each wins in the end.
+"""Writers race for a mirror's next generation, and this paces them so that a slow one can win too.
 
 A commit that takes longer than the gaps between its rivals' would lose every time. So after a few
 losses its writer asks for a *turn*, in a generation that changes nothing and is quick to write.
 The others then wait. That is only a courtesy: whoever ignores a turn just wins or loses a race.
+Clocks differ, so each waiter times a turn for itself, from when it first sees it.
 """
 
 import time
 from collections.abc import Callable
 
 from ...errors import Unavailable
+from ...events import log
 from ...posix.backoff import Backoff
 from .generation import Generation
 
 _LOSSES_BEFORE_A_TURN = 4
-_LONGEST_WAIT = 60.0  # for others' turns, whatever they ask for and whatever their clocks say
+_LONGEST_WAIT = 60.0  # for others' turns, whatever they ask for
+_CLOCKS_DIFFER = 300.0  # a turn that ended longer ago than this, by its asker's clock, is over
+_COMPLAIN_AFTER = 5.0
 _COMMIT_SECONDS = 600.0
+
+
+def _is_open(head: Generation, seen_for: float) -> bool:
+    return seen_for < head.turn and time.time() < head.time + head.turn + _CLOCKS_DIFFER
 
 
 class Race:
@@ -27,11 +35,16 @@ class Race:
 
     def next_head(self, find: Callable[[], Generation]) -> Generation:
         """Return the generation to try on top of, once no other writer has its turn."""
-        polls = Backoff(0.01, 0.25, jitter=True)
+        polls, token, since, complained = Backoff(0.01, 0.25, jitter=True), "", 0.0, False
         while True:
             self._start, head = time.monotonic(), find()
-            if not head.has_open_turn or polls.waited > _LONGEST_WAIT:
+            if head.token != token:
+                token, since = head.token, time.monotonic()
+            if not _is_open(head, time.monotonic() - since) or polls.waited > _LONGEST_WAIT:
                 return head
+            if polls.waited > _COMPLAIN_AFTER and not complained:
+                complained = True
+                log.warning("waiting for another writer's turn to commit to %s", self._location)
             polls.pause()
 
     @property
