@@ -99,7 +99,7 @@ class Leases(ForkAware):
         self._held: dict[int, tuple[_Book, int]] = {}  # each offset's book and count
         self._offsets: dict[weakref.ref[Lease], int] = {}
         self.ended: deque[weakref.ref[Lease]] = deque()
-        self._busy = False
+        self._busy = self._forking = False
         self._staging.own()
         self._books[0].own()
         super().__init__()
@@ -162,16 +162,23 @@ class Leases(ForkAware):
                     book.close()
         finally:
             self._busy = False
+            if self._forking:  # a finaliser or another hook has run, and the fork may yet come
+                self._share()
 
-    def before_fork(self) -> None:
+    def _share(self) -> None:
         for book in self._books:
             book.is_shared = True
 
+    def before_fork(self) -> None:
+        self._forking = True
+        self._share()
+
     def after_fork_in_parent(self) -> None:
-        self.before_fork()  # a finaliser may have made a copy between that and the fork
+        self._forking = False
 
     def after_fork_in_child(self) -> None:
-        self.before_fork()  # which Ctrl-C may have prevented
+        self._forking = False
+        self._share()  # Ctrl-C may have prevented `before_fork`
         for offset in self._staging.offsets:
             del self._held[offset]
         self._staging.close()

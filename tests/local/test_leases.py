@@ -60,16 +60,14 @@ def test_after_a_fork_each_process_ends_its_own_leases_only(leases, who):
 
 
 def test_a_lease_that_ends_during_a_fork_leaves_the_child_the_others(leases, monkeypatch):
-    held, mark = [leases.on_artifact(id) for id in IDS[:2]], leases.before_fork
-
-    def then_collect():  # as another library's hook may, or the garbage collector
-        mark()
-        del held[1:]
-
-    monkeypatch.setattr(leases, "before_fork", then_collect)
+    held = [leases.on_artifact(id) for id in IDS[:3]]
+    before, after = leases.before_fork, leases.after_fork_in_parent
+    # Another library's hook may end a lease on either side, and so may the garbage collector.
+    monkeypatch.setattr(leases, "before_fork", lambda: (before(), held.pop().release()))
+    monkeypatch.setattr(leases, "after_fork_in_parent", lambda: (held.pop().release(), after()))
     with child_that_has(lambda: None):
         held.pop().release()
-        assert leased(leases) == IDS[:1]
+        assert leased(leases) == IDS[:2]
 
 
 def test_a_lease_taken_after_a_fork_ends_with_its_own_process(leases):

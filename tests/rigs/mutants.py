@@ -145,7 +145,7 @@ MUTANTS = [
            "local/leases.py", "def _take", "book.add(offset)",
            "book.add(offset) if offset >= _STAGING else book.offsets.add(offset)"),
     Mutant("lease: a parent ends its child's", f"{BOOKS}[parent]",
-           "local/leases.py", "def before_fork", "book.is_shared = True"),
+           "local/leases.py", "def _share", "book.is_shared = True"),
     Mutant("lease: gc does not check", READER,
            "local/gc/marking.py", "def leases", "self.probe.artifacts()", "set()"),
     Mutant("lease: gc does not check staging", interleaving("collect-publish_new"),
