@@ -97,7 +97,7 @@ def _explain_arguments(
     first, *others = (
         Neighbour(r, place, differences(r.text, _namer(checks))) for r, place in calls
     )
-    reason = f"{address.name} has no result for these arguments: {first} (against {first.ref})"
+    reason = f"found no result of {address.name} for these arguments: {first} (against {first.ref})"
     if not first.differences:
         reason = (
             f"{first.ref} has these arguments; whether it hits depends on the function's code and "

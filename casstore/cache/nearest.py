@@ -58,7 +58,9 @@ def _guessed(repository: Readable, address: Address, models: list[Ref]) -> Itera
         theirs = {name: each for name, each in fields_of(model.text).items() if name != TRACED}
         code = {name: each for name, each in theirs.items() if name.startswith("@")}
         edited = {name: each for name, each in ours.items() if not name.startswith("@")} | code
-        texts |= dict.fromkeys(map(text_of_fields, [edited, *_one_step(ours, theirs)]))
+        completed = theirs | ours  # ours may give only some of a call's arguments
+        steps = islice(_one_step(ours, theirs), _GUESSES)
+        texts |= dict.fromkeys(map(text_of_fields, [edited, completed, *steps]))
     for text in islice(texts, _GUESSES):
         yield from filter(None, [repository.ref(Address(address.name, key_of(text), text))])
         records = repository.refs(record_name(address.name, key_of(text)), exact=True)
@@ -69,12 +71,32 @@ def _guessed(repository: Readable, address: Address, models: list[Ref]) -> Itera
 
 def _one_step(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield `ours` with each field in turn, at any depth, as it is in `theirs`."""
+    if (kind := _record_class(ours)) and kind == _record_class(theirs):
+        for step in _one_step(ours["$record"][1], theirs["$record"][1]):
+            yield {"$record": [kind, _in_order(step)]}
+        return
     for name in {**theirs, **ours}:
         pair = ours.get(name), theirs.get(name)
         if name not in theirs:
             yield {other: each for other, each in ours.items() if other != name}
-        elif all(isinstance(each, dict) and not tag_of(each) for each in pair):
+        elif all(map(_is_plain, pair)) or all(map(_record_class, pair)):
             for step in _one_step(ours[name], theirs[name]):
-                yield ours | {name: fields_of(text_of_fields(step))}  # in canonical order
+                yield ours | {name: _in_order(step)}
         elif name not in ours or pair[0] != pair[1]:
             yield ours | {name: theirs[name]}
+
+
+def _is_plain(node: Any) -> bool:
+    return isinstance(node, dict) and not tag_of(node)
+
+
+def _record_class(node: Any) -> str | None:
+    """Return the class of a dataclass or the like. A mirror's text may have any shape."""
+    match node:
+        case {"$record": [str(kind), fields]} if tag_of(node) and _is_plain(fields):
+            return kind
+    return None
+
+
+def _in_order(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields_of(text_of_fields(fields))

@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 
 import casstore
@@ -61,6 +63,30 @@ def test_among_many_refs_only_a_sample_is_read_and_the_nearest_is_still_found(st
             ({"model": {"heads": 8, "of": shard}, "b": 1}, "misses: b: (absent) → 1 ("),
         ]:
             assert reason in store.explain("a", {"shard": shard, **changed}).reason
+
+
+def test_among_many_refs_the_changed_field_of_a_dataclass_is_named(store, monkeypatch):
+    monkeypatch.setattr("casstore.cache.nearest._SAMPLE", 3)
+    config = dataclasses.make_dataclass("Config", ["shard", "heads"])
+    for name, describe in {"top": config, "inner": lambda *each: {"c": config(*each)}}.items():
+        with store.transaction() as transaction:
+            for shard in range(100):
+                transaction.publish(name, {}, describe(shard, 8))
+        for shard in (7, 50):
+            [difference] = store.explain(name, describe(shard, 4)).nearest[0].differences
+            assert str(difference).endswith("heads: 8 → 4")
+
+
+def test_among_many_calls_one_is_found_by_some_of_its_arguments(store, monkeypatch):
+    monkeypatch.setattr("casstore.cache.nearest._SAMPLE", 3)
+
+    @store.cached("scale")
+    def scale(number, factor=2):
+        return number * factor
+
+    assert [scale(number) for number in range(40)]
+    for number in (5, 17, 30):
+        assert "has these arguments" in store.explain("scale", {"number": number}).reason
 
 
 def test_among_many_calls_an_edit_or_a_changed_file_is_still_named(store, tmp_path, monkeypatch):

@@ -63,9 +63,7 @@ def test_a_push_waits_out_the_turn_of_a_writer_that_died(folder, host, skew, cap
 
 
 @pytest.mark.parametrize("skew", [0, -3600])
-def test_a_long_wait_is_logged_and_an_old_turn_causes_none(
-    tmp_path, skew, caplog, monkeypatch
-):
+def test_a_long_wait_is_logged_and_an_old_turn_causes_none(tmp_path, skew, caplog, monkeypatch):
     monkeypatch.setattr(race, "_COMPLAIN_AFTER", -1)
     ask(folder := str(tmp_path / "mirror"), 1.0, skew=skew)
     Index(folder).commit(lambda _: Edit())
