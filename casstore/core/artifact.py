@@ -16,7 +16,7 @@ from ..formats import registry
 from ..formats.tree import Classes
 from ..model.canonical import Opaque, tagged
 from ..model.ids import short
-from ..model.manifest import ARRAY, NO_OBJECT, Entry, Manifest
+from ..model.manifest import ARRAY, LINK, NO_OBJECT, Entry, Manifest
 from ..model.names import several
 from ..model.refs import Address, Version
 from ..model.units import first_few
@@ -216,6 +216,9 @@ class Artifact(Mapping[str, Any]):
     def __len__(self) -> int:
         return self.manifest.count
 
+    def __bool__(self) -> bool:
+        return any(self.manifest.resolve(entry.name) for entry in self.manifest.entries_from(""))
+
     def __contains__(self, member: object) -> bool:
         return isinstance(member, str) and self.manifest.resolve(member) is not None
 
@@ -335,6 +338,11 @@ class Artifact(Mapping[str, Any]):
         self._note_use()
         if isinstance(member, str) and (entry := self._opened.manifest.resolve(member)):
             return entry
+        if (link := self.manifest.find(str(member))) and link.kind == LINK:
+            raise Miss(
+                f"{member!r} is a link to {link.attributes['target']!r}, which is no member",
+                advice=f"if that is a folder, use path({member!r})",
+            )
         if self._is_folder(member):
             raise Miss(
                 f"{member!r} is a folder", advice=f"use path({member!r}), or name a file in it"

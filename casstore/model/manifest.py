@@ -37,7 +37,7 @@ _FIRST_LINE = MAGIC + b"1"
 _MAX_HEAD = 2 * jsonvalue.MAX_BYTES + 64
 _MAX_LINK_HOPS = 40  # as in Linux
 _ID_AND_SIZE = operator.itemgetter(2, 3)
-_BARE = re.compile(rb"\n-")
+_BARE = re.compile(rb"\n-\t\d+\t(?:link\t[^\t\n]*\t(.+))?")  # with the name, if it is a link
 _LINE = re.compile(
     r"^([0-9a-f]{64}|-)\t(\d{1,18})\t([a-z][a-z0-9_.-]{0,63})\t([ -~]*)\t(.+)$", re.M | re.A
 )
@@ -144,9 +144,9 @@ class Manifest:
     def count(self) -> int:
         """This counts the members, and the links that lead to one."""
         if not hasattr(self, "_count"):
-            bare = (self._entry_at(at.end()) for at in _BARE.finditer(self.data, self._body - 1))
-            unreadable = sum(self.resolve(entry.name) is None for entry in bare)
-            self._count = self.data.count(b"\n", self._body) - unreadable
+            bare = _BARE.findall(self.data, self._body - 1)
+            links = sum(self.resolve(_name_in(link)) is not None for link in bare if link)
+            self._count = self.data.count(b"\n", self._body) - len(bare) + links
         return self._count
 
     @property
@@ -171,7 +171,7 @@ class Manifest:
     def entries_from(self, name: str) -> Iterator[Entry]:
         """Yield the entries in order, from the place of this name on."""
         offsets = range(self._body, len(self.data))
-        at = self._body + bisect_left(offsets, _order(name), key=self._order_at)
+        at = self._body + (bisect_left(offsets, _order(name), key=self._order_at) if name else 0)
         while at < len(self.data):
             yield self._entry_at(at)
             at = self.data.index(b"\n", at) + 1
@@ -185,8 +185,7 @@ class Manifest:
         return self.data[self.data.rindex(b"\n", 0, offset) + 1 : self.data.index(b"\n", offset)]
 
     def _order_at(self, offset: int) -> str:
-        name = names.from_bytes(self._line_at(offset).split(b"\t", 4)[-1])
-        return _order(_unescape(name) if "\\" in name else name)
+        return _order(_name_in(self._line_at(offset).split(b"\t", 4)[-1]))
 
     def _entry_at(self, offset: int) -> Entry:
         try:
@@ -232,6 +231,11 @@ def _escape(name: str) -> str:
 
 def _unescape(name: str) -> str:
     return "\\".join(part.replace("\\n", "\n") for part in name.split("\\\\"))
+
+
+def _name_in(field: bytes) -> str:
+    name = names.from_bytes(field)
+    return _unescape(name) if "\\" in name else name
 
 
 def _json_object(text: str | bytes, what: str) -> dict[str, Any]:

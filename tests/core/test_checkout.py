@@ -39,6 +39,15 @@ def test_a_link_inside_reads_as_its_target(store, source):
     assert store.ingest("a", source)["latest"] == b"sub/f"
 
 
+def test_a_link_to_no_member_is_not_counted_and_is_named_as_a_link(store, tmp_path):
+    (tmp_path / "in/empty").mkdir(parents=True)
+    (tmp_path / "in/dangling").symlink_to("nothing")
+    artifact = store.ingest("a", tmp_path / "in")
+    assert not artifact and len(artifact) == 0
+    with pytest.raises(casstore.Miss, match="is a link to 'nothing'"):
+        artifact["dangling"]
+
+
 def test_a_link_that_leaves_the_folder_is_stored_as_its_content(store, source, tmp_path):
     (tmp_path / "blob").write_text("content")
     (source / "model").symlink_to("../blob")
