@@ -9,7 +9,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from ..errors import Corrupt
@@ -100,6 +100,15 @@ class Objects:
         for id, size in manifest.sizes():
             if size_problem(f"{self.folder}/{id[0]}/{id}", size):
                 self.locate([entry for entry in manifest.members if entry.id == id])
+
+    def folders_of(self, artifacts: Sequence[Manifest]) -> list[str]:
+        """Return the folders that hold these artifacts' objects. A large one soon shows all."""
+        shards = {manifest.id[0] for manifest in artifacts}
+        for id, _ in chain.from_iterable(manifest.sizes() for manifest in artifacts):
+            shards.add(id[0])
+            if len(shards) == len(SHARDS):
+                break
+        return [f"{self.folder}/{shard}" for shard in sorted(shards)]
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
         """Return these members' paths, or raise `Corrupt` if one is not there with its size."""

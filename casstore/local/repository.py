@@ -211,23 +211,23 @@ class LocalRepository:
         from ..model.reports import Transfer
 
         store, installed = self._store, []
-        needed = {id: n for c in changes if c.manifest for id, n in c.manifest.objects().items()}
+        manifests = [change.manifest for change in changes if change.manifest]
         if supply.staging:
-            installed = supply.staging.install(needed)
+            needed = {id: size for each in manifests for id, size in each.objects().items()}
+            installed = [needed[id] for id in supply.staging.install(needed)]
         else:
             with store.reading() as txn:
                 moves = [change.moves(rows.current(txn, change.address)) for change in changes]
             if store.durable and store.writable:
                 # A killed writer may have healed one of these refs, and not synced its object.
-                for shard in sorted({id[0] for id in needed}):
-                    disk.sync_path(f"{store.objects.folder}/{shard}")
+                for folder in store.objects.folders_of(manifests):
+                    disk.sync_path(folder)
             if not any(moves):
                 return Transfer(0, len(changes), 0, 0)
             store.require_writable(f"change {changes[0].address}")
         changes = [c._replace(attestation=c.attested()) if c.sign else c for c in changes]
         moved = self._write(changes, supply.staging)
-        size = sum(needed[id] for id in installed)
-        return Transfer(moved, len(changes) - moved, len(installed), size)
+        return Transfer(moved, len(changes) - moved, len(installed), sum(installed))
 
     def _write(self, changes: Sequence[Change], staging: Staging | None) -> int:
         """Commit the changes, or have another writer do so, and return how many refs have moved."""

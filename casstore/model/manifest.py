@@ -165,6 +165,10 @@ class Manifest:
         """Yield each member's object and its size."""
         return map(_ID_AND_SIZE, self.members)
 
+    def names(self) -> list[str]:
+        """Return the names of all entries, in order."""
+        return list(self.entries)
+
     def find(self, name: str) -> Entry | None:
         return self.entries.get(name)
 

@@ -7,12 +7,15 @@ from weakref import WeakValueDictionary
 
 from .ids import ObjectId, object_id
 from .manifest import Entry, Manifest, damaged, head_of, parsed_already
+from .names import from_bytes
 
 LONG = 1 << 20
 """From this many bytes on, or about 10,000 members, a manifest is worth skimming."""
 
+_PIECE = 64 << 10
 _SEARCH = 4096  # bytes, which take as long to parse as one line takes to find
 _OBJECT = re.compile(r"\n([0-9a-f]{64})\t(\d{1,18})\t", re.A)
+_NAME = re.compile(r"\n[^\t]*\t[^\t]*\t[^\t]*\t[^\t]*\t(.*)")
 
 
 class SkimmedManifest(Manifest):
@@ -39,9 +42,14 @@ class SkimmedManifest(Manifest):
     def sizes(self) -> Iterator[tuple[ObjectId, int]]:
         start, last = self._body - 1, len(self.data) - 1
         while start < last:
-            end = self.data.index(b"\n", min(start + LONG, last))
+            end = self.data.index(b"\n", min(start + _PIECE, last))
             lines, start = self.data[start:end].decode("latin-1"), end
             yield from [(id, int(size)) for id, size in _OBJECT.findall(lines)]
+
+    def names(self) -> list[str]:
+        if b"\\" in self.data:  # some name may be escaped
+            return super().names()
+        return _NAME.findall(from_bytes(self.data[self._body - 1 :]))
 
     def find(self, name: str) -> Entry | None:
         """Search the lines, until the searches have cost as much as parsing them all."""

@@ -14,6 +14,7 @@ from ..local.layout import MEMOS
 from ..local.store import LocalStore
 from ..model.ids import object_id
 from ..model.manifest import Entry, Manifest
+from ..model.skimming import skimmed
 from ..posix import filesystems
 
 _MAGIC = b"casstore memo 1\n"
@@ -57,9 +58,10 @@ def parse(data: bytes) -> Memo | None:
         return None
     lines, _, listed = body[len(_MAGIC) :].partition(b"\0")
     try:
-        manifest = Manifest.parse(listed, object_id(listed))
-        versions = lines.decode().split("\n") if manifest.entries else []
-        return Memo(manifest, dict(zip(manifest.entries, versions, strict=True)))
+        manifest = skimmed(listed, object_id(listed))  # an unchanged source needs only the names
+        names = manifest.names()
+        versions = lines.decode().split("\n") if names else []
+        return Memo(manifest, dict(zip(names, versions, strict=True)))
     except (Error, ValueError):
         return None
 

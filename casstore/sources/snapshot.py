@@ -7,7 +7,7 @@ every file held the content that was read, at the moment between them.
 """
 
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Protocol, TypeVar
 
@@ -92,7 +92,11 @@ class Snapshot:
     def attempt(self, staging: Staging | None) -> Manifest:
         """Try once to return one version, and raise `Moving` if the source changes meanwhile."""
         versions, memo = self._list(), self.memo
-        if memo and memo.versions == versions and not _lacking(memo.manifest.members, staging):
+        if (
+            memo
+            and memo.versions == versions
+            and not (staging and _lacking(memo.manifest.members, staging))
+        ):
             return memo.manifest  # each file has been as it is since then, so one listing will do
         entries, lasting = self._recall(versions, staging), dict(versions)
         try:
@@ -128,7 +132,7 @@ class Snapshot:
         """Return the entries that need no read, because they are unchanged and still stored."""
         entries = self.memo.recall(versions) if self.memo else {}
         entries |= {name: entry for name, (_, entry) in self._read.items()}
-        lacking = _lacking(list(entries.values()), staging)
+        lacking = _lacking(entries.values(), staging) if staging else ()
         return {name: entry for name, entry in entries.items() if entry.id not in lacking}
 
     def _marked(self, staging: Staging | None) -> Manifest:
@@ -161,7 +165,5 @@ class Snapshot:
         return version
 
 
-def _lacking(entries: list[Entry], staging: Staging | None) -> set[ObjectId]:
-    if staging is None:
-        return set()
+def _lacking(entries: Iterable[Entry], staging: Staging) -> set[ObjectId]:
     return staging.lacking({entry.id: entry.size for entry in entries if entry.id != NO_OBJECT})

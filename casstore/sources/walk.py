@@ -9,6 +9,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable
+from operator import itemgetter
 from typing import NamedTuple
 
 from ..errors import InvalidInput
@@ -97,7 +98,7 @@ def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.EINVAL):
             raise Moving(f"{error.filename} was removed or replaced") from None
         raise
-    walker.items.sort()
+    walker.items.sort(key=itemgetter(0))
     return Listing(True, walker.items)
 
 

@@ -98,6 +98,7 @@ def test_a_search_finds_what_a_parse_does(drawn, absent):
     whole = Manifest.of(entries.values())
     skimmed = SkimmedManifest(whole.data, whole.id)
     assert list(skimmed.entries_from("")) == list(whole.entries.values())
+    assert skimmed.names() == whole.names()
     assert list(skimmed.sizes()) == list(whole.sizes())
     assert skimmed.count == sum(whole.resolve(name) is not None for name in entries)
     for name in (*entries, "/".join(absent)):
