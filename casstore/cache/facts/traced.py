@@ -36,7 +36,7 @@ class Traced(NamedTuple):
                 texts = [*answers, *answers.values(), *code, *unseen]
                 if (
                     all(isinstance(text, str) and text.isprintable() for text in texts)
-                    and all(" " in name for name in (*answers, *code))
+                    and all(" " in name and name[0] != "$" for name in (*answers, *code))
                     and all(question.partition(" ")[0] in CODE_QUESTIONS for question in code)
                 ):
                     return cls(answers, code, unseen)

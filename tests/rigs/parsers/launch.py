@@ -6,7 +6,7 @@ import tempfile
 
 
 def fuzz_in(folder, *arguments):
-    """Return the fuzzer's exit code. Its `output`, and any input that crashes, are in `folder`."""
+    """Return the fuzzer's exit code. Its `output` is in `folder`, and shows an input that fails."""
 
     def run():
         from .fuzz import main

@@ -62,7 +62,10 @@ class Target:
         return True
 
     def run(self, data):
-        self.accepts(data)
+        try:
+            self.accepts(data)
+        except Exception as error:
+            raise AssertionError(f"on the input {data!r}") from error
 
 
 class Refused(Exception):

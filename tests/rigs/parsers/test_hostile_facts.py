@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import casstore
 from casstore.cache.facts.answers import KINDS
-from casstore.cache.facts.traced import CODE_QUESTIONS
+from casstore.cache.facts.traced import CODE_QUESTIONS, Traced
 from casstore.model.decoding import text_of
 from casstore.model.records import TRACED
 
@@ -70,6 +70,10 @@ def victim(scratch):
 
 def asking(question="value x", answer="wrong", code=None):
     return {"answers": {question: answer}, "code": [code] if code else [], "unseen": []}
+
+
+def test_a_name_that_would_be_written_back_as_a_tag_is_malformed():
+    assert Traced.parse(asking("value x")) and not Traced.parse(asking("$value x"))
 
 
 def test_a_forged_list_is_really_answered(victim):
