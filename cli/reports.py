@@ -1,10 +1,13 @@
 """These functions print the reports of gc, prune and verify."""
 
+from collections.abc import Sequence
+
 import typer
 
 from casstore import GcReport, VerifyReport
 from casstore.model.records import is_batch, owner_of
 from casstore.model.refs import label
+from casstore.model.reports import Evicted
 from casstore.model.units import count, format_duration, format_size
 
 from .output import emit, say, warn
@@ -20,13 +23,10 @@ def print_freed(report: GcReport, as_json: bool) -> None:
         if report.dry_run
         else ("evicted", "dropped", "freed")
     )
-    listed = {(ref.name, ref.key) for ref in report.evicted}
-    for ref in report.evicted:
-        if is_batch(ref.name) and (owner_of(ref.name), ref.key) in listed:
-            continue  # it is the copy of a map that is listed itself
-        what = f"items of {owner_of(ref.name)}" if is_batch(ref.name) else label(ref.name, ref.key)
-        cost = "" if ref.seconds is None else f" ({format_duration(ref.seconds)} to rebuild)"
-        say(f"{evicted} {what}, {format_size(ref.size)}: {ref.why}{cost}")
+    for (what, why), refs in _by_line(report.evicted).items():
+        seconds = [ref.seconds for ref in refs if ref.seconds is not None]
+        cost = f" ({format_duration(sum(seconds))} to rebuild)" if seconds else ""
+        say(f"{evicted} {what}, {format_size(sum(ref.size for ref in refs))}: {why}{cost}")
     if report.dropped_versions:
         say(f"{dropped} {count(report.dropped_versions, 'earlier version')}")
     for part in report.freed:
@@ -37,6 +37,18 @@ def print_freed(report: GcReport, as_json: bool) -> None:
     say(f"{total}; {format_size(waiting)} awaits the grace time" if waiting else total)
     for failure in report.failures:
         warn(failure)
+
+
+def _by_line(evicted: Sequence[Evicted]) -> dict[tuple[str, str], list[Evicted]]:
+    """Give each ref a line, and all the batches of one function's items one between them."""
+    listed = {(ref.name, ref.key) for ref in evicted}
+    lines: dict[tuple[str, str], list[Evicted]] = {}
+    for ref in evicted:
+        if is_batch(ref.name) and (owner_of(ref.name), ref.key) in listed:
+            continue  # it is the copy of a map that is listed itself
+        what = f"items of {owner_of(ref.name)}" if is_batch(ref.name) else label(ref.name, ref.key)
+        lines.setdefault((what, ref.why), []).append(ref)
+    return lines
 
 
 def print_verified(report: VerifyReport, as_json: bool, *, repaired: bool) -> None:

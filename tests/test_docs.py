@@ -59,7 +59,7 @@ def test_the_code_on_a_page_runs(page, tmp_path):
             printed = run("sh", "-ec", text)
         for line in text.splitlines() if kind == "text" else ():
             pattern = ".*".join(map(re.escape, line.split("...")))
-            assert re.search(f"^{pattern}$", printed, re.M), printed
+            assert len(re.findall(f"^{pattern}$", printed, re.M)) == 1, printed
     for text in code["toml"]:
         (tmp_path / "config.toml").write_text(text)
         assert read_file(str(tmp_path / "config.toml"))
