@@ -146,7 +146,7 @@ class LocalStore:
         """Call this between taking a lease or claim and trusting that its object exists.
 
         gc looks for them and deletes under the exclusive lock. Once we have passed that lock,
-        each of its batches is either over or will see ours. So will any gc that has yet to begin.
+        each of its steps is either over or will see ours. So will any gc that has yet to begin.
         """
         with suppress(OSError):  # asking is only a shortcut, and must not fail a finished publish
             if not self.locks.holder(GC_LOCK):

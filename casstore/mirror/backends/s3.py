@@ -1,7 +1,8 @@
 """A mirror in an S3 bucket, through botocore and the usual AWS settings.
 
 botocore reads every source of credentials that the AWS tools do, starts no threads, and works
-in a forked DataLoader worker. Its messages can quote a request, so only error codes get out.
+in a forked DataLoader worker, where obstore 0.12 hangs. Its messages can quote a request, so only
+error codes get out.
 """
 
 from __future__ import annotations
