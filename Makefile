@@ -18,6 +18,7 @@ ALL_TESTS = $(sort $(wildcard tests/test_*.py) $(patsubst %/,%,$(dir $(wildcard 
 OTHER_TESTS = $(SHARING_TESTS) $(CLI_TESTS) tests/rigs tests/guests tests/integrations
 MAIN_TESTS = $(filter-out $(OTHER_TESTS),$(ALL_TESTS)) --ignore $(SIDE_BY_SIDE)
 EDITS = tests/rigs/edits/test_random.py tests/rigs/edits/test_table.py
+SOAKS = $(addprefix soak-,rigs values pythons crowd guests)
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
 OLD_PANDAS = 2.3.3
 LIGHT_EXTRAS = s3 remote sign arrow pandas
@@ -30,7 +31,7 @@ RELEASE_VENV = $(VENV)/release-$(RELEASE)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-lowest test-release test-servers test-rigs test-pythons test-integrations
-.PHONY: test-sharing test-cli test-pandas test-guests lint soak mutants bench clean
+.PHONY: test-sharing test-cli test-pandas test-guests lint soak $(SOAKS) mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
@@ -95,11 +96,22 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy --strict casstore cli
 	$(BIN)/lint-imports
 
-soak: $(VENV)/.test
+# It takes hours, so each part is a target too.
+soak: $(SOAKS)
+
+soak-rigs: $(VENV)/.test
 	CASSTORE_SOAK=1 $(PYTEST) --timeout 0 -n 2 tests/rigs --ignore $(ACROSS_PYTHONS)
+
+soak-values: $(VENV)/.test
 	CASSTORE_SOAK=1 $(PYTEST) -n 2 tests/formats
+
+soak-pythons:
 	$(MAKE) $(OTHER_PYTHONS:%=test-%) TESTS="$(MAIN_TESTS) $(SHARING_TESTS) $(EDITS)"
+
+soak-crowd: $(VENV)/.test
 	CASSTORE_SOAK=1 tests/support/isolated $(PYTEST) tests/mirror/test_crowd.py
+
+soak-guests:
 	CASSTORE_SOAK=1 $(MAKE) test-guests
 
 mutants: $(VENV)/.test
