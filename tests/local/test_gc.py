@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import resource
 import time
 
 import pytest
@@ -177,3 +178,16 @@ def test_gc_tells_apart_objects_whose_ids_begin_alike(store):
     store.gc()
     assert not any(stray.exists() for stray in strays)
     assert store.get("a")["v"] == 1
+
+
+@pytest.mark.parametrize("free", [12, 64, 66])
+def test_gc_needs_few_descriptors(store, free):
+    store.publish("a", {str(number): number for number in range(100)}).close()
+    store.remove("a")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + free, limits[1]))
+    try:
+        store.gc()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert not objects(store.root)

@@ -23,7 +23,7 @@ from .plan import Doomed, Plan, Planner
 
 _BATCH_SECONDS = 0.01
 _BATCH_ROWS = 128
-_BATCH_OPEN_FILES = 64
+_BATCH_OPEN_FILES, _SPARE_FILES = 64, 4
 _ORPHANS = "objects that nothing needs"
 
 
@@ -152,17 +152,24 @@ class _Collection:
         return gone
 
     def _sweep(self, marks: Marks) -> None:
-        objects, remaining = self._store.objects, marks.unused()
+        remaining = marks.unused()
         while batch := deque(islice(remaining, _BATCH_OPEN_FILES)):
             # Finding a file and freeing its blocks both wait for the disk. If it is open from
             # before the lock until after it, neither keeps a writer waiting.
             with ExitStack() as opened:
-                for id in batch:
-                    with suppress(OSError):
-                        opened.callback(os.close, objects.open(id))
+                self._open(batch, opened)
                 while batch:
                     self._delete_some(batch, marks)
                     interruptibly(time.sleep, 0.002)  # lets in a writer that is polling
+
+    def _open(self, batch: deque[ObjectId], opened: ExitStack) -> None:
+        """Open as many of these objects as leaves the marking its few descriptors."""
+        with ExitStack() as spare, suppress(OSError):
+            for _ in range(_SPARE_FILES):
+                spare.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+            for id in batch:
+                with suppress(OSError):
+                    opened.callback(os.close, self._store.objects.open(id))
 
     def _delete_some(self, batch: deque[ObjectId], marks: Marks) -> None:
         """Take objects off the batch for a moment, and delete those that are still unused."""
