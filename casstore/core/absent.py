@@ -32,6 +32,9 @@ class Absent:
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         return iter(())
 
+    def news(self, name: str, since: object = None) -> tuple[list[Ref], None]:
+        return [], None
+
     def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
         return iter(())
 

@@ -84,6 +84,12 @@ class Readable(Protocol):
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         """Yield the refs by name and key. With `exact`, `prefix` is the whole name."""
 
+    def news(self, name: str, since: object = None) -> tuple[list[Ref], object]:
+        """Return the refs of this name that have come since a bookmark, and the next bookmark.
+
+        Older ones may be among them, and all are if there is no bookmark that suits.
+        """
+
     def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
         """Yield each ref's current version and then its overwritten ones, newest first.
 

@@ -16,7 +16,7 @@ from ..model.units import format_time
 from ..posix import disk
 from .layout import require_present
 from .leases import Lease
-from .reftable import rows
+from .reftable import journal, rows
 from .reftable.table import Txn
 from .store import LocalStore
 
@@ -135,13 +135,6 @@ class LocalRepository:
             if found and found == ref:
                 rows.update(txn, replace(found, used=self._store.clock(), damage=None))
 
-    def mark(self) -> object:
-        """Return something that every commit changes, at a tenth of the cost of a listing."""
-        with suppress(FileNotFoundError):
-            journal = os.stat(self._store.table.journal)
-            return journal.st_ino, journal.st_size
-        return object()
-
     def files_behind(self, manifest: Manifest) -> list[str]:
         """Return the files of which one must change before a ref stops leading to this manifest.
 
@@ -177,6 +170,23 @@ class LocalRepository:
                 if (size := size + len(ref.text)) > _BATCH_BYTES:
                     break
         return batch
+
+    def news(self, name: str, since: object = None) -> tuple[list[Ref], object]:
+        """The bookmark is a position in the journal, which tells what rows to look at."""
+        table, start = self._store.table, rows.REF + rows.name_prefix(name + "\0")
+        with self._store.reading() as txn:
+            now = table.position(txn)
+        if isinstance(since, journal.Position):
+            with suppress(journal.Gap):  # it was compacted, or this is another host's store
+                edits = journal.edits_between(table.journal, since, now)
+                refs = map(self._ref_in, sorted({key for key, _ in edits if key.startswith(start)}))
+                return [ref for ref in refs if ref and ref.name == name], now
+        return list(self.refs(name, exact=True)), now
+
+    def _ref_in(self, key: bytes) -> Ref | None:
+        with self._store.reading() as txn:
+            value = txn.get(key)
+            return rows.unpack(value, rows.text(txn, rows.slot_of(key))) if value else None
 
     def ids(self, prefix: str) -> list[ObjectId]:
         objects = self._store.objects

@@ -88,6 +88,10 @@ class _Folder:
         with self._repository() as repository:
             yield from repository.refs(prefix, exact=exact)
 
+    def news(self, name: str, since: object = None) -> tuple[list[Ref], object]:
+        with self._repository() as repository:
+            return repository.news(name, since)
+
     def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
         with self._repository() as repository:
             yield from repository.versions(prefix, key)

@@ -22,6 +22,7 @@ from ..model.refs import NO_DESCRIPTION, Address, Change, Ref, Sign, Version, la
 from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from . import reserve
 from .index import Index
+from .index.btree import LostNode
 from .index.generation import Generation
 from .index.records import RefRecord
 from .places import ObjectRecord
@@ -144,6 +145,21 @@ class MirrorRepository:
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
         return self.index.refs(prefix + "\0" if exact else prefix)
+
+    def news(self, name: str, since: object = None) -> tuple[list[Ref], object]:
+        """The bookmark is the leaves that held the name's refs. A commit replaces only a few."""
+        index, prefix = self.index, name + "\0"
+        old = since if isinstance(since, frozenset) else frozenset()
+
+        def changed(head: Generation) -> tuple[list[Ref], object]:
+            leaves = index.trees.leaves(head.refs, prefix)
+            records = () if leaves == old else index.records(head, prefix, seen=set(old))
+            return [index.as_ref(head, *each) for each in records], leaves
+
+        try:
+            return index.consistently(changed, index.head(for_reading=True))
+        except LostNode:
+            return list(self.refs(name, exact=True)), None
 
     def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
         """An overwritten version whose files prune has condemned has that as its `damage`."""

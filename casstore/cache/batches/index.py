@@ -12,9 +12,8 @@ from ...core.artifact import Artifact
 from ...core.resolver import Resolver
 from ...errors import Corrupt, Miss
 from ...events import log
-from ...local.repository import LocalRepository
 from ...model.refs import Ref
-from .listing import batches
+from .listing import Bookmarks, in_order, new_batches
 from .table import ROW, Table
 
 Judge = Callable[[str, str], bool | None]
@@ -35,7 +34,8 @@ class Index:
         self.seen: set[str] = set()
         """The keys of the batches that have been read."""
         self.used: list[Ref] = []
-        self._mark: object = None
+        self.bookmarks: Bookmarks = {}
+        self._listed: dict[str, Ref] = {}
         self._rank = np.full(len(keys), _NEVER)
         self._is_ambiguous = np.zeros(len(keys), bool)
 
@@ -49,11 +49,12 @@ class Index:
     ) -> None:
         """Read the batches that are new. Those in `ours` were just built, and need no judging."""
         resolver = self._resolver if mirrors else self._resolver.alone()
-        if not resolver.mirrors and isinstance(resolver.home, LocalRepository) and not ours:
-            mark, self._mark = self._mark, (resolver.home.mark(), names)
-            if mark == self._mark:
-                return
-        for ref in batches(resolver, names):
+        listed, new = self._listed, new_batches(resolver, names, self.bookmarks)
+        for ref in new:
+            if ref.created < listed.setdefault(ref.key, ref).created:
+                listed[ref.key] = ref
+        keys = {*(ref.key for ref in new), *ours}  # an earlier refresh may have listed ours
+        for ref in in_order(listed[key] for key in keys if key in listed):
             if ref.key not in self.seen or ref.key in ours:
                 self.seen.add(ref.key)
                 if table := table_at(resolver, ref):

@@ -137,9 +137,8 @@ class Driver:
                 groups = [self._still_missing(queue.popleft(), crew) for _ in range(count)]
                 if groups := [group for group in groups if group.positions]:
                     # It waits for a busy group only once there is nothing else to do.
-                    crew.submit(
-                        Task(groups, frozenset(self._index.seen), queue is not pending, nested)
-                    )
+                    seen, bookmarks = frozenset(self._index.seen), dict(self._index.bookmarks)
+                    crew.submit(Task(groups, seen, bookmarks, queue is not pending, nested))
                     running += 1
             if not running:
                 break

@@ -18,6 +18,7 @@ from ...errors import Timeout, storage_errors
 from ...model.refs import Address
 from ...posix.interrupts import uninterrupted
 from ..batches.index import Index
+from ..batches.listing import Bookmarks
 from ..batches.writer import Writer
 from ..build import only_builder
 from .work import Work
@@ -40,6 +41,8 @@ class Task(NamedTuple):
     groups: list[Group]
     seen: Collection[str]
     """The batches that are known not to have its items."""
+    bookmarks: Bookmarks
+    """How far the listing of those has come."""
     waits: bool = False
     """Whether it waits for a group that is busy. It then has only that group."""
     is_nested: bool = False
@@ -67,6 +70,7 @@ def perform(
     keys = np.sort(np.concatenate([group.keys for group in task.groups]))
     index = Index(work.resolver, keys, work.judge, work.max_age)
     index.seen.update(task.seen)
+    index.bookmarks.update(task.bookmarks)
     # The batches are committed before the locks are released, so the next holder finds them.
     making = Making()
     with (

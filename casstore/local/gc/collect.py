@@ -175,10 +175,10 @@ class _Collection:
         """Take objects off the batch for a moment, and delete those that are still unused."""
         store = self._store
         with store.reading() as txn:
-            position = marks.position(txn)
+            position = store.table.position(txn)
         marks.catch_up(position)  # do most of the marking before the exclusive lock is taken
         with store.table.reading(store.lock_timeout, exclusive=True) as txn:
-            marks.catch_up(marks.position(txn))
+            marks.catch_up(store.table.position(txn))
             deadline = time.monotonic() + _BATCH_SECONDS
             while batch:
                 if not marks.is_used(id := batch.popleft()):

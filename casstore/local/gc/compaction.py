@@ -29,7 +29,7 @@ def compact(store: LocalStore) -> None:
     """
     table = store.table
     with store.reading() as txn:
-        version, offset = txn.version, journal.size(table.journal)
+        version, offset = table.position(txn)
     with Staging(store) as staging:
         path = staging.new_path()
         fd = store.modes.create(path, store.modes.mutable)

@@ -121,7 +121,7 @@ def clear_views(store: LocalStore, marks: Marks, tally: Tally) -> None:
             continue
         if not tally.dry_run:
             with store.table.reading(store.lock_timeout, exclusive=True) as txn:
-                marks.catch_up(marks.position(txn))
+                marks.catch_up(store.table.position(txn))
                 if marks.is_used(id) or marks.probe.artifact(id):
                     continue
                 with suppress(OSError):  # on a full disk, it is removed in place

@@ -10,7 +10,6 @@ from ...errors import REPAIR, Corrupt
 from ...model.ids import ObjectId
 from ...model.manifest import Manifest
 from ..reftable import journal, rows
-from ..reftable.table import Txn
 from ..staging import CLAIMS, token_of
 from ..store import LocalStore
 
@@ -49,7 +48,7 @@ class Marks:
         self._store = store
         self.probe = store.probe()
         with store.reading() as txn:  # `catch_up` needs a position from before the listing
-            self._version, self._offset = txn.version, journal.size(store.table.journal)
+            self._position = store.table.position(txn)
         self._ids = _SortedIds(store.objects.ids())
         self._marks = bytearray(len(self._ids))
         self._claims_read: dict[str, int] = {}
@@ -98,34 +97,28 @@ class Marks:
         self._marks[at] = _USED
         return True
 
-    def catch_up(self, position: tuple[int, int]) -> None:
+    def catch_up(self, position: journal.Position) -> None:
         """Mark all that was committed, leased or claimed since marking began.
 
         A manifest that is too new for the listing cannot be found from its lease, but then its
         commit is in the journal. Under the exclusive lock, the result is complete.
         """
-        self._commits(*position)
+        self._commits(position)
         self.leases()
         self.claims()
 
-    def position(self, txn: Txn) -> tuple[int, int]:
-        return txn.version, journal.size(self._store.table.journal)
-
-    def _commits(self, version: int, offset: int) -> None:
-        unheard = set(range(self._version + 1, version + 1))
+    def _commits(self, position: journal.Position) -> None:
         path = self._store.table.journal
-        for record in journal.records(path, self._offset, offset) if unheard else ():
-            if record.kind == journal.CHANGE:
-                unheard.discard(record.version)
-                for key, value in record.edits():
-                    if id := rows.artifact_in(key, value):
-                        self.artifact_if_whole(id)
-        if unheard or version < self._version:
+        try:
+            for key, value in journal.edits_between(path, self._position, position):
+                if id := rows.artifact_in(key, value):
+                    self.artifact_if_whole(id)
+        except journal.Gap:
             raise Corrupt(
                 "the journal lacks a commit that was made while gc ran, so gc has stopped",
                 advice=REPAIR,
-            )
-        self._version, self._offset = version, offset
+            ) from None
+        self._position = position
 
     def leases(self) -> None:
         for prefix in self.probe.artifacts() - self._leases_seen:

@@ -87,6 +87,28 @@ def records(path: str, begin: int = 0, end: int | None = None) -> Iterator[Recor
         os.close(fd)
 
 
+class Position(NamedTuple):
+    """A position is the table's version and the journal's size, at one moment under the lock."""
+
+    version: int
+    offset: int
+
+
+class Gap(Exception):
+    """The journal does not have every commit between two positions."""
+
+
+def edits_between(path: str, since: Position, until: Position) -> Iterator[Edit]:
+    """Yield the edits of these commits, and of any that failed meanwhile. Then raise any `Gap`."""
+    heard = set()
+    for record in records(path, since.offset, until.offset) if since != until else ():
+        if record.kind == CHANGE and since.version < record.version <= until.version:
+            heard.add(record.version)
+            yield from record.edits()
+    if len(heard) != until.version - since.version:
+        raise Gap
+
+
 def last_committed(fd: int, size: int) -> int:
     """Return the version that the journal's last record says is committed, or 0."""
     record = _record_at(fd, size - _HEADER, size) if size >= _HEADER else None

@@ -244,6 +244,9 @@ class Table(ForkAware):
                 for call in txn.afterwards:
                     call()
 
+    def position(self, txn: Txn) -> journal.Position:
+        return journal.Position(txn.version, journal.size(self.journal))
+
     def rows(self, timeout: float, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """Scan in many short transactions. Rows that change meanwhile may or may not show."""
         after = b""

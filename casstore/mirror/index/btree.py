@@ -138,6 +138,21 @@ class Trees:
             node, below = self.child(node, at, below)
         return None
 
+    def leaves(self, root: Pointer | None, prefix: str) -> frozenset[Pointer]:
+        """Return the leaves that may hold keys with this prefix. Only their parents are read."""
+        stop = end_of(prefix)
+
+        def under(node: Node, below: str | None) -> Iterator[Pointer]:
+            last = len(node.keys) if stop is None else bisect_left(node.keys, stop)
+            for at in range(max(0, bisect_right(node.keys, prefix) - 1), last):
+                yield from (
+                    under(*self.child(node, at, below)) if node.level > 1 else [node.values[at]]
+                )
+
+        if root is None:
+            return frozenset()
+        return frozenset(under(top, None) if (top := self.node(root)).level else [root])
+
     def items(
         self,
         root: Pointer | None,
