@@ -172,13 +172,17 @@ class LocalRepository:
         return batch
 
     def news(self, name: str, since: object = None) -> tuple[list[Ref], object]:
-        """The bookmark is a position in the journal, which tells what rows to look at."""
+        """The bookmark is a position in the journal, which tells what rows to look at.
+
+        It names the table's file too: another host's, or a rebuilt one, counts its own commits.
+        """
         table, start = self._store.table, rows.REF + rows.name_prefix(name + "\0")
         with self._store.reading() as txn:
-            now = table.position(txn)
-        if isinstance(since, journal.Position):
-            with suppress(journal.Gap):  # it was compacted, or this is another host's store
-                edits = journal.edits_between(table.journal, since, now)
+            file = os.stat(table.path)
+            now = (os.uname().nodename, file.st_dev, file.st_ino), table.position(txn)
+        if isinstance(since, tuple) and since[0] == now[0]:
+            with suppress(journal.Gap):  # it was compacted
+                edits = journal.edits_between(table.journal, since[1], now[1])
                 refs = map(self._ref_in, sorted({key for key, _ in edits if key.startswith(start)}))
                 return [ref for ref in refs if ref and ref.name == name], now
         return list(self.refs(name, exact=True)), now

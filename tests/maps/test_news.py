@@ -13,7 +13,7 @@ from casstore.mirror.repository import MirrorRepository
 def root(request, tmp_path, monkeypatch):
     for name in ("_FULL", "_ONE_NODE"):  # so that a few hundred refs make a tree of three levels
         monkeypatch.setattr(rewrite, name, 1 << 10)
-    return casstore.Store(tmp_path / "root", shared=request.param, durable=False)
+    return casstore.Store(tmp_path / "root", shared=request.param, durable=False, provenance=False)
 
 
 def publish(store, numbers, names=("a", "b", "b/c", "bb")):
@@ -56,11 +56,10 @@ def test_a_removed_ref_is_no_news_and_maintenance_hides_none(root):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_bookmark_from_elsewhere_gives_all(root, tmp_path, shared):
-    other = casstore.Store(tmp_path / "other", shared=shared, durable=False)
-    for number in range(3):
-        publish(other, [number])
-    publish(root, range(10, 20))
-    assert news(root, news(other, None)[1])[0] == set(range(10, 20))
+    other = casstore.Store(tmp_path / "other", shared=shared, durable=False, provenance=False)
+    for number in range(5):  # so that the two have commits of the same sizes
+        publish(other if number < 2 else root, [number])
+    assert news(root, news(other, None)[1])[0] == {2, 3, 4}
 
 
 def test_a_mirror_that_has_lost_a_node_still_gives_its_news(tmp_path):
