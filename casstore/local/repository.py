@@ -166,7 +166,7 @@ class LocalRepository:
         batch, size = [], 0
         with self._store.reading() as txn:
             for key, value in txn.batch(start, after):
-                batch.append((key, ref := rows.unpack(value, rows.text(txn, rows.slot_of(key)))))
+                batch.append((key, ref := rows.described(txn, key, value)))
                 if (size := size + len(ref.text)) > _BATCH_BYTES:
                     break
         return batch
@@ -190,7 +190,7 @@ class LocalRepository:
     def _ref_in(self, key: bytes) -> Ref | None:
         with self._store.reading() as txn:
             value = txn.get(key)
-            return rows.unpack(value, rows.text(txn, rows.slot_of(key))) if value else None
+            return rows.described(txn, key, value) if value else None
 
     def ids(self, prefix: str) -> list[ObjectId]:
         objects = self._store.objects

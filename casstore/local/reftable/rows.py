@@ -87,6 +87,11 @@ def text(txn: Txn, at: bytes) -> str:
     return NO_DESCRIPTION if value is None else value.decode()
 
 
+def described(txn: Txn, row_key: bytes, value: bytes) -> Ref:
+    """Return the version in a row, with its description."""
+    return unpack(value, text(txn, slot_of(row_key)))
+
+
 def history(txn: Txn, at: bytes) -> list[tuple[bytes, bytes]]:
     """Return the rows of a ref's overwritten versions, oldest first."""
     return list(txn.scan(HISTORY + at))

@@ -143,11 +143,11 @@ class Trees:
         stop = end_of(prefix)
 
         def under(node: Node, below: str | None) -> Iterator[Pointer]:
-            last = len(node.keys) if stop is None else bisect_left(node.keys, stop)
-            for at in range(max(0, bisect_right(node.keys, prefix) - 1), last):
-                yield from (
-                    under(*self.child(node, at, below)) if node.level > 1 else [node.values[at]]
-                )
+            for at in _children_between(node, prefix, stop):
+                if node.level > 1:
+                    yield from under(*self.child(node, at, below))
+                else:
+                    yield node.values[at]
 
         if root is None:
             return frozenset()
@@ -179,12 +179,11 @@ class Trees:
                 yield from (item for item in fill(wanted) if item[0] >= start)
                 return
             keys = node.keys
-            last = len(keys) if stop is None else bisect_left(keys, stop)
             if not node.level:
-                first = bisect_left(keys, start)
+                first, last = bisect_left(keys, start), _count_below(node, stop)
                 yield from zip(keys[first:last], node.values[first:last], strict=True)
             else:
-                places = range(max(0, bisect_right(keys, start) - 1), last)
+                places = _children_between(node, start, stop)
                 unseen = [at for at in places if not seen or node.values[at] not in seen]
                 for count, at in enumerate(unseen):
                     if count % threads.THREADS == 1:  # many callers want only the first item
@@ -223,6 +222,15 @@ class Trees:
         if not self._backend.folder:
             with suppress(Corrupt):
                 threads.every(self.node, [each for each in pointers if each not in self._nodes])
+
+
+def _count_below(node: Node, stop: str | None) -> int:
+    return len(node.keys) if stop is None else bisect_left(node.keys, stop)
+
+
+def _children_between(parent: Node, start: str, stop: str | None) -> range:
+    """Return the places of the children that may hold keys from `start` up to `stop`."""
+    return range(max(0, bisect_right(parent.keys, start) - 1), _count_below(parent, stop))
 
 
 def _bound(parent: Node, at: int, below: str | None) -> str | None:
