@@ -8,6 +8,7 @@ from typing import Any
 from ..public import public
 from . import facts
 from .decoding import decode, tag_of, text_of
+from .records import ORDER
 from .units import first_few
 
 _ABSENT = object()
@@ -87,12 +88,20 @@ def _children(node: Any) -> tuple[str, dict[str, Any]] | None:
         steps = {f".{k}" if isinstance(k, str) else f"[{_render(k)}]": v for k, v in node[tag]}
         return "dict", steps
     if tag is None and isinstance(node, dict):
-        return "dict", {f".{key}": item for key, item in node.items()}
+        return "dict", {f".{key}": item for key, item in _as_given(node).items()}
     if tag == "$tuple":
         return f"tuple of {len(node[tag])}", {f"[{at}]": item for at, item in enumerate(node[tag])}
     if isinstance(node, list):
         return f"list of {len(node)}", {f"[{index}]": item for index, item in enumerate(node)}
     return None
+
+
+def _as_given(node: dict[str, Any]) -> dict[str, Any]:
+    """Put a dict's fields back in the order that it notes."""
+    names, order = [name for name in node if name != ORDER], node.get(ORDER)
+    if isinstance(order, list) and order != names and sorted(order, key=str) == sorted(names):
+        return {name: node[name] for name in order}
+    return node
 
 
 def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Iterator[Difference]:
@@ -103,6 +112,11 @@ def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Ite
         for step in {**before[1], **after[1]}:
             parts = before[1].get(step, _ABSENT), after[1].get(step, _ABSENT)
             yield from _compare(*parts, path + step, name_files)
+        then = [step.removeprefix(".") for step in before[1] if step in after[1]]
+        now = [step.removeprefix(".") for step in after[1] if step in before[1]]
+        if then != now:
+            change = f"order {_brief(then)} → {_brief(now)}"
+            yield Difference(path.removeprefix(".") or "description", change)
         return
     tags = {tag_of(old), tag_of(new)}
     folders = _folder_in(old), _folder_in(new)
@@ -151,7 +165,7 @@ def _render(node: Any) -> str:
     if tag is None and not isinstance(node, dict):
         return repr(node)
     if tag is None or tag == "$map":
-        pairs = node[tag] if tag else node.items()
+        pairs = node[tag] if tag else _as_given(node).items()
         return "{" + ", ".join(f"{_render(key)}: {_render(item)}" for key, item in pairs) + "}"
     payload = node[tag]
     if tag == "$set":

@@ -29,6 +29,9 @@ ITEMS = "/.items/"
 PINS = "/.pins/"
 MAP = "@map"
 
+ORDER = "@order"
+"""In a call's dict or object, this lists the other fields, if their order is not the sorted one."""
+
 BY_NAME = "0" * 8
 """This is the holder of a pin that no lock file asked for."""
 

@@ -37,6 +37,25 @@ class Plain:
         self._hidden = hidden
 
 
+class Bag:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+@dataclasses.dataclass
+class Sizes:
+    width: int
+    depth: int
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    pass
+
+
+def in_both_orders(kind, **more):
+    return lambda: (kind(a=1, b=2, **more), kind(b=2, a=1, **more))
+
+
 class Slotted:
     __slots__ = ("size",)
 
@@ -95,6 +114,12 @@ Point = collections.namedtuple("Point", "x y")
 
 PAIRS = {
     "dict order": lambda: ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+    "a namespace's order": in_both_orders(SimpleNamespace),
+    "parsed arguments' order": in_both_orders(argparse.Namespace),
+    "an object's order": in_both_orders(Bag),
+    "a model's extras' order": in_both_orders(Open),
+    "order beside an attribute called so": in_both_orders(Bag, **{"@order": 1}),
+    "an attribute called so": lambda: (Bag(b=1, a=1, **{"@order": n}) for n in (1, 2)),
     "tuple and list": lambda: ((1, 2), [1, 2]),
     "named tuple and tuple": lambda: (Point(1, 2), (1, 2)),
     "set and frozenset": lambda: ({1}, frozenset({1})),
@@ -134,6 +159,24 @@ def test_arguments_that_differ_have_keys_that_differ(key, pair):
     first, again = ([key(each) for each in pair()] for _ in range(2))
     assert first[0] != first[1]
     assert first == again
+
+
+def test_order_does_not_count_for_declared_or_ignored_fields(store, key):
+    assert key(Sizes(width=1, depth=2)) == key(Sizes(depth=2, width=1))
+    ignoring = store.cached(show, ignore=["value.b"])
+    assert len({ignoring.describe(each).key for each in in_both_orders(Bag)()}) == 1
+
+
+@pytest.mark.parametrize("kind", [dict, argparse.Namespace])
+def test_order_is_blamed_only_when_it_changed(store, kind):
+    function = store.cached(show)
+    function(kind(b=1, a=2))
+
+    def blamed(**fields):
+        return list(map(str, function.explain(kind(**fields)).nearest[0].differences))
+
+    assert blamed(a=2, b=1) == ["value: order ['b', 'a'] → ['a', 'b']"]
+    assert blamed(b=1, c=3, a=2) == ["value.c: (absent) → 3"]
 
 
 VALUES = st.recursive(

@@ -26,6 +26,7 @@ from ...local.store import LocalStore
 from ...model.canonical import Opaque, encode
 from ...model.file import File
 from ...model.ids import object_id
+from ...model.records import ORDER
 from ...model.secret import looks_secret
 from ...sources.inputs import InputCheck
 from ..source.annotations import as_files, file_fields
@@ -35,7 +36,7 @@ from ..source.uses import KEY, uses_of
 from . import rules
 from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
 from .skips import Skip
-from .state import GIVEN, shown_fields, state_of
+from .state import GIVEN, loose_attributes, shown_fields, state_of
 from .text import digest, hashed, record, tag
 
 MISSING: Any = object()
@@ -266,7 +267,7 @@ class Values:
         if not all(key[0] == '"' and key[1] not in "$@" for key in keys):
             return tag("dict", *(f"[{key},{item}]" for key, item in pairs))
         if keys != sorted(keys):
-            pairs.append(('"@order"', f"[{','.join(keys)}]"))
+            pairs.append((quote(ORDER), f"[{','.join(keys)}]"))
         return "{" + ",".join(f"{key}:{item}" for key, item in sorted(pairs)) + "}"
 
     def _bulk(self, value: Any, kind: type) -> str | None:
@@ -436,6 +437,11 @@ class Values:
                 item = item - {name for name, inner in skip.items() if inner is None}
             text = self._text_of_field(name, as_files(item, files.get(name)), skip)
             fields[name] = text if name in shown or type(item) in NUMBERS else hashed(text)
+        loose = [name for name in loose_attributes(value, self.is_ours) if name in fields]
+        if ORDER in fields:  # an attribute has taken the name
+            fields[ORDER] = hashed(fields[ORDER] + encode(loose))
+        elif loose != sorted(loose):
+            fields[ORDER] = encode([*sorted(fields.keys() - loose), *loose])
         return tag("record", quote(self.label(kind)), record(fields))
 
 

@@ -13,6 +13,7 @@ GIVEN = "@given"
 """The field that names those which a pydantic model was given, since `exclude_unset` can tell."""
 
 _STATELESS = {"ABC", "Generic", "Protocol"}
+_NAMESPACES = ("Namespace", "SimpleNamespace")
 
 
 def state_of(value: Any, is_ours: Callable[[type], bool]) -> dict[str, Any]:
@@ -24,10 +25,29 @@ def state_of(value: Any, is_ours: Callable[[type], bool]) -> dict[str, Any]:
         return {**state, **hidden, GIVEN: set(value.model_fields_set)}
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return {**dict(zip(kind._fields, value, strict=True)), **state}
-    if all(is_ours(base) or base.__name__ in _STATELESS for base in kind.__mro__[:-1]):
+    if _is_all_ours(kind, is_ours):
         slots = copyreg._slotnames(kind)  # type: ignore[attr-defined]
         return {**state, **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
     return _reduced(value, state, keep=is_ours(kind))
+
+
+def loose_attributes(value: Any, is_ours: Callable[[type], bool]) -> list[str]:
+    """Return the attributes that are in the order in which they were set, which `vars` shows.
+
+    A declared field has its place from the class. What a library sets is its own affair, and may
+    come in another order in each process.
+    """
+    kind: Any = type(value)
+    if ("pydantic", "BaseModel") in ancestry(kind):
+        return list(value.__pydantic_extra__ or ())
+    if _is_all_ours(kind, is_ours) or any(base.__name__ in _NAMESPACES for base in kind.__mro__):
+        declared = getattr(kind, "__dataclass_fields__", ())
+        return [name for name in attributes_of(value) if name not in declared]
+    return []
+
+
+def _is_all_ours(kind: type, is_ours: Callable[[type], bool]) -> bool:
+    return all(is_ours(base) or base.__name__ in _STATELESS for base in kind.__mro__[:-1])
 
 
 def _reduced(value: Any, state: dict[str, Any], *, keep: bool) -> dict[str, Any]:
@@ -63,7 +83,7 @@ def shown_fields(value: Any) -> set[str]:
     names: Iterable[str] = ()
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind) if field.repr]
-    elif kind.__name__ in ("Namespace", "SimpleNamespace") or hasattr(kind, "model_fields_set"):
+    elif kind.__name__ in _NAMESPACES or hasattr(kind, "model_fields_set"):
         names = attributes_of(value)
     elif issubclass(kind, tuple):
         names = getattr(kind, "_fields", ())
