@@ -112,10 +112,7 @@ def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Ite
         for step in {**before[1], **after[1]}:
             parts = before[1].get(step, _ABSENT), after[1].get(step, _ABSENT)
             yield from _compare(*parts, path + step, name_files)
-        then = [step.removeprefix(".") for step in before[1] if step in after[1]]
-        now = [step.removeprefix(".") for step in after[1] if step in before[1]]
-        if then != now:
-            change = f"order {_brief(then)} → {_brief(now)}"
+        if before[1].keys() == after[1].keys() and (change := _reordering(before[1], after[1])):
             yield Difference(path.removeprefix(".") or "description", change)
         return
     tags = {tag_of(old), tag_of(new)}
@@ -133,6 +130,13 @@ def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Ite
     else:
         change = f"{_brief(old)} → {_brief(new)}"
     yield Difference(path.removeprefix(".") or "description", change)
+
+
+def _reordering(before: dict[str, Any], after: dict[str, Any]) -> str | None:
+    for old, new in zip(before, after, strict=True):
+        if old != new:
+            return f"{new.removeprefix('.')} now comes before {old.removeprefix('.')}"
+    return None
 
 
 def _folder_in(node: Any) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 import dataclasses
 import datetime
 import enum
@@ -40,6 +41,26 @@ class Plain:
 class Bag:
     def __init__(self, **attributes):
         vars(self).update(attributes)
+
+
+class Tagged(list):
+    __init__ = Bag.__init__
+
+
+class Reopened:
+    def __init__(self):
+        self.handle, self.address = "open", "here"
+
+    def __getstate__(self):
+        return {"address": self.address}
+
+    def __setstate__(self, state):
+        vars(self).update(state, handle="open")
+
+
+class Lazy:
+    low = functools.cached_property(lambda self: 1)
+    high = functools.cached_property(lambda self: 2)
 
 
 @dataclasses.dataclass
@@ -117,6 +138,7 @@ PAIRS = {
     "a namespace's order": in_both_orders(SimpleNamespace),
     "parsed arguments' order": in_both_orders(argparse.Namespace),
     "an object's order": in_both_orders(Bag),
+    "the order of a list's attributes": in_both_orders(Tagged),
     "a model's extras' order": in_both_orders(Open),
     "order beside an attribute called so": in_both_orders(Bag, **{"@order": 1}),
     "an attribute called so": lambda: (Bag(b=1, a=1, **{"@order": n}) for n in (1, 2)),
@@ -167,15 +189,23 @@ def test_order_does_not_count_for_declared_or_ignored_fields(store, key):
     assert len({ignoring.describe(each).key for each in in_both_orders(Bag)()}) == 1
 
 
+def test_order_does_not_count_where_copying_or_reading_changes_it(key):
+    original, first, second = Reopened(), Lazy(), Lazy()
+    assert (first.low, first.high) == (second.high, second.low)[::-1]
+    for one, same in [(original, copy.copy(original)), (first, second)]:
+        assert list(vars(one)) != list(vars(same))
+        assert key(one) == key(same)
+
+
 @pytest.mark.parametrize("kind", [dict, argparse.Namespace])
 def test_order_is_blamed_only_when_it_changed(store, kind):
     function = store.cached(show)
-    function(kind(b=1, a=2))
+    function(kind(b=1, a=2, é=0))
 
     def blamed(**fields):
-        return list(map(str, function.explain(kind(**fields)).nearest[0].differences))
+        return list(map(str, function.explain(kind(**fields, é=0)).nearest[0].differences))
 
-    assert blamed(a=2, b=1) == ["value: order ['b', 'a'] → ['a', 'b']"]
+    assert blamed(a=2, b=1) == ["value: a now comes before b"]
     assert blamed(b=1, c=3, a=2) == ["value.c: (absent) → 3"]
 
 

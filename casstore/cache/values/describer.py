@@ -37,7 +37,7 @@ from . import rules
 from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
 from .skips import Skip
 from .state import GIVEN, loose_attributes, shown_fields, state_of
-from .text import digest, hashed, record, tag
+from .text import digest, hashed, note_order, record, tag
 
 MISSING: Any = object()
 
@@ -437,11 +437,7 @@ class Values:
                 item = item - {name for name, inner in skip.items() if inner is None}
             text = self._text_of_field(name, as_files(item, files.get(name)), skip)
             fields[name] = text if name in shown or type(item) in NUMBERS else hashed(text)
-        loose = [name for name in loose_attributes(value, self.is_ours) if name in fields]
-        if ORDER in fields:  # an attribute has taken the name
-            fields[ORDER] = hashed(fields[ORDER] + encode(loose))
-        elif loose != sorted(loose):
-            fields[ORDER] = encode([*sorted(fields.keys() - loose), *loose])
+        note_order(fields, loose_attributes(value, self.is_ours))
         return tag("record", quote(self.label(kind)), record(fields))
 
 

@@ -2,10 +2,12 @@
 
 import copyreg
 import dataclasses
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...model.secret import looks_secret
+from ..source.project import package_of
 from .inspection import attributes_of
 from .rules import ancestry
 
@@ -25,29 +27,30 @@ def state_of(value: Any, is_ours: Callable[[type], bool]) -> dict[str, Any]:
         return {**state, **hidden, GIVEN: set(value.model_fields_set)}
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return {**dict(zip(kind._fields, value, strict=True)), **state}
-    if _is_all_ours(kind, is_ours):
+    if all(is_ours(base) or base.__name__ in _STATELESS for base in kind.__mro__[:-1]):
         slots = copyreg._slotnames(kind)  # type: ignore[attr-defined]
         return {**state, **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
     return _reduced(value, state, keep=is_ours(kind))
 
 
 def loose_attributes(value: Any, is_ours: Callable[[type], bool]) -> list[str]:
-    """Return the attributes that are in the order in which they were set, which `vars` shows.
+    """Return the attributes whose order is up to whoever set them, in the order that `vars` shows.
 
-    A declared field has its place from the class. What a library sets is its own affair, and may
-    come in another order in each process.
+    Left out are those that may move while the object stays the same: what the class declares, such
+    as a `cached_property`; what `__setstate__` puts back in a copy; and what a library sets.
     """
     kind: Any = type(value)
     if ("pydantic", "BaseModel") in ancestry(kind):
         return list(value.__pydantic_extra__ or ())
-    if _is_all_ours(kind, is_ours) or any(base.__name__ in _NAMESPACES for base in kind.__mro__):
-        declared = getattr(kind, "__dataclass_fields__", ())
-        return [name for name in attributes_of(value) if name not in declared]
-    return []
-
-
-def _is_all_ours(kind: type, is_ours: Callable[[type], bool]) -> bool:
-    return all(is_ours(base) or base.__name__ in _STATELESS for base in kind.__mro__[:-1])
+    declared = getattr(kind, "__dataclass_fields__", ())
+    names = [name for name in attributes_of(value) if name not in declared]
+    if names and not any(base.__name__ in _NAMESPACES for base in kind.__mro__):
+        others = {package_of(base.__module__) for base in kind.__mro__ if not is_ours(base)}
+        if not is_ours(kind) or others - sys.stdlib_module_names or hasattr(kind, "__setstate__"):
+            return []
+    for members in map(vars, kind.__mro__[:-1]):
+        names = [name for name in names if not hasattr(type(members.get(name)), "__get__")]
+    return names
 
 
 def _reduced(value: Any, state: dict[str, Any], *, keep: bool) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as quote
 
+from ...model.canonical import encode
 from ...model.ids import object_id
+from ...model.records import ORDER
 
 
 def digest(text: str) -> str:
@@ -24,6 +26,17 @@ def record(fields: Mapping[str, str]) -> str:
         )
         + "}"
     )
+
+
+def note_order(fields: dict[str, str], loose: list[str]) -> None:
+    """Add the field that lists the others, if those in `loose` are not in a record's order."""
+    loose = [name for name in loose if name in fields]
+    if ORDER in fields:  # an attribute has taken the name
+        fields[ORDER] = hashed(fields[ORDER] + encode(loose))
+    elif loose != sorted(loose, key=quote):
+        given, moving = iter(loose), set(loose)
+        names = sorted(fields, key=quote)
+        fields[ORDER] = encode([next(given) if name in moving else name for name in names])
 
 
 def hashed(text: str) -> str:
