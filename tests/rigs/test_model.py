@@ -141,7 +141,7 @@ class Machine(RuleBasedStateMachine):
 
     @contextlib.contextmanager
     def agrees(self, change):
-        """The block must fail as `change(model)` does. A failure changes nothing."""
+        """The block must fail as `change(model)` does. A failure moves no ref."""
         draft = copy.deepcopy(self.model)
         try:
             change(draft)
@@ -160,11 +160,14 @@ class Machine(RuleBasedStateMachine):
     def publish(self, slot, label, overwrite, expect):
         name, description = ADDRESSES[slot]
         options = {"overwrite": overwrite, "expect": self.ids.get(expect)}
+        reaches_the_commit = not self.model.whole(slot)
         with (
             self.agrees(lambda model: model.publish(slot, label, overwrite, expect)),
             self.store.publish(name, members(label), description, **options) as artifact,
         ):
             assert label_of(artifact) == label
+        if reaches_the_commit:  # its objects are then in place, even if `expect` refuses the ref
+            self.model.lost.discard(label)
 
     @rule(slot=slots, label=labels, overwrite=flags, abandon=flags)
     def stage(self, slot, label, overwrite, abandon):
