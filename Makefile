@@ -114,8 +114,9 @@ soak-crowd: $(VENV)/.test
 soak-guests:
 	CASSTORE_SOAK=1 $(MAKE) test-guests
 
+# Needs nginx on PATH.
 mutants: $(VENV)/.test
-	$(BIN)/python -m tests.rigs.mutate
+	tests/support/isolated $(BIN)/python -m tests.rigs.mutate
 
 # Needs nginx, minio, s5cmd, rclone, rsync, casync, b3sum, curl and GNU time.
 # `make bench CASES="hit ingest"` runs only those.

@@ -1,6 +1,6 @@
 """Show that the rigs can fail: break the product in one place, and require a red rig.
 
-    python -m tests.rigs.mutate [PART OF A NAME]...
+    tests/support/isolated python -m tests.rigs.mutate [PART OF A NAME]...
 
 Each mutant is a temporary copy of the source. The checkout is never changed.
 """
