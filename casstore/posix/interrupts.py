@@ -3,8 +3,7 @@
 Python runs a handler in the main thread between any two bytecodes. The handler may raise, as
 Ctrl-C does, or call casstore again, as a checkpoint does. No code can be right at every bytecode
 under both, so each public call is `uninterrupted`: it puts a stand-in in each handler's place,
-which only notes the signal. The real handlers are put back, and run, when the call ends or reaches
-a *safe point*:
+which only notes the signal. The real handlers run when the call ends or reaches a *safe point*:
 
     checkpoint()        between the pieces of long work
     interruptibly(f)    round a sleep, or a wait for the network
@@ -43,6 +42,8 @@ cancellation: ContextVar[tuple[threading.Event, ...]] = ContextVar("casstore_sto
 
 _NUMBERS = range(1, _signal.NSIG)
 _INSISTENT = 1.0  # seconds that a Ctrl-C has waited, after which another one does not wait
+_LOCKING = (threading.Condition.__enter__.__code__, threading.Condition.__exit__.__code__)
+"""An exception in these strands a lock, for which urllib3 then waits in its own clean-up."""
 _sigaction = ctypes.PyDLL(None).sigaction
 _Action = ctypes.c_char * 256  # room for any platform's `struct sigaction`
 
@@ -54,19 +55,50 @@ class Cancelled(Exception):
 class _StandIn:
     """Takes the place of the Python-level handlers for one stretch between safe points."""
 
-    __slots__ = ("handlers", "pending")
+    __slots__ = ("handlers", "pending", "raised")
 
     def __init__(self) -> None:
         self.handlers: dict[int, Any] = {}
         self.pending: dict[int, float] = {}  # when each signal first arrived
+        self.raised: list[BaseException] | None = None  # by the handlers, during `relaying`
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self is _current:
+        raised = self.raised
+        if self is _current or (raised is not None and frame and frame.f_code in _LOCKING):
             waited = time.monotonic() - self.pending.setdefault(number, time.monotonic())
             if number != _signal.SIGINT or waited < _INSISTENT or guard._is_owned():
                 return
             del self.pending[number]
-        self.handlers[number](number, frame)
+        if raised is None:
+            self.handlers[number](number, frame)
+            return
+        earlier = len(raised)  # what is added meanwhile strikes this handler, which may catch it
+        try:
+            self.handlers[number](number, frame)
+        except BaseException as error:
+            raised[earlier:] = [error]
+            raise
+        del raised[earlier:]
+
+    def relaying(self, function: Callable[..., T], *args: object) -> T:
+        """Call a function, and run the handlers at once. What one raises ends the call.
+
+        A library may lose that exception: the finaliser of an HTTP reply drops even a Ctrl-C, and a
+        handler's `TimeoutError` passes for the socket's. So it is noted, and raised again.
+        """
+        global _current
+        raised: list[BaseException] = []
+        try:
+            _current, self.raised = None, raised
+            for number in list(self.pending):
+                self.pending.pop(number, None)
+                _run_handlers([number])
+            return function(*args)
+        finally:
+            _current, self.raised = self, None
+            calling_out(bool)  # a handler may have installed another, which needs a stand-in too
+            if raised:
+                raise raised.pop()
 
     def withdraw(self) -> None:
         for number, handler in self.handlers.items():
@@ -199,11 +231,11 @@ def calling_out(function: Callable[..., T], *args: object) -> T:
 
 
 def interruptibly(function: Callable[..., T], *args: object) -> T:
-    """Like `calling_out`, in the middle of work that a forked child must not carry on with."""
+    """Let handlers run during a wait. A child that one of them forks must not carry on after it."""
     if any(event.is_set() for event in cancellation.get()):
         raise Cancelled
     pid = os.getpid()
-    result = calling_out(function, *args)
+    result = _current.relaying(function, *args) if _can_resume() and _current else function(*args)
     if os.getpid() != pid:
         raise Unsupported(
             "a signal handler forked during this call, which the parent goes on with",

@@ -63,9 +63,12 @@ class RemoteSource:
         self._is_http = self._protocol in ("http", "https")
 
     def _ask(self, request: Callable[[], T]) -> T:
+        return interruptibly(lambda: self._answer(request))
+
+    def _answer(self, request: Callable[[], T]) -> T:
         """Make a request, and replace its error, whose text may quote a signed URL."""
         try:
-            return interruptibly(request)
+            return request()
         except (Error, Moving):
             raise
         except Exception as error:

@@ -92,3 +92,84 @@ def test_handler_reads_the_very_object_that_is_being_downloaded(
         print(file=reader.stdin, flush=True)
         assert reader.wait(120) == 0
         assert [*heard, reader.stdout.read()] == ["large\n", "large True\n"]
+
+
+@served
+def test_ctrl_c_at_each_call_in_the_clients_pool_and_replies_ends_the_look_up(
+    place, host, tmp_path
+):
+    """The pool's lock is taken in Python code, and a reply's finaliser drops what it raises."""
+    host(push_to=place.write).publish("a", members("small"))
+    code = """
+        import signal
+        sys.unraisablehook = lambda _: None
+        store = casstore.Store(sys.argv[1], mirrors=[sys.argv[2]], durable=False)
+        places = set()
+        def strike(frame, event, _):
+            module = frame.f_globals.get("__name__")
+            if module in ("threading", "queue", "urllib3.response") and event != "c_call":
+                place = (frame.f_code, frame.f_lasti, frame.f_back.f_code)
+                if event != "return" and place not in places:  # where Python runs a handler
+                    places.add(place)
+                    sys.setprofile(None)
+                    signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        store.get("a")
+        interrupts = 0
+        while interrupts == len(places):
+            try:
+                sys.setprofile(strike)
+                store.get("a")
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                interrupts += 1
+        print(len(places) - interrupts, interrupts > 50, store.get("a")["label"])
+    """
+    assert python(code, tmp_path / "reader", place.read) == "0 True small"
+
+
+@pytest.mark.parametrize(
+    "place, call",
+    [
+        ("nginx", "store.pull(url)"),
+        ("s3", "store.pull(url)"),
+        ("nginx", "store.ingest('a', url + '/latest')"),
+    ],
+    indirect=["place"],
+)
+def test_handlers_timeout_is_not_taken_for_the_networks(
+    place, call, host, start_proxy, tmp_path, request
+):
+    """The server holds back a reply until the handler has run."""
+    host(push_to=place.write).publish("a", members("small"))
+    over_s3 = place.read.startswith("s3:")
+    proxy = request.getfixturevalue("s3_proxy") if over_s3 else start_proxy(place.read)
+    code = f"""
+        import signal
+        store, url = casstore.Store(sys.argv[1]), sys.argv[2]
+        def give_up(*_):
+            print("handled", flush=True)
+            raise TimeoutError("the job's time is up")
+        signal.signal(signal.SIGALRM, give_up)
+        input()
+        try:
+            {call}
+        except TimeoutError as error:
+            print(repr(error))
+    """
+    heard = []
+
+    def signal_once(exchange):
+        if not heard:
+            os.kill(reader.pid, signal.SIGALRM)
+            heard.append(reader.stdout.readline())
+
+    proxy.rule = signal_once
+    with running(code, tmp_path / "reader", place.read if over_s3 else proxy.url) as reader:
+        print(file=reader.stdin, flush=True)
+        assert reader.wait(120) == 0
+        assert [*heard, reader.stdout.read()] == [
+            "handled\n",
+            'TimeoutError("the job\'s time is up")\n',
+        ]
