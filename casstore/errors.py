@@ -179,7 +179,7 @@ class storage_errors:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, OSError) and not (isinstance(error, Error) or _is_handlers(traceback)):
+        if isinstance(error, OSError) and not (isinstance(error, Error) or is_handlers(error)):
             reason = f"cannot {self._action}: {error.strerror or error}"
             if isinstance(error.filename, str | bytes):
                 reason += f" ({os.fsdecode(error.filename)})"
@@ -193,8 +193,9 @@ def is_handler(frame: FrameType, caller: FrameType | None) -> bool:
     return any(caller is (each[-1] if type(each) is tuple and each else each) for each in values)
 
 
-def _is_handlers(traceback: TracebackType | None) -> bool:
+def is_handlers(error: BaseException) -> bool:
     """Say whether a signal handler raised this, as one for SIGALRM raises `TimeoutError`."""
+    traceback = error.__traceback__
     while traceback and traceback.tb_next:
         if is_handler(traceback.tb_next.tb_frame, traceback.tb_frame):
             return True

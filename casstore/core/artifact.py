@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
 from ..config.locations import text_of
-from ..errors import Corrupt, Miss, Unavailable, Unsupported, storage_errors
+from ..errors import Corrupt, Miss, Unavailable, Unsupported, is_handlers, storage_errors
 from ..events import log
 from ..formats import registry
 from ..formats.tree import Classes
@@ -163,7 +163,9 @@ class Artifact(Mapping[str, Any]):
         else:
             try:
                 value = decode(entry, self._locate_one(entry))
-            except OSError:
+            except OSError as error:
+                if is_handlers(error):
+                    raise
                 with storage_errors(f"read {entry.name!r}"):
                     value = decode(entry, self._relocate(entry))
         making.mark(value, self._origin)

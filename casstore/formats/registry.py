@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported
+from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported, is_handlers
 from ..model import jsonvalue
 from ..model.manifest import ARRAY, FILE, JSON, Entry
 from ..posix.interrupts import calling_out, uninterrupted
@@ -106,6 +106,8 @@ def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # each library has its own ways to refuse what it cannot read
+        if is_handlers(error):
+            raise
         raise Corrupt(
             f"the member {entry.name!r} is not a valid {entry.kind} ({error})", advice=REPAIR
         ) from None

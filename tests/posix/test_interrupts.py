@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy as np
 import pytest
 
 from tests.kit import python, running
@@ -277,6 +278,31 @@ def test_handler_that_is_installed_during_a_wait_is_held_back_after_it():
         print(*heard, signal.getsignal(signal.SIGUSR1) is install)
     """
     assert python(WAITS + code) == "call handler True"
+
+
+@pytest.mark.parametrize("kind", ["TimeoutError", "RuntimeError"])
+@pytest.mark.parametrize("member", ["json", "array"])
+def test_handlers_exception_in_a_read_is_not_taken_for_a_lost_or_damaged_member(
+    store, kind, member
+):
+    store.publish("a", {"json": [1], "array": np.arange(3)})
+    code = f"""
+        def give_up(*_):
+            raise {kind}("mine")
+        def strike(event, _):
+            if event == "open" and not struck:
+                struck.append(1)
+                signal.raise_signal(signal.SIGUSR1)
+        artifact, struck = store.get("a"), []
+        artifact.path({member!r})
+        signal.signal(signal.SIGUSR1, give_up)
+        sys.addaudithook(strike)
+        try:
+            artifact[{member!r}]
+        except Exception as error:
+            print(repr(error))
+    """
+    assert run(code, store) == f"{kind}('mine')"
 
 
 def test_builder_sees_the_real_handlers_and_one_that_it_installs_stays(store):
