@@ -63,42 +63,76 @@ class _StandIn:
         self.raised: list[BaseException] | None = None  # by the handlers, during `relaying`
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        raised = self.raised
-        if self is _current or (raised is not None and frame and frame.f_code in _LOCKING):
+        if self.raised is not None:
+            must_wait = frame and frame.f_code in _LOCKING and number not in self.pending
+            self.pending[number] = time.monotonic()
+            if not must_wait:
+                self._relay(self.raised)
+            return
+        if self is _current:
             waited = time.monotonic() - self.pending.setdefault(number, time.monotonic())
             if number != _signal.SIGINT or waited < _INSISTENT or guard._is_owned():
                 return
             del self.pending[number]
-        if raised is None:
-            self.handlers[number](number, frame)
-            return
-        earlier = len(raised)  # what is added meanwhile strikes this handler, which may catch it
-        try:
-            self.handlers[number](number, frame)
-        except BaseException as error:
-            raised[earlier:] = [error]
-            raise
-        del raised[earlier:]
+        self.handlers[number](number, frame)
 
     def relaying(self, function: Callable[..., T], *args: object) -> T:
         """Call a function, and run the handlers at once. What one raises ends the call.
 
-        A library may lose that exception: the finaliser of an HTTP reply drops even a Ctrl-C, and a
-        handler's `TimeoutError` passes for the socket's. So it is noted, and raised again.
+        A library would take a handler's `TimeoutError` for the socket's, so it gets only a
+        `KeyboardInterrupt`. The finaliser of an HTTP reply drops even that. So the handler's own
+        exception is kept here, and raised however the function ends.
         """
         global _current
         raised: list[BaseException] = []
         try:
             _current, self.raised = None, raised
-            for number in list(self.pending):
-                self.pending.pop(number, None)
-                _run_handlers([number])
-            return function(*args)
+            if self.pending:
+                self._relay(raised)
+            result = function(*args)
+        except BaseException:
+            if not raised:
+                raise
         finally:
             _current, self.raised = self, None
-            calling_out(bool)  # a handler may have installed another, which needs a stand-in too
-            if raised:
-                raise raised.pop()
+            try:
+                _raise_each(raised)
+            finally:
+                calling_out(bool)  # for signals that were held, and handlers that have changed
+        return result
+
+    def _relay(self, raised: list[BaseException]) -> None:
+        try:
+            try:
+                self.raised = None
+                self.give_way()
+            finally:
+                self.install()
+        except BaseException as error:
+            raised.append(error)
+            raise KeyboardInterrupt from None
+        finally:
+            self.raised = raised
+
+    def give_way(self) -> None:
+        """Put the handlers back, and run those whose signals have arrived."""
+        global _current
+        try:
+            _current = None  # not sooner, or a handler could raise before this `try`
+            self.withdraw()
+        except BaseException:  # from a handler that was back already
+            self.withdraw()
+            raise
+        finally:
+            if self.pending:
+                numbers, self.pending = list(self.pending), {}
+                _run_handlers(numbers)
+
+    def install(self) -> None:
+        for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
+            if (handler := _signal.getsignal(number)) is not self:
+                self.handlers[number] = handler  # for a signal during the swap
+                self.handlers[number] = _swap(number, self)
 
     def withdraw(self) -> None:
         for number, handler in self.handlers.items():
@@ -134,9 +168,7 @@ def defer() -> bool:
         return False
     stand_in = _StandIn()
     try:
-        for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
-            stand_in.handlers[number] = _signal.getsignal(number)  # for a signal during the swap
-            stand_in.handlers[number] = _swap(number, stand_in)
+        stand_in.install()
         _current = stand_in
     except ValueError:  # an embedded interpreter, whose first thread is not the process's
         stand_in.withdraw()
@@ -147,18 +179,9 @@ def defer() -> bool:
 
 
 def resume() -> None:
-    """Put the handlers back, and run those whose signals have arrived."""
-    global _current
-    stand_in, _current = _current, None
-    if stand_in:
-        try:
-            stand_in.withdraw()
-        except BaseException:  # from a handler that was back already
-            stand_in.withdraw()
-            raise
-        finally:
-            if stand_in.pending:
-                _run_handlers(list(stand_in.pending))
+    """End what `defer` began."""
+    if _current:
+        _current.give_way()
 
 
 def reset_in_child() -> None:
@@ -177,6 +200,16 @@ def _run_handlers(numbers: list[int]) -> None:
     finally:
         if numbers[1:]:
             _run_handlers(numbers[1:])
+
+
+def _raise_each(errors: list[BaseException]) -> None:
+    """Each becomes the next one's context. One left in the list would keep its frames alive."""
+    try:
+        if errors:
+            raise errors.pop(0)
+    finally:
+        if errors:
+            _raise_each(errors)
 
 
 def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:

@@ -1,6 +1,7 @@
 """Signals and interrupts during requests to a real server, with handlers that use it too."""
 
 import os
+import select
 import signal
 
 import pytest
@@ -141,7 +142,7 @@ def test_ctrl_c_at_each_call_in_the_clients_pool_and_replies_ends_the_look_up(
 def test_handlers_timeout_is_not_taken_for_the_networks(
     place, call, host, start_proxy, tmp_path, request
 ):
-    """The server holds back a reply until the handler has run."""
+    """The server holds back a reply for the handler, which may itself wait for the request."""
     host(push_to=place.write).publish("a", members("small"))
     over_s3 = place.read.startswith("s3:")
     proxy = request.getfixturevalue("s3_proxy") if over_s3 else start_proxy(place.read)
@@ -150,7 +151,7 @@ def test_handlers_timeout_is_not_taken_for_the_networks(
         store, url = casstore.Store(sys.argv[1]), sys.argv[2]
         def give_up(*_):
             print("handled", flush=True)
-            raise TimeoutError("the job's time is up")
+            raise TimeoutError("time is up")
         signal.signal(signal.SIGALRM, give_up)
         input()
         try:
@@ -158,18 +159,15 @@ def test_handlers_timeout_is_not_taken_for_the_networks(
         except TimeoutError as error:
             print(repr(error))
     """
-    heard = []
+    sent = []
 
     def signal_once(exchange):
-        if not heard:
-            os.kill(reader.pid, signal.SIGALRM)
-            heard.append(reader.stdout.readline())
+        if not sent:
+            sent.append(os.kill(reader.pid, signal.SIGALRM))
+            select.select([reader.stdout], [], [], 10)
 
     proxy.rule = signal_once
     with running(code, tmp_path / "reader", place.read if over_s3 else proxy.url) as reader:
         print(file=reader.stdin, flush=True)
         assert reader.wait(120) == 0
-        assert [*heard, reader.stdout.read()] == [
-            "handled\n",
-            'TimeoutError("the job\'s time is up")\n',
-        ]
+        assert reader.stdout.read() == "handled\nTimeoutError('time is up')\n"

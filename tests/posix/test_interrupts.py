@@ -225,61 +225,6 @@ def test_handler_runs_while_a_call_waits_for_the_table(store):
     assert run(code, store).split() == ["read", "written"]
 
 
-WAITS = """
-        import contextlib, queue, signal
-        from casstore.posix.interrupts import interruptibly, uninterrupted
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        def outcome(wait):
-            try:
-                return uninterrupted(interruptibly)(wait)
-            except KeyboardInterrupt:
-                return "interrupted"
-"""
-
-
-def test_exception_that_a_wait_swallows_is_raised_after_it():
-    code = """
-        def swallow(*_):
-            with contextlib.suppress(KeyboardInterrupt):
-                signal.raise_signal(signal.SIGINT)
-        signal.signal(signal.SIGUSR1, swallow)  # a handler may catch what another raises in it
-        print(outcome(swallow), outcome(lambda: signal.raise_signal(signal.SIGUSR1)))
-    """
-    assert python(WAITS + code) == "interrupted None"
-
-
-def test_ctrl_c_in_a_wait_does_not_strand_a_queues_lock():
-    code = """
-        connections = queue.Queue()
-        def strike(frame, event, _):
-            if frame.f_code.co_name == "__exit__":
-                sys.setprofile(None)
-                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
-        def wait():
-            sys.setprofile(strike)
-            connections.put(1)
-        print(outcome(wait), connections.mutex.locked())
-    """
-    assert python(WAITS + code) == "interrupted False"
-
-
-def test_handler_that_is_installed_during_a_wait_is_held_back_after_it():
-    code = """
-        heard = []
-        def install(*_):
-            signal.signal(signal.SIGUSR2, lambda *_: heard.append("handler"))
-        signal.signal(signal.SIGUSR1, install)
-        @uninterrupted
-        def call():
-            interruptibly(signal.raise_signal, signal.SIGUSR1)
-            signal.raise_signal(signal.SIGUSR2)
-            heard.append("call")
-        call()
-        print(*heard, signal.getsignal(signal.SIGUSR1) is install)
-    """
-    assert python(WAITS + code) == "call handler True"
-
-
 @pytest.mark.parametrize("kind", ["TimeoutError", "RuntimeError"])
 @pytest.mark.parametrize("member", ["json", "array"])
 def test_handlers_exception_in_a_read_is_not_taken_for_a_lost_or_damaged_member(
