@@ -63,7 +63,7 @@ class _StandIn:
         self.raised: list[BaseException] | None = None  # by the handlers, during `relaying`
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self.raised is not None:
+        if self.raised is not None and _signal.getsignal(number) is self:
             must_wait = frame and frame.f_code in _LOCKING and number not in self.pending
             self.pending[number] = time.monotonic()
             if not must_wait:
@@ -109,7 +109,7 @@ class _StandIn:
             finally:
                 self.install()
         except BaseException as error:
-            raised.append(error)
+            raised += [error]  # a call here would let another handler raise
             raise KeyboardInterrupt from None
         finally:
             self.raised = raised
@@ -129,9 +129,10 @@ class _StandIn:
                 _run_handlers(numbers)
 
     def install(self) -> None:
+        """Leave a handler that has replaced this stand-in, as it may call or restore it."""
         for number in compress(_NUMBERS, map(callable, map(_signal.getsignal, _NUMBERS))):
-            if (handler := _signal.getsignal(number)) is not self:
-                self.handlers[number] = handler  # for a signal during the swap
+            handler = _signal.getsignal(number)
+            if self.handlers.setdefault(number, handler) is handler:  # for a signal during the swap
                 self.handlers[number] = _swap(number, self)
 
     def withdraw(self) -> None:

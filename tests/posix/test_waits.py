@@ -134,3 +134,23 @@ def test_ctrl_c_at_any_step_of_a_wait_is_raised_and_the_handlers_are_put_back():
         print(point > 50, bool(heard))
     """
     assert python(WAITS + code) == "True True"
+
+
+def test_library_can_chain_to_a_handler_and_restore_it():
+    code = """
+        def wait():
+            def chained(*arguments):
+                print("library")
+                previous(*arguments)
+            previous = signal.signal(signal.SIGUSR1, chained)
+            signal.raise_signal(signal.SIGUSR2)
+            signal.raise_signal(signal.SIGUSR1)
+            signal.signal(signal.SIGUSR1, previous)
+        def ours(*_):
+            print("ours")
+        signal.signal(signal.SIGUSR1, ours)
+        signal.signal(signal.SIGUSR2, lambda *_: None)
+        outcome(wait)
+        print(signal.getsignal(signal.SIGUSR1) is ours)
+    """
+    assert python(WAITS + code).split() == ["library", "ours", "True"]
