@@ -62,6 +62,25 @@ def test_fork_while_another_thread_commits_gives_the_child_a_usable_store(store)
     assert len(store.refs()) == 2 and store.verify().ok
 
 
+def test_fork_while_another_thread_builds_gives_the_child_no_build_lock(store):
+    code = """
+        from tests.support import leaks
+        store, meeting = casstore.Store(sys.argv[1]), threading.Barrier(2, timeout=60)
+        def build():
+            meeting.wait()
+            meeting.wait()
+            return {"v": 1}
+        def has_lock():
+            return any(not path.endswith("/leases") for path in leaks.locked_files())
+        threading.Thread(target=store.get_or_build, args=["a", 1, build]).start()
+        meeting.wait()
+        print(has_lock(), flush=True)
+        in_child(has_lock)
+        meeting.wait()
+    """
+    assert run(code, store.root).split() == ["True", "False"]
+
+
 def test_child_has_the_real_handlers_wherever_the_main_thread_was(store):
     """Another thread forks each time that the main thread has replaced a handler."""
     code = """

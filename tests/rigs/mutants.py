@@ -73,7 +73,6 @@ SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
 CTRL_C = "ctrl_c_strands_nothing_and_the_process_carries_on"
 REPEATED = "interrupts_all_through_the_clean_up_strand_nothing"
 STORM = "interrupts/test_random.py::test_random_signals_and_interrupts_lose_and_strand_nothing"
-THREAD_FORKS = "interrupts/test_forks.py::test_child_of_another_thread_uses_the_store"
 CHILD_RETURNS = (
     "interrupts/test_forks.py::test_child_that_returns_from_the_handler_does_not_harm_its_parent"
 )
@@ -216,7 +215,8 @@ MUTANTS = [
     Mutant("fork: does not wait for the guard",
            plain("forks", "fork_while_another_thread_commits_gives_the_child_a_usable_store"),
            "posix/forks.py", "def _quiesce", "held.enter_context(guard)"),
-    Mutant("fork: the child keeps its parent's locks", f"{THREAD_FORKS}[build]",
+    Mutant("fork: the child keeps its parent's locks",
+           plain("forks", "fork_while_another_thread_builds_gives_the_child_no_build_lock"),
            "posix/forks.py", "class LockFile", "after_fork_in_child = close"),
     Mutant("fork: a child carries on with the call",
            plain("forks", "child_that_returns_into_a_copy_is_stopped_and_leaves_it_to_its_parent"),
