@@ -648,6 +648,3 @@ def _changed(settings: Settings) -> dict[str, Any]:
     """Only what differs from the defaults, by name: small, and readable by a later version."""
     defaults = Settings._field_defaults
     return {k: v for k, v in settings._asdict().items() if k not in defaults or v != defaults[k]}
-
-
-_store, _artifact = Store._unpickle, Store._unpickle_artifact  # as release 0.1.0 pickled them

@@ -35,7 +35,7 @@ from .facts.traced import NOTHING_TRACED, Traced
 from .facts.walk import Walk
 from .function import Function
 from .keys import Key
-from .lookup import BUILT, FROM_THE_RELEASE, Hit, Lookup, Variant
+from .lookup import BUILT, Hit, Lookup, Variant
 from .source.project import ABSENT, name_of
 from .streams import Batches, batched
 from .survey import CHANGED, identity_of
@@ -43,9 +43,6 @@ from .uses import note_use, open_locked
 from .watch import Watch
 
 _MEND = "name what the result depends on in depends=[...]"
-_ADVICE = {
-    FROM_THE_RELEASE: "if it is still right, call accept() on the function; if not, remove the ref"
-}
 
 
 class Call:
@@ -103,8 +100,6 @@ class Call:
     def facts_for_a_batch(self) -> str:
         """Return the facts under which a map may keep the result that was found."""
         traced = self._variant.traced
-        if FROM_THE_RELEASE in self._variant.unseen:  # it must not pass for one that was checked
-            traced = Traced({f"file {FROM_THE_RELEASE}": CHANGED}, [], [])
         return "" if traced.is_empty else traced.text
 
     def conclude(self, variant: Variant | None = None) -> None:
@@ -143,10 +138,10 @@ class Call:
         for note in self._variant.notes:
             function.warn(note)
         for what in self._unseen:
-            reason, advice = f"a hit cannot be checked in full: {what}", _ADVICE.get(what, _MEND)
+            reason = f"a hit cannot be checked in full: {what}"
             if function.options.strict:
-                raise InvalidInput(f"{function.name} is strict, and {reason}", advice=advice)
-            function.warn(f"{reason}; {advice}")
+                raise InvalidInput(f"{function.name} is strict, and {reason}", advice=_MEND)
+            function.warn(f"{reason}; {_MEND}")
 
     def why(self, miss: Miss) -> str:
         return self._explained(miss).reason
@@ -167,18 +162,14 @@ class Call:
         return replace(hit, reason=reason, unseen=self._unseen)
 
     def _explained(self, miss: Miss) -> Explanation:
-        survey, outdated = self._lookup.survey, self._lookup.outdated
+        text_like = self._lookup.survey.text_like
         with storage_errors(f"look up {self.address}"):
             items = [ref for ref, _ in islice(single.earlier(self._resolver, self.address), 8)]
             checks = self.key.values.inputs
-            found = explain_miss(
-                self._resolver, self.address, miss, survey.text_like, outdated, items, checks
-            )
+            found = explain_miss(self._resolver, self.address, miss, text_like, items, checks)
         reason = found.reason
         if not (found.nearest or miss.gone) and single.batches_of(self._resolver, self.address):
             reason = f"{self.address} misses: the item is new, or its content has changed"
-        if outdated and self._function.options.strict:
-            reason = f"{self.address} misses: {FROM_THE_RELEASE}, and it is strict"
         return replace(found, reason=reason, unseen=self._unseen)
 
     # Building
@@ -193,7 +184,7 @@ class Call:
                 content = Parts([batches])
             else:
                 result = calling_out(self._run)
-                # An equal value may have other members, as when release 0.1.0 has stored it.
+                # An equal value may have other members, such as a table in other chunks.
                 read = partial(stored._with_classes, classes=classes)
                 if same(result, results.join(stored.manifest.result, read, classes)):
                     return stored.manifest
@@ -288,7 +279,7 @@ class Call:
             overwrite = bool(notes) or self._lookup.expired
             artifact = publisher.publish(name, description, content, overwrite=overwrite)
         except Conflict:
-            # The winner may have lost its record to release 0.1.0's gc, which knows of none.
+            # The winner may have lost its record, and no look-up would then ever find it.
             if record := record_of(description.address(name)):
                 publisher.publish(record.name, Description(record.text), EMPTY).close()
             raise
@@ -299,8 +290,7 @@ class Call:
 
     def accept(self, *, before: float = math.inf) -> Artifact:
         """Store an earlier result of this call under today's facts, and return it."""
-        found = self.look()
-        if isinstance(found, Artifact) and FROM_THE_RELEASE not in self._variant.unseen:
+        if isinstance(found := self.look(), Artifact):
             return found
         survey = self._lookup.survey
         with storage_errors(f"look up {self.address}"):
@@ -322,18 +312,16 @@ class Call:
 
     def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
         """Open this call's newest result, among those whose data is most like today's."""
-        descriptions = filter(None, [self.key.description, self.key.legacy()])
-        ours = {identity_of(each.text) for each in descriptions}
+        ours = identity_of(self.address.text)
         items = dict(single.earlier(self._resolver, self.address))
         differences = {
             ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
             for ref in (*self._resolver.refs(self.address.name, exact=True), *items)
-            if ref.created < before and identity_of(ref.text) in ours
+            if ref.created < before and identity_of(ref.text) == ours
         }
 
-        def rank(ref: Ref) -> tuple[bool, int, float]:
-            of_data = sum("was edited" not in each.change for each in differences[ref])
-            return "@depends" not in fields_of(ref.text), of_data, -ref.created
+        def rank(ref: Ref) -> tuple[int, float]:
+            return sum("was edited" not in each.change for each in differences[ref]), -ref.created
 
         for ref in sorted(differences, key=rank):
             opened = items[ref].open() if ref in items else self._resolver.find(ref.address)

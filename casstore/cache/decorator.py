@@ -284,17 +284,10 @@ class _CachedMethod:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__func__, name)
-        return functools.partial(self._bound, found) if name in _METHODS else found
+        return functools.partial(found, self.__self__) if name in _METHODS else found
 
     def map(self, /, *args: Any, **options: Any) -> Any:
         return self.__func__._map((self.__self__,), *args, **options)
-
-    def _bound(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if args and args[0] is self.__self__:  # release 0.1.0 had to be given the instance again
-            with suppress(TypeError):
-                self.__func__._function.bind(args, kwargs)
-                args = args[1:]
-        return method(self.__self__, *args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
         return (

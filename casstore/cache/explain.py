@@ -140,19 +140,15 @@ def explain_miss(
     address: Address,
     miss: Miss,
     text_like: Callable[[str], str] | None = None,
-    outdated: Ref | None = None,
     items: Sequence[Ref] = (),
     checks: Sequence[Any] = (),
 ) -> Explanation:
     """`text_like` gives the description to compare a ref's with, where that depends on the ref.
 
-    `outdated` is the ref to compare with, if that is known. `items` stand for results in batches.
+    `items` stand for results in batches.
     """
-    if outdated:
-        refs = [(outdated, resolver.root)]
-    elif miss.broken or miss.gone:
-        refs = []
-    else:
+    refs = []
+    if not (miss.broken or miss.gone):
         refs = nearest(resolver, address, partial(distance, new=address.text), items)
     shown = tuple(
         Neighbour(

@@ -13,7 +13,6 @@ from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
 from .facts.walk import Walk
-from .legacy import LegacyKeys
 from .source.annotations import resolved
 from .source.naming import naming
 from .source.project import Project, Scope
@@ -63,7 +62,6 @@ class Function:
         self.entry: FunctionType = entry
         self.project = Project(entry.__globals__)
         self.version = None if options.version is None else freeze(options.version)
-        self.legacy = LegacyKeys(self.outermost)
         self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
         self.skip: Skip = {}
         """The arguments, and the fields of arguments, that `ignore` names."""

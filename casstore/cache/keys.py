@@ -1,15 +1,13 @@
 """The description of one call: its arguments, and the facts that the walk finds."""
 
 import os
-import sys
-import warnings
 from collections.abc import Iterable
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ..core.describe import Description, freeze
-from ..errors import Error, InvalidInput
+from ..core.describe import Description
+from ..errors import InvalidInput
 from ..local.store import LocalStore
 from ..model.canonical import encode
 from ..model.file import File
@@ -47,7 +45,6 @@ class Key:
         self, function: Function, arguments: dict[str, Any], store: LocalStore | None
     ) -> None:
         self.function, self._arguments, self.store = function, arguments, store
-        self._legacy: list[Description | None] = []
         self.values = values = Values(function.project, store, function.entry)
         self.unseen: list[str] = []
         self.covered: list[str] = []
@@ -105,7 +102,7 @@ class Key:
 
     def _fork(self, values: Values) -> "Key":
         other = object.__new__(Key)
-        vars(other).update(vars(self), values=values, unseen=[], covered=[], _legacy=[None])
+        vars(other).update(vars(self), values=values, unseen=[], covered=[])
         values.are_arguments = True
         return other
 
@@ -125,30 +122,6 @@ class Key:
         if traced.is_empty:
             return self.description
         return Description(record({**self.fields, TRACED: traced.text}), self._inputs)
-
-    def legacy(self) -> Description | None:
-        """Return the description that release 0.1.0 gave this call, unless it refused the call."""
-        self._legacy = self._legacy or [self._find_legacy()]
-        return self._legacy[0]
-
-    def _find_legacy(self) -> Description | None:
-        function = self.function
-        whole = {name for name, fields in function.skip.items() if fields is None}
-        arguments = {name: value for name, value in self._arguments.items() if name not in whole}
-        if function.keywords in arguments:
-            extra = arguments[function.keywords]
-            arguments[function.keywords] = {k: v for k, v in extra.items() if k not in whole}
-        returns = outline(function.classes())
-        try:
-            fields = function.legacy.description(
-                arguments, function.files(), version=function.version, returns=returns
-            )
-            if "pandas" not in sys.modules:
-                return freeze(fields, self.store)
-            with warnings.catch_warnings(action="ignore"):  # pyarrow's, of what that key loses
-                return freeze(fields, self.store)
-        except Error:
-            return None
 
     def changed_arguments(self) -> list[str]:
         now = Key(self.function, self._arguments, self.store).fields
@@ -196,15 +169,13 @@ class Key:
         value = as_files(self._hidden(name, value), function.files().get(name))
         values.path_text, refused = partial(self._path_text, name), len(values.refused)
         text = values.text(value, skip)
-        for why in values.refused[refused:]:
-            if self.legacy() is None:  # a call that the release accepted never starts to raise
-                raise InvalidInput(
-                    f"the argument {name} of {function.name}: {why}",
-                    advice=values.advice
-                    or "pass the plain values that define it, give its class a "
-                    f"__casstore_describe__ method, or use ignore=[{name!r}]",
-                )
-            self.unseen.append(unseen.allowed_by(name, f"argument {name}: {why}"))
+        if reasons := values.refused[refused:]:
+            raise InvalidInput(
+                f"the argument {name} of {function.name}: {reasons[0]}",
+                advice=values.advice
+                or "pass the plain values that define it, give its class a "
+                f"__casstore_describe__ method, or use ignore=[{name!r}]",
+            )
         return text
 
     def _hidden(self, name: str, value: Any) -> Any:

@@ -6,7 +6,6 @@ Each result of a call is a *variant*. In order of preference:
     2. one whose record's questions all have the same answers today
     3. an item that a map has built, likewise
     4. one that differs only in files that are absent, or in libraries where that is allowed
-    5. the result that release 0.1.0 stored, unless the facts have changed since its first use
 """
 
 import time
@@ -15,15 +14,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..core.artifact import Artifact
-from ..core.content import EMPTY
 from ..core.describe import Description
-from ..core.publisher import Publisher
-from ..core.repository import OpenArtifact, Readable, require_readable_frames
+from ..core.repository import OpenArtifact, Readable
 from ..core.resolver import Resolver
-from ..errors import Corrupt, Error, Miss, Unavailable, storage_errors
+from ..errors import Miss, Unavailable, storage_errors
 from ..local.repository import TOUCH_EVERY
-from ..model.records import NOTED, fields_of, record_name
-from ..model.refs import Address, Ref, key_of
+from ..model.records import fields_of, record_name
+from ..model.refs import Address, Ref
 from .batches import single
 from .facts.answers import subject_of
 from .facts.traced import NOTHING_TRACED, Traced
@@ -31,8 +28,6 @@ from .facts.unseen import allowed_by
 from .keys import Key
 from .source.project import ABSENT
 from .survey import CHANGED, Survey
-
-FROM_THE_RELEASE = "its result was stored by casstore 0.1.0, which noted no dependencies"
 
 BUILT = "built"
 """The field of `meta` that has the time of the build, under `max_age`."""
@@ -63,8 +58,6 @@ class Lookup:
         self._batched: dict[int, list[single.Found]] = {}
         self.expired = False
         """Whether a result was found that is older than `max_age`."""
-        self.outdated: Ref | None = None
-        """After a miss, the release's result or its note, if that was found and refused."""
 
     def find(self) -> Hit | Miss:
         """Look at home first, so that a hit there needs no mirror."""
@@ -97,7 +90,6 @@ class Lookup:
             self._in_a_batch(resolver, nearly=False)
             or self._nearly_fitting(resolver, list(nearly.values()))
             or (None if nearly else self._in_a_batch(resolver, nearly=True))
-            or self._from_the_release(resolver)
             or plain
         )
 
@@ -195,35 +187,6 @@ class Lookup:
                 then = traced.answers[question]
                 notes.append(f"{subject}: {then} → {now}, which libraries='warn' allows")
         return Variant(self._key.variant(traced), traced, tuple(unseen), tuple(notes))
-
-    def _from_the_release(self, resolver: Resolver) -> Hit | None:
-        """Open an entry that has no facts. Its first use notes today's, so that an edit misses."""
-        if (legacy := self._key.legacy()) is None:
-            return None
-        found = self._open(resolver, Variant(legacy, unseen=(FROM_THE_RELEASE,)), self._using)
-        if isinstance(found, Miss):
-            return None
-        try:
-            if found.artifact.manifest.has_frames:  # also one in a remote mirror
-                require_readable_frames(found.artifact._opened)
-        except Corrupt:
-            return None
-        home, address = resolver.alone(), legacy.address(self._key.address.name)
-        name = record_name(*address.identity, NOTED)
-        note = next((ref for ref, _ in _refs_named(home, name)), None)
-        is_outdated = note and self.survey.text_like(note.text) != note.text
-        if is_outdated or self._key.function.options.strict:
-            id, text = found.artifact.manifest.id, (note or address).text
-            self.outdated = Ref(*address.identity, id, 0, 0, 0, text=text)
-            return None
-        if self._using and note:
-            home.find(note.address, touch=True)
-        elif self._using:
-            text = self._key.variant(self.survey.predicted()).text
-            with suppress(Error), Publisher(home) as publisher:  # the store may be read-only
-                publisher.add(Address(name, key_of(text), text), None, EMPTY)
-                publisher.commit()
-        return found
 
 
 def _refs_named(resolver: Resolver, name: str) -> Iterator[tuple[Ref, Readable]]:

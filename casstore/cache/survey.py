@@ -15,7 +15,7 @@ from .keys import Key
 CHANGED = "changed after it was read"
 """The answer for a file that a build may have seen in two states. No look-up ever gives it."""
 
-_NOT_IDENTITY = ("@code", "@depends", "@ignore", "@wrappers", TRACED)
+_NOT_IDENTITY = ("@code", "@depends", "@ignore", TRACED)
 
 
 class Survey:
@@ -66,8 +66,6 @@ class Survey:
     def text_like(self, other: str) -> str:
         """Return this call's description, with today's answers to the questions in another."""
         key, fields = self._key, fields_of(other)
-        if "@depends" not in fields and (legacy := key.legacy()):
-            return legacy.text
         if not (traced := Traced.parse(fields.get(TRACED))):
             return key.description.text
         if identity_of(other) == identity_of(key.description.text):  # else they are not ours to ask

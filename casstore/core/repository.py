@@ -173,17 +173,12 @@ def _healing(repository: Repository, change: Change, rehash: bool) -> Change:
 def open_checked(
     repository: Readable, address: Address, *, touch: bool = False, rehash: bool = False
 ) -> OpenArtifact:
-    """Open a ref, and also raise `Miss` if a frame that is at hand cannot be read.
-
-    With `rehash`, do so too if a member does not match its hash.
-    """
+    """Open a ref. With `rehash`, raise `Miss` if a member does not match its hash."""
     opened = repository.open(address, touch=touch)
     manifest = opened.manifest
     try:
         if rehash:
             require_hashes(manifest.members, opened.locate(manifest.members))
-        if manifest.has_frames and not opened.remote:
-            require_readable_frames(opened)
     except Corrupt as error:
         with closing(opened):
             ref = repository.ref(address)
@@ -191,14 +186,6 @@ def open_checked(
         broken = ref if ref and ref.id == manifest.id else None
         raise Miss(reason, broken, advice=error.advice) from None
     return opened
-
-
-def require_readable_frames(opened: OpenArtifact) -> None:
-    from ..formats.registry import require_readable
-
-    frames = [entry for entry in opened.manifest.members if entry.kind == "pandas"]
-    for entry, path in zip(frames, opened.locate(frames), strict=True):
-        require_readable(entry, path)
 
 
 def require_hashes(entries: Sequence[Entry], paths: Sequence[str]) -> None:

@@ -90,7 +90,7 @@ class Resolver:
 
     def open(self, address: Address, *, touch: bool = False) -> OpenArtifact:
         """Open the first whole artifact. An unreachable mirror is `Unavailable`, not a `Miss`."""
-        return self._first(lambda each: open_checked(each, address, touch=touch), address)
+        return self._first(lambda each: each.open(address, touch=touch), address)
 
     def open_id(self, id: ObjectId, *, again: bool = False) -> OpenArtifact:
         return self._first(lambda each: each.open_id(id, again=again), id)

@@ -16,7 +16,7 @@ from .compare import same
 
 _SAMPLE = 2  # rows
 # Arrow forgets that a frame's columns were a `RangeIndex`. Saying so in an attribute leaves the
-# member's bytes, and so its id, as release 0.1.0 had them.
+# member's bytes alone, on which the keys of descriptions rest.
 _NUMBERED = "numbered"
 
 
@@ -61,7 +61,7 @@ def as_arrow(frame: Any) -> Encoded | None:
 
 
 def why_unreadable(path: str, size: int) -> str | None:
-    """Say why pandas cannot read a frame. Release 0.1.0 stored some such."""
+    """Say why pandas cannot read a frame. Only `as_arrow` proves that it can."""
     try:
         with warnings.catch_warnings(action="ignore"):
             _frame_of(tables.over(mapping.read_only(path, size)).slice(0, _SAMPLE), {})

@@ -127,19 +127,14 @@ def read_into_memory(entry: Entry, path: str) -> Any:
     return decode(entry, path)  # which says what is wrong
 
 
-def require_readable(entry: Entry, path: str) -> None:
-    """Raise `Corrupt` for a frame that release 0.1.0 accepted, and that pandas cannot read."""
-    with suppress(Unsupported, OSError):  # reading the member will report those
-        if why := _why_unreadable(path, entry.size):
-            raise Corrupt(f"the frame {entry.name!r} cannot be read ({why})", advice="rebuild it")
+def why_unreadable(entry: Entry, path: str) -> str | None:
+    """Say why pandas cannot read a stored frame. It says nothing if pandas is not installed."""
+    with suppress(Unsupported):
+        built_in(FRAME)
+        from . import frames
 
-
-@lru_cache(maxsize=4096)
-def _why_unreadable(path: str, size: int) -> str | None:
-    built_in(FRAME)
-    from .frames import why_unreadable
-
-    return why_unreadable(path, size)
+        return frames.why_unreadable(path, entry.size)
+    return None
 
 
 def decode_bytes(entry: Entry, data: memoryview, classes: tree.Classes | None) -> Any:

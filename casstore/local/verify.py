@@ -8,8 +8,11 @@ from contextlib import suppress
 
 from .. import events
 from ..errors import Corrupt, Unsupported
+from ..formats import registry
+from ..formats.codecs import FRAME
 from ..model.formatfile import FORMAT_FILE, STORE, format_line
 from ..model.ids import ObjectId, object_id, short
+from ..model.manifest import Manifest
 from ..model.reports import Problem, VerifyReport
 from ..posix.interrupts import checkpoint
 from . import layout, repair
@@ -233,6 +236,16 @@ class _Verification:
             objects.check(manifest)
         except Corrupt as error:
             return str(error)
+        return self._unreadable_frame(manifest)
+
+    def _unreadable_frame(self, manifest: Manifest) -> str | None:
+        """Find a frame whose bytes are right, and which pandas cannot read. It counts as lost."""
+        for entry in manifest.members:
+            path = self._store.objects.path(entry.id)
+            if entry.kind == FRAME and (why := registry.why_unreadable(entry, path)):
+                if self._mend:
+                    repair.quarantine(self._store, entry.id)
+                return f"the frame {entry.name!r} cannot be read ({why})"
         return None
 
     def _still_there(self, key: bytes, value: bytes) -> bool:

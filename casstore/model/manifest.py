@@ -83,7 +83,7 @@ def make_head(meta: object = None, result: object = None) -> bytes:
 class Manifest:
     """A manifest is immutable, and its names and links are known to stay inside their folder."""
 
-    __slots__ = ("__weakref__", "_count", "_has_frames", "data", "entries", "head", "id", "members")
+    __slots__ = ("__weakref__", "_count", "data", "entries", "head", "id", "members")
 
     def __init__(self, data: bytes, head: bytes, entries: list[Entry]) -> None:
         self.data = data
@@ -133,12 +133,6 @@ class Manifest:
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.members)
-
-    @property
-    def has_frames(self) -> bool:
-        if not hasattr(self, "_has_frames"):
-            self._has_frames = b"\tpandas\t" in self.data
-        return self._has_frames
 
     @property
     def count(self) -> int:

@@ -5,12 +5,12 @@ description. A look-up cannot know that field in advance. So beside the result g
 empty artifact whose description is that field alone, under a name that holds the key of the rest.
 
     NAME/.facts/KEY    the records of one call
-    NAME/.noted/KEY    the facts that held when a result from release 0.1.0 was first used here
     NAME/.items/KEY    the batches that maps have built, where KEY is that of the function's code
     NAME/.pins/KEY     a pin, where KEY has digits of the ref's key, the version's id and its holder
+    NAME/.noted/KEY    a note, which a store may hold, and nothing reads or writes
 
-Records are ordinary refs, so concurrent writers lose none, and every release keeps and copies
-them. Like dotfiles, they are listed only if asked for by name.
+Records are ordinary refs, so concurrent writers lose none. Like dotfiles, they are listed only if
+asked for by name.
 """
 
 import json

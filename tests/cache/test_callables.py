@@ -83,7 +83,6 @@ def test_a_cached_method_explains_itself_for_its_instance(store):
     two = Cached(2)
     assert two.scale(3) == 6
     assert two.scale.explain(3).hit
-    assert two.scale.explain(two, 3).hit  # as release 0.1.0 needed it
     assert not Cached(3).scale.explain(3).hit
     assert store.get("scale", two.scale.describe(3))
 

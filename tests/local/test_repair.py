@@ -2,9 +2,12 @@ import os
 import random
 import shutil
 
+import pandas as pd
 import pytest
 
 import casstore
+from casstore.formats.frames import PandasCodec
+from casstore.formats.registry import Ready
 from tests.kit import fingerprint, flip, objects, running
 
 
@@ -159,3 +162,17 @@ def test_doctor_gives_each_problem_its_fix(store, tmp_path):
     assert "gc" in fixes["leftovers"]
     assert "--repair" in fixes["table"]
     assert "address" in fixes["mirror"]
+
+
+def test_a_frame_that_pandas_cannot_read_is_found_by_verify_and_built_again(store):
+    frame = pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 9])})
+    unproven = Ready("pandas", PandasCodec().encode(frame))
+    store.publish("sound", {"t": pd.DataFrame({"n": [1]})})
+    with pytest.raises(casstore.Corrupt, match="verify --repair"):
+        store.publish("bins", {"t": unproven})["t"]
+    (problem,) = store.verify().problems
+    assert "the frame 't' cannot be read" in problem.detail
+
+    store.verify(repair=True)
+    assert store.get_or_build("bins", None, lambda: {"t": frame})["t"].equals(frame)
+    assert store.verify().ok

@@ -135,7 +135,6 @@ class Calls:
         keys, ask_all = set(), self._cached._is_accepting()
         for ref in self.resolver.refs(self.name, exact=True):
             fields = fields_of(ref.text)
-            ask_all |= "@code" in fields and "@depends" not in fields  # it is from release 0.1.0
             if "@batch" not in fields:
                 keys.add(short_key(key_of(text_of({k: fields[k] for k in fields if k != TRACED}))))
         found = []

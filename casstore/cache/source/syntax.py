@@ -65,16 +65,6 @@ def _syntax_of(code: CodeType, file: str, module_file: str | None) -> Syntax:
     return Syntax(object_id(ascii(form).encode()), tree)
 
 
-def released_digest(function: FunctionType) -> str:
-    """Return the digest that release 0.1.0 gave a function. It fell back on bytecode more often."""
-    code, syntax = function.__code__, syntax_of(function)
-    twins = _compile("".join(linecache.getlines(code.co_filename)), 0, True).get(code.co_name, [])
-    on_its_line = [twin for twin, _ in twins if twin.co_firstlineno == code.co_firstlineno]
-    if len(on_its_line) == 1 and _compiled(on_its_line[0]) == _compiled(code):
-        return syntax.digest
-    return object_id(ascii(_compiled(code)).encode())
-
-
 def _definition(code: CodeType, file: str) -> Definition | None:
     """Find the source that compiles to `code`. The file may have been edited since its import."""
     linecache.checkcache(file)
