@@ -12,11 +12,10 @@ PYTEST = $(BIN)/python $(PYTEST_OPTIONS)
 QUICK = $(BIN)/python $(QUICK_OPTIONS)
 SHARING_TESTS = tests/mirror tests/teams
 CLI_TESTS = tests/cli tests/test_docs.py tests/test_examples.py
-SIDE_BY_SIDE = tests/compatibility/side_by_side
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
 ALL_TESTS = $(sort $(wildcard tests/test_*.py) $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py))))
 OTHER_TESTS = $(SHARING_TESTS) $(CLI_TESTS) tests/rigs tests/guests tests/integrations
-MAIN_TESTS = $(filter-out $(OTHER_TESTS),$(ALL_TESTS)) --ignore $(SIDE_BY_SIDE)
+MAIN_TESTS = $(filter-out $(OTHER_TESTS),$(ALL_TESTS))
 EDITS = tests/rigs/edits/test_random.py tests/rigs/edits/test_table.py
 SOAKS = $(addprefix soak-,rigs values pythons crowd guests)
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
@@ -24,13 +23,11 @@ OLD_PANDAS = 2.3.3
 LIGHT_EXTRAS = s3 remote sign arrow pandas
 LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.py \
 	tests/teams/test_signatures.py $(addprefix tests/mirror/test_,backends.py network.py packs.py)
-RELEASE = 91984f0cb0d7c040f220083b7eb8656e2c6c0ef8
-RELEASE_VENV = $(VENV)/release-$(RELEASE)
 
 # Images often set this. Each interpreter that a test starts would then compile all it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-release test-servers test-rigs test-pythons test-integrations
+.PHONY: demo test test-lowest test-servers test-rigs test-pythons test-integrations
 .PHONY: test-sharing test-cli test-pandas test-guests lint soak $(SOAKS) mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
@@ -45,10 +42,6 @@ test-sharing: $(VENV)/.test
 
 test-cli: $(VENV)/.test
 	$(QUICK) $(CLI_TESTS)
-
-# Needs git, and a clone whose history reaches the release.
-test-release: $(VENV)/.test $(RELEASE_VENV)/.installed
-	CASSTORE_TEST_RELEASE=$(RELEASE_VENV) $(PYTEST) -n 2 $(SIDE_BY_SIDE)
 
 # Needs nginx and minio on PATH. Many of these wait between retries, hence more workers than cores.
 test-servers: $(VENV)/.test
@@ -120,9 +113,8 @@ mutants: $(VENV)/.test
 
 # Needs nginx, minio, s5cmd, rclone, rsync, casync, b3sum, curl and GNU time.
 # `make bench CASES="hit ingest"` runs only those.
-bench: $(VENV)/.bench $(RELEASE_VENV)/.installed
-	CASSTORE_TEST_RELEASE=$(abspath $(RELEASE_VENV)) \
-		tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
+bench: $(VENV)/.bench
+	tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
@@ -155,13 +147,6 @@ $(VENV)/lowest/.test: $(PINS) | $(BIN)/python $(UV)
 		$(LIGHT_EXTRAS:%=--extra %) --output-file $(@D)/lowest.txt pyproject.toml
 	grep -E '^(hypothesis|pytest)' constraints.txt >> $(@D)/lowest.txt
 	$(INSTALL) --python $(@D) --constraint $(@D)/lowest.txt --editable ".[test]"
-	touch $@
-
-# The release gets the versions of its dependencies that it was tested with.
-$(RELEASE_VENV)/.installed: | $(BIN)/python $(UV)
-	$(NEW_VENV) --python $(BIN)/python $(@D)
-	git archive --prefix source/ $(RELEASE) | tar -xC $(@D)
-	$(INSTALL) --python $(@D) --constraint $(@D)/source/constraints.txt "$(@D)/source[pandas]"
 	touch $@
 
 $(VENV)/pandas-%/.installed: | $(BIN)/python $(UV)

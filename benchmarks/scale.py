@@ -150,19 +150,16 @@ def name_all_objects(root: Path, count: int) -> None:
 def members(scratch: Path) -> list[Result]:
     name_all_objects(scratch / str(LARGE), LARGE)
     results = []
-    release = f"{os.environ['CASSTORE_TEST_RELEASE']}/bin/python"
-    pythons = {"casstore": sys.executable, "0.1.0": release}
     start = "import casstore, pickle, sys; _, root, file = sys.argv"
     opening = "casstore.Store(root).get('all')"
 
-    def program(name: str, code: str) -> Callable[[], Spawned]:
-        paths = scratch / str(LARGE), scratch / f"{name}.pickle"
-        return lambda: spawn([pythons[name], "-P", "-c", f"{start}; {code}", *paths])
+    def program(code: str) -> Callable[[], Spawned]:
+        paths = scratch / str(LARGE), scratch / "pickle"
+        return lambda: spawn([sys.executable, "-P", "-c", f"{start}; {code}", *paths])
 
-    for name in pythons:
-        program(name, f"open(file, 'wb').write(pickle.dumps({opening}))")()
+    program(f"open(file, 'wb').write(pickle.dumps({opening}))")()
     for verb, code in {"Open": opening, "Unpickle": "pickle.load(open(file, 'rb'))"}.items():
-        timings = race([Contender(n, program(n, f"{code}['d/0500000']")) for n in pythons], 3)
+        timings = race([Contender("casstore", program(f"{code}['d/0500000']"))], 3)
         title = f"{verb} an artifact of 1,000,000 members, and read one"
-        results.append(Result(title, timings, [ratio(timings, "0.1.0", 0.2)]))
+        results.append(Result(title, timings))
     return results

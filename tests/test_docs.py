@@ -1,6 +1,7 @@
 """Runs each page's fenced code, in a folder that holds `texts/`.
 
 A `text` block has lines that the shell block before it prints. In it, `...` stands for anything.
+The code of each release's pages is frozen in `compatibility/`, and runs too where it differs.
 """
 
 import itertools
@@ -14,18 +15,30 @@ import pytest
 
 import casstore
 from casstore.config.settings import read_file
+from tests.compatibility.releases import RELEASES
 
 PROJECT = Path(__file__).parent.parent
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+def pages_in(folder):
+    return [folder / "README.md", *sorted(folder.glob("docs/*.md"))]
+
+
+PAGES = pages_in(PROJECT)
 
 
 def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
-)
+def pages_with_code():
+    """Of pages whose code is the same, only the first is run."""
+    frozen = [page for each in RELEASES for page in pages_in(each)]
+    by_code = {tuple(blocks(page)): page for page in reversed(PAGES + frozen) if blocks(page)}
+    return sorted(by_code.values())
+
+
+@pytest.mark.parametrize("page", pages_with_code(), ids=lambda page: str(page.relative_to(PROJECT)))
 def test_the_code_on_a_page_runs(page, tmp_path):
     (tmp_path / "texts").mkdir()
     (tmp_path / "texts/a.txt").write_text(PAGES[0].read_text())
@@ -63,6 +76,19 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     for text in code["toml"]:
         (tmp_path / "config.toml").write_text(text)
         assert read_file(str(tmp_path / "config.toml"))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_releases_code_for_the_frameworks_still_stands_in_the_examples(release):
+    """It needs the frameworks, and `make test-integrations` runs those examples."""
+
+    def stripped(text):
+        return "\n".join(line.strip() for line in text.splitlines() if line.strip())
+
+    examples = [stripped(path.read_text()) for path in PROJECT.glob("examples/integrations/*.py")]
+    code = [text for page in release.glob("docs/integrations/*.md") for _, text in blocks(page)]
+    assert code
+    assert [text for text in code if not any(stripped(text) in each for each in examples)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

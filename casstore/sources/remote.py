@@ -43,7 +43,7 @@ _FLAT = ("s3", "gs", "gcs", "abfs", "zip")  # their `find` is one listing, which
 class RemoteSource:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.location = without_secrets(url)
-        # Only its hash is kept. It differs from 0.1.0's, whose memos may hold an error page.
+        # Only its hash is kept.
         self.identity = f"download {url} {options.get('endpoint_url', '')}"
         self._listing: dict[str, Info] = {}
         self._seen = False

@@ -8,7 +8,6 @@ every file held the content that was read, at the moment between them.
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
-from types import SimpleNamespace
 from typing import Protocol, TypeVar
 
 from ..errors import InvalidInput, SourceChanged, Timeout, Unavailable
@@ -23,8 +22,6 @@ from .walk import Moving
 T = TypeVar("T")
 
 ATTEMPTS = 5
-
-Tree = SimpleNamespace  # pickles of release 0.1.0 name this; see core/witness.py
 
 
 class Source(Protocol):

@@ -1,64 +1,75 @@
-"""What a release pickled still loads, and works."""
+"""What a release pickled still loads, and works on the stores that it pickled them from."""
 
 import io
+import json
 import pickle
+import tomllib
 import typing
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import casstore
 
-from .surface import facts, pickles, samples
-
-FROZEN = facts.read(Path(__file__).parent / "release-0.1.0/pickles.json")
+from . import pickles, releases, samples
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("samples").resolve()
+@pytest.fixture(scope="module", params=releases.RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def fresh(folder):
-    """The working tree's own samples. Making them fills the store that the pickles refer to."""
-    return samples.make(folder)
+def fresh(tmp_path_factory):
+    """The working tree's own samples."""
+    return samples.make(tmp_path_factory.mktemp("fresh").resolve())
 
 
 @pytest.fixture
-def load(folder, fresh):
-    return lambda label: pickles.load(FROZEN[label]["pickle"], folder)
+def folder(release, tmp_path):
+    releases.extract(release / "stored.tar.xz", tmp_path, "samples")
+    return tmp_path.resolve() / "samples"
 
 
-def lost_values(label, value, folder):
-    return facts.broken({label: FROZEN[label]["values"]}, {label: pickles.values(value, folder)})
+@pytest.fixture
+def frozen(folder):
+    return json.loads((folder / "pickles.json").read_text())
 
 
-@pytest.mark.parametrize("label", FROZEN)
-def test_a_pickle_loads_with_its_type_and_values_and_pickles_again(label, load, fresh, folder):
-    loaded = load(label)
-    for value in (loaded, pickle.loads(pickle.dumps(loaded))):
-        assert type(value) is type(fresh[label])
-        assert lost_values(label, value, folder) == []
-        assert str(value) and repr(value)
+@pytest.fixture
+def load(folder, frozen):
+    return lambda label: pickles.load(frozen[label]["pickle"], folder)
 
 
-def test_a_value_that_a_pickle_loses_is_noticed(load, folder):
-    error = load("CommandFailed")
-    error.returncode = 1
-    assert lost_values("CommandFailed", error, folder) == ["CommandFailed: lost `$.returncode = 7`"]
+@pytest.fixture
+def attributes(release):
+    return tomllib.loads((release / "reference.toml").read_text())["attributes"]
 
 
-def test_every_public_class_that_pickles_is_among_them():
-    exported = facts.read(Path(__file__).parent / "release-0.1.0/signatures.json")["casstore"]
-    classes = {name for fact in exported if (name := fact.split()[1])[0].isupper()}
-    assert classes - FROZEN.keys() == {"Codec", "Progress", "Stage", "Transaction"}
+def test_each_pickle_loads_with_its_type_and_values_and_pickles_again(
+    frozen, load, attributes, folder
+):
+    for label in frozen:
+        loaded = load(label)
+        for value in (loaded, pickle.loads(pickle.dumps(loaded))):
+            assert type(value) is getattr(casstore, label.split()[0])
+            assert pickles.values(value, attributes, folder) == frozen[label]["values"], label
+            assert str(value) and repr(value)
 
 
-@pytest.mark.parametrize("label", [label for label in FROZEN if label.startswith("Artifact")])
-def test_an_artifact_reads_its_members(label, load):
-    with load(label) as artifact:
+def test_new_objects_have_the_documented_attributes(fresh, attributes):
+    lacking = {
+        f"{kind}.{name}"
+        for kind, names in attributes.items()
+        for name in names.split()
+        if not hasattr(fresh[kind], name)
+    }
+    assert lacking == set()
+
+
+@pytest.mark.parametrize("how", ["", " with a long description", " opened by id"])
+def test_an_artifact_reads_its_members(how, load):
+    with load(f"Artifact{how}") as artifact:
         assert artifact["array"].tolist() == [0, 1, 2]
         assert (artifact["json"], artifact["texts/a.txt"]) == ({"a": 1}, b"text\n")
 
@@ -71,32 +82,39 @@ def test_a_store_reads_writes_and_keeps_its_settings(load):
         load("Store with every setting").get_or_build("unbuilt", {}, dict)
 
 
-def test_refs_and_descriptions_find_their_artifact(load, fresh):
-    store, artifact = fresh["Store"], fresh["Artifact"]
+def test_results_and_lazy_arrays_read_their_rows(load):
+    assert [each.tolist() for each in load("Results")] == [[0], [0, 2]]
+    assert load("Concatenated")[1:].tolist() == [0, 2]
+    assert load("LazyArray")[1:].tolist() == [1, 2]
+
+
+def test_refs_and_descriptions_find_their_artifact(load):
+    store, artifact = load("Store"), load("Artifact")
     for description in (load("Description"), load("Ref").description, load("Address").description):
         assert store.get("short", description) == artifact
     assert load("Manifest").differing(artifact.manifest) == []
     assert artifact.locate([load("Entry")]) == [str(artifact.path("array"))]
 
 
-def test_decoded_values_and_files_give_their_keys(load, fresh):
+def test_decoded_values_and_files_give_their_keys(load, folder):
     original = casstore.describe([samples.Config(), np.arange(2)])
     assert casstore.describe([load("Record"), load("Opaque")]) == original
-    assert casstore.describe(load("File")) == casstore.describe(fresh["File"])
+    assert casstore.describe(load("File")) == casstore.describe(
+        casstore.File(folder / "texts/a.txt", by="stat")
+    )
 
 
-@pytest.mark.parametrize("label", [label for label in FROZEN if label.startswith("Description of")])
-def test_a_description_notices_that_its_files_are_not_the_ones_it_saw(label, load):
-    with pytest.raises(casstore.SourceChanged):
-        load(label).check_sources()
+def test_a_description_notices_that_its_files_are_not_the_ones_it_saw(frozen, load, folder):
+    (folder / "texts/a.txt").write_text("changed")
+    for label in [label for label in frozen if label.startswith("Description of")]:
+        with pytest.raises(casstore.SourceChanged):
+            load(label).check_sources()
 
 
 def test_a_mirror_lists_and_an_upload_accepts_its_receipt(load):
     assert [ref.name for ref in load("Mirror").refs("short")] == ["short"]
     upload, receipt = load("Upload"), load("Receipt")
     assert upload.add(np.arange(3)) == receipt
-    with pytest.raises(casstore.Conflict, match="expired"):  # It was opened in another mirror.
-        upload.publish("parts", {"part": receipt})
 
 
 def test_an_encoded_value_writes_its_bytes(load):
@@ -104,8 +122,7 @@ def test_an_encoded_value_writes_its_bytes(load):
     assert pieces == [b"data"]
 
 
-@pytest.mark.parametrize("label", FROZEN)
-def test_a_new_pickle_names_only_what_casstore_exports(label, load, fresh):
+def test_a_new_pickle_names_only_what_casstore_exports(frozen, load, fresh):
     named = set()
 
     class Unpickler(pickle.Unpickler):
@@ -113,11 +130,12 @@ def test_a_new_pickle_names_only_what_casstore_exports(label, load, fresh):
             named.add((module, name))
             return super().find_class(module, name)
 
-    for value in (fresh[label], load(label)):
+    for value in (*fresh.values(), *map(load, frozen)):
         Unpickler(io.BytesIO(pickle.dumps(value))).load()
     ours = {(module, name) for module, name in named if module.startswith("casstore")}
     assert ours
     outermost = {(module, name.partition(".")[0]) for module, name in ours}
+    outermost.discard(("casstore.core.artifact", "Artifact"))  # a `LazyArray` names this
     assert outermost <= {("casstore", name) for name in casstore.__all__}
 
 

@@ -191,19 +191,6 @@ def test_copies_read_apart_from_the_original(remote):
         assert numbers([other[1], dataset[50], other[90], dataset[2]]) == [1, 50, 90, 2]
 
 
-def test_a_pickle_with_the_names_of_version_0_1_0_loads(remote):
-    dataset = remote()
-    dataset[0]
-    data = pickle.dumps(dataset, protocol=2)
-    for new, old in {
-        b"litdata.view\nPrivateView": b"litdata.streaming\n_PrivateView",
-        b"casstore.integrations.litdata.reading\nReader": b"litdata.streaming.reader\nBinaryReader",
-    }.items():
-        assert new in data
-        data = data.replace(new, old)
-    assert numbers(pickle.loads(data)[7:10]) == [7, 8, 9]
-
-
 def test_windows_fetch_their_own_chunks(remote, proxy):
     dataset, records = remote(), [3, 100, 200, 300, 101]
 

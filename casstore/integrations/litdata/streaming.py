@@ -15,8 +15,6 @@ from .reading import Reader
 from .shelf import Shelf
 from .view import PrivateView
 
-_PrivateView = PrivateView  # pickles of version 0.1.0 use this name
-
 
 class StreamingDataset(litdata.StreamingDataset):
     """litdata's dataset, over an artifact that stays leased as long as the dataset lives.

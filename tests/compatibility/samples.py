@@ -1,4 +1,4 @@
-"""One object of every type that the public API takes or returns."""
+"""One object of every type that the docs say can be pickled, made through the public API."""
 
 import dataclasses
 import errno
@@ -34,6 +34,10 @@ def measure(source: casstore.File, width=8):
     return source.path.stat().st_size // width
 
 
+def count(stop):
+    return np.arange(0, stop, 6 // stop)
+
+
 def make(folder):
     """Fill a new folder, and return the samples by label. A label starts with the type's name."""
     (folder / "texts/empty").mkdir(parents=True)
@@ -47,11 +51,7 @@ def make(folder):
     ref = store.refs("short")[0]
     explanation = store.explain("short", {"seed": 2})
     decoded = casstore.describe([Config(), np.arange(2)]).value
-    with store.stage() as stage, store.transaction() as transaction:
-        unpicklable = {"Stage": stage, "Transaction": transaction}
     return {
-        **unpicklable,
-        "Cached": store.cached("measure")(measure),
         "Store": store,
         "Store with every setting": casstore.Store(
             folder / "shared",
@@ -65,6 +65,9 @@ def make(folder):
             claim_timeout=6,
             no_build=True,
             check=True,
+            cache_size="1G",
+            libraries="warn",
+            provenance=False,
         ),
         "Store that is read-only": casstore.Store(store.root, readonly=True),
         "Artifact": artifact,
@@ -85,10 +88,30 @@ def make(folder):
         "Opaque": decoded[1],
         "Encoded": casstore.Encoded(operator.methodcaller("__call__", b"data"), {"size": 4}),
         "File": casstore.File(folder / "texts/a.txt", by="stat"),
+        "LazyArray": artifact.lazy("array"),
+        "Provenance": artifact.provenance,
+        "Lineage": store.lineage("long", LONG),
+        "Secret": casstore.Secret("made up"),
+        **_maps(store),
         **_descriptions(store, folder),
         **_reports(folder / "damaged"),
         **{name: getattr(casstore, name)(*arguments) for name, arguments in ERRORS.items()},
         "Miss": casstore.Miss("the ref has lost an object", ref, True),
+    }
+
+
+def _maps(store):
+    function = store.cached("count")(count)
+    results = function.map([2, 3])
+    try:
+        function.map([2, 0])
+    except casstore.ItemsFailed as error:
+        failed = error
+    return {
+        "Results": results,
+        "Concatenated": results.concatenated(),
+        "ItemsFailed": failed,
+        "Failure": failed.failures[0],
     }
 
 

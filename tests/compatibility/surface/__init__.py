@@ -1,1 +1,0 @@
-"""Records what the installed casstore offers, through its public API alone. It needs no pytest."""
