@@ -1,18 +1,19 @@
 """An artifact can be laid out as a folder: either as a copy, or as a view made of links."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from .. import events
-from ..errors import REPAIR, Corrupt, InvalidInput
+from ..errors import REPAIR, Corrupt, InvalidInput, Unsupported
 from ..formats.codec import Emit
 from ..local import hashing
 from ..local.layout import VIEWS
 from ..local.staging import Staging
 from ..local.store import LocalStore
 from ..model import names
-from ..model.manifest import FOLDER, LINK, NO_OBJECT, Entry, Manifest
+from ..model.manifest import FOLDER, LINK, Entry, Manifest
 from ..posix import atomic, disk
 
 Locate = Callable[[Sequence[Entry]], list[str]]
@@ -24,21 +25,20 @@ def checkout(manifest: Manifest, locate: Locate, folder: str) -> None:
         paths, folders = _paths(manifest, locate), _folders(manifest)
         events.begin("copying", manifest.size)
         for name in folders:
-            os.mkdir(name, dir_fd=fd)
+            with _as_new(name, manifest):
+                os.mkdir(name, dir_fd=fd)
         for entry in manifest.members:
-            _copy(entry, paths[entry.name], fd)
+            with _as_new(names.to_bytes(entry.name), manifest):
+                _copy(entry, paths[entry.name], fd)
         # Links come last, so that none can redirect a write on a filesystem that folds case.
-        for entry in manifest.entries.values():
-            if entry.kind == LINK:
-                target = names.to_bytes(entry.attributes["target"])
-                os.symlink(target, names.to_bytes(entry.name), dir_fd=fd)
+        _link(manifest, _links(manifest, {}), fd)
         disk.sync_paths([*map(names.to_bytes, paths), *folders, b"."], fd)
 
     _create(folder, fill)
 
 
 def view_at(manifest: Manifest, locate: Locate, folder: str) -> None:
-    _create(folder, lambda fd: _link_all(manifest, _paths(manifest, locate), fd))
+    _create(folder, lambda fd: _make_view(manifest, _paths(manifest, locate), fd))
 
 
 def view_in(manifest: Manifest, locate: Locate, store: LocalStore) -> str:
@@ -48,14 +48,11 @@ def view_in(manifest: Manifest, locate: Locate, store: LocalStore) -> str:
         if path.startswith(f"{store.root}/"):  # a relative link lets the store be moved
             paths[name] = "../" * (name.count("/") + 2) + path[len(store.root) + 1 :]
 
-    def link(folder: str) -> None:
-        with _folder_fd(folder) as fd:
-            _link_all(manifest, paths, fd, store.modes.folder)
-
     def fill(temporary: str) -> None:
         store.modes.mkdir(temporary)
         store.modes.share_with_tools(temporary)
-        link(temporary)
+        with _folder_fd(temporary) as fd:
+            _make_view(manifest, paths, fd, store.modes.folder)
 
     store.let_gc_notice()
     if not os.path.isdir(view):
@@ -63,7 +60,8 @@ def view_in(manifest: Manifest, locate: Locate, store: LocalStore) -> str:
             store.modes.ensure_folder(os.path.dirname(view), via=staging.folder)
             if atomic.place(view, fill, prefix=f"{staging.folder}/"):
                 return view
-    link(view)  # views are never synced, so a power cut may have taken some links
+    with _folder_fd(view) as fd:  # views are never synced, so a power cut may have taken some links
+        _mend_view(manifest, paths, fd, store.modes.folder)
     return view
 
 
@@ -138,25 +136,79 @@ def _copy(entry: Entry, path: str, folder: int) -> None:
         raise Corrupt(f"the member {entry.name!r} does not match its hash", advice=REPAIR)
 
 
-def _link_all(manifest: Manifest, paths: dict[str, str], fd: int, mode: int | None = None) -> None:
-    """Make a view's links, or mend them. Files that a tool has added are left alone."""
+def _links(manifest: Manifest, paths: dict[str, str]) -> dict[bytes, bytes]:
+    """Return the target of each of the artifact's own links, and of a link to each of `paths`."""
+    own = [entry for entry in manifest.entries.values() if entry.kind == LINK]
+    return {
+        **{names.to_bytes(name): os.fsencode(path) for name, path in paths.items()},
+        **{names.to_bytes(link.name): names.to_bytes(link.attributes["target"]) for link in own},
+    }
+
+
+def _link(manifest: Manifest, links: dict[bytes, bytes], fd: int) -> None:
+    for name, target in links.items():
+        with _as_new(name, manifest):
+            os.symlink(target, name, dir_fd=fd)
+
+
+def _mkdir(name: bytes, fd: int, mode: int | None) -> None:
+    os.mkdir(name, dir_fd=fd)
+    if mode is not None:
+        os.chmod(name, mode, dir_fd=fd)
+
+
+def _make_view(manifest: Manifest, paths: dict[str, str], fd: int, mode: int | None = None) -> None:
+    for name in _folders(manifest):
+        with _as_new(name, manifest):
+            _mkdir(name, fd, mode)
+    _link(manifest, _links(manifest, paths), fd)
+
+
+def _mend_view(manifest: Manifest, paths: dict[str, str], fd: int, mode: int) -> None:
+    """Put back a view's links. Files that a tool has added are left alone."""
+    links = _links(manifest, paths)
     for name in _folders(manifest):
         with suppress(FileExistsError):
-            os.mkdir(name, dir_fd=fd)
-            if mode is not None:
-                os.chmod(name, mode, dir_fd=fd)
-    for entry in manifest.entries.values():
-        if entry.kind == FOLDER:
-            continue
-        name = names.to_bytes(entry.name)
-        if entry.id == NO_OBJECT:
-            target = names.to_bytes(entry.attributes["target"])
-        else:
-            target = os.fsencode(paths[entry.name])
-        with suppress(OSError):
-            if os.readlink(name, dir_fd=fd) == target:
-                continue
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=fd)
-        with suppress(FileExistsError):  # another process is mending it too
-            os.symlink(target, name, dir_fd=fd)
+            _mkdir(name, fd, mode)
+    if wrong := [name for name in links if _target(name, fd) != links[name]]:
+        for name in wrong:
+            if _target(name, fd) != links[name]:  # another process may be mending it too
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=fd)
+                with suppress(FileExistsError):
+                    os.symlink(links[name], name, dir_fd=fd)
+        for name in links:
+            if (target := _target(name, fd)) != links[name] and target in links.values():
+                raise _confused(name, manifest)
+
+
+def _target(link: bytes, fd: int) -> bytes | None:
+    try:
+        return os.readlink(link, dir_fd=fd)
+    except OSError:
+        return None
+
+
+@contextmanager
+def _as_new(name: bytes, manifest: Manifest) -> Iterator[None]:
+    """Create `name` in a new, private folder. If it exists, the filesystem takes it for another."""
+    try:
+        yield
+    except FileExistsError:
+        raise _confused(name, manifest) from None
+
+
+def _confused(path: bytes, manifest: Manifest) -> Unsupported:
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFKD", text).casefold()
+
+    name, every = (
+        names.from_bytes(path),
+        [*manifest.entries, *map(names.from_bytes, _folders(manifest))],
+    )
+    twins = [repr(each) for each in every if each != name and folded(each) == folded(name)]
+    return Unsupported(
+        f"this filesystem cannot tell {name!r} from {twins[0] if twins else 'another name'} in "
+        "the artifact, since it ignores case or the form of accents",
+        advice="choose a folder on a filesystem that can, or read those members by name",
+    )

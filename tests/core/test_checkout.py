@@ -1,5 +1,6 @@
 import os
 import shutil
+import unicodedata
 
 import pytest
 
@@ -106,3 +107,54 @@ def test_a_view_is_mended_moves_with_the_store_and_is_collected_with_the_artifac
     moved.remove("a")
     moved.gc()
     assert not (moved.root / view).exists()
+
+
+@pytest.fixture
+def fold_names(monkeypatch):
+    """Have the calls that lay out a folder ignore case and the form of accents, as APFS does."""
+
+    def folding(real, at):
+        def call(*args, **options):
+            if options.get("dir_fd") is not None:
+                name = unicodedata.normalize("NFD", os.fsdecode(args[at])).casefold()
+                args = (*args[:at], os.fsencode(name), *args[at + 1 :])
+            return real(*args, **options)
+
+        return call
+
+    def start():
+        for name in ("open", "mkdir", "chmod", "readlink", "unlink", "symlink"):
+            monkeypatch.setattr(os, name, folding(getattr(os, name), int(name == "symlink")))
+
+    return start
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [("A.txt", "a.txt"), ("\xe9", "e\u0301"), ("Cat/1", "cat/2"), ("Cat", "cat/1")],
+    ids=["case", "accent", "folders", "file and folder"],
+)
+@pytest.mark.parametrize("how", ["checkout", "view", "own view"])
+def test_names_that_the_filesystem_confuses_are_refused(store, tmp_path, fold_names, pair, how):
+    artifact = store.publish("a", {name: name.encode() for name in pair})
+    fold_names()
+    with pytest.raises(casstore.Unsupported) as raised:
+        artifact.view() if how == "own view" else getattr(artifact, how)(tmp_path / "out")
+    assert all(repr(name.partition("/")[0]) in str(raised.value) for name in pair)
+    assert (os.listdir(tmp_path), list(store.root.glob("views/*"))) == (["store"], [])
+
+
+def test_a_view_that_has_one_link_for_two_names_is_refused(store, fold_names):
+    artifact = store.publish("a", {"A.txt": b"upper", "a.txt": b"lower"})
+    (artifact.view() / "A.txt").unlink()
+    fold_names()
+    with pytest.raises(casstore.Unsupported, match=r"cannot tell '[Aa].txt' from '[Aa].txt'"):
+        artifact.view()
+
+
+def test_names_that_it_tells_apart_are_laid_out_and_mended(store, tmp_path, fold_names):
+    artifact = store.publish("a", {"A.txt": b"1", "Sub/b": b"2"})
+    fold_names()
+    (artifact.view() / "a.txt").unlink()
+    for folder in (artifact.view(), artifact.checkout(tmp_path / "out")):
+        assert [(folder / name).read_bytes() for name in ("a.txt", "sub/b")] == [b"1", b"2"]
