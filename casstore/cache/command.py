@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import shlex
 import signal
 import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from glob import glob
 from typing import Any
 
 from ..core.stage import Stage
@@ -40,17 +39,23 @@ def description_of(
     command: list[str], inputs: Iterable[str | os.PathLike[str]], extra: object
 ) -> dict[str, Any]:
     inputs = several(inputs, "the paths of the command's inputs", str, bytes, os.PathLike)
-    files = {
-        os.path.normpath(path): path if isinstance(path, File) else File(path) for path in inputs
-    }
+    files = {_label(path): path if isinstance(path, File) else File(path) for path in inputs}
     described: dict[str, Any] = {"command": command, "inputs": files}
     return described if extra is None else {**described, "with": extra}
+
+
+def _label(path: str | os.PathLike[str]) -> str:
+    """Return an input's shortest spelling. `link/../a` is not `a`, and both may be inputs."""
+    given, short = os.fspath(path), os.path.normpath(path)
+    return short if given == short or os.path.realpath(given) == os.path.realpath(short) else given
 
 
 @uninterrupted
 def run(command: list[str], stage: Stage) -> None:
     """Run a command that fills a stage. Its output goes to stderr, and it gets no input."""
     environment, pid = {**os.environ, "CASSTORE_OUT": str(stage.dir)}, os.getpid()
+    # Messages end up in logs, and any argument may be a credential.
+    shown = repr(command[0]) if isinstance(command[0], Secret) else os.fsdecode(command[0])
     pipe = subprocess.PIPE
     with subprocess.Popen(_WATCHDOG, stdin=pipe, stdout=pipe, process_group=0) as watchdog:
         assert watchdog.stdout
@@ -66,14 +71,13 @@ def run(command: list[str], stage: Stage) -> None:
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise InvalidInput(
-                f"cannot start {command[0]}: {reason}", advice="check its name and mode"
+                f"cannot start {shown}: {reason}", advice="check its name and mode"
             ) from None
         try:
             status = interruptibly(_wait, child)
         finally:
             if os.getpid() == pid:  # and not in a child that a signal handler has forked
                 _end(child, watchdog.pid, f"CASSTORE_OUT={stage.dir}")
-    shown = shlex.join(repr(word) if isinstance(word, Secret) else word for word in command)
     if status is None:
         raise CommandFailed(
             f"the exit status of `{shown:.200}` was lost, so nothing was published",
@@ -112,7 +116,7 @@ def _end(child: subprocess.Popen[bytes], group: int, variable: str) -> None:
 
 def _escaped(variable: bytes) -> Iterable[int]:
     """Descendants that left the group. They still carry this run's variable."""
-    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
-        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+    for process in glob("/proc/[0-9]*"):
+        with suppress(OSError), open(f"{process}/environ", "rb") as file:
             if variable in file.read().split(b"\0"):
-                yield int(pid)
+                yield int(os.path.basename(process))

@@ -105,3 +105,64 @@ def test_each_needs_files_and_a_place_for_them(cli, tmp_path):
     (tmp_path / "a.txt").touch()
     assert "no file" in cli.error(2, "run", "x", "--each", "*.none", "--", *COUNT)
     assert "{}" in cli.error(2, "run", "x", "--each", "*.txt", "--", "true")
+
+
+SHOW = "sh", "-c", '(echo "$0"; cat "$0") > "$CASSTORE_OUT/o"', "{}"
+
+
+@pytest.fixture
+def linked(tmp_path):
+    """`link/../t.txt` is `real/t.txt`, and not `t.txt`."""
+    (tmp_path / "real/sub").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real/sub")
+    for name in ("real/t.txt", "real/sub/u.txt", "t.txt", "-n"):
+        (tmp_path / name).write_text(name)
+
+
+@pytest.mark.usefixtures("linked")
+@pytest.mark.parametrize(
+    ("patterns", "folders"),
+    [
+        (["link/../*.txt"], {"t.txt": "link/../t.txt real/t.txt"}),
+        (["./-*"], {"-n": "./-n -n"}),
+        (["-*"], {"-n": "./-n -n"}),
+        (["real//sub/*"], {"u.txt": "real//sub/u.txt real/sub/u.txt"}),
+        (["../NAME/t.txt"], {"t.txt": "../NAME/t.txt t.txt"}),
+        (["/HERE/t.txt", "./t.txt", "real/../t.txt"], {"t.txt": "/HERE/t.txt t.txt"}),
+        (
+            ["t.txt", "link/../t.txt", "link/*"],
+            {
+                "t.txt": "t.txt t.txt",
+                "real/t.txt": "link/../t.txt real/t.txt",
+                "link/u.txt": "link/u.txt real/sub/u.txt",
+            },
+        ),
+    ],
+    ids=str,
+)
+def test_each_gives_the_command_the_paths_as_they_were_given(cli, tmp_path, patterns, folders):
+    def filled(text):
+        return text.replace("NAME", tmp_path.name).replace("HERE", str(tmp_path))
+
+    options = [f"--each={filled(pattern)}" for pattern in patterns]
+    result = pathlib.Path(cli("run", "x", *options, "--", *SHOW))
+    assert {
+        str(path.parent.relative_to(result)): path.read_text().split() for path in result.rglob("o")
+    } == {folder: filled(words).split() for folder, words in folders.items()}
+
+
+@pytest.mark.usefixtures("linked")
+def test_two_inputs_that_differ_only_through_a_link_both_count(store, tmp_path, monkeypatch):
+    def run(*inputs):
+        return store.run("x", ["sh", "-c", 'cat real/t.txt > "$CASSTORE_OUT/o"'], inputs=inputs)
+
+    monkeypatch.chdir(tmp_path)
+    assert run("./t.txt").key == run("real/../t.txt").key == run("t.txt").key
+    run("link/../t.txt", "t.txt")
+    (tmp_path / "real/t.txt").write_text("new")
+    assert run("link/../t.txt", "t.txt")["o"] == b"new"
+
+
+def test_a_failure_shows_none_of_the_commands_arguments(cli):
+    error = cli.error(1, "run", "a", "--", "false", "postgresql://me:made-up@db/x")
+    assert "`false` exited with status 1" in error and "made-up" not in error

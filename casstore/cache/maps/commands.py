@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
 from typing import Any
 
 from ...config.settings import Settings
@@ -92,11 +93,9 @@ class _Commands:
 class _Folders:
     """Each item's files, in a folder that is named after the item."""
 
-    def __init__(self, table: Table, paths: Sequence[str]) -> None:
+    def __init__(self, table: Table, folders: Sequence[str]) -> None:
         self._reader, self._entries = Reader(table), list[Entry]()
-        common = os.path.commonpath([os.path.dirname(os.path.abspath(each)) for each in paths])
-        for path, row in zip(paths, table.rows.tolist(), strict=True):
-            folder = os.path.relpath(path, common)
+        for folder, row in zip(folders, table.rows.tolist(), strict=True):
             entries = self._reader.outline(row).manifest.entries.values()
             inside = [entry._replace(name=f"{folder}/{entry.name}") for entry in entries]
             self._entries += inside or [Entry(folder, FOLDER)]
@@ -109,6 +108,22 @@ class _Folders:
                 assert staging
                 staging.add_file(file.fileno(), sizes[id])
         return manifest
+
+
+def _place(path: str) -> str:
+    """Return the absolute spelling of a path. Links stay, unless a `..` climbs out of them."""
+    parts = PurePath(os.getcwd(), path).parts
+    climbed = max((at + 1 for at, part in enumerate(parts) if part == ".."), default=1)
+    return os.path.join(os.path.realpath(PurePath(*parts[:climbed])), *parts[climbed:])
+
+
+def _folders_of(paths: Sequence[str]) -> dict[str, str]:
+    """Return the word that the command gets for each file, and the name of its result's folder."""
+    words: dict[str, str] = {}
+    for path in paths:  # of two spellings the first counts, and none may pass for an option
+        words.setdefault(_place(path), f"./{path}" if path.startswith("-") else path)
+    common = os.path.commonpath([os.path.dirname(place) for place in words])
+    return {word: os.path.relpath(place, common) for place, word in words.items()}
 
 
 def run_each(
@@ -125,8 +140,8 @@ def run_each(
         raise InvalidInput("there is no file to run the command for", advice="check the pattern")
     if not any(HOLE in word for word in words):
         raise InvalidInput(f"the command has no {HOLE}", advice="put it where each path should go")
-    paths = list(dict.fromkeys(map(os.path.normpath, paths)))
     with storage_errors("read the command's inputs"):
+        paths = list(folders := _folders_of(paths))
         rest = uninterrupted(freeze)(described, resolver.memos())
     work = _Commands(resolver, settings, check_ref_name(name), words, rest)
     # The whole run is keyed by its items, so that it still hits if it is pinned and they are not.
@@ -141,9 +156,8 @@ def run_each(
         raise items_failed(name, failures)
     making = Making("run --each", command=words)  # its batches have the time of the work
     making.took(paths)
-    return note_use(
-        resolver, _gather(resolver, name, whole, _Folders(driver.table(), paths), making)
-    )
+    content = _Folders(driver.table(), list(folders.values()))
+    return note_use(resolver, _gather(resolver, name, whole, content, making))
 
 
 @uninterrupted
