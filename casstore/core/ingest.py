@@ -1,7 +1,6 @@
 """`ingest` publishes one version of a source, and remembers what was read."""
 
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,7 +39,9 @@ def ingest(
         )
     source: Source
     if path := source_path(place):
-        source = LocalSource(path, tolerate="nobody", leave_out=resolver.writes_to)
+        source = LocalSource(
+            path, tolerate="nobody", leave_out=resolver.writes_to, has_marker=ready is not None
+        )
     else:
         from ..sources.remote import RemoteSource
 
@@ -50,8 +51,8 @@ def ingest(
     making = Making("ingest")
     if path:
         making.took([path])
-    else:  # a URL's credentials and query may be secrets
-        making.inputs.add(re.sub(r"(?<=//)[^/]*@|[?#].*", "", str(place)))
+    else:
+        making.inputs.add(source.location)
     with Publisher(resolver, making) as publisher:
         artifact = publisher.publish(
             name, description, snapshot, overwrite=overwrite, expect=expect

@@ -10,8 +10,8 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeAlias
 
 from . import libc
@@ -59,9 +59,15 @@ def sync(fd: int, *, data_only: bool = False) -> None:
 
 def sync_path(path: AnyPath, *, dir_fd: int | None = None) -> None:
     """Sync a file's content, or the entries of a folder."""
+    with _opened(path, dir_fd) as fd:
+        sync(fd)
+
+
+@contextmanager
+def _opened(path: AnyPath, dir_fd: int | None) -> Iterator[int]:
     fd = os.open(path, os.O_RDONLY, dir_fd=dir_fd)
     try:
-        sync(fd)
+        yield fd
     finally:
         os.close(fd)
 
@@ -73,8 +79,14 @@ def sync_paths(paths: Collection[AnyPath], folder: int) -> None:
     """
     if len(paths) >= MANY_FILES and _syncfs_reports_errors() and libc.syncfs(folder):
         return
-    for path in paths:
-        sync_path(path, dir_fd=folder)
+    if sys.platform != "darwin":
+        for path in paths:
+            sync_path(path, dir_fd=folder)
+    elif paths:  # there `fsync` hands a file to the drive, and one `sync` empties the drive's cache
+        for path in paths:
+            with _opened(path, folder) as fd:
+                os.fsync(fd)
+        sync(folder)
 
 
 def _syncfs_reports_errors() -> bool:
@@ -189,7 +201,7 @@ def has_writer(fd: int) -> bool | None:
     The kernel grants a read lease only on a file without writers, and only to its owner. NFS 4
     and SMB also refuse one that their server has not delegated, so there True may be false.
     """
-    if sys.platform != "linux":
+    if not hasattr(fcntl, "F_SETLEASE"):
         return None
     try:
         # Should a writer arrive before we let go, the kernel signals us. Its default, SIGIO,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from .. import events
-from ..errors import InvalidInput
+from ..errors import InvalidInput, Unsupported
 from ..formats.files import file_entry
 from ..local.hashing import hash_stream, read_pieces, stream_of
 from ..local.staging import Staging
@@ -15,7 +15,7 @@ from ..model.manifest import FILE, Entry
 from ..posix import fresh
 from ..posix.interrupts import checkpoint
 from .walk import Item, LeaveOut, Listing, Moving, stamp_of, walk
-from .writers import Writers, outwait_tick
+from .writers import Writers, is_telling, outwait_tick
 
 _STAMP = struct.Struct("<QqqqI")
 
@@ -23,6 +23,7 @@ _STAMP = struct.Struct("<QqqqI")
 class LocalSource:
     """`tolerate` says who may have a file open for writing. Such a file is never remembered.
 
+    Where writers cannot be seen, a source that minds them is refused, unless it `has_marker`.
     With `plain`, `.npy` files are not told from other files. A source that is one file is listed
     as `file_name`, by default its own.
     """
@@ -35,11 +36,12 @@ class LocalSource:
         leave_out: LeaveOut | None = None,
         plain: bool = False,
         file_name: str | None = None,
+        has_marker: bool = False,
     ) -> None:
         self.location, self.identity = path, f"ingest {path}"
         self._tolerate, self._leave_out = tolerate, leave_out
         self._plain, self._file_name = plain, file_name
-        self._seen = False
+        self._has_marker, self._seen = has_marker, False
         self.listing = Listing(False, [])
 
     def versions(self) -> dict[str, str]:
@@ -70,12 +72,20 @@ class LocalSource:
         if files := [item for item in items if item.kind == FILE]:
             events.begin("copying" if staging else "hashing", sum(f.stamp.size for f in files))
             outwait_tick(files, self.location)
+        unsure = []
         for item in items:
             checkpoint()
             if item.kind == FILE:
-                yield self._read_file(item, staging, writers)
+                is_sure = is_telling(item.stamp)
+                entry, is_closed = self._read_file(item, staging, writers)
+                unsure += [] if is_sure else [(item, entry)]
+                yield entry, is_sure and is_closed
             else:
                 yield item.bare_entry(), True
+        for item, entry in unsure:
+            checkpoint()
+            if self._read_file(item, None, writers)[0] != entry:
+                raise Moving(f"{item.path} read differently the second time")
 
     def _read_file(
         self, item: Item, staging: Staging | None, writers: Writers
@@ -90,9 +100,15 @@ class LocalSource:
             if stamp_of(os.fstat(fd)) != item.stamp:
                 raise Moving(f"{item.path} was written to or replaced")
             written = writers.any(fd, item.path)
+            if written is None and self._tolerate != "anybody" and not self._has_marker:
+                raise Unsupported(
+                    f"cannot tell whether {item.path} is still being written: there is no /proc, "
+                    "and no lsof that works",
+                    advice="provide either, or ingest it with a marker, as in ready='_SUCCESS'",
+                )
             if written and not self._tolerates(fd, writers):
                 raise Moving(f"{item.path} is open for writing")
-            return self._entry(item, fd, staging), not written
+            return self._entry(item, fd, staging), written is False
         except OSError as error:
             if error.errno == errno.ESTALE:
                 raise Moving(f"{item.path} was replaced on its server") from None

@@ -1,12 +1,15 @@
 """A file or folder behind any fsspec URL is a `Source`.
 
 Filesystems differ in how far a version can be believed. An S3 ETag or an HDFS file id changes with
-every write, and a timestamp only once its second has passed. Without either, a file is read twice.
+every write, and a time only once its tick has passed. A time that shows no seconds may have a tick
+of a minute or a day, so it is no version. A file without a version is read twice, and every time.
 """
 
 import posixpath
+import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -34,9 +37,11 @@ Info = dict[str, Any]
 
 _PIECE = 8 << 20
 _TICK = 1.1  # seconds; HTTP dates, and the ETags that nginx makes of them, are whole seconds
+_EVEN_TICK = 2.1  # FAT's times are even seconds
 _EXACT = ("fileId", "ETag", "etag", "generation", "sha", "Content-MD5", "Digest")
-_TIMES = ("modificationTime", "Last-Modified", "mtime", "modify", "last_modified", "created")
-_FIELDS = ("size", *_EXACT, *_TIMES)
+_TIMES = ("modificationTime", "Last-Modified", "mtime", "modify", "last_modified")
+_FIELDS = ("size", *_EXACT, *_TIMES, "created")
+_SECONDS = re.compile(r"(?:(?<![\d:+-])\d\d?:\d\d:|^\d{12})(\d\d(?:\.\d+)?)")  # 12:00:SS, or FTP's
 _FLAT = ("s3", "gs", "gcs", "abfs", "zip")  # their `find` is one listing, which fails as a whole
 
 
@@ -107,35 +112,68 @@ class RemoteSource:
             raise InvalidInput(f"{self.location} does not exist", advice="check the address")
         self._seen = True
         if top["type"] != "directory":
+            self._require_no_keys_below()
             name = posixpath.basename(self._path.partition("?")[0])
             name = posixpath.basename(unquote(name)) if self._is_http else name
             return {name or "data": {**top, "name": self._path}}
         try:
-            found = self._ask(self._find)
+            return self._members(self._ask(self._find))
         except FileNotFoundError:
             raise Moving("a part of it was removed") from None
-        start = len(self._path.strip("/"))
-        listed = {
-            path.strip("/")[start:].lstrip("/"): {**info, "name": path}
-            for path, info in found.items()
-        }
-        parents = {posixpath.dirname(name) for name in listed}
-        return {
-            check_member_name(name): info
-            for name, info in listed.items()
-            if name and name not in parents
-        }
+
+    def _require_no_keys_below(self) -> None:
+        """In a bucket, the source's own name may be that of a file and of a folder."""
+        if self._protocol in _FLAT:
+            with suppress(Unavailable, FileNotFoundError):  # one may read, and yet not list
+                for path in self._ask(self._find):
+                    if path.startswith(f"{self._path}/") and path != f"{self._path}/":
+                        raise self._both(self._path, path)
+
+    def _members(self, found: dict[str, Info]) -> dict[str, Info]:
+        """Name each path's member. A bucket allows keys that no folder could hold side by side."""
+        start, members = len(self._path.strip("/")), dict[str, Info]()
+        for path, listed in found.items():
+            info, name = {**listed, "name": path}, path.lstrip("/")[start:]
+            name = name.removesuffix("/") if _is_folder(info) else name
+            if not name and _is_folder(info):
+                continue
+            try:
+                name = check_member_name(name.removeprefix("/"))
+            except InvalidInput as error:
+                raise InvalidInput(
+                    f"{self.location} holds {path!r:.200}, which no folder could: {error.reason}",
+                    advice="rename or remove it, or ingest the other parts one by one",
+                ) from None
+            other = members.setdefault(name, info)
+            if other is not info and not (_is_folder(other) and _is_folder(info)):
+                raise self._both(*sorted([other["name"], path]))
+        parents: set[str] = set()
+        for name, info in members.items():
+            while (name := posixpath.dirname(name)) and name not in parents:
+                parents.add(name)
+                if name in members and not _is_folder(members[name]):
+                    raise self._both(members[name]["name"], info["name"])
+        return {name: info for name, info in members.items() if name not in parents}
+
+    def _both(self, file: str, inner: str) -> InvalidInput:
+        return InvalidInput(
+            f"{self.location} holds both {file!r:.200} and {inner!r:.200}, which no folder could",
+            advice="rename or remove one of them",
+        )
 
     def _find(self) -> dict[str, Info]:
         """List every file and folder. fsspec's general `find` omits those it cannot list."""
         if self._protocol in _FLAT:
-            return dict(self._fs.find(self._path, withdirs=True, detail=True))
+            # s3fs makes folders up, and each would hide an object of its name.
+            return dict(self._fs.find(self._path, withdirs=self._protocol != "s3", detail=True))
         found: dict[str, Info] = {}
         folders = [self._path]
         while folders:
             folder = folders.pop()
             for info in self._fs.ls(folder, detail=True):
-                if (path := info["name"]).strip("/") != folder.strip("/") and path not in found:
+                if (path := info["name"]) in found and _is_folder(found[path]) != _is_folder(info):
+                    raise self._both(path, f"{path}/")
+                if path.strip("/") != folder.strip("/") and path not in found:
                     found[path] = info
                     folders += [path.rstrip("/")] if info["type"] == "directory" else []
         return found
@@ -146,21 +184,30 @@ class RemoteSource:
 
     def read(self, names: list[str], staging: Staging | None) -> Iterator[tuple[Entry, bool]]:
         files = {name: self._listing[name] for name in names if not _is_folder(self._listing[name])}
-        if any(map(self._is_timed, files.values())):
-            interruptibly(time.sleep, _TICK)
+        if tick := max(map(self._tick, files.values()), default=0):
+            interruptibly(time.sleep, tick)
         events.begin("downloading", sum(info.get("size") or 0 for info in files.values()))
+        unversioned = []
         try:
             for name in names:
                 if info := files.get(name):
-                    yield self._read(name, info, staging), _is_versioned(info)
+                    entry, lasts = self._read(name, info, staging), _is_versioned(info)
+                    unversioned += [] if lasts else [entry]
+                    yield entry, lasts
                 else:
                     yield Entry(name, FOLDER), True
+            # Only after all the first reads, so that there was a moment when each file was so.
+            for entry in unversioned:
+                if hash_stream(stream_of(self._pieces(files[entry.name])))[0] != entry.id:
+                    raise Moving(f"{entry.name!r} read differently the second time")
         except FileNotFoundError:
             raise Moving("a part of it was removed") from None
 
-    def _is_timed(self, info: Info) -> bool:
-        exact = any(info.get(field) for field in _EXACT) and not self._is_http
-        return _is_versioned(info) and not exact
+    def _tick(self, info: Info) -> float:
+        """Return how long a write to this file may still leave its version as it is."""
+        if not _is_versioned(info) or (_is_exact(info) and not self._is_http):
+            return 0
+        return _TICK if self._is_http or _seconds(info) % 2 else _EVEN_TICK
 
     def _read(self, name: str, info: Info, staging: Staging | None) -> Entry:
         start = bytearray()  # enough for any .npy header
@@ -178,8 +225,6 @@ class RemoteSource:
             )
         if info.get("size") not in (None, size):
             raise Moving(f"{name!r} does not have the size it reports")
-        if not _is_versioned(info) and hash_stream(stream_of(self._pieces(info)))[0] != id:
-            raise Moving(f"{name!r} read differently the second time")
         if self._hdfs and "fileId" in info:
             path = info["name"]
             if self._ask(lambda: hdfs.is_under_construction(self._hdfs, path, size)):
@@ -203,11 +248,24 @@ def _is_folder(info: Info) -> bool:
     return bool(info["type"] == "directory" or (info["name"].endswith("/") and info["size"] == 0))
 
 
+def _is_exact(info: Info) -> bool:
+    return any(info.get(field) for field in _EXACT)
+
+
+def _seconds(info: Info) -> float:
+    """Return the seconds past the minute of a file's last write, or 0 if its time shows none."""
+    when = next(filter(None, map(info.get, _TIMES)), "")
+    if isinstance(when, int | float):  # a whole minute in any smaller unit divides by 60 too
+        return when % 60
+    return float(match[1]) if (match := _SECONDS.search(str(when))) else 0
+
+
 def _is_versioned(info: Info) -> bool:
-    return any(info.get(field) for field in (*_EXACT, *_TIMES))
+    return _is_exact(info) or bool(_seconds(info))
 
 
 def _version(info: Info) -> str:
     if _is_folder(info):
         return "folder"
-    return ascii([str(info.get(field)) for field in _FIELDS])
+    fields = ascii([str(info.get(field)) for field in _FIELDS])
+    return fields if _is_versioned(info) else f"unsure {fields}"  # which is in no memo
