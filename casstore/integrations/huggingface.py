@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import posixpath
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ def read_dataset(artifact: casstore.Artifact) -> Any:
             f"artifact {artifact.id[:12]} has neither {_STATE} nor {_SPLITS}",
             advice="make it with `cached_dataset`, or ingest a folder that `save_to_disk` wrote",
         )
+    _require_own_files(artifact)
     view = artifact.view()
     if view not in _loaded:
         _loaded[view] = copy.copy(artifact)
@@ -56,6 +58,23 @@ def read_dataset(artifact: casstore.Artifact) -> Any:
     for split, dataset in _splits(loaded).items():
         dataset._fingerprint = hashlib.sha256(f"{artifact.id}/{split}".encode()).hexdigest()[:16]
     return loaded
+
+
+def _require_own_files(artifact: casstore.Artifact) -> None:
+    """`datasets` opens whatever path a dataset names, and writes its cache files beside that."""
+    splits = (
+        json.loads(artifact.path(_SPLITS).read_bytes())["splits"] if _SPLITS in artifact else []
+    )
+    named = [f"{split}/{_STATE}" for split in splits]
+    for state in [name for name in (_STATE, *named) if name in artifact]:
+        files = json.loads(artifact.path(state).read_bytes())["_data_files"]
+        named += [posixpath.join(posixpath.dirname(state), each["filename"]) for each in files]
+    if foreign := [name for name in named if name not in artifact]:
+        raise casstore.InvalidInput(
+            f"the dataset in artifact {artifact.id[:12]} names {foreign[0]!r:.200}, which is not "
+            "one of its members",
+            advice="save it again with `save_to_disk`",
+        )
 
 
 def _save(made: Any, folder: Path, options: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Hugging Face datasets, cached and memory-mapped."""
 
+import json
 import os
 import pickle
 from pathlib import Path
@@ -148,3 +149,14 @@ def test_the_example_runs(tmp_path):
     outputs = [run_example("huggingface_dataset.py", CASSTORE_DIR=tmp_path) for _ in range(2)]
     assert ["making the dataset" in output for output in outputs] == [True, False]
     assert outputs[0].endswith(outputs[1])
+
+
+@pytest.mark.parametrize("member", ["state.json", "dataset_dict.json"])
+def test_a_dataset_that_names_a_file_outside_its_artifact_is_refused(store, tmp_path, member):
+    make().save_to_disk(private := tmp_path / "private")
+    state = json.loads((private / "state.json").read_text())
+    state["_data_files"] = [{"filename": str(next(private.glob("*.arrow")))}]
+    forged = {"state.json": state, "dataset_dict.json": {"splits": [str(private)]}}[member]
+    members = {member: json.dumps(forged).encode(), "dataset_info.json": b"{}"}
+    with pytest.raises(casstore.InvalidInput, match=r"private.*not one of its members"):
+        read_dataset(store.publish("forged", members))
