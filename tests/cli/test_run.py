@@ -107,6 +107,14 @@ def test_each_needs_files_and_a_place_for_them(cli, tmp_path):
     assert "{}" in cli.error(2, "run", "x", "--each", "*.txt", "--", "true")
 
 
+def test_results_that_would_have_one_name_are_refused(cli, tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/o").touch()
+    command = "sh", "-c", 'touch "$CASSTORE_OUT/o"', "{}"
+    error = cli.error(2, "run", "x", "--each", "d", "--each", "d/*", "--", *command)
+    assert "'d/o'" in error and "both a folder and what is in it" in " ".join(error.split())
+
+
 SHOW = "sh", "-c", '(echo "$0"; cat "$0") > "$CASSTORE_OUT/o"', "{}"
 
 

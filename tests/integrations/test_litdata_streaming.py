@@ -205,7 +205,6 @@ def test_windows_fetch_their_own_chunks(remote, proxy):
 
 
 def test_a_checkpoint_of_stock_litdata_resumes_without_the_chunks_it_had_read(remote, proxy, home):
-    """Version 0.1.0 ran stock litdata on a folder, and only put the artifact's id in the state."""
     stock = load(litdata.StreamingDataset(str(home / "plain"), shuffle=True))
     batches = iter(stock)
     for _ in range(100):

@@ -101,7 +101,13 @@ class _Folders:
             self._entries += inside or [Entry(folder, FOLDER)]
 
     def manifest(self, staging: Staging | None) -> Manifest:
-        manifest = Manifest.of(self._entries)
+        try:
+            manifest = Manifest.of(self._entries)
+        except InvalidInput as error:
+            raise InvalidInput(
+                f"the items' results do not fit in one artifact: {error.reason}",
+                advice=error.advice or "do not match both a folder and what is in it",
+            ) from None
         sizes = {entry.id: entry.size for entry in manifest.members}
         for id in staging.lacking(sizes) if staging else ():
             with open(self._reader.locate(id), "rb") as file:
