@@ -84,10 +84,8 @@ def sweep(scratch: Path) -> Result:
 
 def pushes(scratch: Path) -> Result:
     figures = []
-    for layout in ("as in 0.1.0", "packed"):
-        mirror = casstore.Mirror(scratch / layout)
-        if layout == "packed":
-            mirror.create(packed=True)
+    for layout in ("plain", "packed"):
+        mirror = casstore.Mirror(scratch / layout).create(packed=layout == "packed")
         store = casstore.Store(scratch / f"{layout} store", push_to=mirror.url, durable=False)
         for number in range(3000):
             store.publish("small", {"x": number}, {"number": number})

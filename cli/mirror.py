@@ -34,11 +34,11 @@ Packed = Annotated[
 
 @app.command()
 def init(mirror: MirrorUrl, packed: Packed = None, as_json: Json = False) -> None:
-    """Make a mirror that can send parts of objects. casstore 0.1.0 cannot use it.
+    """Make an empty mirror, to choose its layout. A first push makes one with the default.
 
     \b
     Example:
-      casstore mirror init s3://team/caches
+      casstore mirror init /srv/www/caches --packed
     """
     created = Mirror(mirror).create(packed)
     if as_json:

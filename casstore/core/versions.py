@@ -11,7 +11,7 @@ from .repository import Readable
 
 
 def pin_address(name: str, key: str, id: str, holder: str, text: str) -> Address:
-    """A pin is a hidden ref to the version's artifact, so every release keeps that for it.
+    """A pin is a hidden ref to the version's artifact, which gc and prune keep like any other.
 
     It has the version's description, if that is still known, and its attestation. Each holder
     has a pin of its own, so that releasing one run leaves another that shares a version whole.

@@ -1,14 +1,15 @@
 """This module says what a root holds, recognises one, and creates a store under any fault."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 
 from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported, store_is_gone
 from ..model.formatfile import FORMAT_FILE, MAX_BYTES, MIRROR, STORE, format_line, kind_in
 from ..posix import disk
 from ..posix.forks import LockFile
 from ..posix.locks import Wait
-from ..posix.modes import Modes
+from ..posix.modes import Modes, is_team_folder, make_folder
 from .reftable import journal, table
 
 LOCKS = ("table", "turnstile", "leases", "work")
@@ -103,8 +104,7 @@ def make_root(root: str, *, sync: bool) -> None:
     parent = os.path.dirname(root)
     if not os.path.isdir(parent):
         make_root(parent, sync=sync)
-    with suppress(FileExistsError):
-        os.mkdir(root)
+    make_folder(root)
     if sync and os.access(parent, os.R_OK):  # a killed creator may have left it unsynced
         disk.sync_path(parent)
 
@@ -118,16 +118,24 @@ def create(root: str, timeout: float, *, sync: bool, disposable: bool = False) -
     """
     if not disposable:
         check_unused(root)
-    make_root(root, sync=sync)
-    lock = LockFile(root)
-    try:
-        wait = Wait(f"the creation of {root}", timeout, root)
+    if not os.path.isdir(parent := os.path.dirname(root)):
+        make_root(parent, sync=sync)
+    # A root that replaced a rival's would leave the two creators with different locks.
+    with _locked(parent, root, timeout) if is_team_folder(parent) else nullcontext():
+        make_root(root, sync=sync)
+    with _locked(root, root, timeout) as folder:
+        if kind_of(root) is None or (disposable and not os.path.exists(f"{root}/{table.TABLE}")):
+            _fill(root, Modes(os.fstat(folder)), folder, sync)
+
+
+@contextmanager
+def _locked(folder: str, root: str, timeout: float) -> Iterator[int]:
+    """Lock a folder for the creation of `root`, and give its descriptor."""
+    with closing(LockFile(folder)) as lock:
+        wait = Wait(f"the creation of {root}", timeout, folder)
         while not disk.try_flock(lock.fd, exclusive=True):
             wait.pause()
-        if kind_of(root) is None or (disposable and not os.path.exists(f"{root}/{table.TABLE}")):
-            _fill(root, Modes(os.fstat(lock.fd)), lock.fd, sync)
-    finally:
-        lock.close()
+        yield lock.fd
 
 
 def _fill(root: str, modes: Modes, folder: int, sync: bool) -> None:

@@ -60,9 +60,9 @@ class Mirror:
         return Mirror, (self.url,), state or None
 
     def create(self, packed: bool | None = None) -> Self:
-        """Make a mirror that can send parts of objects, and which release 0.1.0 cannot use.
+        """Make an empty mirror, to choose its layout. If it exists so, nothing changes.
 
-        By default it is packed in S3, and plain in a folder. If it exists so, nothing changes.
+        By default it is packed in S3 and plain in a folder, like one that a first push makes.
         """
         from .upgrade import create
 

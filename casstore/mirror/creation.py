@@ -91,9 +91,15 @@ def require_mirror(backend: Backend, *, may_be_new: bool) -> None:
         log.warning("the mirror %s is empty: nothing was pushed to it yet", backend.location)
 
 
+def layout_for(backend: Backend, packed: bool | None = None) -> list[str]:
+    """Return the features of a layout. The default is plain in a folder, and packed elsewhere."""
+    is_packed = not backend.folder if packed is None else packed
+    return [CHUNKS, PACKS] if is_packed else [CHUNKS]
+
+
 def create(backend: Backend) -> None:
     """Make the mirror if there is none, and check that a server can keep pushers apart."""
-    line = format_line(MIRROR)
+    line = format_line(MIRROR, layout_for(backend))
     if not _has_format_file(backend):
         with suppress(FileNotFoundError):
             _require_unused(backend)

@@ -172,7 +172,7 @@ class MirrorRepository:
                 yield Version(old, self._whole(head, attestation), False)
 
     def _whole(self, head: Generation, attestation: Attestation) -> Attestation:
-        """Read a provenance that is kept apart, unless release 0.1.0 has pruned it."""
+        """Read a provenance that is kept apart, unless it is lost."""
 
         def read(head: Generation) -> bytes:
             record = self.index.existing(head, attestation.apart)

@@ -37,7 +37,6 @@ class SharedRoot(MirrorRepository):
             and not os.path.lexists(f"{root}/{FORMAT_FILE}")
             and not layout.apparent_kind(root)
         ):
-            layout.make_root(root, sync=True)  # the umask sets its mode, as for any store
             self.index.create()
 
     def require_writable(self, action: str) -> None:

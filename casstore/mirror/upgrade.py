@@ -1,4 +1,4 @@
-"""A mirror gets its layout here: when it is made, or later, in place.
+"""A mirror gets a chosen layout here: when it is made, or later, in place.
 
 One commit turns the layout on, and from then on every push follows it. The objects that were there
 are then moved in batches. Every record stands by itself, so a mirror is whole at any point between.
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from .. import events
 from ..errors import Corrupt, InvalidInput, Unavailable
-from ..model.formatfile import CHUNKS, FORMAT_FILE, MIRROR, PACKS, format_line
+from ..model.formatfile import FORMAT_FILE, MIRROR, format_line
 from ..model.ids import ObjectId, short
 from ..model.manifest import Entry
 from ..model.reports import Transfer
@@ -79,10 +79,9 @@ def _set_layout(index: Index, packed: bool | None, *, may_have_refs: bool) -> No
                 f"{index.location} is a mirror already, with another layout",
                 advice="use `casstore mirror upgrade`",
             )
-        wants_packs = not index.backend.folder if packed is None else packed
-        return Edit(requires=[CHUNKS, PACKS] if wants_packs else [CHUNKS])
+        return Edit(requires=creation.layout_for(index.backend, packed))
 
-    # The generation is what refuses an older casstore. The format file only repeats it.
+    # The generation decides the layout. The format file only repeats it.
     index.backend.write(FORMAT_FILE, format_line(MIRROR, index.commit(edit_for).requires))
 
 

@@ -195,6 +195,7 @@ def commit(
                         advice="start another, with a longer `expires`",
                     )
                 token, sent = open_upload(index, next(expiries, EXPIRIES[-1])), {}
+                head = head if head.number else index.head()  # the first commit sets the layout
             if supply.upload:
                 sent |= _uploaded(index, supply, {id: plan.sizes[id] for id in missing})
             sources = [plan.source(id, supply) for id in missing if id not in sent]

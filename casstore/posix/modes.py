@@ -1,4 +1,4 @@
-"""Permissions come from the root folder, not from each writer's umask."""
+"""A new root gets its mode from the umask or a team's folder. Its files get theirs from it."""
 
 import errno
 import os
@@ -34,6 +34,27 @@ def _overflow_id(kind: str) -> int:
         return int(Path(f"/proc/sys/kernel/overflow{kind}").read_text())
     except OSError:
         return 65534
+
+
+def is_team_folder(path: str) -> bool:
+    """A team's folder is setgid, and writable by its group but not by everyone."""
+    shared = stat.S_ISGID | stat.S_IWGRP
+    return os.stat(path).st_mode & (shared | stat.S_IWOTH) == shared
+
+
+def make_folder(path: str) -> None:
+    """Create a root or one of its parents, if it is missing.
+
+    It follows the umask, except in a team's folder. There it takes that folder's mode, and is
+    renamed into place, which may replace the empty one of a rival creator.
+    """
+    if is_team_folder(parent := os.path.dirname(path)):
+        mode, _, _, _, _, group, *_ = os.stat(parent)
+        ours = os.stat_result((mode, 0, 0, 0, os.geteuid(), group, 0, 0, 0, 0))
+        Modes(ours).ensure_folder(path, via=parent)
+    else:
+        with suppress(FileExistsError):
+            os.mkdir(path)
 
 
 class Modes:

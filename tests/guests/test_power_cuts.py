@@ -20,7 +20,7 @@ AIMS = list(itertools.product(DEVICES, ACTIVITIES))
 """The cuts take turns to fall inside each activity on each filesystem."""
 
 CUTS = 10  # in a series, which has its own disks
-LAYOUTS = ("plain", "packed", "0.1.0")
+LAYOUTS = ("plain", "packed", "new")
 ENDLESS = 60  # rounds, which is more than a guest gets through before its cut
 
 
@@ -97,7 +97,7 @@ def test_a_power_cut_loses_nothing_that_was_acknowledged(template, disks, series
 def test_a_store_that_is_not_durable_fails_the_audit_on_every_filesystem(template, disks):
     ledgers = {filesystem: Ledger(seeded("not durable")) for filesystem in DEVICES}
     with Guest(template, disks) as guest:
-        prepare(guest, DEVICES, "0.1.0", durable=False)
+        prepare(guest, DEVICES, "new", durable=False)
         for filesystem, ledger in ledgers.items():
             plan, worker = ledger.plan("publish", 2), guest.process()
             worker(workload.work, filesystem, plan, False)

@@ -2,6 +2,9 @@ import json
 import os
 import shutil
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import lmdb
 import numpy as np
@@ -125,3 +128,68 @@ def test_a_root_whose_name_is_not_utf8_works(tmp_path):
     store = casstore.Store(tmp_path / os.fsdecode(b"\xff"))
     assert store.publish("a", {"v": 1})["v"] == 1
     assert store.verify(repair=True).ok
+
+
+CREATORS = {
+    "store": lambda root: casstore.Store(root).publish("a", {"v": 1}),
+    "shared root": lambda root: casstore.Store(root, shared=True).publish("a", {"v": 1}),
+    "mirror": lambda root: casstore.Mirror(root).upload(),
+}
+
+
+@pytest.fixture
+def set_umask():
+    os.umask(before := os.umask(0))
+    yield os.umask
+    os.umask(before)
+
+
+@pytest.mark.parametrize("kind", CREATORS)
+@pytest.mark.parametrize(
+    ("parent", "umask", "mode"),
+    [
+        (0o755, 0o077, 0o700),
+        (0o755, 0o027, 0o750),
+        (0o700, 0o022, 0o755),
+        (0o2755, 0o077, 0o700),
+        (0o3777, 0o077, 0o700),
+        (0o2775, 0o077, 0o775),
+        (0o2770, 0o022, 0o770),
+    ],
+    ids=oct,
+)
+def test_a_new_root_follows_the_umask_or_a_teams_folder(
+    tmp_path, set_umask, kind, parent, umask, mode
+):
+    (folder := tmp_path / "parent").mkdir()
+    folder.chmod(parent)
+    set_umask(umask)
+    CREATORS[kind](folder / "new/root")
+    for path in folder.rglob("*"):
+        found = path.stat().st_mode & 0o777
+        assert found == mode if path.is_dir() else not found & ~mode, path
+
+
+@pytest.mark.parametrize("kind", CREATORS)
+def test_an_existing_folder_keeps_its_mode_in_a_teams_folder(tmp_path, kind):
+    (root := tmp_path / "root").mkdir(0o700)
+    tmp_path.chmod(0o2775)
+    CREATORS[kind](root)
+    assert not any(path.stat().st_mode & 0o077 for path in (root, *root.rglob("*")))
+
+
+def test_two_creators_in_a_teams_folder_place_one_root(tmp_path, monkeypatch):
+    tmp_path.chmod(0o2775)
+    root, rename, both, placed = str(tmp_path / "root"), os.rename, threading.Barrier(2), []
+
+    def rename_together(source, target):
+        if target == root:
+            placed.append(source)
+            with suppress(threading.BrokenBarrierError):
+                both.wait(0.5)
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", rename_together)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(CREATORS["store"], [root, root]))
+    assert len(placed) == 1

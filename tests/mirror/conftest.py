@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import casstore
+from tests.mirror.samples import make_unchunked
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ def _place(request, tmp_path):
     elif kind == "nginx":
         served = request.getfixturevalue("nginx")
         place = Place(str(served.folder / "m"), f"{served.url}/m", served.folder / "m")
-    if layout:
+    if layout == "unchunked":
+        make_unchunked(place.write)
+    elif layout:
         casstore.Mirror(place.write).create(packed=layout == "packed")
     return place
 
@@ -38,7 +41,9 @@ def _kinds(*names):
     ]
 
 
-@pytest.fixture(params=_kinds("folder", "nginx", "s3", "packed folder", "plain nginx", "packed s3"))
+@pytest.fixture(
+    params=_kinds("folder", "nginx", "s3", "packed folder", "unchunked nginx", "plain s3")
+)
 def place(request, tmp_path):
     return _place(request, tmp_path)
 
@@ -50,7 +55,7 @@ def url(request, tmp_path):
 
 
 EVERY_LAYOUT = pytest.mark.parametrize(
-    "url", _kinds("folder", "s3", "packed folder", "packed s3"), indirect=True
+    "url", _kinds("folder", "s3", "packed folder", "unchunked folder", "plain s3"), indirect=True
 )
 PACKED = pytest.mark.parametrize("url", _kinds("packed folder", "packed s3"), indirect=True)
 

@@ -4,8 +4,11 @@ import functools
 
 import numpy as np
 
+from casstore.mirror import blobs
 from casstore.mirror.index import Index
+from casstore.mirror.index.generation import Generation
 from casstore.mirror.presence import spans_of
+from casstore.model.formatfile import FORMAT_FILE, MIRROR, format_line
 
 MiB = 1 << 20
 
@@ -22,6 +25,13 @@ def tokens(count=1_500_000):
 
 def offsets(lengths):
     return np.cumsum(lengths, dtype=np.int64)
+
+
+def make_unchunked(url):
+    """Make a mirror in the oldest layout, which has whole files and no lists of chunks."""
+    index = Index(str(url), may_be_new=True)
+    index.backend.write(FORMAT_FILE, format_line(MIRROR))
+    index.heads.add(Generation(1, 0.0, blobs.new_token(1)))
 
 
 def spans(url, artifact, member):

@@ -16,7 +16,7 @@ from casstore.model.ids import object_id
 from tests.kit import flip
 
 
-@pytest.fixture(params=["as in 0.1.0", "packed"])
+@pytest.fixture(params=["plain", "packed"])
 def folder(request, tmp_path):
     if request.param == "packed":
         casstore.Mirror(tmp_path / "m").create(packed=True)

@@ -100,6 +100,7 @@ def test_push_and_pull_on_s3_complete_with_half_of_all_requests_failing(
 
 
 def test_an_upload_whose_id_arrives_garbled_is_begun_again(store, host, s3, s3_proxy):
+    casstore.Mirror(s3.url).create(packed=False)  # a pack is too small to be sent in parts
     garbled = [Reply(200, body=b"<Result><UploadId>garbled</UploadId></Result>")]
     s3_proxy.rule = lambda asked: asked.path.endswith("?uploads") and garbled and garbled.pop()
     store.publish("parts", {"v": (data := os.urandom(LARGE))})

@@ -1,4 +1,3 @@
-import os
 import pickle
 import shutil
 
@@ -74,11 +73,7 @@ def test_a_folder_is_mapped_in_place_and_never_written(store, host, tmp_path):
 
 def test_another_uid_with_nowhere_to_write_reads_a_mirror_and_a_live_store(store, public_path):
     store.publish("pushed", {"x": BIG})
-    umask = os.umask(0o077)
-    try:
-        store.push(public_path / "m")
-    finally:
-        os.umask(umask)
+    store.push(public_path / "m")
     casstore.Store(public_path / "live").publish("live", {"v": 1})
     code = """
         import sys, casstore

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import casstore
+from casstore.mirror.creation import required_features
 from casstore.mirror.index import Index
 from tests.kit import fingerprint, flip
-from tests.mirror.samples import MiB, noise, spans, stored, tokens
+from tests.mirror.samples import MiB, make_unchunked, noise, spans, stored, tokens
 
 VALUES = {"tokens": tokens(400_000), "noise": noise(2 * MiB), "small": b"s"}
 LONG = {"description": "x" * 1000}
@@ -17,7 +18,7 @@ LONG = {"description": "x" * 1000}
 
 def layout(url):
     head = Index(str(url)).head()
-    return "packed" if head.is_packed else "plain" if head.has_recipes else "released"
+    return "packed" if head.is_packed else "plain" if head.has_recipes else "unchunked"
 
 
 def check(artifact):
@@ -31,14 +32,37 @@ def test_the_default_is_packed_in_s3_and_plain_in_a_folder(url):
     assert casstore.Mirror(url).create().refs() == []
 
 
-def test_a_mirror_that_a_push_creates_stays_open_to_the_release(host, url):
+@pytest.mark.parametrize("first", ["push", "push_to", "upload"])
+def test_a_first_push_makes_the_default_layout_and_writes_in_it(host, url, first):
+    if first == "upload":
+        upload = casstore.Mirror(url).upload()
+        upload.publish("a", {name: upload.add(value) for name, value in VALUES.items()})
+    else:
+        (store := host(push_to=url if first == "push_to" else None)).publish("a", VALUES)
+        store.push(url)
+    assert layout(url) == ("packed" if url.startswith("s3:") else "plain")
+    assert required_features((index := Index(url)).backend) == index.head().requires
+    assert casstore.Mirror(url).upgrade().objects == 0
+    check(host(mirrors=[url]).get("a"))
+
+
+def test_a_new_shared_root_is_plain(tmp_path):
+    casstore.Store(tmp_path / "m", shared=True).publish("a", VALUES)
+    assert layout(tmp_path / "m") == "plain"
+    assert casstore.Mirror(tmp_path / "m").upgrade().objects == 0
+
+
+def test_an_unchunked_mirror_stays_so_through_pushes_and_prunes(host, url):
+    make_unchunked(url)
     host(push_to=url).publish("a", VALUES)
     casstore.Mirror(url).prune(grace=0)
-    assert layout(url) == "released"
+    assert layout(url) == "unchunked"
+    check(host(mirrors=[url]).get("a"))
 
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_upgrade_keeps_every_ref_and_readers_that_are_open(host, url, packed):
+    make_unchunked(url)
     mirror = casstore.Mirror(url)
     host(push_to=url).publish("a", VALUES, LONG)
     refs, before, opened = mirror.refs(), stored(url), host(mirrors=[url]).get("a", LONG)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import casstore
+from tests.mirror.samples import make_unchunked
 
 from .contents import description, members, noise
 
@@ -237,10 +238,15 @@ def pull(store):
     store.pull(mirror_of(store), "c")
 
 
-def with_released_mirror(store):
+def with_large_pushed(store):
     publish(store, "a", "large")
     publish(store, "b", "b1")
     store.push(mirror_of(store))
+
+
+def with_unchunked_mirror(store):
+    make_unchunked(mirror_of(store))
+    with_large_pushed(store)
 
 
 def upgrade_to_plain(store):
@@ -253,7 +259,7 @@ def upgrade_to_packed(store):
 
 def ahead_of_packed_mirror(store):
     casstore.Mirror(mirror_of(store)).create(packed=True)
-    with_released_mirror(store)
+    with_large_pushed(store)
     publish(store, "a", "edited", overwrite=True)
     publish(store, "c", "c1")
 
@@ -314,8 +320,8 @@ SCENARIOS = [
     Scenario(push, PRUNED | {"c": ("c1",)}, ahead_of_mirror, PUSHED, on_mirror=True),
     Scenario(prune, PRUNED, with_mirror_garbage, PRUNED, on_mirror=True),
     Scenario(pull, AHEAD | {"c": ("c1",)}, behind_mirror, AHEAD),
-    Scenario(upgrade_to_plain, UNEDITED, with_released_mirror, UNEDITED, **MOVES),
-    Scenario(upgrade_to_packed, UNEDITED, with_released_mirror, UNEDITED, **MOVES),
+    Scenario(upgrade_to_plain, UNEDITED, with_unchunked_mirror, UNEDITED, **MOVES),
+    Scenario(upgrade_to_packed, UNEDITED, with_unchunked_mirror, UNEDITED, **MOVES),
     Scenario(push_chunks, EDITED, ahead_of_packed_mirror, UNEDITED, on_mirror=True),
     Scenario(repack, EDITED, with_thin_pack, EDITED, on_mirror=True),
     Scenario(

@@ -16,8 +16,8 @@ from .scenarios import (
     prune,
     publish,
     upgrade_to_packed,
-    with_released_mirror,
     with_thin_pack,
+    with_unchunked_mirror,
 )
 from .settings import scaled, seeded
 from .test_interleavings import advance, pauses, perform
@@ -29,7 +29,7 @@ def with_borrower(store):
 
 
 def with_newcomer(store):
-    with_released_mirror(store)
+    with_unchunked_mirror(store)
     publish(store, "d", "edited again")
 
 
@@ -63,9 +63,9 @@ RACES = {
     "repack-repack": (with_thin_pack, prune, prune_too, EDITED),
     "repack-drop_lender": (with_thin_pack, prune, drop_lender, without_a(EDITED)),
     "repack-read": (with_thin_pack, prune, read_all, EDITED),
-    "upgrade-prune": (with_released_mirror, upgrade_to_packed, prune, UNEDITED),
+    "upgrade-prune": (with_unchunked_mirror, upgrade_to_packed, prune, UNEDITED),
     "upgrade-push": (with_newcomer, upgrade_to_packed, push_new, UNEDITED | NEW),
-    "upgrade-remove": (with_released_mirror, upgrade_to_packed, drop_lender, without_a(UNEDITED)),
+    "upgrade-remove": (with_unchunked_mirror, upgrade_to_packed, drop_lender, without_a(UNEDITED)),
 }
 
 

@@ -1,9 +1,9 @@
 """Refs are laid out in the table's rows like this. A key's first byte says what its row holds.
 
 r slot            the current version
-d slot            the description's text, apart so that pins and scans don't carry it
+d slot            the description's text, apart so that hits and scans don't carry it
 h slot version    an overwritten version, with the time it was replaced in place of last use
-a slot id time    the attestation of a version, apart because 0.1.0 allows no more in its row
+a slot id time    the attestation of a version, apart for the same reason
 g slot            when and why the ref went, for `explain`
 n                 an artifact that a running gc must notice
 """

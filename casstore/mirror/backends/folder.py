@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ...errors import Corrupt, ReadOnly, Unavailable, Unsupported
-from ...local import hashing
+from ...local import hashing, layout
 from ...posix import atomic, disk
 from ...posix.fresh import stat as fresh_stat
 from ...posix.interrupts import checkpoint
@@ -92,7 +92,7 @@ class FolderBackend:
 
     def _prepare(self, folder: str) -> Modes:
         if not self._durable_folders:
-            _make_team_folder(self._root)
+            layout.make_root(self._root, sync=True)
         modes, path = Modes(os.stat(self._root)), self._root
         for part in filter(None, folder.split("/")):
             parent, path = path, f"{path}/{part}"
@@ -122,20 +122,6 @@ class FolderBackend:
                     with suppress(FileNotFoundError):
                         status = child.stat(follow_symlinks=False)
                         yield Listed(name, status.st_size, status.st_mtime)
-
-
-def _make_team_folder(path: str) -> None:
-    """Everyone may read a new mirror, and where its parent is a group's, the group may push."""
-    parent = os.path.dirname(path)
-    if not os.path.isdir(path):
-        _make_team_folder(parent)
-        status = os.stat(parent)
-        group = status.st_mode & 0o2070 if status.st_mode & stat.S_ISGID else 0
-        gid = status.st_gid if group else os.getegid()
-        wanted = os.stat_result((0o755 | group, 0, 0, 0, os.geteuid(), gid, 0, 0, 0, 0))
-        Modes(wanted).ensure_folder(path, via=parent)
-    if os.access(parent, os.R_OK):  # also if a killed pusher made it
-        disk.sync_path(parent)
 
 
 def _write_file(path: str, source: bytes | str, modes: Modes) -> None:

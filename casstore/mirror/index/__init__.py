@@ -175,6 +175,7 @@ class Index:
         }
         if edit.open_for is not None:
             uploads[token] = [now, now + edit.open_for]
+        layout = head.requires if head.number else creation.layout_for(self.backend)
         refs, objects = _dumped(edit.refs), _dumped(edit.objects)
         new = Generation(
             number=head.number + 1,
@@ -185,7 +186,7 @@ class Index:
             hooks=rewrite.apply(head.hooks, edit.hooks),
             uploads=uploads,
             floor=max(head.floor, edit.floor),
-            requires=edit.requires or head.requires,
+            requires=edit.requires or layout,
             condemned_after=head.number if None in objects.values() else head.condemned_after,
             changes={} if edit.base else changes_of(edit.refs, objects, rewrite.outdated & {*refs}),
             turn=edit.turn,

@@ -26,7 +26,7 @@ Tree = Literal["refs", "objects", "hooks"]
 FOLDER = "generations"
 MAX_BYTES = 1 << 20
 
-_NEWER_FIELDS = ("hooks", "writing_requires", "condemned_after", "changes", "turn")  # than 0.1.0
+_OPTIONAL = ("hooks", "writing_requires", "condemned_after", "changes", "turn")  # omitted if empty
 
 
 def file_of(number: int) -> str:
@@ -88,7 +88,7 @@ class Generation:
         return token in self.uploads or generation_of(token) > self.number
 
     def pack(self) -> bytes:
-        known = {k: v for k, v in vars(self).items() if v or k not in _NEWER_FIELDS}
+        known = {k: v for k, v in vars(self).items() if v or k not in _OPTIONAL}
         body = compact_unsorted(json.loads(format_line(MIRROR)) | known).encode()
         return object_id(body).encode() + b"\n" + body
 
@@ -103,7 +103,7 @@ class Generation:
         except (ValueError, RecursionError):
             found = None
         check_format(found, where)
-        found = {**{name: getattr(cls(), name) for name in _NEWER_FIELDS}, **found}
+        found = {**{name: getattr(cls(), name) for name in _OPTIONAL}, **found}
         try:
             generation = cls(**{each.name: found[each.name] for each in fields(cls)})
             if generation._is_well_formed():

@@ -9,7 +9,7 @@ commit's changes. Each generation repeats its changes for this purpose, if they 
 | `refs`, `objects` | a tree's edits fit | nothing of that tree is lost |
 | `outdated` | only the keys of replaced and removed refs fit | those are known to be old |
 
-Where a generation says too little, as those of release 0.1.0 do, the result has a `Gap`.
+Where a generation says too little, or is lost itself, the result has a `Gap`.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ def prepare(filesystem, layout, durable):
     """Make the filesystem, a store and a mirror, and get all three on to the disk."""
     folder = system.mount(filesystem, new=True)
     casstore.Store(f"{folder}/store", durable=durable)
-    if layout != "0.1.0":  # that one is made by the first push
+    if layout != "new":  # that one is made by the first push
         casstore.Mirror(f"{folder}/mirror").create(packed=layout == "packed")
     os.sync()
 
