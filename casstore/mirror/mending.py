@@ -1,4 +1,8 @@
-"""This checks a mirror's index, and builds its broken trees anew from what can be salvaged."""
+"""This checks a mirror's index, and builds its broken trees anew from what can be salvaged.
+
+A ref that may have been replaced must not be served, and may yet be the only copy. So it is
+*set aside*, under `lost+found/`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,9 +13,12 @@ from itertools import takewhile
 from typing import Any
 
 from ..errors import Corrupt, ReadOnly
+from ..local.repair import LOST
 from ..model import manifest as manifests
 from ..model.formatfile import CHUNKS, FORMAT_FILE, MIRROR, PACKS, format_line
 from ..model.ids import ObjectId, is_id, object_id, short
+from ..model.names import MAX_REF_NAME
+from ..model.records import is_pointer
 from ..model.refs import label
 from ..model.reports import Problem
 from ..model.units import first_few
@@ -23,7 +30,7 @@ from .index.btree import Hole, Node
 from .index.generation import Generation, Tree
 from .index.heads import Head
 from .index.records import RefRecord, split_ref_key
-from .index.salvage import OUTDATED, Gap, Salvage
+from .index.salvage import OUTDATED, Gap, Salvage, Salvaged
 from .places import ObjectRecord
 
 _TREES: tuple[Tree, ...] = ("refs", "objects", "hooks")
@@ -31,7 +38,7 @@ _TREES: tuple[Tree, ...] = ("refs", "objects", "hooks")
 
 def check_index(index: Index, *, repair: bool) -> list[Problem]:
     """Return what is wrong with the format file, generations and nodes. With `repair`, mend it."""
-    found = index.find_head(listed=index.heads.last_listed())
+    found = index.find_head()
     problems = _check_format(index, found.generation, repair=repair)
     return problems + _check_trees(index, found, repair=repair)
 
@@ -56,20 +63,20 @@ def _check_trees(index: Index, found: Head, *, repair: bool) -> list[Problem]:
                 raise blobs.Vanished("the first push overtook the check")
             detail = (
                 f"all {last} generations are lost; repair takes the refs from the nodes that are "
-                "left, so any may be out of date, or one that was removed"
+                f"left, and puts them under {LOST}, as any may be out of date or removed"
             )
             problems[:] = [Problem("index", index.location, detail)]
             return _from_leaves(index, last) if repair else None
-        mender = _Mender(index, head, repaired=repair)
+        # Whoever has committed since has put an end to the head's own flaw.
+        flawed = found if head.token == found.generation.token else Head(head)
+        mender = _Mender(index, head, repaired=repair, is_doubtful=flawed.is_doubtful)
         if mender.holes and index.head().token != head.token:
             raise blobs.Vanished("prune overtook the check")
         problems[:] = mender.problems
-        # Whoever has committed since has put an end to the head's own flaw.
-        flaw = head.token == found.generation.token and found.flaw()
-        is_only_unhinted = found == Head(found.generation, is_unhinted=True)
-        if flaw and (not is_only_unhinted or mender.has_newer_files()):
-            problems.insert(0, Problem("index", index.location, flaw, repair and found.is_unstored))
-        if not problems and not flaw:
+        if flaw := flawed.flaw():
+            is_mended = repair and flawed.is_unstored and not flawed.is_doubtful
+            problems.insert(0, Problem("index", index.location, flaw, is_mended))
+        if not problems and not flawed.is_unhinted:
             return None
         edit = mender.edit()
         problems.extend(mender.losses)
@@ -82,10 +89,10 @@ def _check_trees(index: Index, found: Head, *, repair: bool) -> list[Problem]:
 
 
 def _from_leaves(index: Index, number: int) -> Edit:
-    """Mend a mirror that has no generation as if it had one whose roots are all lost."""
-    token = blobs.new_token(number)
+    """Mend a mirror that has no generation as if it had a later one whose roots are all lost."""
+    token = blobs.new_token(number + 1)
     root = f"{object_id(b'')}.{token}"
-    edit = _Mender(index, Generation(number, 0.0, token, root, root), repaired=True).edit()
+    edit = _Mender(index, Generation(number + 1, 0.0, token, root, root), repaired=True).edit()
     records = list(filter(None, edit.objects.values()))
     if not all(record.is_whole for record in records):
         edit.requires = [CHUNKS, PACKS]
@@ -96,9 +103,15 @@ def _from_leaves(index: Index, number: int) -> Edit:
 
 
 class _Mender:
-    """A mender has the `holes` of each broken tree of one head, and works out what they held."""
+    """A mender has the `holes` of each broken tree of one head, and works out what they held.
 
-    def __init__(self, index: Index, head: Generation, *, repaired: bool) -> None:
+    `is_doubtful` says that commits after this head may be lost.
+    """
+
+    def __init__(
+        self, index: Index, head: Generation, *, repaired: bool, is_doubtful: bool = False
+    ) -> None:
+        self._is_doubtful = is_doubtful
         self._index, self._head, self._repaired = index, head, repaired
         self._stored, self._written = cache(index.heads.stored), cache(self._written_by)
         self.holes: dict[Tree, list[Hole]] = defaultdict(list)
@@ -122,6 +135,10 @@ class _Mender:
         edit = Edit()
         if "refs" in self.holes:
             edit.refs = {**self._refs}
+        elif self._is_doubtful:
+            refs, before = self._refs, dict(self._whole("refs"))
+            edit.refs = {t: r for t, r in refs.items() if r.dump() != before.get(t)}
+            edit.refs |= dict.fromkeys(before.keys() - refs.keys())
         if "objects" in self.holes:
             edit.objects = {**self._objects}
         if "hooks" in self.holes:  # these only save bytes, so whatever is left will do
@@ -133,7 +150,7 @@ class _Mender:
     def _whole(self, tree: Tree) -> Iterator[tuple[str, Any]]:
         return self._head.items(self._index.trees, tree, fill=lambda _: ())
 
-    def _salvaged(self, tree: Tree) -> Iterator[tuple[dict[str, list[Any]], list[Gap]]]:
+    def _salvaged(self, tree: Tree) -> Iterator[Salvaged]:
         salvage = Salvage(self._index.backend, self._head, leaves=self._leaves)
         return (salvage.versions(tree, hole) for hole in self.holes.get(tree, ()))
 
@@ -142,7 +159,8 @@ class _Mender:
     @cached_property
     def _refs(self) -> dict[str, RefRecord]:
         refs = {text: _ref(text, value) for text, value in self._whole("refs")}
-        for versions, gaps in self._salvaged("refs"):
+        doubtful: set[str] = set()
+        for versions, gaps, doubts in self._salvaged("refs"):
             for text, values in versions.items():
                 if values[0] == OUTDATED:
                     detail = "its last change is lost, so it has no version; push it again"
@@ -152,7 +170,37 @@ class _Mender:
                     if not (gaps and self._is_condemned(ref.id)):  # then its ref was removed
                         refs[text] = ref
             self._gaps += gaps
+            doubtful |= doubts
+        for later in self._later_refs() if self._is_doubtful else ():
+            doubtful |= {text for text, ref in refs.items() if later.get(text) != ref.id}
+        for text in sorted(doubtful & refs.keys()):
+            self._set_aside(refs, text)
         return refs
+
+    def _set_aside(self, refs: dict[str, RefRecord], text: str) -> None:
+        """A pin or a call's record stays, since its name says all that it holds."""
+        name, key = split_ref_key(text)
+        if is_pointer(name) or name.startswith(LOST):
+            return
+        ref = refs.pop(text)
+        name = LOST + (name if len((LOST + name).encode()) <= MAX_REF_NAME else ref.id)
+        earlier = refs.get(aside := f"{name}\0{key}")
+        refs[aside] = ref.after(earlier) if earlier and earlier.id != ref.id else ref
+        detail = f"it may be out of date, so repair moves it to {name}; push it again"
+        self.losses.append(Problem("ref", _label(text), detail))
+
+    def _later_refs(self) -> Iterator[dict[str, ObjectId]]:
+        """Yield the ids in each tree of refs that was written after the head, as far as it is left.
+
+        Nothing says which of them were committed, so they can only cast doubt.
+        """
+        for number in (each for each in self._files if each > self._head.number):
+            nodes = self._nodes_in([file for _, file in self._files[number]])
+            children = {child for node in nodes.values() if node.level for child in node.values}
+            for root in nodes.keys() - children:
+                items = dict(self._index.trees.items(root, fill=lambda _: ()))
+                if all("\0" in text for text in items):
+                    yield {text: _ref(text, value).id for text, value in items.items()}
 
     def _is_condemned(self, id: ObjectId) -> bool:
         with suppress(btree.LostNode):
@@ -191,7 +239,7 @@ class _Mender:
     def _objects(self) -> dict[str, ObjectRecord]:
         """Salvage the records whose files are there, and then look for what the refs still lack."""
         backend, found = self._index.backend, {}
-        for versions, _ in self._salvaged("objects"):
+        for versions, *_ in self._salvaged("objects"):
             for id, (value, *_) in versions.items():
                 if value is not None:
                     found[ObjectId(id)] = ObjectRecord.parse(value, id)
@@ -226,9 +274,6 @@ class _Mender:
                     files[blobs.generation_of(token)].append((token, file))
         return dict(files)
 
-    def has_newer_files(self) -> bool:
-        return max(self._files, default=0) > self._head.number
-
     def _leaves(self, tree: Tree, numbers: range) -> Iterator[tuple[int, Node]]:
         for number in filter(numbers.__contains__, self._files):
             yield from ((number, leaf) for leaf in self._written(number) if _tree_of(leaf) == tree)
@@ -245,14 +290,21 @@ class _Mender:
             for token, file in self._files[number]
             if not commit or (token == commit.token and token not in commit.uploads)
         ]
-        return list(filter(None, threads.each(self._leaf_in, files)))
+        return [node for node in self._nodes_in(files).values() if not node.level]
 
-    def _leaf_in(self, file: Listed) -> Node | None:
+    def _nodes_in(self, files: list[Listed]) -> dict[btree.Pointer, Node]:
+        return {
+            f"{blobs.id_in(file.name)}.{blobs.token_in(file.name)}": node
+            for file, node in zip(files, threads.each(self._node_in, files), strict=True)
+            if node
+        }
+
+    def _node_in(self, file: Listed) -> Node | None:
         with suppress(FileNotFoundError, Corrupt):
             if file.size <= btree.MAX_NODE_BYTES:
                 data = blobs.read_whole(self._index.backend, file.name, file.size)
                 if object_id(data) == blobs.id_in(file.name):
-                    return None if (node := btree.parse_node(data)).level else node
+                    return btree.parse_node(data)
         return None
 
 

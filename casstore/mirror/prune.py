@@ -186,9 +186,6 @@ def _prune(
         return GcReport(dry_run, 0, 0), None
     generations = list(index.backend.list(generation.FOLDER))
     numbers = sorted(filter(None, (heads.number_in(file.name) for file in generations)))
-    # Past a lost generation there may be newer ones, which only a listing shows.
-    if (found := index.find_head(listed=max(numbers, default=0))).damaged:
-        raise Corrupt(f"prune deletes nothing, because {found.flaw()}", advice=blobs.REPAIR)
     refusal = None if dry_run else _refusal_of(lambda: index.commit(condemnation.edit))
     listing, needs = list(index.backend.list("objects")), Needs(index)
 

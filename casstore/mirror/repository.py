@@ -157,7 +157,7 @@ class MirrorRepository:
             return [index.as_ref(head, *each) for each in records], leaves
 
         try:
-            return index.consistently(changed, index.head(for_reading=True))
+            return index.consistently(changed, for_reading=True)
         except LostNode:
             return list(self.refs(name, exact=True)), None
 

@@ -30,7 +30,7 @@ _RECIPE = "its recipe is damaged"
 def verify(location: str, *, repair: bool) -> VerifyReport:
     """Check a mirror. `repair` mends its index, and removes damaged objects."""
     checked: dict[tuple[str, ObjectRecord], str | None] = {}
-    index = Index(location)  # a new index has nothing cached
+    index = Index(location, mending=True)  # a new index has nothing cached
     found: list[Problem] = []
     try:
         found = mending.check_index(index, repair=repair)

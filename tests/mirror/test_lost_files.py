@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pickle
 import random
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 import casstore
 from casstore.mirror import blobs
+from casstore.mirror.backends import open_backend
 from casstore.mirror.index import Index, btree, generation, rewrite, salvage
 from casstore.model.ids import object_id
 from tests.kit import flip
@@ -87,8 +89,8 @@ def is_usable(host, folder, model):
     return served(host(mirrors=[folder]), listed(folder)) == {**model, "new": -1}
 
 
-def as_the_release_writes(folder):
-    """Its generations do not repeat their changes."""
+def forget_changes(folder):
+    """Make the generations like those of old mirrors, which do not repeat their changes."""
     for path in [*generations(folder), folder / "latest"]:
         fields = json.loads(path.read_bytes().partition(b"\n")[2])
         body = json.dumps({k: v for k, v in fields.items() if k != "changes"}).encode()
@@ -133,43 +135,61 @@ def test_a_web_server_serves_around_a_lost_root(host, folder, push, nginx, tree)
 
 @pytest.mark.parametrize("tree", ["refs", "objects"])
 @pytest.mark.parametrize("history", ["kept", "pruned", "purged"])
-@pytest.mark.parametrize("writer", ["ours", "the release"])
-def test_repair_rebuilds_a_root_from_its_leaves(host, folder, push, tree, history, writer):
+@pytest.mark.parametrize("commits", ["recorded", "unrecorded"])
+def test_repair_rebuilds_a_root_from_its_leaves(host, folder, push, tree, history, commits):
     push(**{f"bulk{n}": 1000 + n for n in range(150)})
     fill(push, 8)
     if history != "kept":
         casstore.Mirror(folder).prune(grace=0)
-    if writer == "the release":
-        as_the_release_writes(folder)
+    if commits == "unrecorded":
+        forget_changes(folder)
     if history == "purged":
         for path in generations(folder)[:-1]:
             path.unlink()
     assert Index(str(folder)).trees.node(getattr(Index(str(folder)).head(), tree)).level
     root(folder, tree).unlink()
-    assert casstore.Mirror(folder).verify(repair=True).ok
-    assert is_usable(host, folder, push.model)
+    report = casstore.Mirror(folder).verify(repair=True)
+    is_certain = tree == "objects" or (history, commits) == ("kept", "recorded")
+    assert report.ok or not is_certain
+    assert is_usable(host, folder, set_aside(push.model, report.broken_refs))
 
 
-@pytest.mark.parametrize("writer", ["ours", "the release"])
-def test_a_version_that_may_have_been_replaced_is_not_served_in_silence(
-    host, folder, push, writer, caplog, monkeypatch
+def set_aside(model, names):
+    return {f"lost+found/{name}" if name in names else name: v for name, v in model.items()}
+
+
+@pytest.mark.parametrize("commits", ["recorded", "unrecorded"])
+def test_a_version_that_may_have_been_replaced_is_not_served(
+    host, folder, push, commits, caplog, monkeypatch
 ):
     monkeypatch.setattr(salvage, "_CHANGES_BYTES", 0)  # as for a large commit
     monkeypatch.setattr(rewrite, "_ONE_NODE", 1 << 20)
     push(a=1, b=1)
     push(a=2, c=3)
-    if writer == "the release":
-        as_the_release_writes(folder)
+    if commits == "unrecorded":
+        forget_changes(folder)
     root(folder, "refs").unlink()
-    assert served(host(mirrors=[folder]), "abc") == {"a": 1, "b": 1}
-    assert ("version of a is lost" if writer == "ours" else "older refs may be used") in caplog.text
+    current = {"b": 1} if commits == "recorded" else {}
+    assert served(host(mirrors=[folder]), "abc") == current
+    assert listed(folder) == list(current)
+    assert "may be out of date" in caplog.text
 
     report = casstore.Mirror(folder).verify(repair=True)
     assert not report.ok
     assert push_id(host, 3)[:8] in str(report.problems)
-    if writer == "ours":
-        assert report.broken_refs == ["a"]
-    assert is_usable(host, folder, {"b": 1} if writer == "ours" else {"a": 1, "b": 1})
+    assert report.broken_refs == (["a"] if current else ["a", "b"])
+    assert is_usable(host, folder, current or set_aside({"a": 1, "b": 1}, "ab"))
+
+
+def test_a_pin_outlives_the_doubt_about_its_ref(host, folder, push, monkeypatch):
+    monkeypatch.setattr(rewrite, "_ONE_NODE", 1 << 20)
+    push(a=1)
+    (mirror := casstore.Mirror(folder)).pin("a")
+    push(a=2)
+    forget_changes(folder)
+    root(folder, "refs").unlink()
+    mirror.verify(repair=True)
+    assert [(ref.id, ref.pinned) for ref in mirror.history("a")] == [(push_id(host, 1), True)]
 
 
 def test_a_removed_ref_stays_so_when_the_next_leaf_and_an_old_root_are_lost(host, folder, push):
@@ -197,7 +217,7 @@ def push_id(host, value):
 def test_nothing_is_acknowledged_on_the_strength_of_a_salvage(host, folder, push):
     push(a=1)
     push(a=2)
-    as_the_release_writes(folder)
+    forget_changes(folder)
     root(folder, "refs").unlink()
     (mine := host()).publish("a", {"v": 1})
     with pytest.raises(casstore.Corrupt):
@@ -222,39 +242,75 @@ def test_the_hint_stands_in_for_the_newest_generation(host, folder, push, damage
     assert is_usable(host, folder, {"a": 2})
 
 
-def test_a_damaged_generation_without_a_copy_is_passed_over_with_a_warning(
-    host, folder, push, caplog
+@pytest.mark.parametrize("lose", [Path.unlink, flip])
+@pytest.mark.parametrize("hint", [Path.unlink, flip])
+def test_without_the_newest_generation_and_its_copy_no_ref_is_served_until_a_repair(
+    host, folder, push, caplog, lose, hint
 ):
-    push(a=1)
-    push(a=2)
-    flip(generations(folder)[-1])
-    (folder / "latest").unlink()
-    assert served(host(mirrors=[folder]), "a") == {"a": 1}
-    assert "is damaged, so the refs are those of generation" in caplog.text
-    for write in (casstore.Mirror(folder).prune, lambda: push(b=1)):
-        with pytest.raises(casstore.Error, match="damaged"):
+    fill(push, 8)
+    before, live = dict(push.model), host(mirrors=[folder])
+    assert served(live, before) == before
+    push(r01=200)
+    lose(generations(folder)[-1])
+    hint(folder / "latest")
+    for reader in (live, host(mirrors=[folder])):
+        assert served(reader, before) == {}
+    assert "any ref may be out of date" in caplog.text
+    assert host(mirrors=[folder]).artifact(push_id(host, 101))["v"] == 101
+    for write in (casstore.Mirror(folder).prune, lambda: host(push_to=folder).publish("b", {})):
+        with pytest.raises(casstore.Corrupt, match="--repair"):
             write()
     report = casstore.Mirror(folder).verify(repair=True)
-    assert (report.ok, len(report.problems)) == (False, 1)
-    assert is_usable(host, folder, {"a": 1})
+    assert report.broken_refs == ["r01"]
+    assert is_usable(host, folder, set_aside(before, ["r01"]))
 
 
 @pytest.mark.parametrize("lose", [Path.unlink, flip])
-def test_the_loss_of_the_newest_generation_with_its_copy_is_not_silent(
-    host, folder, push, caplog, lose
-):
+def test_the_loss_of_the_hint_alone_costs_nothing(host, folder, push, lose):
     push(a=1)
     lose(folder / "latest")
+    assert served(host(mirrors=[folder]), "a") == {"a": 1}
     assert casstore.Mirror(folder).verify(repair=True).problems == []
     assert (folder / "latest").read_bytes() == generations(folder)[-1].read_bytes()
+
+
+def test_a_commit_under_way_is_not_taken_for_a_lost_one(host, folder, push, monkeypatch):
+    push(a=1, b=2)
+    (folder / "latest").unlink()
+    link, seen = os.link, []
+
+    def read_first(source, target):
+        seen.append(listed(folder))
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", read_first)
+    casstore.Mirror(folder).remove("b")
+    assert seen == [["a", "b"]]
+
+
+@pytest.mark.server
+def test_a_web_server_without_the_hint_serves_no_ref(host, folder, push, nginx):
+    push(a=1)
     push(a=2)
-    generations(folder)[-1].unlink()
-    lose(folder / "latest")
-    caplog.clear()
-    assert served(host(mirrors=[folder]), "a") == {"a": 1}
-    assert "may be lost as well" in caplog.text
-    assert not casstore.Mirror(folder).verify(repair=True).ok
-    assert is_usable(host, folder, {"a": 1})
+    for path in (generations(folder)[-1], folder / "latest"):
+        path.unlink()
+    shutil.copytree(folder, nginx.folder / "m")
+    assert served(host(mirrors=[f"{nginx.url}/m"]), "a") == {}
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_gap_right_after_a_stale_hint_hides_no_commit(host, url, width):
+    files, writer, other = open_backend(url), host(push_to=url), host(push_to=url)
+    writer.publish("a", {"v": 1})
+    hint, seen = b"".join(files.read("latest")), Index(url).head().number
+    for value in (2, 3):
+        other.publish("a", {"v": value}, overwrite=True)
+    for number in range(width):
+        files.delete(generation.file_of(seen + 1 + number))
+    files.write("latest", hint)
+    assert served(host(mirrors=[url]), "a") == {"a": 3}
+    writer.publish("b", {"v": 1})
+    assert served(host(mirrors=[url]), "ab") == {"a": 3, "b": 1}
 
 
 @pytest.mark.parametrize("purged", ["old ones", "old ones and the hint", "the next one"])
@@ -309,7 +365,7 @@ def test_a_mirror_without_any_generation_is_not_taken_for_an_empty_one(
     report = casstore.Mirror(folder).verify(repair=True)
     assert (report.ok, report.broken_refs) == (False, [])
     assert Index(str(folder)).head().requires == requires
-    assert is_usable(host, folder, push.model)
+    assert is_usable(host, folder, set_aside(push.model, push.model))
 
 
 # Other files
@@ -343,7 +399,9 @@ def files(folder):
 
 
 @pytest.mark.parametrize("order", ["rsync's", "any"])
-def test_a_copy_serves_old_refs_at_every_moment_of_its_update(host, folder, push, tmp_path, order):
+def test_a_copy_serves_no_wrong_ref_at_any_moment_of_its_update(
+    host, folder, push, tmp_path, order
+):
     push(**{f"old{n}": n for n in range(12)}, moving=0)
     copy, old = shutil.copytree(folder, tmp_path / "copy"), {"old0": 0, "old11": 11}
     live = host(mirrors=[copy], durable=False)
@@ -359,22 +417,23 @@ def test_a_copy_serves_old_refs_at_every_moment_of_its_update(host, folder, push
         (copy / name).unlink(missing_ok=True)
         shutil.copy(folder / name, copy / name)
         for reader in (live, casstore.Store(live.root, mirrors=[copy])):
-            assert served(reader, old) == old
+            found = served(reader, old)
+            assert found == old if order == "rsync's" else found.items() <= old.items()
             with contextlib.suppress(casstore.Miss, casstore.Corrupt):  # its files are on their way
                 assert reader.get("moving")["v"] in (0, -1, -2, -3)
     assert served(live, push.model) == push.model
 
 
 def test_a_copy_that_took_the_objects_before_the_generations_serves_what_it_has(
-    host, folder, push, tmp_path, caplog
+    host, folder, push, tmp_path
 ):
     fill(push, 8)
     copy, before = shutil.copytree(folder, tmp_path / "copy"), dict(push.model)
     for n in range(5):
         push(r01=200 + n, **{f"new{n}": 300 + n})
     shutil.copytree(folder / generation.FOLDER, copy / generation.FOLDER, dirs_exist_ok=True)
+    del before["r01"]
     assert served(host(mirrors=[copy]), push.model) == before
-    assert "the newest version of r01 is lost" in caplog.text
     report = casstore.Mirror(copy).verify(repair=True)
     assert sorted(report.broken_refs) == [*(f"new{n}" for n in range(5)), "r01"]
 

@@ -87,17 +87,17 @@ def test_a_store_that_was_restored_refuses_to_acknowledge(store, tmp_path):
         store.publish("lost", {"v": 1})
 
 
-def test_a_hint_that_is_newer_than_the_restored_files_is_ignored(host, tmp_path, caplog):
+def test_a_hint_that_is_newer_than_the_other_files_is_a_loss_and_no_restore(host, tmp_path):
     folder = tmp_path / "m"
     store = casstore.Store(folder, shared=True)
-    store.publish("kept", {"v": 1})
+    store.publish("a", {"v": 1})
     shutil.copytree(folder, tmp_path / "backup")
-    store.publish("lost", {"v": 2})
+    store.publish("a", {"v": 2}, overwrite=True)
     for name in ("generations", "objects"):
         restore(folder / name, tmp_path / "backup" / name)
-    assert [ref.name for ref in casstore.Mirror(folder).refs()] == ["kept"]
-    assert "undone by a restore" in caplog.text
+    with pytest.raises(casstore.Miss):
+        host(mirrors=[folder]).get("a")
 
-    store.publish("lost", {"v": 2})
-    (folder / "latest").unlink()
-    assert host(mirrors=[folder]).get("lost")["v"] == 2
+    assert store.verify(repair=True).broken_refs == ["a"]
+    store.publish("a", {"v": 2})
+    assert host(mirrors=[folder]).get("a")["v"] == 2

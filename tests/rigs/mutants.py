@@ -66,7 +66,9 @@ def mirror_race(race):
 
 BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes")
 PURGED = "purged_generations_mislead_no_reader_writer_or_prune"
-NOT_SILENT = "a_version_that_may_have_been_replaced_is_not_served_in_silence"
+NOT_SERVED = "a_version_that_may_have_been_replaced_is_not_served"
+HEADLESS = "without_the_newest_generation_and_its_copy_no_ref_is_served_until_a_repair"
+GAP = mirror("lost_files", "a_gap_right_after_a_stale_hint_hides_no_commit[folder-3]")
 REPLAYED = "an_older_signed_version_is_refused_by_a_reader_that_saw_a_newer"
 FORGERIES = mirror("hostile_chunks", "every_forgery_is_refused_under_a_cap_on_memory")
 SAVES = "handler_saves_a_checkpoint_and_the_call_finishes"
@@ -312,9 +314,25 @@ MUTANTS = [
     Mutant("lost files: a removed ref comes back",
            mirror("lost_files", "any_one_node_can_be_lost[packed-refs]"),
            "mirror/index/salvage.py", "def versions", "if number < latest:", "if False:"),
-    Mutant("lost files: a replaced version is served in silence",
-           mirror("lost_files", f"{NOT_SILENT}[packed-ours]"),
-           "mirror/index/fallback.py", "def _ref", "if at:", "if False:"),
+    Mutant("lost files: a doubtful version is served",
+           mirror("lost_files", f"{NOT_SERVED}[packed-unrecorded]"),
+           "mirror/index/fallback.py", "def _fill", " or key in doubtful", ""),
+    Mutant("lost files: repair keeps a doubtful version",
+           mirror("lost_files", f"{NOT_SERVED}[packed-unrecorded]"),
+           "mirror/mending.py", "def _refs", "doubtful |= doubts"),
+    Mutant("lost files: a lost commit's files cast no doubt",
+           mirror("lost_files", f"{HEADLESS}[plain-unlink-unlink]"),
+           "mirror/index/heads.py", "def is_doubtful", " or self.is_overtaken", ""),
+    Mutant("lost files: repair keeps what a lost commit replaced",
+           mirror("lost_files", f"{HEADLESS}[plain-unlink-flip]"),
+           "mirror/mending.py", "def _refs", "later.get(text) != ref.id", "False"),
+    Mutant("lost files: a live commit passes for a lost one",
+           mirror("lost_files", "a_commit_under_way_is_not_taken_for_a_lost_one[plain]"),
+           "mirror/index/__init__.py", "def _try", "self.heads.leave_hint(head)"),
+    Mutant("lost files: a writer commits into a gap", GAP,
+           "mirror/index/heads.py", "def find", "not for_reading or head", "head"),
+    Mutant("lost files: a reader stops at a gap", GAP,
+           "mirror/index/heads.py", "def find", " or head.generation != known", ""),
     Mutant("servers: an expired login passes for a missing file",
            mirror("web_servers", "a_server_that_withholds_missing_files_is_readable[None-403]"),
            "mirror/backends/retries.py", "def _means_missing", " and None in map(", " or map("),

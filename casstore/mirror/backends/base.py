@@ -66,8 +66,11 @@ class Backend(Protocol):
     def delete(self, name: str) -> None:
         """Delete a file. A missing one is no error."""
 
-    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
-        """Yield the files under a folder ("" is the top), or without `deep`, its direct entries."""
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[Listed]:
+        """Yield the files under a folder ("" is the top), or without `deep`, its direct entries.
+
+        Only names that sort later than `after` are yielded.
+        """
 
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:

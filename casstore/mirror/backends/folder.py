@@ -108,20 +108,22 @@ class FolderBackend:
         except OSError as error:
             raise self._refusal(error, b"") from None
 
-    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[Listed]:
         with self._reading():
             if not os.path.isdir(self._root):
                 os.listdir(self._root)
+            prefix = f"{folder}/".lstrip("/")
+            least = after.removeprefix(prefix).partition("/")[0] if after.startswith(prefix) else ""
             with suppress(FileNotFoundError), os.scandir(f"{self._root}/{folder}") as children:
-                for child in children:
-                    name = f"{folder}/{child.name}".lstrip("/")
+                for child in (each for each in children if each.name >= least):
+                    name = prefix + child.name
                     if deep and child.is_dir(follow_symlinks=False):
                         checkpoint()
-                        yield from self.list(name)
-                        continue
-                    with suppress(FileNotFoundError):
-                        status = child.stat(follow_symlinks=False)
-                        yield Listed(name, status.st_size, status.st_mtime)
+                        yield from self.list(name, after=after)
+                    elif name > after:
+                        with suppress(FileNotFoundError):
+                            status = child.stat(follow_symlinks=False)
+                            yield Listed(name, status.st_size, status.st_mtime)
 
 
 def _write_file(path: str, source: bytes | str, modes: Modes) -> None:

@@ -180,7 +180,7 @@ class HttpBackend:
     def delete(self, name: str) -> None:
         raise self._read_only()
 
-    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[Listed]:
         raise self._read_only()
 
     def _read_only(self) -> ReadOnly:

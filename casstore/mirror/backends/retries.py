@@ -111,8 +111,10 @@ class Retrying:
     def delete(self, name: str) -> None:
         self._retry(name, lambda: self._inner.delete(name))
 
-    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
-        return iter(self._retry(folder, lambda: [*self._inner.list(folder, deep=deep)]))
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[Listed]:
+        return iter(
+            self._retry(folder, lambda: [*self._inner.list(folder, deep=deep, after=after)])
+        )
 
     def _retry(self, name: str, request: Callable[[], T]) -> T:
         with self._asking():

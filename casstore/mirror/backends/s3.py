@@ -273,9 +273,10 @@ class S3Backend:
         with suppress(FileNotFoundError):
             self._send("delete_object", name)
 
-    def list(self, folder: str, *, deep: bool = True) -> Iterator[Listed]:
+    def list(self, folder: str, *, deep: bool = True, after: str = "") -> Iterator[Listed]:
         query = {"Bucket": self._bucket, "Prefix": self._prefix + (f"{folder}/" if folder else "")}
         query |= {} if deep else {"Delimiter": "/"}
+        query |= {"StartAfter": self._prefix + after} if after else {}
 
         def next_page() -> Any:
             try:

@@ -67,29 +67,45 @@ def _dumped(records: Mapping[str, RefRecord | ObjectRecord | None]) -> dict[str,
 class Index:
     """Threads may share an index. With `may_be_new`, a missing mirror reads as an empty one.
 
-    `optional` says that callers go on without this mirror if it is unavailable.
+    `optional` says that callers go on without this mirror if it is unavailable. `mending` says that
+    the caller will settle a head whose refs are in doubt, and so is given that head as it is.
     """
 
-    def __init__(self, location: str, *, may_be_new: bool = False, optional: bool = False) -> None:
+    def __init__(
+        self,
+        location: str,
+        *,
+        may_be_new: bool = False,
+        optional: bool = False,
+        mending: bool = False,
+    ) -> None:
         self.backend = open_backend(location, optional=optional)
         self.location = location
         self.trees, self.heads = btree.Trees(self.backend), Heads(self.backend)
-        self._may_be_new = may_be_new
+        self._may_be_new, self._mending = may_be_new, mending
         self._created = False
-        self._unstored: Generation | None = None
+        self._found = Head(Generation())
         self._warned: set[str] = set()
 
     # Generations
 
     def head(self, *, for_reading: bool = False) -> Generation:
         """Return the newest generation, which is the empty one before the first commit."""
-        return self.find_head(for_reading=for_reading).generation
+        return self._usable(self.find_head(for_reading=for_reading), for_reading=for_reading)
 
-    def find_head(self, *, for_reading: bool = False, listed: int = 0) -> Head:
-        head = self.heads.find(for_reading=for_reading, listed=listed)
+    def _usable(self, head: Head, *, for_reading: bool) -> Generation:
+        """If a later commit may be lost, a reader gets no refs, and a writer no head."""
+        if not head.is_doubtful or self._mending:
+            return head.generation
+        if for_reading:
+            return replace(head.generation, refs=None)
+        raise Corrupt(f"in the mirror {self.location}, {head.flaw()}", advice=blobs.REPAIR)
+
+    def find_head(self, *, for_reading: bool = False) -> Head:
+        head = self.heads.find(for_reading=for_reading)
         if head.withdrawn:  # the mirror may be another one now, so all that we knew of it is void
             self.trees, self._created = btree.Trees(self.backend), False
-        self._unstored = head.generation if head.is_unstored else None
+        self._found = head
         if flaw := head.flaw():
             self.warn(flaw)
         if not head.generation.number:
@@ -112,14 +128,20 @@ class Index:
             creation.create(self.backend)
             self._created = True
 
-    def consistently(self, read: Callable[[Generation], T], head: Generation | None = None) -> T:
+    def consistently(
+        self,
+        read: Callable[[Generation], T],
+        head: Generation | None = None,
+        *,
+        for_reading: bool = False,
+    ) -> T:
         """Call `read` on the newest generation, and again whenever prune overtakes it."""
-        head = head or self.head()
+        head = head or self.head(for_reading=for_reading)
         while True:
             try:
                 return read(head)
             except Vanished:
-                tried, head = head, self.head()
+                tried, head = head, self.head(for_reading=for_reading)
                 if head.token == tried.token:
                     raise
 
@@ -128,24 +150,13 @@ class Index:
         head, salvaged = head or self.head(for_reading=True), None
         while True:
             try:
-                return self.consistently(read, head)
+                return self.consistently(read, head, for_reading=True)
             except btree.LostNode:
-                if salvaged == (newest := self.heads.known):
+                if salvaged == (newest := self.head(for_reading=True)):
                     raise
                 from .fallback import Fallback
 
-                head, salvaged = Fallback(newest, self.backend, self.warn, self._has_files), newest
-
-    def _has_files(self, head: Generation, ref: RefRecord) -> bool:
-        from ..presence import lost_objects
-
-        try:
-            members = self.manifest(head, ref.id, ref).members
-            return not lost_objects(
-                self.backend, {e.id: self.existing(head, e.id) for e in members}
-            )
-        except Corrupt:
-            return False
+                head, salvaged = Fallback(newest, self.backend, self.warn), newest
 
     def commit(self, edit_for: Callable[[Generation], Edit | None]) -> Generation:
         """Apply an edit on top of the newest generation; after a lost race, on top of the winner.
@@ -216,8 +227,11 @@ class Index:
         nodes = {btree.file_of(pointer): data for pointer, data in rewrite.new.items()}
 
         def write() -> bool:
-            if head == self._unstored:
+            found = self._found
+            if found.is_unstored and found.generation == head:
                 self.backend.write(generation.file_of(head.number), head.pack(), if_absent=True)
+            if found.is_unhinted and not found.is_doubtful:
+                self.heads.leave_hint(head)  # or our nodes would pass for those of a lost commit
             threads.every(lambda name: self.backend.write(name, nodes[name]), nodes)
             return self.heads.add(new)
 

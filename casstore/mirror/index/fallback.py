@@ -1,4 +1,4 @@
-"""A reader of an index that has lost nodes gets all that is left, and is told what may be old."""
+"""A reader of an index that has lost nodes gets what is surely current, and nothing else."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from functools import cache, partial
 from typing import Any
 
 from ...errors import Corrupt, ReadOnly
-from ...model.refs import label
+from ...model.units import count
 from .. import blobs
 from ..backends.base import Backend
 from ..places import ObjectRecord
 from .btree import Hole, Trees, file_of
 from .generation import Generation, Tree
-from .records import RefRecord, split_ref_key
-from .salvage import OUTDATED, Gap, Salvage
+from .salvage import OUTDATED, Salvage
 
 _REACH = 2000  # commits; a reader pays two requests for each, and repair has no such limit
 
@@ -26,16 +25,10 @@ class Fallback(Generation):
     It serves one call, or one open artifact, since the files may be on their way.
     """
 
-    def __init__(
-        self,
-        head: Generation,
-        backend: Backend,
-        warn: Callable[[str], None],
-        has_files: Callable[[Generation, RefRecord], bool],
-    ) -> None:
+    def __init__(self, head: Generation, backend: Backend, warn: Callable[[str], None]) -> None:
         super().__init__(**vars(head))
         self._salvage = Salvage(backend, head, reach=_REACH)
-        self._backend, self._warn, self._has_files = backend, warn, has_files
+        self._backend, self._warn = backend, warn
         self._filled = cache(self._fill)
 
     def get(self, trees: Trees, tree: Tree, key: str) -> Any:
@@ -52,32 +45,12 @@ class Fallback(Generation):
 
     def _fill(self, tree: Tree, hole: Hole) -> list[tuple[str, Any]]:
         self._warn(f"{file_of(hole.pointer)} is lost, so its part of the index is salvaged")
-        versions, gaps = self._salvage.versions(tree, hole)
-        if tree == "refs":
-            chosen = {key: self._ref(key, values, gaps) for key, values in versions.items()}
-        else:
-            chosen = {key: values[0] for key, values in versions.items()}
-        return [item for item in chosen.items() if item[1] is not None]
-
-    def _ref(self, text: str, values: list[Any], gaps: list[Gap]) -> Any:
-        """Choose the newest version that has its files. A copy may lack those of the last few."""
-        name, key = split_ref_key(text)
-
-        def is_usable(value: Any) -> bool:
-            if value is None or value == OUTDATED:
-                return value is None
-            return len(values) == 1 or self._has_files(self, RefRecord.parse(value, key))
-
-        at = next((at for at, value in enumerate(values) if is_usable(value)), 0)
-        if values[at] in (None, OUTDATED):
-            return None
-        if at:
-            self._warn(f"the newest version of {label(name, key)} is lost, so an older one is used")
-        elif doubts := [gap.last for gap in gaps if gap.unknown != "added"]:
-            self._warn(
-                f"changes up to generation {max(doubts)} are lost, so older refs may be used"
-            )
-        return values[at]
+        versions, _, doubtful = self._salvage.versions(tree, hole)
+        newest = {key: values[0] for key, values in versions.items() if values[0] is not None}
+        stale = {key for key, value in newest.items() if value == OUTDATED or key in doubtful}
+        if stale:
+            self._warn(f"{count(len(stale), 'ref')} may be out of date, and will miss")
+        return [(key, value) for key, value in newest.items() if key not in stale]
 
 
 def whole_file(backend: Backend, id: str) -> ObjectRecord | None:

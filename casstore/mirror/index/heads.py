@@ -2,18 +2,18 @@
 
 Generations are numbered without gaps, so the newest is the one with no successor. But a scratch
 cleaner removes old ones, a copy lacks the last few, and a restore takes some back. So the search
-starts from the newer of two places: the generation that we last saw, and the hint.
+starts from the newer of two places: the generation that we last saw, and the hint. Both
+may lie before a gap, so it ends with a listing of the names that follow.
 """
 
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...errors import Corrupt, Error
+from ...errors import Corrupt, Error, ReadOnly, Unavailable
 from ...model.ids import object_id
 from .. import blobs
 from ..backends.base import Backend
-from .btree import LostNode, Trees
 from .generation import FOLDER, MAX_BYTES, Generation, file_of
 
 HINT = "latest"
@@ -37,20 +37,31 @@ class Head(NamedTuple):
     withdrawn: int = 0
     """We or the hint have seen this generation, and it is not there any more."""
     is_unhinted: bool = False
-    """The hint is missing or damaged, so a newer generation could be too."""
+    """The hint is missing or damaged."""
+    is_overtaken: bool = False
+    """There is no hint, and files of later commits are there, or that cannot be ruled out."""
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Say whether a later commit may be lost, which may have replaced any of the refs."""
+        return bool(self.damaged) or self.is_overtaken
 
     def flaw(self) -> str | None:
         number = self.generation.number
+        if self.damaged:
+            return f"generation {self.damaged} is damaged, so any ref may be out of date"
+        if self.is_overtaken:
+            return (
+                f"`{HINT}` is lost, and generations after {number} may be too, so any ref may be "
+                "out of date"
+            )
         if self.is_unstored:
             return f"the file of generation {number} is lost, and its copy `{HINT}` is used"
-        if self.damaged or self.withdrawn:
-            what = "is damaged" if self.damaged else "was lost, or undone by a restore"
+        if self.withdrawn:
             return (
-                f"generation {self.damaged or self.withdrawn} {what}, so the refs are those of "
-                f"generation {number}, without any later change"
+                f"generation {self.withdrawn} was undone by a restore, so the refs are those of "
+                f"generation {number}"
             )
-        if self.is_unhinted:
-            return f"`{HINT}` is lost, so generations after {number} may be lost as well"
         return None
 
 
@@ -63,17 +74,17 @@ class Heads:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.known = Generation()
+        self._unhinted: Head | None = None  # kept, since finding it lists every file
 
-    def find(self, *, for_reading: bool = False, listed: int = 0) -> Head:
-        """Find the head. `listed` is the greatest number that the caller has seen in a listing.
+    def find(self, *, for_reading: bool = False) -> Head:
+        """Find the head.
 
-        A reader is spared a request: it believes a hint that it has seen before, or gets by HTTP.
+        A reader is spared requests: it believes a hint that it has seen before, or gets by HTTP,
+        and it looks past each head only once.
         """
         known, hint = self.known, self._hint()
         is_believed = for_reading and (hint == known or self._backend.location.startswith("http"))
         starts = [hint, *([known] if known != hint else [])]
-        if listed > max(hint.number, known.number):
-            starts.append(self._last_readable(listed))
         withdrawn = 0
         for start in sorted(starts, key=lambda each: -each.number):
             if not start.number:
@@ -83,18 +94,50 @@ class Heads:
                 break
             if (stored := self.stored(start.number)) == start:
                 break
-            if start is hint and not stored and self._has_roots(hint):
+            if start is hint and not stored:
                 head = head._replace(is_unstored=True)
                 break
             withdrawn = withdrawn or start.number
         else:
             start = Generation()
         if not start.number:
-            head = self._from(self._last_readable(self.last_listed()))
+            head = self._at(self.last_listed(), Generation())
+        elif not for_reading or head.generation != known:
+            head = self._past_gaps(head, probe=not for_reading)
         self.known = head.generation
         # The first push may not have written the hint yet.
-        is_unhinted = not hint.number and head.generation.number > 1
-        return head._replace(withdrawn=withdrawn, is_unhinted=is_unhinted)
+        if not hint.number and head.generation.number > 1:
+            head = self._without_hint(head.generation)._replace(damaged=head.damaged)
+        else:
+            self._unhinted = None
+        return head._replace(withdrawn=withdrawn)
+
+    def _past_gaps(self, head: Head, *, probe: bool) -> Head:
+        """Go on to the last generation that is listed. Without a listing, `probe` one further."""
+        number = max(head.generation.number, head.damaged)
+        try:
+            later = self._backend.list(FOLDER, after=file_of(number))
+            last = max((number_in(file.name) for file in later), default=0)
+        except (Error, FileNotFoundError):
+            last = number + 2 if probe and self.stored(number + 2) else 0
+        return self._at(last, head.generation) if last else head
+
+    def _at(self, listed: int, least: Generation) -> Head:
+        """Find the head, given the number of a generation whose file is there."""
+        head = self._from(self._last_readable(listed, least))
+        is_short = head.generation.number < listed
+        return head._replace(damaged=max(listed, head.damaged)) if is_short else head
+
+    def _without_hint(self, newest: Generation) -> Head:
+        """Look for what a lost commit has left. A live writer puts the hint back before that."""
+        if not (head := self._unhinted) or head.generation != newest:
+            try:
+                is_overtaken = self._last_written() > newest.number
+            except (ReadOnly, Unavailable):
+                is_overtaken = True
+            is_overtaken = is_overtaken and not self._hint().number
+            head = self._unhinted = Head(newest, is_unhinted=True, is_overtaken=is_overtaken)
+        return head
 
     def _from(self, start: Generation) -> Head:
         """Take doubling steps up to a generation that is absent, and then bisect."""
@@ -116,8 +159,7 @@ class Heads:
             return Head(newest)
         return Head(self._last_readable(present - 1, newest), damaged=present)
 
-    def _last_readable(self, number: int, least: Generation | None = None) -> Generation:
-        least = least or Generation()
+    def _last_readable(self, number: int, least: Generation) -> Generation:
         for each in range(number, max(least.number, number - _MOST_DAMAGED), -1):
             if found := self.stored(each):
                 return found
@@ -139,19 +181,13 @@ class Heads:
         The first does not count, since a commit writes its nodes before its generation.
         """
         with suppress(Error, FileNotFoundError):
-            tokens = (blobs.token_in(file.name) for file in self._backend.list("objects"))
-            last = max(map(blobs.generation_of, filter(None, tokens)), default=0)
-            return last if last > 1 else 0
+            return last if (last := self._last_written()) > 1 else 0
         return 0
 
-    def _has_roots(self, generation: Generation) -> bool:
-        trees = Trees(self._backend)
-        try:
-            for root in filter(None, (generation.refs, generation.objects, generation.hooks)):
-                trees.node(root)
-        except LostNode:
-            return False
-        return True
+    def _last_written(self) -> int:
+        """Return the number of the last commit that has written files, or that has begun to."""
+        tokens = (blobs.token_in(file.name) for file in self._backend.list("objects"))
+        return max(map(blobs.generation_of, filter(None, tokens)), default=0)
 
     def _hint(self) -> Generation:
         """Return the hint, or the empty generation if it is missing or damaged."""
@@ -186,8 +222,8 @@ class Heads:
 
     def add(self, new: Generation) -> bool:
         """Make a generation the head, and say whether it was the first to take its number."""
-        name, data = file_of(new.number), new.pack()
-        if not self._backend.write(name, data, if_absent=True):
+        name = file_of(new.number)
+        if not self._backend.write(name, new.pack(), if_absent=True):
             # It may be our own, if an earlier try's reply was lost.
             self.known = blobs.read_checked(
                 self._backend, name, MAX_BYTES, lambda found: Generation.parse(found, name)
@@ -195,9 +231,12 @@ class Heads:
             if self.known.token != new.token:
                 return False
         self.known = new
-        with suppress(Error, OSError):
-            self._backend.write(HINT, data)
+        self.leave_hint(new)
         return True
+
+    def leave_hint(self, head: Generation) -> None:
+        with suppress(Error, OSError):
+            self._backend.write(HINT, head.pack())
 
 
 def number_in(name: str) -> int:

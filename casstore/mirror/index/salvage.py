@@ -9,7 +9,8 @@ commit's changes. Each generation repeats its changes for this purpose, if they 
 | `refs`, `objects` | a tree's edits fit | nothing of that tree is lost |
 | `outdated` | only the keys of replaced and removed refs fit | those are known to be old |
 
-Where a generation says too little, or is lost itself, the result has a `Gap`.
+Where a generation says too little, or is lost itself, the result has a `Gap`. A ref that was last
+seen before the end of such a gap is *doubtful*: it may have been replaced or removed.
 """
 
 from __future__ import annotations
@@ -74,6 +75,15 @@ class Gap(NamedTuple):
     unknown: Literal["added", "removed", "changed"]
 
 
+class Salvaged(NamedTuple):
+    """This is what can be known of a hole."""
+
+    versions: dict[str, list[Any]]
+    """This has each key, in order, with its values, newest first. None is removed."""
+    gaps: list[Gap]
+    doubtful: set[str]
+
+
 class _Layer(NamedTuple):
     """As of a generation, these items were all that lay from the first of them to the last."""
 
@@ -117,8 +127,7 @@ class Salvage:
         self._head, self._reach, self._leaves = head, reach, leaves
         self._stored = cache(Heads(backend).stored)
 
-    def versions(self, tree: Tree, lost: Hole) -> tuple[dict[str, list[Any]], list[Gap]]:
-        """Return each key of a hole, in order, with its values, newest first. None is removed."""
+    def versions(self, tree: Tree, lost: Hole) -> Salvaged:
         layers: list[_Layer] = []
         gaps: list[Gap] = []
         holes, steps = [(lost, self._head.number)], 0
@@ -132,8 +141,10 @@ class Salvage:
                 if same := [each for each in then if each.pointer == hole.pointer]:
                     hole = same[0]
                 else:
-                    gaps.append(Gap(hole, number + 1, latest, "removed"))
-                    layers += self._recorded(tree, hole, range(latest, number, -1))
+                    since = range(latest, number, -1)
+                    layers += self._recorded(tree, hole, since)
+                    if last := self._last_unrecorded(tree, since):
+                        gaps.append(Gap(hole, number + 1, last, "removed"))
             edits, is_whole = self._edits(tree, number, token_of(hole.pointer))
             layers += (_Layer(number, {key: value}) for key, value in _within(hole, edits or {}))
             if not is_whole:
@@ -145,7 +156,8 @@ class Salvage:
             for key, value in self._remains(getattr(before, tree), hole, deeper):
                 layers.append(_Layer(before.number, {key: value}))
             holes += ((each, before.number) for each in deeper)
-        return _stacked([*self._surviving(tree, lost, gaps), *layers]), gaps
+        versions, seen = _stacked([*self._surviving(tree, lost, gaps), *layers])
+        return Salvaged(versions, gaps, _doubtful(seen, gaps) if tree == "refs" else set())
 
     def _holes_in(self, tree: Tree, number: int, hole: Hole) -> list[Hole]:
         """Return what an older generation has lost of a hole's keys."""
@@ -161,6 +173,20 @@ class Salvage:
         for number in numbers[: int(min(self._reach, len(numbers)))]:
             edits, _ = self._edits(tree, number)
             yield from (_Layer(number, {key: value}) for key, value in _within(hole, edits or {}))
+
+    def _last_unrecorded(self, tree: Tree, numbers: range) -> int:
+        """Return the first of these commits that may have changed a tree without saying how."""
+        for steps, number in enumerate(numbers):
+            if steps >= self._reach:
+                return number
+            if self._edits(tree, number)[0] is None:
+                commit, parent = self._commit(number), self._stored(number - 1)
+                if not commit or not parent or getattr(commit, tree) != getattr(parent, tree):
+                    return number
+        return 0
+
+    def _commit(self, number: int) -> Generation | None:
+        return self._head if number == self._head.number else self._stored(number)
 
     def _before(self, number: int) -> Generation:
         numbers = range(number - 1, max(0, number - _MOST_MISSING), -1)
@@ -185,7 +211,7 @@ class Salvage:
         self, tree: Tree, number: int, token: str | None = None
     ) -> tuple[Mapping[str, Any] | None, bool]:
         """Return what is known of a commit's edits to a tree, and whether that is all of them."""
-        commit = self._head if number == self._head.number else self._stored(number)
+        commit = self._commit(number)
         changes = commit.changes if commit and token in (None, commit.token) else {}
         if isinstance(edits := changes.get(tree), dict):
             return edits, True
@@ -218,10 +244,23 @@ def _within(hole: Hole, items: Mapping[str, Any]) -> list[tuple[str, Any]]:
     ]
 
 
-def _stacked(layers: list[_Layer]) -> dict[str, list[Any]]:
+def _stacked(layers: list[_Layer]) -> tuple[dict[str, list[Any]], dict[str, int]]:
+    """Return each key's values, newest first, and the generation as of which the newest holds."""
     keys = sorted({key for layer in layers for key in layer.items})
     versions: dict[str, list[Any]] = {key: [] for key in keys}
-    for _, items in sorted(layers, key=lambda layer: -layer.number):
+    seen: dict[str, int] = {}
+    for number, items in sorted(layers, key=lambda layer: -layer.number):
         for key in keys[bisect_left(keys, min(items)) : bisect_right(keys, max(items))]:
             versions[key].append(items.get(key))
-    return versions
+            seen.setdefault(key, number)
+    return versions, seen
+
+
+def _doubtful(seen: Mapping[str, int], gaps: list[Gap]) -> set[str]:
+    return {
+        key
+        for gap in gaps
+        if gap.unknown != "added"
+        for key, number in _within(gap.hole, seen)
+        if number < gap.last
+    }
