@@ -1,11 +1,11 @@
 """The `mirror` commands look after a mirror, and need no store."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from casstore import Description, Mirror, Miss, Ref
-from casstore.model.records import PINS
+from casstore import Description, Mirror, Miss
 from casstore.model.units import count, format_size
 
 from . import rm as removal
@@ -15,6 +15,7 @@ from .history import print_log
 from .listing import list_refs
 from .output import emit, say
 from .progress import working
+from .refs import refs_to_pin
 from .reports import print_freed, print_verified
 from .selecting import DescriptionFile, Fields, MaybeName, Name, choose, description_from
 
@@ -149,11 +150,7 @@ def unpin(
 def _set_pinned(
     target: Mirror, name: str | None, described: Any, lock: str | None, pinned: bool, as_json: bool
 ) -> None:
-    def refs_named(name: str) -> list[Ref]:
-        """A ref that was removed may still have pinned versions."""
-        pins = [] if pinned else target.refs(name + PINS)
-        return list({ref.key: ref for ref in (*pins, *target.iter_refs(name, exact=True))}.values())
-
+    refs_named = partial(refs_to_pin, target.iter_refs, pinned)
     ref = () if name is None else choose(name, described, refs_named)
     if ref is None:
         raise _absent(target, str(name))

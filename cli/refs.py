@@ -1,10 +1,13 @@
 """`tag`, `rollback`, `pin` and `unpin` change refs."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from casstore import Store
+from casstore import Ref, Store
+from casstore.model.records import PINS
 
 from . import selecting
 from .context import Json, LockFile, Overwrite, commands, open_store
@@ -63,7 +66,7 @@ def pin(
     lock: LockFile = None,
     as_json: Json = False,
 ) -> None:
-    """Keep a ref whatever gc's --max-size and --older-than say, or a lock file's very versions.
+    """Keep a ref's current version, or a lock file's, through overwrites, `rm` and `gc`.
 
     \b
     Example:
@@ -83,7 +86,7 @@ def unpin(
     lock: LockFile = None,
     as_json: Json = False,
 ) -> None:
-    """Let gc evict a ref again.
+    """Release a ref's pinned versions, or a lock file's.
 
     \b
     Example:
@@ -94,10 +97,19 @@ def unpin(
     )
 
 
+def refs_to_pin(refs: Callable[..., Iterable[Ref]], pinned: bool, name: str) -> list[Ref]:
+    """List a name's refs. One that was removed may still have versions to unpin."""
+    pins = () if pinned else refs(name + PINS)
+    return list({ref.key: ref for ref in (*pins, *refs(name, exact=True))}.values())
+
+
 def _set_pinned(
     store: Store, name: str | None, described: Any, lock: str | None, pinned: bool, as_json: bool
 ) -> None:
-    ref = () if name is None else selecting.own_ref(store, name, described)
+    ref: Chosen | tuple[()] = ()
+    if name is not None:
+        known = selecting.choose(name, described, partial(refs_to_pin, store.iter_refs, pinned))
+        ref = known or selecting.own_ref(store, name, described)
     with working():
         (store.pin if pinned else store.unpin)(*ref, lock=lock)
     if as_json:

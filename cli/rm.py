@@ -38,7 +38,9 @@ def rm(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Remove refs and their history. `gc` then frees the bytes. --glob and an age spare pins.
+    """Remove refs and their history. `gc` then frees the bytes of what is not pinned.
+
+    --glob and an age spare pinned refs.
 
     \b
     Example:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ..errors import Conflict, Corrupt, Error, Miss
 from ..model.ids import Key, ObjectId, short
 from ..model.policy import Policy
+from ..model.records import BY_NAME, pins_of
 from ..model.refs import Address, Change, Ref, Version
 from ..model.units import format_time
 from ..posix import disk
@@ -166,7 +167,7 @@ class LocalRepository:
         batch, size = [], 0
         with self._store.reading() as txn:
             for key, value in txn.batch(start, after):
-                batch.append((key, ref := rows.described(txn, key, value)))
+                batch.append((key, ref := rows.with_pin(txn, rows.described(txn, key, value))))
                 if (size := size + len(ref.text)) > _BATCH_BYTES:
                     break
         return batch
@@ -198,16 +199,27 @@ class LocalRepository:
 
     def history(self, address: Address) -> list[Ref]:
         with self._store.reading() as txn:
-            ref = self._existing(txn, address)
-            older = rows.history(txn, rows.slot(address.name, address.key))
-        return [ref, *(rows.unpack(value, address.text) for _, value in reversed(older))]
+            pins = rows.pins(txn, pins_of(*address.identity))
+            ref = rows.current(txn, address) if pins else self._existing(txn, address)
+            listed = self._versions(txn, ref) if ref else []
+        only_pinned = {pin.id: pin for pin in pins if all(pin.id != each.id for each in listed)}
+        return listed + [
+            replace(pin, name=address.name, key=address.key, text=address.text, pinned=True)
+            for pin in sorted(only_pinned.values(), key=lambda pin: -pin.created)
+        ]
+
+    def _versions(self, txn: Txn, current: Ref) -> list[Ref]:
+        """Return a ref's current version, and then the overwritten ones, newest first."""
+        older = reversed(rows.history(txn, rows.slot(current.name, current.key)))
+        refs = [current, *(rows.unpack(value, current.text) for _, value in older)]
+        return [rows.with_pin(txn, ref) for ref in refs]
 
     def versions(self, prefix: str = "", key: str | None = None) -> Iterator[Version]:
         for listed in [Address(prefix, Key(key))] if key else self.refs(prefix):
             with self._store.reading() as txn:
                 at = rows.slot(listed.name, listed.key)
-                values = [txn.get(rows.REF + at), *(v for _, v in reversed(rows.history(txn, at)))]
-                refs = [rows.unpack(value, rows.text(txn, at)) for value in values if value]
+                row = txn.get(rows.REF + at)
+                refs = self._versions(txn, rows.unpack(row, rows.text(txn, at))) if row else []
                 found = [Version(r, rows.attestation(txn, r), r is refs[0]) for r in refs]
             yield from found
 
@@ -273,8 +285,7 @@ class LocalRepository:
         if manifest is None:
             rows.remove(txn, rows.slot(name, key), now, f"removed by uid {os.geteuid()}")
         else:
-            pinned = old is not None and old.pinned
-            new = Ref(name, key, manifest.id, manifest.size, now, now, pinned, None, text)
+            new = Ref(name, key, manifest.id, manifest.size, now, now, text=text)
             is_damaged = old is not None and old.is_version(change.broken)
             rows.move(txn, new, old, change.attestation, keep_old=not is_damaged)
         return True
@@ -288,16 +299,35 @@ class LocalRepository:
         return nullcontext()  # no other host uses a store
 
     def set_pinned(self, address: Address, pinned: bool) -> None:
+        """Pin the current version, or release every version that no lock file holds."""
+
         with self._store.reading() as txn:
-            if self._existing(txn, address).pinned == pinned:
-                return
+            held = self._held(txn, address)
+            ref = self._existing(txn, address) if pinned or not held else None
+        if (ref and ref.id in held) if pinned else not held:
+            return
         self.require_writable(f"{'pin' if pinned else 'unpin'} {address}")
         with self._store.writing(freeing=True) as txn:  # unpinning is a step towards free space
-            rows.update(txn, replace(self._existing(txn, address), pinned=pinned))
+            if pinned:
+                return rows.pin(txn, self._existing(txn, address))
+            if (ref := rows.current(txn, address)) and ref.pinned:
+                rows.update(txn, replace(ref, pinned=False))
+            for pin in self._named_pins(txn, address):
+                rows.remove(txn, rows.slot(pin.name, pin.key), self._store.clock(), "unpinned")
+
+    def _named_pins(self, txn: Txn, address: Address) -> list[Ref]:
+        pins = rows.pins(txn, pins_of(*address.identity))
+        return [pin for pin in pins if pin.name.endswith(BY_NAME)]
+
+    def _held(self, txn: Txn, address: Address) -> set[ObjectId]:
+        """Return the ids of the versions that were pinned by this ref's name."""
+        ids = {pin.id for pin in self._named_pins(txn, address)}
+        return ids | {ref.id} if (ref := rows.current(txn, address)) and ref.pinned else ids
 
     def rollback(self, address: Address) -> LeasedArtifact:
         self.require_writable(f"roll back {address}")
-        current, *older = self.history(address)
+        with self._store.reading() as txn:
+            current, *older = self._versions(txn, self._existing(txn, address))
         if not older:
             raise Miss(f"{address} has no earlier version; gc keeps them for keep_history")
         opened = self.open_id(older[0].id)
@@ -308,7 +338,7 @@ class LocalRepository:
                     f"{address} moved during the rollback", found.id, advice="look again and retry"
                 )
             now = self._store.clock()
-            restored = replace(older[0], created=now, used=now, pinned=found.pinned, damage=None)
+            restored = replace(older[0], created=now, used=now, pinned=False, damage=None)
             rows.move(txn, restored, found, rows.attestation(txn, older[0]), keep_old=True)
         return opened
 

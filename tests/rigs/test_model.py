@@ -70,7 +70,7 @@ class Model:
     """Methods raise what the store should raise."""
 
     history: dict = field(default_factory=dict)  # slot: labels, newest first
-    pinned: set = field(default_factory=set)
+    pinned: set = field(default_factory=set)  # (slot, label)
     lost: set = field(default_factory=set)  # labels whose array someone has deleted
     mirror: dict = field(default_factory=dict)  # slot: label
 
@@ -98,7 +98,6 @@ class Model:
     def remove(self, slot):
         self.require(slot)
         del self.history[slot]
-        self.pinned.discard(slot)
 
     def rollback(self, slot):
         versions = self.history.get(slot, [])
@@ -107,8 +106,13 @@ class Model:
         versions.insert(0, versions[1])
 
     def pin(self, slot, pinned):
-        self.require(slot)
-        (self.pinned.add if pinned else self.pinned.discard)(slot)
+        held = {each for each in self.pinned if each[0] == slot}
+        if pinned or not held:
+            self.require(slot)
+        self.pinned = self.pinned | {(slot, self.current(slot))} if pinned else self.pinned - held
+
+    def is_pinned(self, slot):
+        return (slot, self.current(slot)) in self.pinned
 
     def push(self, prefix, overwrite):
         for slot in under(prefix, self.history):
@@ -273,10 +277,10 @@ class Machine(RuleBasedStateMachine):
         assert (report.freed_bytes, report.evicted) == (promised.freed_bytes, promised.evicted)
         held = {label for _, label in self.held}
         for slot, versions in list(self.model.history.items()):
-            if evict and slot not in self.model.pinned and versions[0] not in held:
+            if evict and not self.model.is_pinned(slot) and versions[0] not in held:
                 self.model.remove(slot)
             elif not keep_history:
-                del versions[1:]
+                versions[1:] = [old for old in versions[1:] if (slot, old) in self.model.pinned]
         if not self.held and not self.model.lost:
             check_no_garbage(self.store)
 
@@ -322,12 +326,15 @@ class Machine(RuleBasedStateMachine):
         self.steps["model: steps"] += 1
         listed = [(ref.name, repr(ref.description), ref.pinned) for ref in self.store.refs()]
         assert collections.Counter(listed) == {
-            (ADDRESSES[slot][0], repr(ADDRESSES[slot][1]), slot in self.model.pinned): 1
+            (ADDRESSES[slot][0], repr(ADDRESSES[slot][1]), self.model.is_pinned(slot)): 1
             for slot in self.model.history
         }
         for slot, versions in self.model.history.items():
             found = self.store.history(*ADDRESSES[slot])
-            assert [ref.id for ref in found] == [self.ids[label] for label in versions]
+            pinned = {label for each, label in self.model.pinned if each == slot} - {*versions}
+            ids = [ref.id for ref in found]
+            assert ids[: len(versions)] == [self.ids[label] for label in versions]
+            assert sorted(ids[len(versions) :]) == sorted(self.ids[label] for label in pinned)
 
     @invariant()
     def hits_match(self):

@@ -122,6 +122,15 @@ def test_the_mirror_commands_keep_house(cli, store, corpus):
     assert "either a ref or a lock" in cli.error(2, "mirror", "pin", "m")
 
 
+def test_a_removed_ref_is_unpinned_by_its_name(cli, store):
+    store.publish("a", {"v": 1}, {"seed": 1}).close()
+    cli("pin", "a")
+    cli("rm", "a")
+    assert cli("log", "a").endswith("pinned")
+    cli("unpin", "a")
+    assert "no ref" in cli.error(3, "log", "a")
+
+
 def test_refs_complete_in_the_shell(cli, store, corpus):
     def offered(line):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split()) - 1)}

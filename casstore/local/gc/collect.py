@@ -15,6 +15,7 @@ from ...model.records import is_batch
 from ...model.reports import Evicted, GcReport
 from ...posix.interrupts import checkpoint, interruptibly
 from ..reftable import audit, journal, rows
+from ..reftable.table import Txn
 from ..store import GC_LOCK, LocalStore
 from . import compaction, leftovers
 from .leftovers import Tally
@@ -122,7 +123,7 @@ class _Collection:
         return {key: rebuild_seconds(attestation) for key, attestation in found.items()}
 
     def _delete_batch(self, batch: list[Doomed], marks: Marks) -> list[Doomed]:
-        """Delete rows and return them. Spare a ref that was used or changed since the plan."""
+        """Delete rows and return them. Spare a ref used, pinned or changed since the plan."""
         gone, spared = [], []
         with self._store.writing(freeing=True) as txn:
             for row in batch:
@@ -134,9 +135,7 @@ class _Collection:
                     gone.append(row)  # it was removed together with its ref
                 elif current is None and is_batch(rows.unpack(row.value).name if row.why else ""):
                     continue  # it was evicted together with its map
-                elif current != row.value or (
-                    row.why and marks.probe.artifact(rows.unpack(row.value).id)
-                ):
+                elif current != row.value or (row.why and _is_held(txn, row, marks)):
                     spared.append(row)
                     if row.why:
                         spared += [Doomed(*old) for old in rows.history(txn, rows.slot_of(row.key))]
@@ -198,6 +197,11 @@ class _Collection:
             self.tally.fail(path, status.st_uid, error.strerror)
         else:
             self.tally.count(_ORPHANS, status.st_uid, status.st_size)
+
+
+def _is_held(txn: Txn, row: Doomed, marks: Marks) -> bool:
+    ref = rows.unpack(row.value)
+    return marks.probe.artifact(ref.id) or rows.is_pinned(txn, ref)
 
 
 def _spare(row: Doomed, marks: Marks) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ... import events
 from ...errors import Corrupt
 from ...model.policy import Policy
-from ...model.records import is_pointer
+from ...model.records import BY_NAME, PINS, is_pin, is_pointer, pins_of
 from ...model.refs import Ref
 from ...model.units import format_size
 from ...posix.interrupts import checkpoint
@@ -63,10 +63,12 @@ class Planner:
         self._marks = self._plan.marks
         self._evicted: set[bytes] = set()
         self._attested = _Hashes()
+        self._pins: set[str] = set()
 
     def plan(self) -> Plan:
         events.begin("marking", unit="refs")
         self._marks.leases()
+        self._find_pins()
         self._refs()
         self._history()
         self._fetched()
@@ -83,6 +85,15 @@ class Planner:
         self._marks.claims()
         return self._plan
 
+    def _find_pins(self) -> None:
+        """A pin keeps its artifact by itself. It also keeps its version's row from going."""
+        for _, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
+            if PINS.encode() in value and is_pin(name := rows.unpack(value).name):
+                self._pins.add(name[: -len(BY_NAME)])
+
+    def _is_pinned(self, ref: Ref) -> bool:
+        return ref.pinned or (bool(self._pins) and pins_of(ref.name, ref.key, ref.id) in self._pins)
+
     def _refs(self) -> None:
         store, policy, contenders = self._store, self._policy, []
         refs = store.table.rows(store.lock_timeout, rows.REF)
@@ -92,7 +103,7 @@ class Planner:
             self._attested.add(rows.attestation_key(ref))
             stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
             if (
-                ref.pinned
+                self._is_pinned(ref)
                 or is_pointer(ref.name)  # it goes with its result, or is a pin
                 or not (stale or policy.max_size is not None)
                 or self._marks.probe.artifact(ref.id)
@@ -111,14 +122,13 @@ class Planner:
         contenders = []
         for key, value in self._store.table.rows(self._store.lock_timeout, rows.HISTORY):
             old = rows.unpack(value)
-            if (
-                rows.slot_of(key) in self._evicted
-                or max(0, self._now - old.used) >= self._policy.keep_history
-            ):
+            is_old = max(0, self._now - old.used) >= self._policy.keep_history
+            is_pinned = self._is_pinned(old)
+            if rows.slot_of(key) in self._evicted or (is_old and not is_pinned):
                 self._plan.doomed.append(Doomed(key, value))
                 continue
             self._attested.add(rows.attestation_key(old))
-            if self._policy.max_size is None:
+            if is_pinned or self._policy.max_size is None:
                 self._marks.artifact_if_whole(old.id)
             else:
                 contenders.append(_ranked(old, key, value))

@@ -6,6 +6,9 @@ h slot version    an overwritten version, with the time it was replaced in place
 a slot id time    the attestation of a version, apart for the same reason
 g slot            when and why the ref went, for `explain`
 n                 an artifact that a running gc must notice
+
+A pin is a hidden ref, as in a mirror. In an old table it may be a flag in the current version's
+row, which becomes such a ref when that version is replaced or removed.
 """
 
 import json
@@ -16,7 +19,7 @@ from blake3 import blake3
 
 from ...model.attestation import NOTHING, Attestation
 from ...model.ids import Key, ObjectId
-from ...model.records import record_of
+from ...model.records import BY_NAME, is_pin, pins_of, record_of
 from ...model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Ref
 from .table import Txn
 
@@ -97,6 +100,29 @@ def history(txn: Txn, at: bytes) -> list[tuple[bytes, bytes]]:
     return list(txn.scan(HISTORY + at))
 
 
+def pins(txn: Txn, prefix: str) -> list[Ref]:
+    """Return the pins whose names start like this. See `pins_of`."""
+    found = (unpack(value) for _, value in txn.scan(REF + name_prefix(prefix)))
+    return [pin for pin in found if pin.name.startswith(prefix) and is_pin(pin.name)]
+
+
+def is_pinned(txn: Txn, ref: Ref) -> bool:
+    prefix = pins_of(ref.name, ref.key, ref.id)
+    return ref.pinned or any(pin.id == ref.id for pin in pins(txn, prefix))
+
+
+def with_pin(txn: Txn, ref: Ref) -> Ref:
+    """Return a version as it is listed, which says whether it is pinned."""
+    return replace(ref, pinned=True) if is_pinned(txn, ref) else ref
+
+
+def pin(txn: Txn, ref: Ref) -> None:
+    """Keep a version, given with its description, whatever becomes of its ref."""
+    new = replace(ref, name=pins_of(ref.name, ref.key, ref.id, BY_NAME), pinned=False)
+    if not current(txn, new.address):
+        move(txn, new, None, attestation(txn, ref), keep_old=False)
+
+
 def attestation_key(ref: Ref) -> bytes:
     version = bytes.fromhex(ref.id[:16]) + _TIME.pack(ref.created)
     return ATTESTATION + slot(ref.name, ref.key) + version
@@ -124,6 +150,8 @@ def update(txn: Txn, ref: Ref) -> None:
 
 def move(txn: Txn, ref: Ref, old: Ref | None, attested: Attestation, *, keep_old: bool) -> None:
     at = slot(ref.name, ref.key)
+    if old and old.pinned:
+        pin(txn, old)
     txn.edits[REF + at] = pack(ref)
     if attested != NOTHING:
         rest = json.dumps(attested._replace(provenance="").dump()) if any(attested[1:]) else ""
@@ -147,6 +175,8 @@ def evict(txn: Txn, at: bytes, when: float, why: str) -> None:
 
 
 def remove(txn: Txn, at: bytes, when: float, why: str) -> None:
+    if (value := txn.get(REF + at)) and (old := unpack(value, text(txn, at))).pinned:
+        pin(txn, old)
     others = [*history(txn, at), *txn.scan(ATTESTATION + at)]
     for key in (REF + at, DESCRIPTION + at, *(key for key, _ in others)):
         txn.edits[key] = None
