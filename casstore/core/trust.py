@@ -10,7 +10,7 @@ from ..local.objects import read_file
 from ..local.store import LocalStore
 from ..model.attestation import Attestation
 from ..model.ids import object_id, short
-from ..model.refs import Ref
+from ..model.refs import Ref, Sign
 from ..model.units import format_time
 from ..public import public
 
@@ -46,6 +46,14 @@ def signature_of(ref: Ref, attestation: Attestation, allowed: str | None) -> Sig
         sshsig.fingerprint(key) if key else None,
         who_has(allowed, key) if key and allowed else None,
     )
+
+
+def is_signed_with(sign: Sign, ref: Ref, attestation: Attestation) -> bool:
+    """Say whether a version was signed by the key that `sign` uses."""
+    from ..signatures.sshsig import signing_key
+
+    message = attestation.message(ref.name, ref.key, ref.id)
+    return signing_key(attestation.signature, message) == signing_key(sign(b""), b"")
 
 
 class Untrusted(Miss):

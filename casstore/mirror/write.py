@@ -7,7 +7,7 @@ from functools import partial
 from itertools import compress
 
 from .. import events
-from ..core.trust import Trust
+from ..core.trust import Trust, is_signed_with
 from ..errors import Conflict, Corrupt, Error, Unavailable
 from ..local.supply import Supply
 from ..model.ids import ObjectId, object_id
@@ -129,12 +129,19 @@ class _Plan:
             is_healed = old.ref(change.address).is_version(change.broken)
             new = new._replace(created=now if is_healed else old.created, more=old.more)
         # Readers refuse a version that was signed before one that they have seen.
-        earlier = old.attestation.signed if old else 0.0
-        if old and self._trust and self._trust.objection(old.ref(change.address), old.attestation):
-            earlier = 0.0  # a forged time would let this version pass for newer than later ones
-        return new.with_attestation(
-            change.attested(earlier + 0.001 if earlier < now + _SKEW else 0)
-        )
+        earlier = old.attestation.signed + 0.001 if old else 0.0
+        follows = old and now < earlier < now + _SKEW and self._is_believed(change, old)
+        return new.with_attestation(change.attested(earlier if follows else 0))
+
+    def _is_believed(self, change: Change, old: RefRecord) -> bool:
+        """Say whether to sign after a version's time. Without trust, only our own key counts.
+
+        After a forged time, this version could pass for newer than later ones.
+        """
+        ref = old.ref(change.address)
+        if self._trust:
+            return not self._trust.objection(ref, old.attestation)
+        return bool(change.sign and is_signed_with(change.sign, ref, old.attestation))
 
     def source(self, id: ObjectId, supply: Supply) -> Source:
         if (data := self._in_memory.get(id)) is not None:

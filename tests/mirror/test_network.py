@@ -169,6 +169,20 @@ def test_a_build_is_kept_when_its_push_fails(host, s3, s3_proxy, monkeypatch):
     assert casstore.Store(store.root).get("a", {})["v"] == "hours of work"
 
 
+def test_a_debug_log_has_no_session_token_but_has_the_programs_own_requests(
+    host, s3, monkeypatch, caplog
+):
+    import botocore.session
+
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "hush")
+    with pytest.raises(casstore.Unavailable):
+        host(mirrors=[s3.url]).get("a")
+    assert "hush" not in caplog.text
+    botocore.session.Session().create_client("s3")
+    assert any(record.name.startswith("botocore.") for record in caplog.records)
+
+
 def test_credentials_reach_no_log_error_pickle_or_file(store, host, s3, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     mine = host(push_to=s3.url)

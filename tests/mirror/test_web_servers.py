@@ -8,12 +8,13 @@ import os
 import pickle
 import subprocess
 import time
+from urllib.parse import urlsplit
 
 import pytest
 import urllib3
 
 import casstore
-from casstore.mirror.backends import replies, retries
+from casstore.mirror.backends import credentials, replies, retries
 from tests.support import servers
 from tests.support.loopback import LoopbackServer
 from tests.support.needs import need_program
@@ -61,11 +62,29 @@ def asked_range(exchange, size):
 # Connections
 
 
-def test_many_members_over_https_share_a_few_connections(host, tmp_path, monkeypatch):
-    key, certificate, log = tmp_path / "key", tmp_path / "certificate", tmp_path / "log"
+@pytest.fixture
+def tls(tmp_path):
+    """A key, and a certificate for this machine."""
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run([need_program("openssl"), *request.split(), *names], check=True)
+    return key, certificate
+
+
+def test_a_redirect_from_https_to_http_is_refused(host, served, tmp_path, monkeypatch, tls):
+    (key, certificate), (port,) = tls, servers.free_ports(1)
+    directives = f"""
+        listen 127.0.0.1:{port} ssl; ssl_certificate {certificate}; ssl_certificate_key {key};
+        return 302 {served.url}$request_uri;
+    """
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with servers.nginx(tmp_path, directives), pytest.raises(casstore.Unavailable, match="plain"):
+        host(mirrors=[f"https://127.0.0.1:{port}"]).get("a")
+
+
+def test_many_members_over_https_share_a_few_connections(host, tmp_path, monkeypatch, tls):
+    (key, certificate), log = tls, tmp_path / "log"
     host(push_to=tmp_path / "m").publish("a", {f"m{n}": n for n in range(100)})
     (port,) = servers.free_ports(1)
     directives = f"""
@@ -116,11 +135,11 @@ def basic(login):
 def log_in(request, tmp_path, monkeypatch):
     """`log_in(secret)` sets our credentials, and returns the header that they make."""
 
-    def log_in(secret):
+    def log_in(secret, host="127.0.0.1"):
         if request.param == "token":
-            monkeypatch.setenv("CASSTORE_HTTP_TOKENS", f"other.example=x, 127.0.0.1={secret}")
+            monkeypatch.setenv("CASSTORE_HTTP_TOKENS", f"other.example=x, {host}={secret}")
             return f"Bearer {secret}"
-        (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {secret}\n")
+        (tmp_path / "netrc").write_text(f"machine {host} login me password {secret}\n")
         monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
         return basic(f"me:{secret}")
 
@@ -143,6 +162,23 @@ def test_credentials_are_sent_and_reach_no_message_or_pickle(
         store.get("a")
     for secret in ("hush", wanted, wrong):
         assert secret not in f"{kept} {raised.value} {caplog.text}"
+
+
+@pytest.mark.parametrize("entry", ["127.0.0.1", "http://127.0.0.1"])
+def test_credentials_go_in_the_clear_only_if_their_entry_says_so(
+    host, served, start_proxy, log_in, monkeypatch, entry
+):
+    header, proxy = log_in("hush", entry), start_proxy(served.url)
+    monkeypatch.setenv("http_proxy", proxy.url)
+    assert reads_back(host(mirrors=[served.url]))
+    assert {e.headers["Authorization"] for e in proxy.log} == {header if "//" in entry else None}
+
+
+def test_another_hosts_credentials_need_https(log_in):
+    header = log_in("hush", "mirror.invalid")
+    for scheme, wanted in (("https", {"Authorization": header}), ("http", {})):
+        url = urlsplit(f"{scheme}://mirror.invalid/m")
+        assert credentials.authorization(url, is_proxied=False) == wanted
 
 
 def test_credentials_do_not_follow_a_redirect_to_another_server(host, served, start_proxy, log_in):

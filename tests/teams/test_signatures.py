@@ -285,9 +285,10 @@ def test_a_lock_file_brings_no_forged_provenance_home(host, alice, allowed, tmp_
     )
 
 
-def test_a_signer_does_not_follow_a_forged_time(host, alice, allowed, tmp_path):
+@pytest.mark.parametrize("trusting", [True, False])
+def test_a_signer_does_not_follow_a_forged_time(host, alice, allowed, tmp_path, trusting):
     url, ahead = str(tmp_path / "m"), time.time() + 80_000
-    signer = host(push_to=url, sign_with=alice.path, trust=allowed)
+    signer = host(push_to=url, sign_with=alice.path, trust=allowed if trusting else None)
     signer.publish("a", {"v": 1})
     rewrite(url, "a", lambda of: with_fields(of("a"), signed=ahead))
     signer.publish("a", {"v": 2}, overwrite=True)

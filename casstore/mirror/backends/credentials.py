@@ -5,7 +5,9 @@ It is read for each request, so a refreshed token is used at once, and no object
 
 import os
 from base64 import b64encode
+from contextlib import suppress
 from functools import cache
+from ipaddress import ip_address
 from netrc import NetrcParseError, netrc
 from urllib.parse import SplitResult, unquote
 
@@ -13,26 +15,42 @@ from ...errors import InvalidInput
 from ...events import log
 
 TOKENS = "CASSTORE_HTTP_TOKENS"
-ADVICE = f"give its login in ~/.netrc, or set {TOKENS}=HOST=TOKEN"
+ADVICE = (
+    f"give its login in ~/.netrc, or set {TOKENS}=HOST=TOKEN. Either is sent by HTTPS only, "
+    "unless you write the host as http://HOST"
+)
 
 
-def authorization(url: SplitResult) -> dict[str, str]:
-    """Return the header for a host: its token from the environment, or its login from `.netrc`."""
+def authorization(url: SplitResult, *, is_proxied: bool) -> dict[str, str]:
+    """Return the header for a host: its token from the environment, or its login from `.netrc`.
+
+    Where others could read the request, only an entry for `http://HOST` counts.
+    """
+    names = [url.netloc.lower(), url.hostname or ""]
+    is_private = url.scheme == "https" or (not is_proxied and _is_loopback(url.hostname or ""))
+    hosts = [*(f"http://{name}" for name in names), *(names if is_private else ())]
     for entry in os.environ.get(TOKENS, "").replace(",", " ").split():
         host, _, token = entry.partition("=")
         if not token.strip("=") or not token.isascii():
             raise InvalidInput(f"{TOKENS} is malformed", advice="write HOST=TOKEN,HOST:PORT=TOKEN")
-        if host.lower() in (url.netloc.lower(), url.hostname):
+        if host.lower() in hosts:
             return {"Authorization": f"Bearer {token}"}
     path = os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")
     try:
-        login = netrc(path).hosts.get(url.hostname or "")  # its `default` is not meant for us
+        logins = netrc(path).hosts  # its `default` is not meant for us
     except OSError:
         return {}
     except (NetrcParseError, UnicodeError):  # whose text may quote a password
         _warn_once(path)
         return {}
+    login = next(filter(None, map(logins.get, hosts)), None)
     return {"Authorization": _basic(login[0], login[2])} if login else {}
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def proxy_authorization(proxy: SplitResult) -> dict[str, str]:

@@ -60,8 +60,10 @@ _pools = Clients(_new_pool)
 
 
 @contextmanager
-def _exchange(method: str, url: SplitResult, headers: dict[str, str]) -> Iterator[BaseHTTPResponse]:
-    with _pools.borrowed(_Route.to(url)) as pool:
+def _exchange(
+    route: _Route, method: str, url: SplitResult, headers: dict[str, str]
+) -> Iterator[BaseHTTPResponse]:
+    with _pools.borrowed(route) as pool:
         reply = pool.request(
             method,
             url.geturl(),
@@ -111,17 +113,24 @@ class HttpBackend:
     ) -> Iterator[BaseHTTPResponse]:
         """Follow redirects here, so that each step gets its own proxy, and credentials if any."""
         url = mirror = urlsplit(f"{quote(self.location, safe=':/%[]~@')}/{name}{query}")
-        login = credentials.authorization(mirror)
         try:
             for _ in range(_REDIRECTS):
-                sent = headers | login if credentials.may_follow(mirror, url) else headers
-                with _exchange(method, url, sent) as reply:
+                route, sent = _Route.to(url), headers
+                if credentials.may_follow(mirror, url):
+                    sent = headers | credentials.authorization(url, is_proxied=bool(route.proxy))
+                with _exchange(route, method, url, sent) as reply:
                     if not (target := reply.get_redirect_location()):
                         self._require_success(reply, name)
                         self._has_compressed |= _is_compressed(reply)
                         yield reply
                         return
                 url = urlsplit(urljoin(url.geturl(), target))
+                if mirror.scheme == "https" != url.scheme:
+                    raise Unavailable(
+                        f"the mirror {self.location} redirects to plain HTTP, where anyone on the "
+                        "way could change its refs",
+                        advice="make it redirect to HTTPS, or name it by its http:// URL",
+                    )
         except (Error, FileNotFoundError):
             raise
         except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:

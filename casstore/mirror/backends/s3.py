@@ -2,14 +2,17 @@
 
 botocore reads every source of credentials that the AWS tools do, starts no threads, and works
 in a forked DataLoader worker, where obstore 0.12 hangs. Its messages can quote a request, so only
-error codes get out.
+error codes get out, and nothing that it logs for us at DEBUG.
 """
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import logging
 import os
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -71,7 +74,16 @@ class _Settings(NamedTuple):
         return cls(hash(tuple(variables.items())), tuple(files))
 
 
+def _may_be_logged(record: logging.LogRecord) -> bool:
+    """botocore's DEBUG log has session tokens and keys. Drop what it says during our own calls."""
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return record.levelno > logging.DEBUG or all(f.f_globals is not globals() for f in callers)
+
+
 def _new_client(_: _Settings) -> Any:
+    for name in list(logging.root.manager.loggerDict):  # a filter does not cover its children
+        if name.partition(".")[0] == "botocore":
+            logging.getLogger(name).addFilter(_may_be_logged)
     session = botocore.session.Session()
     is_anonymous = flag("AWS_NO_SIGN_REQUEST") or not session.get_credentials()
     config = Config(
