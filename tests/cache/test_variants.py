@@ -63,7 +63,7 @@ def test_a_pinned_result_still_hits_after_eviction(store):
     store.pin("read", cached.describe(1))
     store.gc(max_size=0)
     assert cached.explain(1).hit
-    assert len(store.refs()) == len(records(store)) == 1
+    assert len(store.refs()) == len([r for r in records(store) if "/.pins/" not in r.name]) == 1
 
 
 def test_a_result_that_lost_its_record_is_found_again_by_the_next_build(store):

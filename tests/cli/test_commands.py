@@ -10,6 +10,7 @@ from casstore_cli.main import app
 
 import casstore
 from tests.kit import flip, tree
+from tests.mirror.samples import make_unchunked
 
 
 def test_put_get_cat_and_path(cli, tmp_path):
@@ -122,6 +123,7 @@ def test_mirror_init_and_upgrade(cli, store, tmp_path):
     assert cli.json("mirror", "init", "new", "--packed") == {"url": str(tmp_path / "new")}
     assert cli.json("push", "new")["size"] < 10_000
     assert "cannot be made plain" in cli.error(2, "mirror", "upgrade", "new", "--plain")
+    make_unchunked(tmp_path / "old")
     cli("push", "old")
     assert "mirror upgrade" in cli.error(2, "mirror", "init", "old")
     assert cli("mirror", "upgrade", "old").startswith("upgraded 1 object,")
