@@ -14,6 +14,7 @@ import tarfile
 from pathlib import Path
 
 import casstore
+from casstore.model.records import pins_of
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*"))
 MIRRORS = ("first-push", "plain", "packed")
@@ -58,8 +59,15 @@ def check_refs(store, versions):
     """The listing is the frozen one, and each ref's own description finds it."""
     refs = store.refs(mirrors=True)
     listed = [each for each in versions if each["role"] == "listed"]
+    pins = [each["name"] for each in versions if each["role"] == "pins"]
+
+    def is_pinned(version):
+        """A store's listing did not use to show the pins of lock files."""
+        prefix = pins_of(version["name"], version["key"], version["id"])
+        return version["pinned"] or any(pin.startswith(prefix) for pin in pins)
+
     assert sorted((ref.name, ref.key, ref.id, ref.pinned) for ref in refs) == sorted(
-        (each["name"], each["key"], each["id"], each["pinned"]) for each in listed
+        (each["name"], each["key"], each["id"], is_pinned(each)) for each in listed
     )
     for ref in refs:
         with store.get(ref.name, ref.description) as artifact:
