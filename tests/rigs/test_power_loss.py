@@ -108,7 +108,7 @@ def test_second_writer_syncs_what_it_reuses_from_a_killed_one(bench, scenario, t
 @pytest.mark.parametrize("scenario", named("push_first"), ids=str)
 def test_second_pusher_syncs_the_commit_of_a_killed_one(bench, tally):
     """Two points that a quick run must not leave to chance: the mirror's birth, and the commit."""
-    for name, place in (("rename", "mirror"), ("link", "mirror/generations/000000/000000002")):
+    for name, place in (("mkdir", "mirror"), ("link", "mirror/generations/000000/000000002")):
         bench.reset()
         with PageCache(bench.folder) as cache:
             with bench.start() as first:
