@@ -9,6 +9,7 @@ import typer
 
 from casstore import Description, InvalidInput, Miss, Ref
 from casstore.model.names import Glob, check_ref_name
+from casstore.model.records import pins_of
 from casstore.model.units import count, format_size, parse_age
 
 from . import selecting
@@ -40,7 +41,7 @@ def rm(
 ) -> None:
     """Remove refs and their history. `gc` then frees the bytes of what is not pinned.
 
-    --glob and an age spare pinned refs.
+    --glob and an age spare a ref that has a pinned version.
 
     \b
     Example:
@@ -54,6 +55,7 @@ def rm(
             ref
             for ref in store.iter_refs(glob.prefix)
             if glob.matches(ref.name) and not ref.pinned and (not older_than or ref.used <= before)
+            if not any(store.iter_refs(pins_of(ref.name, ref.key)))
         ]
     else:
         refs = named(store.iter_refs, str(name), described, every)

@@ -294,7 +294,7 @@ MUTANTS = [
            "local/reftable/rows.py", "def move", "pin(txn, old)"),
     Mutant("pins: gc does not look again",
            team("pins", "a_ref_that_is_pinned_after_gc_has_planned_is_spared"),
-           "local/gc/collect.py", "def _is_held", " or rows.is_pinned(txn, ref)", ""),
+           "local/gc/collect.py", "def _is_held", "bool(rows.pins(", "False and bool(rows.pins("),
     Mutant("trust: the id is not signed", tampered("altered"),
            "model/attestation.py", "def message", "{id}", ""),
     Mutant("trust: the name is not signed", tampered("moved from another name"),

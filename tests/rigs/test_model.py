@@ -277,7 +277,8 @@ class Machine(RuleBasedStateMachine):
         assert (report.freed_bytes, report.evicted) == (promised.freed_bytes, promised.evicted)
         held = {label for _, label in self.held}
         for slot, versions in list(self.model.history.items()):
-            if evict and not self.model.is_pinned(slot) and versions[0] not in held:
+            has_pin = any(each == slot for each, _ in self.model.pinned)
+            if evict and not has_pin and versions[0] not in held:
                 self.model.remove(slot)
             elif not keep_history:
                 versions[1:] = [old for old in versions[1:] if (slot, old) in self.model.pinned]

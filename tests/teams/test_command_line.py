@@ -125,6 +125,8 @@ def test_the_mirror_commands_keep_house(cli, store, corpus):
 def test_a_removed_ref_is_unpinned_by_its_name(cli, store):
     store.publish("a", {"v": 1}, {"seed": 1}).close()
     cli("pin", "a")
+    store.publish("a", {"v": 2}, {"seed": 1}, overwrite=True).close()
+    assert "no ref matches" in cli.error(3, "rm", "--glob", "a")
     cli("rm", "a")
     assert cli("log", "a").endswith("pinned")
     cli("unpin", "a")

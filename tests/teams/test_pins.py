@@ -64,6 +64,14 @@ def test_a_pinned_version_can_be_rolled_back_to_after_gc(pinned):
     assert [(ref.id, ref.pinned) for ref in home.refs()] == [(id, True)]
 
 
+@pytest.mark.parametrize("pinned", ["store", "store with a flag"], indirect=True)
+def test_a_store_evicts_no_newer_version_of_a_pinned_ref(pinned):
+    home, _ = pinned
+    MOVES["overwrite"](home)
+    assert home.gc(max_size=0, older_than=0, dry_run=True).evicted == []
+    assert home.gc(max_size=0, older_than=0).evicted == []
+
+
 def test_an_unpinned_ref_is_evicted(pinned):
     home, _ = pinned
     home.unpin("a", SEED)

@@ -11,7 +11,7 @@ from ...errors import NO_ROOM
 from ...model.ids import ObjectId
 from ...model.policy import Policy
 from ...model.provenance import rebuild_seconds
-from ...model.records import is_batch
+from ...model.records import is_batch, pins_of
 from ...model.reports import Evicted, GcReport
 from ...posix.interrupts import checkpoint, interruptibly
 from ..reftable import audit, journal, rows
@@ -201,7 +201,7 @@ class _Collection:
 
 def _is_held(txn: Txn, row: Doomed, marks: Marks) -> bool:
     ref = rows.unpack(row.value)
-    return marks.probe.artifact(ref.id) or rows.is_pinned(txn, ref)
+    return marks.probe.artifact(ref.id) or bool(rows.pins(txn, pins_of(ref.name, ref.key)))
 
 
 def _spare(row: Doomed, marks: Marks) -> None:

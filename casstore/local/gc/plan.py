@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ... import events
 from ...errors import Corrupt
 from ...model.policy import Policy
-from ...model.records import BY_NAME, PINS, is_pin, is_pointer, pins_of
+from ...model.records import PINS, is_pin, is_pointer, pins_of
 from ...model.refs import Ref
 from ...model.units import format_size
 from ...posix.interrupts import checkpoint
@@ -63,7 +63,7 @@ class Planner:
         self._marks = self._plan.marks
         self._evicted: set[bytes] = set()
         self._attested = _Hashes()
-        self._pins: set[str] = set()
+        self._pins: list[str] = []
 
     def plan(self) -> Plan:
         events.begin("marking", unit="refs")
@@ -86,13 +86,18 @@ class Planner:
         return self._plan
 
     def _find_pins(self) -> None:
-        """A pin keeps its artifact by itself. It also keeps its version's row from going."""
+        """A pin keeps its artifact by itself. It also keeps the rows of its version and its ref."""
         for _, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
             if PINS.encode() in value and is_pin(name := rows.unpack(value).name):
-                self._pins.add(name[: -len(BY_NAME)])
+                self._pins.append(name)
+        self._pins.sort()
 
-    def _is_pinned(self, ref: Ref) -> bool:
-        return ref.pinned or (bool(self._pins) and pins_of(ref.name, ref.key, ref.id) in self._pins)
+    def _has_pin(self, ref: Ref, id: str = "") -> bool:
+        """Say whether this version of a ref is pinned, or without an id, whether any is."""
+        if not self._pins:
+            return False
+        at = bisect_left(self._pins, prefix := pins_of(ref.name, ref.key, id))
+        return at < len(self._pins) and self._pins[at].startswith(prefix)
 
     def _refs(self) -> None:
         store, policy, contenders = self._store, self._policy, []
@@ -103,7 +108,8 @@ class Planner:
             self._attested.add(rows.attestation_key(ref))
             stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
             if (
-                self._is_pinned(ref)
+                ref.pinned
+                or self._has_pin(ref)
                 or is_pointer(ref.name)  # it goes with its result, or is a pin
                 or not (stale or policy.max_size is not None)
                 or self._marks.probe.artifact(ref.id)
@@ -123,7 +129,7 @@ class Planner:
         for key, value in self._store.table.rows(self._store.lock_timeout, rows.HISTORY):
             old = rows.unpack(value)
             is_old = max(0, self._now - old.used) >= self._policy.keep_history
-            is_pinned = self._is_pinned(old)
+            is_pinned = self._has_pin(old, old.id)
             if rows.slot_of(key) in self._evicted or (is_old and not is_pinned):
                 self._plan.doomed.append(Doomed(key, value))
                 continue

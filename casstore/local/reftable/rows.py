@@ -106,14 +106,10 @@ def pins(txn: Txn, prefix: str) -> list[Ref]:
     return [pin for pin in found if pin.name.startswith(prefix) and is_pin(pin.name)]
 
 
-def is_pinned(txn: Txn, ref: Ref) -> bool:
-    prefix = pins_of(ref.name, ref.key, ref.id)
-    return ref.pinned or any(pin.id == ref.id for pin in pins(txn, prefix))
-
-
 def with_pin(txn: Txn, ref: Ref) -> Ref:
     """Return a version as it is listed, which says whether it is pinned."""
-    return replace(ref, pinned=True) if is_pinned(txn, ref) else ref
+    found = pins(txn, pins_of(ref.name, ref.key, ref.id))
+    return replace(ref, pinned=True) if any(pin.id == ref.id for pin in found) else ref
 
 
 def pin(txn: Txn, ref: Ref) -> None:

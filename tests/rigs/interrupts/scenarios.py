@@ -93,5 +93,6 @@ def audit_saved(scenario, folder, writers, finished, cut_short=False):
         for place in _places(scenario, folder) if writers else [store]:
             checkpoints.check_saved(place, dict.fromkeys(writers, 1))
             for ref in place.refs(checkpoints.PREFIX):
+                place.unpin(ref.name)
                 place.remove(ref.name)
     return audit(scenario, folder, scenario.after if finished else None)
