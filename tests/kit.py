@@ -85,12 +85,13 @@ def manifest_path(root, artifact):
 
 @contextlib.contextmanager
 def tampering(path):
-    """Open an object for writing, as a failing disk would: its mode stays as it was."""
-    mode = path.stat().st_mode
+    """Open an object for writing, as a failing disk would: its mode and times stay as they were."""
+    before = path.stat()
     path.chmod(0o644)
     with path.open("r+b") as file:
         yield file
-    path.chmod(mode)
+    path.chmod(before.st_mode)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def flip(path, at=-1):
@@ -99,6 +100,12 @@ def flip(path, at=-1):
         data[at] ^= 1
         file.seek(0)
         file.write(data)
+
+
+def overwrite(path, at=-1):
+    """Change a byte of an object as a program would, which moves its time."""
+    flip(path, at)
+    os.utime(path)
 
 
 def truncate(path):

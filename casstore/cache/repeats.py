@@ -1,7 +1,7 @@
 """A quick path for a call that has already hit in this process, with the same plain arguments.
 
 It skips the key, the ref table's lock and the lease, which makes a hit four times as fast. It
-applies only while the walk is current and nothing was committed, and it reads the members anew.
+applies only while the walk is current and nothing was committed or written to a member.
 """
 
 import os
@@ -27,7 +27,7 @@ _MOST = 1024  # calls, for each function
 _MEMBERS = 64  # in one result
 _SECONDS = 60.0  # after which a full look-up records the use, for gc
 
-State = list[tuple[int, int, int]]
+State = list[tuple[int, ...]]
 
 
 class _Repeat(NamedTuple):
@@ -90,7 +90,7 @@ class Repeats:
             return value
 
         with suppress(OSError):
-            state = _state_of(files := home.files_behind(manifest))
+            state = _state_of(files := [*home.files_behind(manifest), *paths.values()])
             # Asked after that, because a commit may have come since the look-up.
             ref = home.ref(Address(str(artifact.name), Key(str(artifact.key))))
             if ref and ref.id == manifest.id and home.is_whole(ref):
@@ -100,4 +100,4 @@ class Repeats:
 
 
 def _state_of(files: list[str]) -> State:
-    return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(os.stat, files)]
+    return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)]

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
 from ..config.locations import text_of
-from ..errors import Corrupt, Miss, Unavailable, Unsupported, is_handlers, storage_errors
+from ..errors import REPAIR, Corrupt, Miss, Unavailable, Unsupported, is_handlers, storage_errors
 from ..events import log
 from ..formats import registry
 from ..formats.tree import Classes
+from ..local.objects import problem_with
+from ..local.seals import CHEAP
 from ..model.canonical import Opaque, tagged
 from ..model.ids import short
-from ..model.manifest import ARRAY, LINK, NO_OBJECT, Entry, Manifest
+from ..model.manifest import ARRAY, FILE, JSON, LINK, NO_OBJECT, Entry, Manifest
 from ..model.names import several
 from ..model.refs import Address, Version
 from ..model.units import first_few
@@ -146,7 +148,7 @@ class Artifact(Mapping[str, Any]):
         if not isinstance(member, str) or (array := self._arrays.get(member)) is None:
             entry = self._entry(member)
             if entry.kind != ARRAY:
-                return self._read(entry, registry.decode)
+                return self._read(entry, self._decode)
             # A process has some 65,000 maps, which the arrays of one artifact must not use up.
             if entry.size <= _SMALL and self._opened.manifest.count > _MAPS:
                 return self._read(entry, registry.read_into_memory)
@@ -156,6 +158,12 @@ class Artifact(Mapping[str, Any]):
                 self._arrays.clear()
             array = self._arrays[member] = self._read(entry, registry.decode)
         return array.view()  # so that one caller's `.shape = ...` is not another's
+
+    def _decode(self, entry: Entry, path: str, classes: Classes | None = None) -> Any:
+        """Read a member. A copy that is read whole anyway is hashed, however large it is."""
+        if not self._path_of and entry.size > CHEAP and entry.kind in (FILE, JSON):
+            _require_intact(entry, path)
+        return registry.decode(entry, path, classes)
 
     def _read(self, entry: Entry, decode: Callable[[Entry, str], Any]) -> Any:
         if self._opened.remote and (lent := self._read_lent(entry, decode)):
@@ -203,7 +211,7 @@ class Artifact(Mapping[str, Any]):
             raise Unsupported(
                 f"the result holds a {entry.kind}", advice="register its codec in this process too"
             )
-        return self._read(entry, partial(registry.decode, classes=classes))
+        return self._read(entry, partial(self._decode, classes=classes))
 
     @property
     def result(self) -> Any:
@@ -396,3 +404,9 @@ class Artifact(Mapping[str, Any]):
 
     def __casstore_describe__(self) -> Opaque:
         return tagged("artifact", self.id)
+
+
+@uninterrupted
+def _require_intact(entry: Entry, path: str) -> None:
+    if problem := problem_with(path, entry.id, entry.size, cheap=entry.size):
+        raise Corrupt(f"the member {entry.name!r} {problem} ({path})", advice=REPAIR)

@@ -18,6 +18,8 @@ from ..model.ids import ObjectId, short
 from ..model.manifest import Entry, Manifest
 from ..model.skimming import skimmed
 from ..posix import disk
+from . import seals
+from .seals import CHEAP
 
 T = TypeVar("T")
 
@@ -40,20 +42,28 @@ def read_file(path: str, limit: int) -> bytes:
         os.close(fd)
 
 
-def size_problem(path: str, size: int) -> str | None:
-    """Say what is wrong with a file's kind or size, if anything. Every hit asks for each member."""
+def problem_with(
+    path: str, id: str, size: int, *, cheap: int = CHEAP, may_seal: bool = False
+) -> str | None:
+    """Say what is wrong with an object's file, if anything. `seals` has what that costs."""
     try:
-        status = os.stat(path)
+        status = os.lstat(path)
+        if not stat.S_ISREG(status.st_mode):  # a link could lead to the reader's secrets
+            return "is not a file"
+        if status.st_size != size:
+            return f"has {status.st_size:,} bytes, not {size:,}"
+        if not seals.is_intact(path, id, status, cheap=cheap, may_seal=may_seal):
+            return "was written to, and does not match its hash"
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
-    if not stat.S_ISREG(status.st_mode):
-        return "is not a file"
-    return None if status.st_size == size else f"has {status.st_size:,} bytes, not {size:,}"
+    return None
 
 
 class Objects:
-    def __init__(self, root: str, folder: str = "objects") -> None:
-        self.folder = f"{root}/{folder}"
+    """The objects under one root. Without `may_seal`, checking one never changes its file."""
+
+    def __init__(self, root: str, folder: str = "objects", *, may_seal: bool = True) -> None:
+        self.folder, self._may_seal = f"{root}/{folder}", may_seal
 
     def path(self, id: str) -> str:
         return f"{self.folder}/{id[0]}/{id}"
@@ -95,11 +105,31 @@ class Objects:
             pass
         return None
 
-    def check(self, manifest: Manifest) -> None:
-        """Raise `Corrupt` unless every member's object is there, with the right size."""
-        for id, size in manifest.sizes():
-            if size_problem(f"{self.folder}/{id[0]}/{id}", size):
-                self.locate([entry for entry in manifest.members if entry.id == id])
+    def check(self, manifest: Manifest) -> bool:
+        """Raise `Corrupt` unless every member's object is there, and has not been written to.
+
+        Return whether all were sealed. If not, a large artifact's copied members are yet to be
+        hashed, so each must be reached through `locate`.
+        """
+        unsealed = {}
+        for id, size in manifest.sizes():  # every hit does this, so it is one `stat` and no more
+            try:
+                status = os.stat(f"{self.folder}/{id[0]}/{id}")
+                if status.st_size == size and seals.is_sealed(status, id):
+                    continue
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            unsealed[id] = size
+        if not unsealed:
+            return True
+        cheap = CHEAP if sum(unsealed.values()) <= CHEAP else 0
+        for id, size in unsealed.items():
+            if problem := self._problem(id, size, cheap):
+                raise _damaged(next(e for e in manifest.members if e.id == id), problem)
+        return False
+
+    def _problem(self, id: str, size: int, cheap: int = CHEAP) -> str | None:
+        return problem_with(self.path(id), id, size, cheap=cheap, may_seal=self._may_seal)
 
     def folders_of(self, artifacts: Sequence[Manifest]) -> list[str]:
         """Return the folders that hold these artifacts' objects. A large one soon shows all."""
@@ -111,12 +141,11 @@ class Objects:
         return [f"{self.folder}/{shard}" for shard in sorted(shards)]
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
-        """Return these members' paths, or raise `Corrupt` if one is not there with its size."""
-        paths = [self.path(entry.id) for entry in entries]
-        for (name, _, id, size, _), path in zip(entries, paths, strict=True):
-            if problem := size_problem(path, size):
-                raise Corrupt(f"the member {name!r} (object {short(id)}) {problem}")
-        return paths
+        """Return these members' paths, or raise `Corrupt` if one is missing or has changed."""
+        for entry in entries:
+            if problem := self._problem(entry.id, entry.size):
+                raise _damaged(entry, problem)
+        return [self.path(entry.id) for entry in entries]
 
     def can_reuse(self, id: str, size: int) -> bool:
         """Say whether a writer may rely on the object that is there, instead of replacing it.
@@ -127,9 +156,11 @@ class Objects:
             status = os.lstat(self.path(id))
         except (FileNotFoundError, NotADirectoryError):
             return False
-        return (
-            stat.S_ISREG(status.st_mode) and status.st_size == size and not status.st_mode & 0o222
-        )
+        if status.st_mode & 0o222 or status.st_size != size:
+            return False
+        with suppress(PermissionError):
+            return seals.is_sealed(status, id) or not self._problem(id, size, cheap=size)
+        return False
 
     def distrust(self, id: str) -> None:
         """Have the next writer replace this object. Readers are not affected."""
@@ -148,3 +179,7 @@ class Objects:
             start = prefix or shard
             is_wanted = re.compile(f"{re.escape(start)}[0-9a-f]{{{64 - len(start)}}}").fullmatch
             yield from map(ObjectId, sorted(filter(is_wanted, self.names(shard))))
+
+
+def _damaged(entry: Entry, problem: str) -> Corrupt:
+    return Corrupt(f"the member {entry.name!r} (object {short(entry.id)}) {problem}")

@@ -1,6 +1,6 @@
 """A writer's private place inside the store, and the way from there into `objects/`.
 
-    write → claim → sync the data → rename → sync the folders        (the caller then commits)
+    write → claim → seal → sync the data → rename → sync the folders    (the caller then commits)
 
 Every name of a writer in `staging/` starts with its token, and a lease on the token keeps gc
 away. A small publish creates nothing that it doesn't keep: its first files lie directly in
@@ -21,7 +21,7 @@ from ..errors import InvalidInput
 from ..model.ids import ObjectId, is_hex, object_id
 from ..posix import disk
 from ..posix.interrupts import checkpoint, uninterrupted
-from . import hashing
+from . import hashing, seals
 from .hashing import LARGE
 from .leases import PREFIX, Lease
 from .objects import Objects, read_file
@@ -200,6 +200,7 @@ class Staging:
         if not self.lacking({id: size}):
             os.unlink(path)
             return id
+        seals.seal(fd, id)
         if self._store.durable:
             disk.sync(fd)  # through the descriptor that wrote, which hears of every error
             self._synced.add(id)
@@ -249,6 +250,7 @@ class Staging:
             fd = self._modes.create(path, self._modes.immutable)
             try:
                 disk.write_all(fd, data)
+                seals.seal(fd, id)
                 if early_start:
                     disk.start_writeback(fd)
             finally:

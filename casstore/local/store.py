@@ -85,7 +85,7 @@ class LocalStore:
         if self._objects is None:  # listing refs needs none of the manifest code
             from .objects import Objects
 
-            self._objects = Objects(self.root)
+            self._objects = Objects(self.root, may_seal=not self.readonly)
         return self._objects
 
     @property

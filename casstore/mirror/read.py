@@ -1,14 +1,13 @@
 """An artifact in a plain folder mirror is mapped in place."""
 
-import os
-import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
 from ..core.repository import OpenArtifact, Readable
 from ..errors import Corrupt
-from ..local.objects import size_problem
+from ..local.objects import problem_with
+from ..local.seals import CHEAP
 from ..model.ids import ObjectId, short
 from ..model.manifest import Entry, Manifest
 from ..posix import fresh
@@ -64,9 +63,12 @@ class MappedArtifact:
     ) -> None:
         self.repository, self._index, self.manifest = repository, index, manifest
         self._fetched = cache(fetched)
-        self._paths = self._checked(head, manifest.members)
+        self._paths = self._checked(head, manifest.members, CHEAP if manifest.size <= CHEAP else 0)
 
-    def _checked(self, head: Generation, entries: Sequence[Entry]) -> dict[ObjectId, str]:
+    def _checked(
+        self, head: Generation, entries: Sequence[Entry], cheap: int = CHEAP
+    ) -> dict[ObjectId, str]:
+        """Return the members' paths. Those of up to `cheap` bytes are hashed in any case."""
         index = self._index
         if head.is_packed:
             copies = self._fetched().locate(entries)
@@ -77,33 +79,28 @@ class MappedArtifact:
             for id, r in records.items()
         }
         for entry in entries:
-            if not _has_size(paths[entry.id], entry.size):
+            path, id, size = paths[entry.id], entry.id, entry.size
+            if problem_with(path, id, size, cheap=cheap):
                 with suppress(FileNotFoundError):  # a network filesystem may know better by now
-                    name = blobs.file_name(entry.id, records[entry.id].token)
-                    next(index.backend.read(name, entry.size, fresh=True), None)
-                if problem := size_problem(paths[entry.id], entry.size):
+                    name = blobs.file_name(id, records[id].token)
+                    next(index.backend.read(name, size, fresh=True), None)
+                if problem := problem_with(path, id, size, cheap=cheap):
                     raise Vanished(f"the member {entry.name!r} {problem}")
-                if os.path.islink(paths[entry.id]):  # a link could lead to the reader's secrets
-                    raise Corrupt(f"the member {entry.name!r} is a link, not a file")
         return paths
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
-        if moved := [e for e in entries if not _has_size(self._paths[e.id], e.size)]:
+        paths = self._paths
+        if moved := [e for e in entries if problem_with(paths[e.id], e.id, e.size)]:
             index, id = self._index, self.manifest.id
-            self._paths |= index.reading(lambda head: self._checked(index.holding(head, id), moved))
-        return [self._paths[entry.id] for entry in entries]
+            paths |= index.reading(lambda head: self._checked(index.holding(head, id), moved))
+        return [paths[entry.id] for entry in entries]
 
     def is_whole(self) -> bool:
         """Look again, because opening may have believed a network filesystem's cached sizes."""
-        return all(_has_size(self._paths[e.id], e.size, fresh.stat) for e in self.manifest.members)
+        with suppress(OSError):
+            sizes = self.manifest.sizes()
+            return all(fresh.stat(self._paths[id]).st_size == size for id, size in sizes)
+        return False
 
     def close(self) -> None:
         self._fetched.cache_clear()
-
-
-def _has_size(path: str, size: int, ask: Callable[[str], os.stat_result] | None = None) -> bool:
-    try:
-        status = (ask or os.lstat)(path)
-    except OSError:
-        return False
-    return stat.S_ISREG(status.st_mode) and status.st_size == size

@@ -1,6 +1,7 @@
 """Random damage to one file. Readers get right bytes or an error, and repair brings all back."""
 
 import contextlib
+import mmap
 import os
 
 import pytest
@@ -33,11 +34,30 @@ def damage(path, rng):
             data[page] = bytes(len(data[page]))
         case "garbled":
             data[page] = rng.randbytes(len(data[page]))
-    mode = path.stat().st_mode
+    status = path.stat()
     os.unlink(path)
-    if how != "deleted":
+    if how != "deleted":  # a failing disk moves no time
         path.write_bytes(data)
-        path.chmod(mode)
+        path.chmod(status.st_mode)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return how, at
+
+
+def write_in_place(path, rng):
+    """Change a byte as root can, and keep the file's size, inode and mode. Return how."""
+    status, how = path.stat(), rng.choice(["written to", "written anew", "mapped"])
+    data, at = bytearray(path.read_bytes()), rng.randrange(status.st_size)
+    data[at] ^= 1 << rng.randrange(8)
+    path.chmod(0o644)
+    with path.open("wb" if how == "written anew" else "r+b", buffering=0) as file:
+        if how == "mapped":
+            with mmap.mmap(file.fileno(), 0) as pages:
+                pages[at] = data[at]
+        elif how == "written to":
+            os.pwrite(file.fileno(), data[at : at + 1], at)
+        else:
+            file.write(data)
+    path.chmod(status.st_mode)
     return how, at
 
 
@@ -57,11 +77,17 @@ def collect_and_repair(folder):
     return observe(store)
 
 
+def rebuild(folder):
+    store = open_store(folder)
+    for name, (label, *_) in STOCK.items():
+        store.get_or_build(name, description(name), lambda label=label: members(label))
+    return {name: read(store.get(name, description(name))) for name in STOCK}
+
+
 def repair_and_rebuild(folder):
     store = open_store(folder)
     store.verify(repair=True)
-    for name, (label, *_) in STOCK.items():
-        store.get_or_build(name, description(name), lambda label=label: members(label))
+    rebuild(folder)
     check_verifies(store)
     return {name: history[0] for name, history in observe(store).items()}
 
@@ -89,4 +115,18 @@ def test_damaged_object_is_never_read_and_is_rebuilt(bench, tally):
             verify = "size" if how in ("deleted", "truncated") else "full"
             bench.server.run(read_all, bench.folder, verify)
             assert bench.server.run(repair_and_rebuild, bench.folder) == {"a": "a1", "b": "b2"}
+        tally["damage: files"] += 1
+
+
+def test_object_that_was_written_to_is_never_read_and_heals_without_repair(bench, tally):
+    for trial in range(scaled(25, 500)):
+        bench.reset()
+        bench.server.run(read_all, bench.folder, "size")  # the bench's copies are now sealed
+        rng = seeded("write", trial)
+        objects = sorted(bench.folder.glob("store/objects/*/*"))
+        path = rng.choice([each for each in objects if each.stat().st_size])
+        how, at = write_in_place(path, rng)
+        with during(f"{path.name} {how} at byte {at}"):
+            bench.server.run(read_all, bench.folder, "size")
+            assert bench.server.run(rebuild, bench.folder) == {"a": "a1", "b": "b2"}
         tally["damage: files"] += 1
