@@ -221,14 +221,15 @@ class Store:
         """The artifact, from here or the first mirror that has it; or `Miss`, with the reason."""
         resolver, reading = self._resolver, _reading()
         with storage_errors("look up a ref"):
-            address = reading.freeze(description, resolver.memos()).address(name)
+            frozen = reading.freeze(description, resolver.memos())
             sys.audit("casstore.get", name)  # for the trace of a cached function's build
-            return reading.note_use(resolver, self._looked_up(address))
+            return reading.note_use(resolver, self._looked_up(name, frozen))
 
-    def _looked_up(self, address: Address) -> Artifact:
+    def _looked_up(self, name: str, description: Description) -> Artifact:
         resolver, reading = self._resolver, _reading()
         if self._settings.lock:
-            return reading.open_locked(resolver, address)
+            return reading.open_described(resolver, name, description)
+        address = description.address_in(resolver.repositories, name)
         try:
             return reading.Artifact(resolver, resolver.open(address, touch=True), address)
         except Miss:
@@ -271,7 +272,7 @@ class Store:
 
     def history(self, name: str, description: object = None) -> list[Ref]:
         """The current version, then the overwritten ones that gc has kept, newest first."""
-        address = self._freeze(description).address(name)
+        address = self._own_address(name, description)
         with storage_errors(f"read the history of {address}"):
             return self._resolver.home.history(address)
 
@@ -279,16 +280,17 @@ class Store:
         """Why this would miss: what became of the ref, or how the nearest ones differ."""
         from .cache.explain import explain, explain_locked
 
-        address = (frozen := self._freeze(description)).address(name)
-        with storage_errors(f"look up {address}"):
+        frozen = self._freeze(description)
+        with storage_errors(f"look up {name}"):
+            address = frozen.address_in(self._resolver.repositories, name)
             if self._settings.lock:
-                return explain_locked(address, lambda: self._looked_up(address))
+                return explain_locked(address, lambda: self._looked_up(name, frozen))
             return explain(self._resolver, address, frozen.witnesses)
 
     def lineage(self, name: str, description: object = None, *, reverse: bool = False) -> Lineage:
         """What a ref was built from, or with `reverse` all that was built from it, as a tree."""
-        address = self._freeze(description).address(name)
-        with storage_errors(f"look up {address}"), self._looked_up(address) as artifact:
+        frozen = self._freeze(description)
+        with storage_errors(f"look up {name}"), self._looked_up(name, frozen) as artifact:
             return artifact.lineage(reverse=reverse)
 
     # Writing
@@ -313,6 +315,7 @@ class Store:
         from .core.publisher import Publisher
 
         frozen = self._freeze(description)
+        frozen.new_address(name)
         content = content_of(members, meta, self._resolver.writes_to)
         with Publisher(self._resolver, Making.of_members("publish", members)) as publisher:
             return publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
@@ -347,7 +350,7 @@ class Store:
         from .core.ingest import ingest
 
         frozen = self._freeze(description)
-        frozen.address(name)
+        frozen.new_address(name)
         with storage_errors(f"ingest {name}"):
             return ingest(
                 self._resolver,
@@ -378,7 +381,7 @@ class Store:
 
     def rollback(self, name: str, description: object = None) -> Artifact:
         """Make the previous version current again. A second rollback undoes the first."""
-        address = self._freeze(description).address(name)
+        address = self._own_address(name, description)
         with storage_errors(f"roll back {address}"):
             opened = self._resolver.home.rollback(address)
         return _reading().Artifact(self._resolver, opened, address)
@@ -406,7 +409,7 @@ class Store:
             unpin_locked(self._resolver.home, path)
 
     def _set_pinned(self, name: Any, description: object, pinned: bool) -> None:
-        address, action = self._freeze(description).address(name), "pin" if pinned else "unpin"
+        address, action = self._own_address(name, description), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
             home = self._resolver.alone()
             if not home.home.ref(address) and (is_map(address) or self._items_at(address, home)):
@@ -614,6 +617,11 @@ class Store:
 
         return list(described(resolver, address))
 
+    def _own_address(self, name: str, description: object) -> Address:
+        frozen = self._freeze(description)
+        with storage_errors(f"look up {name}"):
+            return frozen.address_in([self._resolver.home], name)
+
     def _freeze(self, description: object) -> Description:
         with storage_errors("read a description's files"):
             return _reading().freeze(description, self._resolver.memos())
@@ -622,18 +630,18 @@ class Store:
 class _Reading(NamedTuple):
     freeze: Callable[[object, LocalStore | None], Description]
     note_use: Callable[[Resolver, Artifact], Artifact]
-    open_locked: Callable[[Resolver, Address], Artifact]
+    open_described: Callable[[Resolver, str, Description], Artifact]
     Artifact: type[Artifact]
 
 
 @cache
 def _reading() -> _Reading:
     """Imported once: even an import that is already done would be a twentieth of a hit."""
-    from .cache.uses import note_use, open_locked
+    from .cache.uses import note_use, open_described
     from .core.artifact import Artifact
     from .core.describe import freeze
 
-    return _Reading(freeze, note_use, open_locked, Artifact)
+    return _Reading(freeze, note_use, open_described, Artifact)
 
 
 def _choice(name: str, value: object, *allowed: str) -> str:

@@ -9,13 +9,12 @@ from typing import Any, NoReturn
 
 import casstore
 from casstore import Ref
+from casstore.model.units import printable
 
 
 def safe(text: object) -> str:
     """Spell out control characters, direction marks and whatever the terminal cannot encode."""
-    plain = str(text)
-    if not plain.isprintable():
-        plain = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in plain)
+    plain = printable(str(text))
     if plain.isascii():
         return plain
     encoding = sys.stdout.encoding or "ascii"

@@ -100,3 +100,33 @@ def test_a_path_that_the_locale_cannot_encode_is_refused(store):
     for call in (casstore.Store, store.push, store.publish("a", {}).checkout):
         with pytest.raises(casstore.InvalidInput, match="cannot be a file name in UTF-8"):
             call("\ud800")
+
+
+def _in_a_transaction(store, *arguments):
+    with store.transaction() as transaction:
+        transaction.publish(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "description"),
+    [(f"a/.{kind}/{'0' * 32}", None) for kind in ("facts", "items", "pins", "noted")]
+    + [("a", {"@depends": {}, "@traced": 1}), ("a", {"@depends": 1, "@code": {"$code": "x"}})],
+)
+def test_a_ref_that_would_pass_for_one_of_casstores_own_is_refused(store, name, description):
+    for write in (
+        lambda: store.publish(name, {"x": b""}, description),
+        lambda: store.get_or_build(name, description, pytest.fail),
+        lambda: store.ingest(name, __file__, description),
+        lambda: store.stage().publish(name, description),
+        lambda: _in_a_transaction(store, name, {"x": b""}, description),
+    ):
+        with pytest.raises(casstore.InvalidInput, match=r"hidden refs|is reserved"):
+            write()
+
+
+def test_control_characters_in_a_description_are_escaped_in_every_report(store):
+    forged = "k\x1b[31m\nforged\u202e"
+    store.publish("x", {"a": b"1"}, {forged: 1, "inner": casstore.Record(forged, {})})
+    why = store.explain("x", {"other": 1})
+    shown = [str(why), why.reason, *casstore.differences({forged: 1}, {forged: 2})]
+    assert all(each.isprintable() and r"k\x1b[31m\nforged" in each for each in shown)

@@ -36,7 +36,7 @@ from ..model.manifest import Manifest
 from ..model.refs import Address, Ref
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
-from .uses import note_use, open_locked
+from .uses import note_use, open_described
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
 
@@ -88,11 +88,12 @@ class Described:
 
     def look(self) -> Artifact | Miss:
         with storage_errors("look up a ref"):
-            found = self._resolver.find(self.address, touch=True)
-        return found if isinstance(found, Miss) else Artifact(self._resolver, found, self.address)
+            address = self._description.address_in(self._resolver.repositories, self.address.name)
+            found = self._resolver.find(address, touch=True)
+        return found if isinstance(found, Miss) else Artifact(self._resolver, found, address)
 
     def locked(self) -> Artifact:
-        return open_locked(self._resolver, self.address)
+        return open_described(self._resolver, self.address.name, self._description)
 
     def identity(self) -> str:
         return ""
@@ -115,6 +116,7 @@ class Described:
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
         name, description = self.address.name, self._description
+        description.new_address(name)
         description.check_sources()  # the wait for the lock may have been long
         making = Making("get_or_build", self._build)
         if self._command:

@@ -22,6 +22,7 @@ from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_e
 from ..events import log
 from ..formats import results
 from ..formats.compare import same
+from ..model.concealing import concealed
 from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
 from ..model.records import TRACED, fields_of, record_of
@@ -69,7 +70,11 @@ class Call:
 
     def look(self, *, using: bool = True) -> Artifact | Miss:
         self._lookup = Lookup(self._resolver, self.key, self._libraries, using=using)
-        if not isinstance(found := self._lookup.find(), Hit):
+        found = self._lookup.find()
+        if isinstance(found, Miss) and (other := self.key.unconcealed()) is not self.key:
+            former = Lookup(self._resolver, other, self._libraries, using=using).find()
+            found = former if isinstance(former, Hit) else found
+        if isinstance(found, Miss):
             return found
         self._variant = found.variant
         return found.artifact
@@ -80,7 +85,7 @@ class Call:
         )
 
     def identity(self) -> str:
-        return key_of(identity_of(self.address.text))
+        return key_of(identity_of(self.key.unconcealed().address.text))
 
     def describe(self) -> Description:
         """Return the description that hits, or else the one that a build will probably get."""
@@ -317,7 +322,7 @@ class Call:
         differences = {
             ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
             for ref in (*self._resolver.refs(self.address.name, exact=True), *items)
-            if ref.created < before and identity_of(ref.text) == ours
+            if ref.created < before and identity_of(concealed(ref.text)) == ours
         }
 
         def rank(ref: Ref) -> tuple[int, float]:

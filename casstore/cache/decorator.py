@@ -27,6 +27,8 @@ from ..errors import InvalidInput, Miss
 from ..events import STARTED
 from ..formats import results
 from ..model.names import check_ref_name, several
+from ..model.records import require_ordinary
+from ..model.refs import Address
 from ..model.units import parse_age
 from ..posix.interrupts import uninterrupted
 from .build import announce, get_or_build, get_unless_buildable, is_checking
@@ -349,7 +351,7 @@ def cached(
             type(target).__name__,
         )
     options = Options(
-        check_ref_name(name),
+        require_ordinary(Address(check_ref_name(name))).name,
         version,
         tuple(several(ignore, "the names of what to ignore", str)),
         tuple(depends) if isinstance(depends, list | tuple) else (depends,),

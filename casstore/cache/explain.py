@@ -16,6 +16,7 @@ from ..model.difference import Difference, NameFiles, compare, distance
 from ..model.ids import short
 from ..model.records import fields_of
 from ..model.refs import Address, Ref
+from ..model.units import printable
 from ..public import public
 from .batches import single
 from .nearest import nearest
@@ -54,7 +55,8 @@ class Explanation:
 
     def __str__(self) -> str:
         others = [f"  against {each.ref}: {each}" for each in self.nearest[1:]]
-        return "\n".join([self.reason, *others, *(f"  unseen: {what}" for what in self.unseen)])
+        lines = [self.reason, *others, *(f"  unseen: {what}" for what in self.unseen)]
+        return "\n".join(map(printable, lines))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

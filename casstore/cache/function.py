@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from ..core.describe import freeze
+from ..core.describe import encoded
 from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
@@ -61,7 +61,7 @@ class Function:
             )
         self.entry: FunctionType = entry
         self.project = Project(entry.__globals__)
-        self.version = None if options.version is None else freeze(options.version)
+        self.version = None if options.version is None else encoded(options.version)
         self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
         self.skip: Skip = {}
         """The arguments, and the fields of arguments, that `ignore` names."""

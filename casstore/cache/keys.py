@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from copy import copy
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -10,10 +11,12 @@ from ..core.describe import Description
 from ..errors import InvalidInput
 from ..local.store import LocalStore
 from ..model.canonical import encode
+from ..model.concealing import concealed_field, is_own_field
 from ..model.file import File
 from ..model.records import TRACED
 from ..model.secret import looks_secret
 from .facts import unseen
+from .facts.files import Strings
 from .facts.findings import Findings
 from .facts.trace import working_folder
 from .facts.traced import Traced
@@ -50,7 +53,6 @@ class Key:
         self.covered: list[str] = []
         """The paths that are left to a `File` or to `ignore`."""
         fields: dict[str, str] = {}
-        self.fields = fields
         values.are_arguments = True
         for name, value in arguments.items():
             if (text := self._argument(name, value)) is not None:
@@ -78,8 +80,23 @@ class Key:
         fields.update({name: text for name, text in optional.items() if isinstance(text, str)})
         fields["@code"] = f'{{"$code":"{syntax_of(function.entry).digest}"}}'
         fields["@depends"] = self._text(self.facts) if given or function.earlier else self.walk.text
+        self.in_clear = fields
+        """The fields with any credentials. In `fields`, which are stored, those are hashed."""
+        self._describe(
+            {k: text if is_own_field(k) else concealed_field(k, text) for k, text in fields.items()}
+        )
+
+    def _describe(self, fields: dict[str, str]) -> None:
+        self.fields = fields
         self.description = Description(record(fields), self._inputs)
-        self.address = self.description.address(function.name)
+        self.address = self.description.address(self.function.name)
+
+    def unconcealed(self) -> "Key":
+        """Return the key with its credentials, under which a store may have the call's result."""
+        if self.fields == self.in_clear:
+            return self
+        (other := copy(self))._describe(self.in_clear)
+        return other
 
     def classes(self) -> dict[str, type]:
         """Return the classes that the result may hold: those that the code reaches or names."""
@@ -87,7 +104,7 @@ class Key:
         return self.walk.classes | named if named else self.walk.classes
 
     def describe_another(self, name: str, value: Any) -> tuple[str, Values]:
-        """Return the text that one argument would have with another value, and what that holds."""
+        """Return one argument's text, in clear, if it had another value, and what that holds."""
         other = self._fork(Values(self.function.project, self.store, self.function.entry))
         return other._argument(name, value) or "", other.values
 
@@ -108,7 +125,8 @@ class Key:
 
     def findings(self) -> Findings:
         project, ignore = self.function.project, self.function.ignore
-        return Findings(project, self.walk, self.values, ignore, self.covered)
+        given: Strings = {(v, name) for name, v in self._arguments.items() if type(v) is str}
+        return Findings(project, self.walk, self.values, ignore, self.covered, given)
 
     def walked(self, questions: Iterable[str] = ()) -> Walk:
         whole = [

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..core import making
 from ..core.artifact import Artifact
+from ..core.describe import Description
 from ..core.resolver import Resolver
 from ..errors import Corrupt, Miss, storage_errors
 from ..model.ids import Key, short
@@ -79,6 +80,14 @@ def open_locked(
                 advice="delete the lines of those that are not wanted",
             )
         return _opened(resolver, found[0], address._replace(key=found[0].key), lock)
+
+
+def open_described(resolver: Resolver, name: str, description: Description) -> Artifact:
+    """Open what the lock file gives for a description, under whichever of its keys it has."""
+    addresses, lock = description.addresses(name), str(resolver.settings.lock)
+    with storage_errors(f"look up {name} in {lock}"):
+        listed = [each for each in addresses if lines_for(lock, name, each.key)]
+    return open_locked(resolver, (listed or addresses)[0])
 
 
 def lines_for(lock: str, name: str, call_or_key: str) -> "list[Locked]":

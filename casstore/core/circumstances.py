@@ -11,6 +11,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import NamedTuple
 
+from ..model.credentials import is_credential
 from ..model.secret import Secret
 from ..posix.processes import user_name
 
@@ -38,7 +39,7 @@ def without_values(words: Iterable[str]) -> str:
     for word in words:
         name, equals, _ = word.partition("=")
         has_options |= word.startswith("-")
-        if has_ended or not re.fullmatch(r"[\w./+-]*", name):
+        if has_ended or not re.fullmatch(r"[\w./+-]*", name) or is_credential(name):
             word = _HIDDEN
         elif word.startswith("-") and (shown[-1:] != ["--"]):
             # What follows a short option's letter may be its value, and so may a negative number.

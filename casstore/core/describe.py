@@ -1,21 +1,28 @@
 """From a caller's values to a frozen description, hashing the files and arrays in it."""
 
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import events
-from ..errors import InvalidInput, storage_errors
+from ..errors import InvalidInput, Unavailable, storage_errors
 from ..local.hashing import Stream, hash_stream
 from ..local.store import LocalStore
 from ..model import canonical
 from ..model.canonical import Opaque, tagged
+from ..model.concealing import concealed
 from ..model.file import File
 from ..model.ids import Key
 from ..model.names import check_ref_name
+from ..model.records import require_ordinary
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
 from ..public import public
+
+if TYPE_CHECKING:
+    from .repository import Readable
 
 
 @public
@@ -26,6 +33,11 @@ class Description:
     text: str
     witnesses: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     """An `InputCheck` for each `File` in it."""
+    in_clear: str = field(default="", compare=False, repr=False)
+    """If `text` has hashes in the place of credentials, this is the text that has them.
+
+    A store may hold a ref under its key. It is looked up, and never written, shown or pickled.
+    """
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -46,6 +58,25 @@ class Description:
     def address(self, name: str) -> Address:
         return Address(check_ref_name(name), self.key, self.text)
 
+    def addresses(self, name: str) -> list[Address]:
+        """Return the address to write to, and then any other that its ref may have."""
+        return [Description(text).address(name) for text in (self.text, self.in_clear) if text]
+
+    def address_in(self, repositories: Iterable["Readable"], name: str) -> Address:
+        """Return the address under which the first of these has the ref, or else the usual one."""
+        for repository in repositories if self.in_clear else ():
+            with suppress(Unavailable):  # the look-up itself will report that
+                if found := next(filter(repository.ref, self.addresses(name)), None):
+                    return found
+        return self.address(name)
+
+    def new_address(self, name: str) -> Address:
+        """Return the address of a ref that a caller asks to write."""
+        return require_ordinary(self.address(name))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "in_clear": ""}
+
     @uninterrupted
     def check_sources(self) -> None:
         """Raise `SourceChanged` if a `File` in it no longer has the content it was keyed by."""
@@ -54,15 +85,21 @@ class Description:
 
 
 def freeze(value: object, store: LocalStore | None = None) -> Description:
-    """`store` is where the hashes of files are remembered."""
-    if isinstance(value, Description):
-        return value
+    """Return a caller's description as it is stored. `store` remembers the hashes of files."""
+    plain = value if isinstance(value, Description) else encoded(value, store)
+    if (text := concealed(plain.text)) == plain.text:
+        return plain
+    return Description(text, plain.witnesses, plain.text)
+
+
+def encoded(value: object, store: LocalStore | None = None) -> Description:
+    """Return a value's canonical text as it is, with any credentials."""
     checks: list[Any] = []
 
     def foreign(item: Any) -> Any:
         if isinstance(item, Description):
             checks.extend(item.witnesses)
-            return Opaque(item.text)
+            return Opaque(item.in_clear or item.text)
         if isinstance(item, File):
             from ..sources.inputs import InputCheck
 

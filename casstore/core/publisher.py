@@ -103,7 +103,8 @@ class Publisher:
         manifest = self.add(address, description, content, overwrite=overwrite, expect=expect)
         self.commit()
         with storage_errors(f"publish {address}"):
-            same = self._drafts[address.identity].same
+            if same := self._drafts[address.identity].same:
+                address = description.address_in(self.resolver.repositories, name)
             opened = same or self.resolver.home.open_committed(manifest)
         return Artifact(self.resolver, opened, address)
 
@@ -126,7 +127,7 @@ class Publisher:
             if earlier := self._drafts.get(address.identity):
                 draft = self._revise(earlier.change, change, content)
             else:
-                draft = self._draft(change, content)
+                draft = self._draft(change, content, description)
         change = draft.change._replace(attestation=attestation or NOTHING)
         making = None if attestation else self.making
         self._drafts[address.identity] = _Draft(change, description, draft.same, making)
@@ -160,13 +161,16 @@ class Publisher:
                     found += [ref.address] if any(each.id in ours for each in members) else []
         return found
 
-    def _draft(self, change: Change, content: Content) -> _Draft:
-        resolver = self.resolver
-        found = resolver.find(change.address, tolerant=self._tolerant)
+    def _draft(self, change: Change, content: Content, description: Description | None) -> _Draft:
+        resolver, address = self.resolver, change.address
+        if description and description.in_clear:
+            address = description.address_in(resolver.repositories, address.name)
+        found = resolver.find(address, tolerant=self._tolerant)
         if isinstance(found, Miss):
             return _Draft(self._staged(change._replace(broken=found.broken), content))
         current = found.manifest
-        if found.repository is not resolver.home:
+        # A ref under the key with credentials counts as a mirror's does: it is hidden, not moved.
+        if found.repository is not resolver.home or address != change.address:
             ours = resolver.alone().find(change.address)
             change = change._replace(broken=ours.broken if isinstance(ours, Miss) else None)
             if not found.is_whole():

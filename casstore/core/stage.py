@@ -163,7 +163,7 @@ class Stage:
     ) -> Artifact:
         """Publish the stage as `Store.publish` does. After a `Conflict` it may be called again."""
         frozen: Description = freeze(description, self._store)
-        frozen.address(name)
+        frozen.new_address(name)
         content = _Sealed(self.seal(meta))
         return self._publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
 

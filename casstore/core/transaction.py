@@ -46,7 +46,7 @@ class Transaction:
         """Add a `Store.publish`. Copy the members now, and return the id that they will have."""
         self._require_open()
         frozen = freeze(description, self._resolver.memos())
-        address = frozen.address(name)
+        address = frozen.new_address(name)
         content = content_of(members, meta, self._resolver.writes_to)
         self._publisher.making = Making.of_members("transaction", members)
         return self._publisher.add(address, frozen, content, overwrite=overwrite, expect=expect).id
@@ -54,7 +54,10 @@ class Transaction:
     def remove(self, name: str, description: object = None) -> None:
         self._require_open()
         with storage_errors(f"remove {name}"):
-            self._publisher.remove(freeze(description, self._resolver.memos()).address(name))
+            address, *others = freeze(description, self._resolver.memos()).addresses(name)
+            found = list(filter(self._resolver.home.ref, [address, *others] if others else ()))
+            for each in found or [address]:
+                self._publisher.remove(each)
 
     def _require_open(self) -> None:
         if not self._open:

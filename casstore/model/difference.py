@@ -7,9 +7,10 @@ from typing import Any
 
 from ..public import public
 from . import facts
+from .concealing import concealed
 from .decoding import decode, tag_of, text_of
 from .records import ORDER
-from .units import first_few
+from .units import first_few, printable
 
 _ABSENT = object()
 _CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$results", "$hash"}
@@ -37,11 +38,12 @@ NameFiles = Callable[[str, str], list[str]]
 
 def compare(old: str, new: str, name_files: NameFiles | None = None) -> list[Difference]:
     """Return the differences between two canonical texts."""
-    before, after = json.loads(old), json.loads(new)
+    before, after = json.loads(concealed(old)), json.loads(concealed(new))
     changes = []
     if all(isinstance(each, dict) and "@depends" in each for each in (before, after)):
         changes = facts.changes(facts.take_facts(before), facts.take_facts(after))
-    return [*_fields(before, after, name_files), *(Difference(*change) for change in changes)]
+    found = [*_fields(before, after, name_files), *(Difference(*change) for change in changes)]
+    return [Difference(printable(each.field), printable(each.change)) for each in found]
 
 
 def distance(old: str, new: str) -> tuple[int, int]:
@@ -60,16 +62,18 @@ def distance(old: str, new: str) -> tuple[int, int]:
 
 def render(text: str) -> str:
     """A canonical text on one line, as Python would show it."""
-    return _shown(json.loads(text))
+    return printable(_shown(json.loads(concealed(text))))
 
 
 def arguments(text: str, only: Collection[str] | None = None) -> str:
     """Show a description's own fields as `name=value`, without those that casstore adds."""
-    if not isinstance(node := json.loads(text), dict) or tag_of(node):
-        return _shown(node)
-    named = [name for name in node if not name.startswith("@") and (only is None or name in only)]
-    shown = [f"{name}={_brief(node[name])}" for name in named]
-    return ", ".join([f"map of {node['@items']}", *shown] if "@items" in node else shown)
+    if not isinstance(node := json.loads(concealed(text)), dict) or tag_of(node):
+        return render(text)
+    is_call = "@code" in node
+    named = [name for name in node if not (is_call and name.startswith("@"))]
+    shown = [f"{name}={_brief(node[name])}" for name in named if only is None or name in only]
+    is_map = is_call and "@items" in node
+    return printable(", ".join([f"map of {node['@items']}", *shown] if is_map else shown))
 
 
 def _fields(old: Any, new: Any, name_files: NameFiles | None = None) -> list[Difference]:
@@ -183,7 +187,8 @@ def _render(node: Any) -> str:
     if tag == "$tuple":
         return f"({', '.join(map(_render, payload))}{',' if len(payload) == 1 else ''})"
     if tag == "$hash":
-        return f"<hash {payload[-1][1:9]}>"
+        place = f"{payload[0]} " if "://" in payload[0] else ""
+        return f"{place}<hash {payload[-1][1:9]}>"
     if tag in ("$function", "$class", "$module", "$inside"):
         return str(payload[0])
     if tag in _CONTENT or tag in ("$stat", "$code"):

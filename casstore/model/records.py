@@ -18,6 +18,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from ..errors import InvalidInput
 from .ids import Key
 from .names import MAX_REF_NAME
 from .refs import Address, Ref, key_of
@@ -43,6 +44,23 @@ def record_name(name: str, key: Key, kind: str = FACTS) -> str:
     """The name starts with the function's, so that a push or a pull by prefix takes it along."""
     room = MAX_REF_NAME - len(kind) - _KEY_DIGITS
     return name.encode()[:room].decode(errors="ignore") + kind + key[:_KEY_DIGITS]
+
+
+def require_ordinary(address: Address) -> Address:
+    """Refuse a ref that would be taken for a record, or for the result of a cached call."""
+    if is_record(address.name):
+        raise InvalidInput(
+            f"the ref name {address.name!r} ends like those of casstore's own, hidden refs",
+            advice="leave out the dot after the slash",
+        )
+    if '"@depends":' in address.text and "@depends" in (fields := fields_of(address.text)):
+        code = fields.get("@code")  # a caller's own dict cannot spell its tag
+        if not (isinstance(code, dict) and "$code" in code):
+            raise InvalidInput(
+                "the description's field '@depends' is reserved for cached functions",
+                advice="rename it",
+            )
+    return address
 
 
 def record_of(result: Address) -> Address | None:

@@ -95,3 +95,10 @@ def format_duration(seconds: float) -> str:
         if seconds >= length:
             return f"{seconds / length:.1f} {unit}"
     return f"{seconds * 1000:.0f} ms"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and direction marks, so that no text can forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,10 +1,12 @@
 """From what the walk and the trace saw of a build to the questions that its result depends on."""
 
+import os
 import re
 import sys
 from collections.abc import Collection, Iterable
 from glob import escape
 
+from ...model.credentials import Hint, hint_of, is_credential
 from ..source.project import (
     Project,
     distributions_of,
@@ -14,7 +16,8 @@ from ..source.project import (
 )
 from ..values.describer import Values
 from . import unseen
-from .files import Files
+from .answers import subject_of
+from .files import Files, Strings
 from .hooks import SEES_CODE
 from .trace import Trace, working_folder
 from .walk import Walk
@@ -33,11 +36,16 @@ _NATIVE = {
     "memory_map", "OSFile", "input_stream",
 }  # fmt: skip
 _WARM, _WORKER = "a warm cache", "another process"
+_OF_ONE_PATH = ("file ", "exists ", "time ")
+_LIKE_A_FILE = re.compile(r"/|\.[a-z]{1,8}$")
 _IMPORTING = {"import_module", "__import__", "modules"}
 
 
 class Findings:
-    """Begins before a build and ends after it. `call` has described the call's arguments."""
+    """Begins before a build and ends after it. `call` has described the call's arguments.
+
+    `given` has those that are strings, each with its name.
+    """
 
     def __init__(
         self,
@@ -46,7 +54,9 @@ class Findings:
         call: Values,
         ignore: Collection[str],
         covered: Iterable[str],
+        given: Strings,
     ) -> None:
+        self._given = given
         self._project, self._call, self._ignore = project, call, {*ignore}
         self._libraries = set(call.libraries)
         self._modules = set(sys.modules)
@@ -150,6 +160,9 @@ class Findings:
         may_hide = bool(not trace or libraries or blind or _FOREIGN & walk.names)
         trace = trace or Trace(self._project)
         about_files = files.questions(trace, walk, guess=may_hide, whole_folders=bool(blind))
+        if private := self._credentials_in(about_files, walk):
+            about_files -= private
+            self.unseen.add(unseen.hidden("it tests whether a credential names a file"))
         questions = {
             *(f"library {name}" for name in libraries),
             *(f"env {name}" for name in trace.variables | walk.variables),
@@ -178,6 +191,21 @@ class Findings:
             self.unseen.add(unseen.hidden(f"{question!a} has no printable name"))
         moved = {self._portable(f"file {path}", walk) for path in files.moved}
         return {each for each in questions if not self._is_ignored(each)}, moved
+
+    def _credentials_in(self, questions: set[str], walk: Walk) -> set[str]:
+        """Return the questions about a path that leads nowhere, and so may be a key itself."""
+        paths = {each: subject_of(each) for each in questions if each.startswith(_OF_ONE_PATH)}
+        if not (absent := {k: path for k, path in paths.items() if not os.path.lexists(path)}):
+            return set()
+        hints: dict[str, Hint] = {}
+        for text, name in self._given | self._call.strings | walk.values.strings:
+            if not _LIKE_A_FILE.search(text):  # as `credentials="keys/prod.json"` is
+                hints[text] = max(hint_of(name or ""), hints.get(text, Hint.HASH))
+        return {
+            question
+            for question, path in absent.items()  # a `Path` has lost one of a URL's slashes
+            if is_credential(path.replace(":/", "://"), hints.get(path, Hint.HASH))
+        }
 
     def _portable(self, question: str, walk: Walk) -> str:
         """Make a path relative to the project, unless the code spells it out in full."""

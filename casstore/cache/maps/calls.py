@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 from blake3 import blake3
 
 from ...config.locations import location
@@ -13,11 +14,13 @@ from ...core.artifact import Artifact
 from ...core.making import Making
 from ...core.resolver import Resolver
 from ...errors import InvalidInput, SourceChanged
+from ...model.concealing import concealed, concealed_field
 from ...model.decoding import text_of
 from ...model.difference import compare
 from ...model.records import TRACED, batches_name, fields_of
 from ...model.refs import KEY_PREFIX, key_of
 from ...posix.interrupts import uninterrupted
+from ..batches.index import Index
 from ..batches.single import short_key
 from ..batches.table import Table
 from ..batches.writer import Fields
@@ -59,6 +62,8 @@ class Calls:
             raise InvalidInput(f"{self.name} has no parameter for the item", advice="give it one")
         self._parameter = name
         self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
+        self._conceals = False
+        """Whether some call's arguments hold a credential."""
         self.families: dict[str, Fields] = {}
         self._families: dict[object, Family] = {}
         self._judges: dict[str, tuple[Call, Lookup]] = {}
@@ -98,6 +103,8 @@ class Calls:
         else:
             known = next(iter(self._families.values()), None) or self._family(item)
             text, values = known.call.key.describe_another(self._parameter, item)
+            in_clear, text = text, concealed_field(self._parameter, text)
+            self._conceals |= text != in_clear
             reach = frozenset({*values.found, *values.libraries, *values.origins}) or None
         family = self._families.get(reach) or self._families.setdefault(reach, self._family(item))
         hasher = family.start.copy()
@@ -107,6 +114,7 @@ class Calls:
     def _family(self, item: Any) -> Family:
         call = uninterrupted(self.call)(item)
         call.report()
+        self._conceals |= call.key.fields != call.key.in_clear
         texts = {**call.key.fields}
         if self._parameter in texts:
             texts[self._parameter] = _HOLE
@@ -131,10 +139,32 @@ class Calls:
         traced = Traced.parse(fields_of(facts)) if facts else NOTHING_TRACED
         return None if traced is None else self._judges[family][1].fitting(traced)
 
-    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
+    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
+        for find in (self._under_keys_in_clear, self._singles):
+            if table := find(missing):
+                yield table
+
+    def _under_keys_in_clear(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
+        """Find the items that batches have under keys which were made of their credentials."""
+        ours = {}
+        for key, item in missing().items() if self._conceals else ():
+            family = self.described(item)[1].call.key
+            fields = dict(family.in_clear)
+            if self._parameter in fields:
+                fields[self._parameter], _ = family.describe_another(self._parameter, item)
+            ours[short_key(key_of(record(fields))).rstrip(b"\0")] = key
+        if not ours:
+            return None
+        index = Index(self.resolver, np.sort(np.array([*ours], "S16")), self.judge, self.max_age)
+        index.refresh(list(self.families))
+        table = index.table.select(index.has())
+        table.rows["key"] = [ours[each] for each in table.rows["key"].tolist()]
+        return table if len(table.rows) else None
+
+    def _singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
         keys, ask_all = set(), self._cached._is_accepting()
         for ref in self.resolver.refs(self.name, exact=True):
-            fields = fields_of(ref.text)
+            fields = fields_of(concealed(ref.text) if self._conceals else ref.text)
             if "@batch" not in fields:
                 keys.add(short_key(key_of(text_of({k: fields[k] for k in fields if k != TRACED}))))
         found = []
@@ -199,9 +229,9 @@ class Calls:
                     _, known, _ = self.described(item)
                 text, _ = known.call.key.describe_another(self._parameter, item)
             hasher.update(text.encode() + b"\n")
-        return hasher.update(
-            identity_of(text_of(dict(known.fields if known else {}))).encode()
-        ).hexdigest()
+        fields = fields_of(known.call.key.unconcealed().address.text) if known else {}
+        fields.pop(self._parameter, None)
+        return hasher.update(identity_of(text_of(fields)).encode()).hexdigest()
 
     def watch(self, item: Any) -> Watch:
         self._without_item = self._without_item or self.call(None).key

@@ -94,7 +94,7 @@ class Driver:
             index.refresh(list(work.families), mirrors=False)
             if work.resolver.mirrors and not index.has().all():
                 index.refresh(list(work.families))
-            if not index.has().all() and (table := work.singles(missing)):
+            for table in () if index.has().all() else work.singles(missing) or ():
                 index.add(table)
             for ref in index.used:
                 if time.time() - ref.used > TOUCH_EVERY:

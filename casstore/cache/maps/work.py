@@ -1,6 +1,6 @@
 """What a map needs to know of the thing that it builds: a cached function, or a command."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -40,8 +40,8 @@ class Work(Protocol):
     def judge(self, family: str, facts: str) -> bool | None:
         """Say whether an item's facts hold now, or None if they nearly do."""
 
-    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
-        """Return what single calls have built of the items, which `missing` gives by key."""
+    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Iterable[Table] | None:
+        """Yield what is stored of the `missing` items, given by key, outside their batches."""
 
     def libraries(self) -> set[str]: ...
 

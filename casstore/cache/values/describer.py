@@ -18,7 +18,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from ...core.describe import Description, freeze
+from ...core.describe import Description, encoded
 from ...errors import Error, InvalidInput
 from ...formats.codecs import codec_for
 from ...formats.forms import STANDARD, form_for
@@ -225,7 +225,7 @@ class Values:
             return self._file(value)
         if kind is Description:
             self.inputs += value.witnesses
-            return str(value.text)
+            return str(value.in_clear or value.text)
         if hasattr(kind, "__casstore_describe__"):
             self.ignored.update(getattr(value, "__casstore_ignore__", ()))
             name = "wrapper" if hasattr(kind, "__casstore_ignore__") else "described"
@@ -404,7 +404,7 @@ class Values:
             return tag("mapped", self.text(part))
         if package in ("numpy", "torch") or codec_for(value):
             with suppress(Error):  # an array of objects is described as any object is
-                text = freeze(value).text
+                text = encoded(value).text
                 plain = kind.__name__ in ("ndarray", "memmap") or (
                     package == "numpy" and "DType" in kind.__name__
                 )

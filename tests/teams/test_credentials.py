@@ -1,0 +1,131 @@
+"""No credential reaches a store, a mirror, a lock file or a log, and each stays in its key."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import casstore
+from casstore import Store
+from tests.kit import never
+
+URL, OTHER = (f"postgresql://etl:{each}@db.invalid/sales" for each in ("hush1", "hush22"))
+TOKEN = "hushZrT2vXk0LmWn5YbJd3"
+
+
+@pytest.fixture
+def team(tmp_path, monkeypatch, caplog):
+    """A store that pushes and records. Nothing that it has written or logged may say `hush`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train.py", TOKEN, URL])
+    caplog.set_level("INFO")
+    yield Store("store", push_to="team", record="run.lock")
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert [path for path in files if b"hush" in path.read_bytes()] == []
+    assert "hush" not in "".join(each.getMessage() for each in caplog.get_records("call"))
+
+
+@pytest.fixture
+def in_clear(monkeypatch):
+    """Call a function as a version that concealed nothing would."""
+
+    def call(function, *args, **kwargs):
+        with monkeypatch.context() as patch:
+            patch.setattr("casstore.core.describe.concealed", lambda text: text)
+            for module in ("keys", "maps.calls"):
+                patch.setattr(f"casstore.cache.{module}.concealed_field", lambda _, text: text)
+            return function(*args, **kwargs)
+
+    return call
+
+
+def test_a_calls_credentials_are_hashed_and_its_other_arguments_shown(team):
+    @team.cached(version=TOKEN)
+    def load(source, split, **options):
+        return len(source)
+
+    assert load(URL, "train", auth=("etl", "hush3")) == len(URL)
+    assert load(OTHER, "train", auth=("etl", "hush3")) == len(OTHER)
+    assert load.explain(URL, "train", auth=("etl", "hush3")).hit
+    assert not load.explain(URL, "train", auth=("etl", "hush4")).hit
+    why = str(load.explain(URL, "test", auth=("etl", "hush3")))
+    assert "split: 'train' → 'test'" in why and "hush" not in why
+    assert all(team.get(ref.name, ref.description).result for ref in team.refs())
+
+
+def test_a_map_and_single_calls_share_items_that_are_credentials(team):
+    @team.cached
+    def size(source, headers):
+        return len(source)
+
+    headers = {"Authorization": "hush3"}
+    size(URL, headers)
+    results = size.map([URL, OTHER], {"headers": headers})
+    assert (list(results), results.built) == ([len(URL), len(OTHER)], 1)
+    assert size.explain(OTHER, headers).hit
+
+
+@pytest.mark.parametrize("key", [TOKEN, "hush3", URL])
+def test_a_key_that_is_tested_for_being_a_file_is_no_fact(team, key):
+    @team.cached
+    def load(account_key):
+        return Path(account_key).exists() or os.path.isfile(account_key)
+
+    assert load(key) is False
+
+
+def test_a_file_of_credentials_that_appears_is_still_seen(team):
+    @team.cached
+    def load(credentials):
+        return os.path.exists(credentials)
+
+    assert not load("keys.json")
+    Path("keys.json").touch()
+    assert load("keys.json")
+
+
+def test_a_description_and_a_command_keep_no_credential(team):
+    for source in (URL, OTHER):
+        team.get_or_build("rows", {"source": source}, lambda source=source: {"n": len(source)})
+    assert team.get("rows", {"source": OTHER})["n"] == len(OTHER)
+    command = ["sh", "-c", 'echo ${#1} > "$CASSTORE_OUT/n"', TOKEN]
+    assert [int(team.run("n", [*command, each])["n"]) for each in (URL, OTHER)] == [39, 40]
+
+
+def test_a_ref_under_the_key_in_clear_is_used_and_no_such_ref_is_written(store, in_clear):
+    described = {"source": URL}
+    old = in_clear(store.publish, "rows", {"n": 1}, described)
+    assert old.key != casstore.describe(described).key
+    assert store.get("rows", described) == store.get_or_build("rows", described, never) == old
+    assert store.explain("rows", described).hit
+    assert store.publish("rows", {"n": 1}, described).key == old.key
+    with pytest.raises(casstore.Conflict):
+        store.publish("rows", {"n": 2}, described)
+    store.pin("rows", described)
+    assert [(ref.key, ref.pinned) for ref in store.refs()] == [(old.key, True)]
+
+    new = store.publish("rows", {"n": 2}, described, expect=old)
+    assert "hush" not in json.dumps(new.description, default=repr)
+    assert store.get("rows", described) == new
+    store.remove("rows", described)
+    assert store.refs() == []
+
+
+def test_calls_and_maps_under_keys_in_clear_hit_and_serve_their_lock_file(tmp_path, in_clear):
+    def size(source, auth=("etl", "hush3")):
+        return len(source)
+
+    lock = tmp_path / "run.lock"
+    before = Store(tmp_path / "store", record=lock)
+    in_clear(before.cached(size), URL)
+    in_clear(before.cached(size).map, [OTHER, URL + "?a"])
+    in_clear(before.get_or_build, "rows", {"source": URL}, lambda: {"n": 1})
+    for settings in ({"no_build": True}, {"lock": lock}):
+        store = Store(before.root, **settings)
+        assert store.cached(size)(URL) == 39
+        assert list(store.cached(size).map([OTHER, URL + "?a"])) == [40, 41]
+        assert store.get("rows", {"source": URL})["n"] == 1
+    assert list(Store(before.root, no_build=True).cached(size).map([URL, OTHER])) == [39, 40]
+    assert "hush" not in str(before.cached(size).explain("other"))
