@@ -211,6 +211,6 @@ def opened_readonly(action: str, root: str) -> ReadOnly:
     return ReadOnly(f"cannot {action}: {root} was opened with {SPELLING['readonly']}")
 
 
-def store_is_gone(root: str) -> StorageError:
+def store_is_gone(root: str, advice: str = "open it again") -> StorageError:
     reason = f"the store {root} was moved or deleted while open"
-    return StorageError(errno.ESTALE, reason, advice="open it again")
+    return StorageError(errno.ESTALE, reason, advice=advice)

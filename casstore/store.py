@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -15,8 +16,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, Typ
 from .config import settings as configuration
 from .config.locations import is_url, location, locations, lock_or_name
 from .config.settings import Settings
+from .core.absent import Deleted
 from .core.resolver import Resolver
-from .errors import Corrupt, InvalidInput, Miss, ReadOnly, storage_errors
+from .errors import Corrupt, Error, InvalidInput, Miss, ReadOnly, storage_errors, store_is_gone
 from .local.layout import CACHE, apparent_kind
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
@@ -146,6 +148,22 @@ class Store:
         self._opened = self._opened or self._resolve()
         return self._opened
 
+    def _revived(self) -> Resolver:
+        """Return the resolver for a build. People clear a cache's folder while its users run."""
+        resolver = self._resolver
+        if resolver.shared or not (store := resolver.memos()) or not store.was_deleted():
+            return resolver
+        from .core.unstored import warn_once
+
+        deleted = store_is_gone(store.root, advice="")
+        try:
+            self._opened = self._resolve()
+        except Error as error:  # until it can be, every call is a miss
+            warn_once(store.root, deleted, f"results are not cached ({error})")
+            return replace(resolver, home=Deleted(store.root), memos=lambda: None)
+        warn_once(store.root, deleted, "the cache starts afresh")
+        return self._opened
+
     @property
     def root(self) -> Path:
         return Path(self._settings.root)
@@ -202,13 +220,22 @@ class Store:
 
     @staticmethod
     @uninterrupted
-    def _unpickle_artifact(settings: dict[str, Any], id: ObjectId, ref: Any) -> Artifact:
-        """`ref` is None, an `Address` as a tuple, or only the name and key of a long one."""
+    def _unpickle_artifact(
+        settings: dict[str, Any], id: ObjectId, ref: Any, held: Any = None
+    ) -> Artifact:
+        """`ref` is None, an `Address` as a tuple, or only the name and key of a long one.
+
+        `held` is the manifest and the objects of an artifact that could not be stored.
+        """
         try:
             store = Store._unpickle(settings)
         except ReadOnly:  # on another host, where the root cannot exist and the mirrors must do
             store = Store._unpickle({**settings, "readonly": True})
         resolver, address = store._resolver, Address(*ref) if ref and len(ref) == 3 else None
+        if held and address:
+            from .core.unstored import UnstoredArtifact
+
+            return UnstoredArtifact(resolver, address, *held)
         with storage_errors(f"open {short(id)}"):
             if ref and not address:
                 versions = chain.from_iterable(r.versions(*ref) for r in resolver.repositories)
@@ -451,11 +478,10 @@ class Store:
 
         `build()` returns the members; with `staged`, `build(stage)` fills a stage.
         """
-        from .cache.build import Described, get_or_build
+        from .cache.build import Described
 
-        job = Described(self._resolver, name, self._freeze(description), build, staged)
-        seconds = None if timeout is None else parse_age(timeout)
-        return get_or_build(self._resolver, job, self._settings, seconds)
+        job = Described(self._revived(), name, self._freeze(description), build, staged)
+        return job.get_or_build(self._settings, None if timeout is None else parse_age(timeout))
 
     @overload
     def cached(self, name: Callable[P, R]) -> Cached[P, R]: ...
@@ -511,14 +537,13 @@ class Store:
     ) -> Artifact:
         """`get_or_build` with a program, which writes its result into `$CASSTORE_OUT`."""
         from .cache import command as program
-        from .cache.build import Described, get_or_build
+        from .cache.build import Described
 
         words = program.arguments_of(command)
         described = program.description_of(words, inputs, description)
         build, frozen = partial(program.run, words), self._freeze(described)
-        job = Described(self._resolver, name, frozen, build, True, words)
-        seconds = None if timeout is None else parse_age(timeout)
-        return get_or_build(self._resolver, job, self._settings, seconds)
+        job = Described(self._revived(), name, frozen, build, True, words)
+        return job.get_or_build(self._settings, None if timeout is None else parse_age(timeout))
 
     def _run_each(
         self,
@@ -535,7 +560,7 @@ class Store:
 
         words = program.arguments_of(command)
         described = program.description_of(words, inputs, description)
-        return run_each(self._resolver, self._settings, name, words, described, paths, workers)
+        return run_each(self._revived(), self._settings, name, words, described, paths, workers)
 
     # Sharing
 

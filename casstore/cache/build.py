@@ -15,19 +15,24 @@ from typing import Any, Protocol
 
 from ..config.settings import Settings, flag
 from ..core.artifact import Artifact
-from ..core.content import Content, content_of
+from ..core.content import Content, Parts, content_of
 from ..core.describe import Description
 from ..core.making import Making
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.stage import Stage
+from ..core.unstored import REFUSALS, UnstoredArtifact, warn_once
 from ..errors import (
     Conflict,
+    Error,
     InvalidInput,
     Miss,
     Nondeterministic,
     ReadOnly,
+    Timeout,
     Unavailable,
+    is_handlers,
+    opened_readonly,
     storage_errors,
 )
 from ..events import log
@@ -39,6 +44,13 @@ from ..posix.interrupts import calling_out, is_in_handler
 from .uses import note_use, open_described
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
+
+
+class NotStored(Exception):
+    """A job has been built, and the store has refused its result, which the job still has."""
+
+    def __init__(self, refusal: Error) -> None:
+        self.refusal = refusal
 
 
 class Job(Protocol):
@@ -84,6 +96,7 @@ class Described:
             )
         self._resolver, self._description = resolver, description
         self._build, self._staged, self._command = build, staged, command
+        self._content: Content | None = None
         self.address = description.address(name)
 
     def look(self) -> Artifact | Miss:
@@ -130,8 +143,19 @@ class Described:
         else:
             with Publisher(self._resolver, making, tolerant=True) as publisher:
                 with making.running():
-                    content = self._made()
-                yield partial(publisher.publish, name, description, content)
+                    self._content = self._made()
+                yield partial(publisher.publish, name, description, self._content)
+
+    def get_or_build(self, settings: Settings, timeout: float | None) -> Artifact:
+        """Return the artifact. If the store refuses one that is only values, it stays in memory."""
+        try:
+            return get_or_build(self._resolver, self, settings, timeout)
+        except NotStored as failure:
+            refusal = failure.refusal
+        if not isinstance(self._content, Parts) or not (held := self._content.in_memory()):
+            raise refusal
+        warn_once(self._resolver.root, refusal)
+        return UnstoredArtifact(self._resolver, self.address, *held)
 
     def _made(self) -> Content:
         members = calling_out(self._build)
@@ -174,10 +198,9 @@ def require_building(
     """Raise, and say `why` it was needed, if nothing may be built."""
     if is_not_building(settings):
         raise Miss(f"{why()}; building is off (CASSTORE_NO_BUILD)", broken)
-    try:
-        resolver.home.require_writable("build it")
-    except ReadOnly as error:
-        raise ReadOnly(f"{why()}; {error.reason}", advice=error.advice) from None
+    if settings.readonly:
+        refusal = opened_readonly("build it", resolver.root)
+        raise ReadOnly(f"{why()}; {refusal.reason}")
     resolver.signer()  # a key that cannot sign must fail before the work
 
 
@@ -190,6 +213,7 @@ def announce(job: Job, miss: Miss) -> None:
 def get_or_build(
     resolver: Resolver, job: Job, settings: Settings, timeout: float | None = None
 ) -> Artifact:
+    """Return a hit, or what this or another builder has published. It may raise `NotStored`."""
     if isinstance(found := get_unless_buildable(resolver, job, settings), Artifact):
         return found
     return note_use(resolver, _build(resolver, job, timeout), job.identity)
@@ -201,35 +225,48 @@ def _build(resolver: Resolver, job: Job, timeout: float | None) -> Artifact:
             return found
         announce(job, found)
         with job.built() as publish:
-            for _ in range(_LOST_RACES):
-                with suppress(Conflict):
-                    return publish()
-                if isinstance(winner := job.look(), Artifact):
-                    return winner
+            try:
+                return _published(job, publish)
+            except REFUSALS as refusal:
+                if is_handlers(refusal):
+                    raise
+                raise NotStored(refusal) from None
+
+
+def _published(job: Job, publish: Callable[[], Artifact]) -> Artifact:
+    for _ in range(_LOST_RACES):
+        with suppress(Conflict):
             return publish()
+        if isinstance(winner := job.look(), Artifact):
+            return winner
+    return publish()
 
 
 @contextmanager
 def only_builder(resolver: Resolver, address: Address, timeout: float | None) -> Iterator[None]:
     """Wait to be the only builder: first on this host, and then, through a mirror, among hosts."""
-    start = time.monotonic()
-    with ExitStack() as stack:
-        with storage_errors(f"take the lock for building {address}"):
-            name, activity = f"build {address.key} {address.name}", f"building {address}"
-            if stack.enter_context(resolver.workspace().locks.hold(name, activity, timeout)):
-                left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
-                try:
-                    stack.enter_context(
-                        (resolver.push_to or resolver.home).build_lock(address, left)
-                    )
-                except Unavailable as error:
-                    log.warning("%s without the mirror's build lock: %s", activity, error)
-            elif not is_in_handler():  # a handler builds beside the build that it has interrupted
-                raise InvalidInput(
-                    f"the build of {address} asks for {address} itself",
-                    advice="give the inner step another name or description",
-                )
+    with ExitStack() as locks:
+        try:
+            with storage_errors(f"take the lock for building {address}"):
+                _lock(locks, resolver, address, timeout)
+        except Unavailable as error:
+            log.warning("building %s without the mirror's build lock: %s", address, error)
+        except REFUSALS as error:  # the commit will be refused too, and will say so
+            if isinstance(error, Timeout) or is_handlers(error):
+                raise
         yield
+
+
+def _lock(locks: ExitStack, resolver: Resolver, address: Address, timeout: float | None) -> None:
+    start, name = time.monotonic(), f"build {address.key} {address.name}"
+    if locks.enter_context(resolver.workspace().locks.hold(name, f"building {address}", timeout)):
+        left = None if timeout is None else max(0, timeout - (time.monotonic() - start))
+        locks.enter_context((resolver.push_to or resolver.home).build_lock(address, left))
+    elif not is_in_handler():  # a handler builds beside the build that it has interrupted
+        raise InvalidInput(
+            f"the build of {address} asks for {address} itself",
+            advice="give the inner step another name or description",
+        )
 
 
 def _compare(address: Address, stored: Manifest, rebuilt: Manifest) -> None:

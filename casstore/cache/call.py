@@ -18,6 +18,7 @@ from ..core.making import Making
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
+from ..core.unstored import REFUSALS, warn_once
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
@@ -58,7 +59,7 @@ class Call:
         libraries: str,
         runner: Callable[[Callable[[], Any]], Any] = operator.call,
     ) -> None:
-        self._resolver, self._function, self._libraries = resolver, function, libraries
+        self.resolver, self._function, self._libraries = resolver, function, libraries
         self._run = partial(runner, partial(function.target, *args, **kwargs))
         self._arguments = args, kwargs
         self.key = Key(function, function.bind(args, kwargs), resolver.memos())
@@ -69,10 +70,10 @@ class Call:
     # Looking
 
     def look(self, *, using: bool = True) -> Artifact | Miss:
-        self._lookup = Lookup(self._resolver, self.key, self._libraries, using=using)
+        self._lookup = Lookup(self.resolver, self.key, self._libraries, using=using)
         found = self._lookup.find()
         if isinstance(found, Miss) and (other := self.key.unconcealed()) is not self.key:
-            former = Lookup(self._resolver, other, self._libraries, using=using).find()
+            former = Lookup(self.resolver, other, self._libraries, using=using).find()
             found = former if isinstance(former, Hit) else found
         if isinstance(found, Miss):
             return found
@@ -81,7 +82,7 @@ class Call:
 
     def locked(self) -> Artifact:
         return open_locked(
-            self._resolver, self.address, self.identity(), lambda: self.describe().key
+            self.resolver, self.address, self.identity(), lambda: self.describe().key
         )
 
     def identity(self) -> str:
@@ -152,7 +153,7 @@ class Call:
         return self._explained(miss).reason
 
     def explain(self) -> Explanation:
-        if self._resolver.settings.lock:
+        if self.resolver.settings.lock:
             return explain_locked(self.address, self.locked)
         if isinstance(found := self.look(using=False), Miss):
             return self._explained(found)
@@ -169,11 +170,11 @@ class Call:
     def _explained(self, miss: Miss) -> Explanation:
         text_like = self._lookup.survey.text_like
         with storage_errors(f"look up {self.address}"):
-            items = [ref for ref, _ in islice(single.earlier(self._resolver, self.address), 8)]
+            items = [ref for ref, _ in islice(single.earlier(self.resolver, self.address), 8)]
             checks = self.key.values.inputs
-            found = explain_miss(self._resolver, self.address, miss, text_like, items, checks)
+            found = explain_miss(self.resolver, self.address, miss, text_like, items, checks)
         reason = found.reason
-        if not (found.nearest or miss.gone) and single.batches_of(self._resolver, self.address):
+        if not (found.nearest or miss.gone) and single.batches_of(self.resolver, self.address):
             reason = f"{self.address} misses: the item is new, or its content has changed"
         return replace(found, reason=reason, unseen=self._unseen)
 
@@ -213,9 +214,17 @@ class Call:
             refusal = InvalidInput(f"{self._function.name}: {error.reason}", advice=error.advice)
             raise refusal.carrying(result) from error.__cause__
         traced = watch.facts(holds_paths=split.mentions(self.folder))
+        self._built = result, traced
         # Tolerant: a mirror that went away during the build must not cost the build.
-        with Publisher(self._resolver, making, tolerant=True) as publisher:
+        with Publisher(self.resolver, making, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
+
+    def unstored(self, refusal: Error) -> Any:
+        """Return what the build has returned, since the store would not take it."""
+        result, traced = self._built
+        warn_once(self.resolver.root, refusal)
+        self.conclude(Variant(self.key.variant(traced), traced))
+        return result
 
     def streamed(self) -> Generator[Any, None, Any]:
         """Yield a generator's items as it makes them, and publish them if it comes to its end."""
@@ -227,9 +236,8 @@ class Call:
             with watch.running(), making.running(timed=True):
                 yield
 
-        with Publisher(self._resolver, making, tolerant=True) as publisher:
-            with storage_errors(f"build {self.address}"):
-                staging = uninterrupted(publisher.staging)(f"build {self.address}")
+        with Publisher(self.resolver, making, tolerant=True) as publisher:
+            staging = partial(uninterrupted(publisher.staging), f"build {self.address}")
             batches = Batches(self.classes(), staging, self.folder)
             with Watch(self.key) as watch:
                 with running():
@@ -237,9 +245,17 @@ class Call:
                 returned = yield from batched(items, batches, running)
             traced = watch.facts(holds_paths=batches.mentions_folder)
             content = Parts([batches], make_head(self._meta()))
-            with suppress(Conflict):  # another build has finished first
+            self._variant = Variant(self.key.variant(traced), traced)
+            try:
+                if batches.refusal:
+                    raise batches.refusal
                 artifact = uninterrupted(self._publish)(publisher, content, traced)
-                note_use(self._resolver, artifact, self.identity).close()
+            except Conflict:  # another build has finished first
+                pass
+            except REFUSALS as refusal:
+                warn_once(self.resolver.root, refusal)
+            else:
+                note_use(self.resolver, artifact, self.identity).close()
         return returned
 
     def making(self, how: str) -> Making:
@@ -269,7 +285,7 @@ class Call:
         return None if self._function.options.max_age is None else {BUILT: time.time()}
 
     def _content(self, split: results.Split, meta: object) -> Content:
-        return content_of(split.members, meta, self._resolver.writes_to, split.tree)
+        return content_of(split.members, meta, self.resolver.writes_to, split.tree)
 
     def _publish(self, publisher: Publisher, content: Content, traced: Traced) -> Artifact:
         notes = tuple(
@@ -303,7 +319,7 @@ class Call:
             new = survey.predicted()
             code = sorted({*old.code, *new.code})
             traced = survey.answered({*old.questions, *new.questions}, code, old.unseen)
-        is_foreign = opened.repository is not self._resolver.home
+        is_foreign = opened.repository is not self.resolver.home
         for question in old.questions:
             # A mirror's questions may be about private files, so their answers must not go back.
             is_private = is_foreign and question not in new.answers
@@ -311,17 +327,17 @@ class Call:
                 is_private and not question.startswith("library ")
             ):
                 traced.answers[question] = old.answers[question]
-        making, accepted = self.making("accept"), Artifact(self._resolver, opened)
-        with Publisher(self._resolver, making) as publisher:
+        making, accepted = self.making("accept"), Artifact(self.resolver, opened)
+        with Publisher(self.resolver, making) as publisher:
             return self._publish(publisher, Copy(accepted), traced)
 
     def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
         """Open this call's newest result, among those whose data is most like today's."""
         ours = identity_of(self.address.text)
-        items = dict(single.earlier(self._resolver, self.address))
+        items = dict(single.earlier(self.resolver, self.address))
         differences = {
             ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
-            for ref in (*self._resolver.refs(self.address.name, exact=True), *items)
+            for ref in (*self.resolver.refs(self.address.name, exact=True), *items)
             if ref.created < before and identity_of(concealed(ref.text)) == ours
         }
 
@@ -329,7 +345,7 @@ class Call:
             return sum("was edited" not in each.change for each in differences[ref]), -ref.created
 
         for ref in sorted(differences, key=rank):
-            opened = items[ref].open() if ref in items else self._resolver.find(ref.address)
+            opened = items[ref].open() if ref in items else self.resolver.find(ref.address)
             if not isinstance(opened, Miss):
                 log.info("accepting %s: %s", ref, "; ".join(map(str, differences[ref])))
                 return opened, Traced.parse(fields_of(ref.text).get(TRACED)) or NOTHING_TRACED

@@ -31,7 +31,7 @@ from ..model.records import require_ordinary
 from ..model.refs import Address
 from ..model.units import parse_age
 from ..posix.interrupts import uninterrupted
-from .build import announce, get_or_build, get_unless_buildable, is_checking
+from .build import NotStored, announce, get_or_build, get_unless_buildable, is_checking
 from .call import Call
 from .explain import Explanation
 from .facts import trace
@@ -101,6 +101,8 @@ class Backing(Protocol):
     @property
     def _resolver(self) -> Resolver: ...
 
+    def _revived(self) -> Resolver: ...
+
     def _cached(self, function: Any, fields: tuple[Any, ...]) -> Any: ...
 
 
@@ -169,7 +171,7 @@ class CachedFunction:
 
     def _iterated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generator[Any, None, Any]:
         call, store = uninterrupted(self._begun)(args, kwargs), self._store
-        found = uninterrupted(get_unless_buildable)(store._resolver, call, store._settings)
+        found = uninterrupted(get_unless_buildable)(call.resolver, call, store._settings)
         if isinstance(found, Miss):
             uninterrupted(announce)(call, found)
             returned = yield from call.streamed()
@@ -182,9 +184,14 @@ class CachedFunction:
     def _result(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], mark: bytes | None, *runner: Any
     ) -> Any:
-        resolver, call = self._store._resolver, self._begun(args, kwargs, *runner)
+        call = self._begun(args, kwargs, *runner)
+        resolver = call.resolver
+        try:
+            artifact = get_or_build(resolver, call, self._store._settings)
+        except NotStored as failure:
+            return call.unstored(failure.refusal)
         # A build also returns what was stored, so that it cannot differ from a hit.
-        with get_or_build(resolver, call, self._store._settings) as artifact:
+        with artifact:
             call.conclude()
             manifest, classes = artifact.manifest, call.classes()
             artifact.locate(manifest.members)
@@ -213,7 +220,7 @@ class CachedFunction:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
         store = self._store
         return Call(
-            store._resolver, self._function, args, kwargs, store._settings.libraries, *runner
+            store._revived(), self._function, args, kwargs, store._settings.libraries, *runner
         )
 
     @uninterrupted

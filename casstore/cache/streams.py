@@ -10,7 +10,8 @@ from typing import Any
 
 from ..core.artifact import Artifact
 from ..core.content import part_for
-from ..errors import InvalidInput, storage_errors
+from ..core.unstored import REFUSALS
+from ..errors import Error, InvalidInput, storage_errors
 from ..formats import bundles
 from ..formats.registry import Ready
 from ..formats.results import Split
@@ -25,9 +26,15 @@ _RETURNED = "returned"
 
 @uninterrupted_methods
 class Batches:
-    """Stores items in bundles of bounded size, or without `staging` only hashes them."""
+    """Stores items in bundles of bounded size, or without `staging` only hashes them.
 
-    def __init__(self, classes: Classes, staging: Staging | None, folder: str) -> None:
+    It does that too once the store has given a `refusal`, so that the generator can go on.
+    """
+
+    def __init__(
+        self, classes: Classes, staging: Callable[[], Staging] | None, folder: str
+    ) -> None:
+        self.refusal: Error | None = None
         self._classes, self._staging, self._folder = classes, staging, folder
         self._entries: list[Entry] = []
         self.mentions_folder = False
@@ -62,8 +69,11 @@ class Batches:
     def _flush(self, name: str, root: Any) -> None:
         self.mentions_folder |= Split({}, root, [root, self._bundle.texts]).mentions(self._folder)
         part = part_for(name, Ready(bundles.KIND, self._bundle.encoded(root)), lambda _: False)
-        with storage_errors("store a generator's items"):
-            self._entries += part.entries(self._staging)
+        try:
+            with storage_errors("store a generator's items"):
+                self._entries += part.entries(self._staging() if self._staging else None)
+        except REFUSALS as error:
+            self.refusal, self._staging = error, None
         self._begin()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
-from ..errors import Miss, ReadOnly, opened_readonly
+from ..errors import Miss, ReadOnly, opened_readonly, store_is_gone
 from ..model.ids import ObjectId, short
 from ..model.refs import Address, Ref, Version
 
@@ -59,3 +59,10 @@ class Absent:
 
     def close(self) -> None:
         return None
+
+
+class Deleted(Absent):
+    """This stands for a store that was deleted while it was open, and cannot be made again."""
+
+    def require_writable(self, action: str) -> NoReturn:
+        raise store_is_gone(self.location, advice="")

@@ -1,5 +1,6 @@
 """Content is anything that can be published. It can be hashed alone, or written to staging."""
 
+import io
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from ..formats.compare import same
 from ..formats.files import file_entry
 from ..local.hashing import LARGE, hash_stream
 from ..local.staging import Staging
-from ..model.ids import ObjectId
+from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, FOLDER, NO_HEAD, Entry, Manifest, attributes_text, make_head
 from ..model.names import check_count, check_member_name
 from ..sources.files import LocalSource
@@ -68,6 +69,16 @@ class Parts:
     def manifest(self, staging: Staging | None) -> Manifest:
         return Manifest.of([e for part in self._parts for e in part.entries(staging)], self._head)
 
+    def in_memory(self) -> tuple[Manifest, dict[ObjectId, bytes]] | None:
+        """Return the manifest and the objects' bytes, unless a member is a file or a folder."""
+        objects = {}
+        for part in self._parts:
+            if not isinstance(part, _ValuePart):
+                return None
+            data = part.as_bytes()
+            objects[object_id(data)] = data
+        return self.manifest(None), objects
+
     def is_equal(self, ours: Manifest, theirs: Artifact) -> bool:
         """Say whether an artifact has the same values, though in other chunks or padding."""
         values = {each.name: each.value for each in self._parts if isinstance(each, _ValuePart)}
@@ -97,6 +108,10 @@ class _ValuePart:
             self._known = self._entry(*staging.add(self._encoded.write))
         assert self._known
         return [self._known]
+
+    def as_bytes(self) -> bytes:
+        self._encoded.write((buffer := io.BytesIO()).write)
+        return buffer.getvalue()
 
     def _entry(self, id: ObjectId, size: int) -> Entry:
         if self._kind == FILE:

@@ -10,6 +10,8 @@ from ..errors import (
     Corrupt,
     InvalidInput,
     Miss,
+    ReadOnly,
+    StorageError,
     Unavailable,
     Unsupported,
     storage_errors,
@@ -228,6 +230,10 @@ class Publisher:
                     self._push(resolver.push_to, changes)  # first, so all hosts agree on the winner
                 except Unavailable as error:
                     unpushed = f"{error}; {changes[0].address} is in {resolver.root}"
+                except (ReadOnly, StorageError):
+                    if self._tolerant:  # a build's work is kept, at least here
+                        self._commit(resolver.home, changes)
+                    raise
             self._commit(resolver.home, changes)
         if unpushed and not resolver.build_if_unavailable:
             raise Unavailable(unpushed, advice="push it later")

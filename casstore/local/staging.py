@@ -274,6 +274,13 @@ class Staging:
             self._flush()
         return self._staged.get(id) or (self._objects.path(id) if id in self._stored else None)
 
+    def read(self, id: ObjectId) -> bytes:
+        """Return the bytes of an added or kept object. That needs no room on the disk."""
+        if id in self._buffered:
+            return self._buffered[id]
+        with open(self._staged.get(id) or self._objects.path(id), "rb") as file:
+            return file.read()
+
     def install(self, needed: Iterable[ObjectId]) -> list[ObjectId]:
         """Put these added or kept objects in the store durably, and return those that are new.
 

@@ -29,8 +29,8 @@ GC_LOCK = "gc"
 class _Handles:
     """All the `LocalStore`s on one root share these handles within a process."""
 
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, identity: os.stat_result) -> None:
+        self.root, self.identity = root, identity
         self.table = Table(root)
         self.leases = Leases(f"{root}/locks/leases")
         self.synced_folders: list[int] = []  # the ctimes of the folders at our last sync
@@ -47,7 +47,7 @@ def _handles_for(root: str) -> _Handles:
             known.table.close()  # the store was moved
             known = None
         if known is None:
-            known = _handles[status.st_dev, status.st_ino] = _Handles(root)
+            known = _handles[status.st_dev, status.st_ino] = _Handles(root, status)
         return known
 
 
@@ -91,6 +91,13 @@ class LocalStore:
     @property
     def writable(self) -> bool:
         return not self.readonly and os.access(self.root, os.W_OK, effective_ids=True)
+
+    def was_deleted(self) -> bool:
+        """Say whether the root is gone, or holds another store than the one that was opened."""
+        try:
+            return not os.path.samestat(os.stat(self.leases.path), self._handles.identity)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def require_writable(self, action: str) -> None:
         if self.readonly:

@@ -1,16 +1,13 @@
 """Reads the items that a table lists."""
 
-import os
-import tempfile
-from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core import origins
 from ...core.artifact import Artifact
-from ...core.repository import Readable
+from ...core.unstored import InMemory
 from ...errors import Corrupt, storage_errors
 from ...formats import mapping, registry, results
 from ...formats.arrays import Layout
@@ -96,6 +93,8 @@ class Reader:
         entry = self.outline(row).manifest.entries[name]
         if entry.id == PACKED:
             return registry.decode_bytes(entry, self.packed(row, entry), classes)
+        if entry.id in self.table.loose:
+            return registry.decode_bytes(entry, memoryview(self.table.loose[entry.id]), classes)
         holder, held = self._holder(entry.id)
         with storage_errors(f"read {name!r}"):
             value = holder._read(held, lambda _, path: registry.decode(entry, path, classes))
@@ -127,40 +126,20 @@ class Reader:
         return sizes
 
 
-class OpenItem:
-    """One item as an open artifact. Its packed members go into temporary files on demand."""
-
-    path_of: Callable[[ObjectId], str] | None = None
-    remote = None
+class OpenItem(InMemory):
+    """One item as an open artifact. Its packed members are in memory, and the rest in its batch."""
 
     def __init__(self, table: Table, row: tuple[Any, ...]) -> None:
         self._reader = reader = Reader(table)
-        outline, self._packed, entries = reader.outline(row).manifest, {}, []
+        outline, packed, entries = reader.outline(row).manifest, {}, []
         for entry in outline.entries.values():
             if entry.id == PACKED:
                 data = bytes(reader.packed(row, entry))
                 entry = entry._replace(id=object_id(data))
-                self._packed[entry.id] = data
+                packed[entry.id] = data
             entries.append(entry)
-        self.manifest = Manifest.of(entries, outline.head)
-        self.repository: Readable = next(iter(table.holders.values()))[0]._opened.repository
-        self._files: dict[ObjectId, IO[bytes]] = {}
-
-    def locate(self, entries: Sequence[Entry]) -> list[str]:
-        return [self._path(entry.id) for entry in entries]
+        repository = next(iter(table.holders.values()))[0]._opened.repository
+        super().__init__(Manifest.of(entries, outline.head), packed, repository)
 
     def _path(self, id: ObjectId) -> str:
-        if id not in self._packed:
-            return self._reader.locate(id)
-        if id not in self._files:
-            self._files[id] = file = tempfile.NamedTemporaryFile(prefix="casstore-")  # noqa: SIM115
-            file.write(self._packed[id])
-            file.flush()
-        return os.fsdecode(self._files[id].name)
-
-    def is_whole(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        while self._files:
-            self._files.popitem()[1].close()
+        return super()._path(id) if id in self.objects else self._reader.locate(id)

@@ -49,7 +49,7 @@ class Table:
     holders: dict[ObjectId, tuple[Artifact, Entry]] = field(default_factory=dict)
     """For each object, an open artifact that has it."""
     loose: dict[ObjectId, bytes] = field(default_factory=dict)
-    """The packs that exist only in memory."""
+    """The objects that exist only in memory."""
 
     @classmethod
     def of(cls, batch: Artifact) -> "Table":

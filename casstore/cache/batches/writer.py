@@ -1,5 +1,6 @@
 """Collects finished items, and commits them in batches at least once a second."""
 
+import io
 import re
 import threading
 import time
@@ -15,10 +16,12 @@ from ...core.describe import Description
 from ...core.making import Making
 from ...core.publisher import Publisher
 from ...core.resolver import Resolver
-from ...errors import storage_errors
+from ...core.unstored import REFUSALS
+from ...errors import Error, StorageError, storage_errors
 from ...formats.registry import Ready
+from ...local.hashing import Stream
 from ...local.staging import Staging
-from ...model.ids import ObjectId
+from ...model.ids import ObjectId, object_id
 from ...model.manifest import Entry, Manifest, attributes_text
 from ...model.records import batches_name, text_of_fields
 from ...posix import threads
@@ -43,6 +46,13 @@ class Item(NamedTuple):
     content: Content | None = None
 
 
+class Refused(NamedTuple):
+    """A batch that could not be committed. It has no table if its items were lost with it."""
+
+    error: Error
+    table: Table | None
+
+
 class _Batch:
     def __init__(self, resolver: Resolver, fields: Fields, making: Making) -> None:
         # Tolerant: a mirror that went away during the build must not cost the build.
@@ -50,15 +60,21 @@ class _Batch:
         self.rows: list[tuple[Any, ...]] = []
         self.pack = bytearray()
         self.began = time.monotonic()
+        self.has_files = False
+        """Whether its items are a command's files, which are of no use in memory."""
         self._outlines: dict[bytes, int] = {}
         self._facts: dict[str, int] = {}
         self._sizes: dict[ObjectId, int] = {}
+        self._loose: dict[ObjectId, bytes] = {}
+        self.refusal: Error | None = None
+        """Why the store would not take a member, which is then `_loose`."""
 
     def add(self, key: bytes, item: Item, facts: str, built: float) -> None:
         pack = self.pack
         pack += bytes(-len(pack) % ALIGNMENT)
         data = len(pack)
         if item.content:
+            self.has_files = True
             manifest = self._staged(item.content.manifest)
             self._sizes.update({entry.id: entry.size for entry in manifest.members})
             outline, whole = manifest.data, manifest.data
@@ -78,8 +94,7 @@ class _Batch:
         for name in sorted(item.members):
             kind, encoded = item.members[name]
             if (data := _if_small(encoded.write)) is None:
-                id, size = self._staged(lambda staging: staging.add(encoded.write))  # noqa: B023
-                self._sizes[id] = size
+                id, size = self._add_large(encoded.write)
             else:
                 id, size = PACKED, len(data)
                 self.pack += data + bytes(-size % ALIGNMENT)
@@ -87,6 +102,28 @@ class _Batch:
             entries.append((name, kind, id, size, attributes_text(encoded.attributes)))
         outline, pieces = _outline(item.head, tuple(entries))
         return outline, b"".join([a + b for a, b in zip(pieces, [*ids, b""], strict=True)])
+
+    def _add_large(self, write: Stream) -> tuple[ObjectId, int]:
+        if not self.refusal:
+            try:
+                id, size = self._staged(lambda staging: staging.add(write))
+                self._sizes[id] = size
+                return id, size
+            except REFUSALS as error:
+                self.refusal = error.with_traceback(None)
+        write((buffer := io.BytesIO()).write)
+        id = object_id(data := buffer.getvalue())
+        self._loose[id] = data
+        return id, len(data)
+
+    def in_memory(self) -> Table:
+        """Return the items with all their bytes, or raise `OSError` if staged ones are gone."""
+        for id in self._sizes:
+            self._loose[id] = self._staged(lambda staging: staging.read(id))  # noqa: B023
+        pack = object_id(data := bytes(self.pack))
+        table = Table(np.array(self.rows, ROW), [pack], list(self._facts))
+        table.loose = self._loose | {pack: data}
+        return table
 
     @uninterrupted
     def _staged(self, stage: Callable[[Staging], Any]) -> Any:
@@ -151,7 +188,10 @@ def batch_description(fields: Fields, manifest: Manifest, **more: object) -> Des
 
 
 class Writer:
-    """Leaving it commits what is left, also after an error. `committed` has the batches' keys."""
+    """Leaving it commits what is left, also after an error. `committed` has the batches' keys.
+
+    A batch of values that the store refuses goes to `refused` instead.
+    """
 
     def __init__(self, resolver: Resolver, name: str, new_making: Callable[[], Making]) -> None:
         self._resolver, self._name, self._new_making = resolver, name, new_making
@@ -159,6 +199,7 @@ class Writer:
         self._batch: _Batch | None = None
         self._error: BaseException | None = None
         self.committed: list[str] = []
+        self.refused: list[Refused] = []
 
     def __enter__(self) -> Self:
         # A thread, because the next item may run for an hour.
@@ -205,11 +246,25 @@ class Writer:
     def _commit(self) -> None:
         with self._lock:
             batch, self._batch = self._batch, None
-        if batch:
-            with batch.publisher as publisher:
-                if batch.rows:
-                    manifest = batch.manifest()
-                    description = batch_description(batch.fields, manifest)
-                    name = batches_name(self._name, batch.fields)
-                    publisher.publish(name, description, _Known(manifest)).close()
-                    self.committed.append(description.key)
+        if not batch:
+            return
+        with batch.publisher:
+            try:
+                if batch.rows and not batch.refusal:
+                    self._publish(batch)
+            except REFUSALS as error:
+                if batch.has_files:
+                    raise
+                batch.refusal = error.with_traceback(None)
+            if batch.rows and batch.refusal:
+                try:
+                    self.refused.append(Refused(batch.refusal, batch.in_memory()))
+                except StorageError:
+                    self.refused.append(Refused(batch.refusal, None))
+
+    def _publish(self, batch: _Batch) -> None:
+        manifest = batch.manifest()
+        description = batch_description(batch.fields, manifest)
+        name = batches_name(self._name, batch.fields)
+        batch.publisher.publish(name, description, _Known(manifest)).close()
+        self.committed.append(description.key)

@@ -50,6 +50,7 @@ class Calls:
     def __init__(self, cached: Any, leading: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._cached, self._leading, self._kwargs = cached, leading, kwargs
         self._function: Function = cached._function
+        self.resolver: Resolver = uninterrupted(cached._store._revived)()
         self.name, self.max_age = self._function.name, self._function.options.max_age
         if self._function.is_async or self._function.is_generator:
             raise InvalidInput(
@@ -72,11 +73,6 @@ class Calls:
         self._without_item: Key | None = None
         self._inherited = NOTHING_TRACED
         """What items have read into an argument that they changed. Later items depend on it too."""
-
-    @property
-    def resolver(self) -> Resolver:
-        resolver: Resolver = self._cached._store._resolver
-        return resolver
 
     @property
     def settings(self) -> Settings:
@@ -281,6 +277,7 @@ class Calls:
             self._cached = type(self._cached)(
                 self._cached._store._unpickle(settings._asdict()), self._function
             )
+            self.resolver = self._cached._store._resolver
 
 
 def _after_its_sources(_: None, *arguments: Any) -> Calls:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...core.making import Making
+from ...core.unstored import warn_once
 from ...errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
 from ...events import log
 from ...local.repository import TOUCH_EVERY
@@ -25,7 +26,7 @@ from ..facts import trace
 from .crews import Crew, Lost
 from .progress import Bar
 from .results import Failure
-from .tasks import Group, Report, Task, described
+from .tasks import Group, Report, Task, described, refresh
 from .work import Work
 
 _GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
@@ -50,6 +51,8 @@ class Driver:
         # Equal items are built once, as the first of them.
         unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
         self._index = Index(work.resolver, unique, work.judge, work.max_age)
+        self.is_stored = True
+        """False once the store has refused some items, which are then in memory."""
         self._is_built = np.zeros(len(unique), bool)
         self._errors = {self._slots[position]: error for position, error in refused.items()}
 
@@ -144,7 +147,7 @@ class Driver:
                 break
             task, outcome = crew.finished()
             running -= 1
-            self._refresh(outcome if isinstance(outcome, Report) else Report())
+            self._refresh(task, outcome if isinstance(outcome, Report) else Report())
             if isinstance(outcome, Report):
                 for number, group in enumerate(task.groups[: outcome.done]):
                     if number in outcome.busy:
@@ -195,15 +198,21 @@ class Driver:
         ]
 
     @uninterrupted
-    def _refresh(self, report: Report) -> None:
-        with storage_errors(f"look up the items of {self._work.name}"):
-            self._index.refresh(list(self._work.families), ours=report.batches)
-        if not self._index.has(built := self._slots[report.built]).all():
+    def _refresh(self, task: Task, report: Report) -> None:
+        may_have_lost = not refresh(self._index, self._work, report.batches)
+        for error, table in report.refused:
+            warn_once(self._work.resolver.root, error)
+            self.is_stored, may_have_lost = False, may_have_lost or table is None
+            if table:
+                self._index.add(table)
+        is_found = self._index.has(built := self._slots[report.built])
+        # What has vanished with a deleted store is built once more.
+        if not is_found.all() and (not may_have_lost or task.groups[0].insists):
             raise Unavailable(
                 f"a worker has built items of {self._work.name} that cannot be found from here",
                 advice="give the store a push_to or a shared root that every host reaches",
             )
-        self._is_built[built] = True
+        self._is_built[built[is_found]] = True
         self._errors.update({self._slots[at]: error for at, error in report.failed.items()})
 
     def _show(self, bar: Bar) -> None:

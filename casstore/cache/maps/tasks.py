@@ -4,6 +4,7 @@ Identical jobs cut their items into the same groups. Each takes the groups whose
 they divide the work. The locks only save work: what makes them agree is the order of the commits.
 """
 
+import errno
 import time
 import traceback
 from collections.abc import Callable, Collection
@@ -14,16 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.making import Making, current
-from ...errors import Timeout, storage_errors
+from ...errors import Corrupt, StorageError, Timeout, storage_errors
 from ...model.refs import Address
 from ...posix.interrupts import uninterrupted
 from ..batches.index import Index
 from ..batches.listing import Bookmarks
-from ..batches.writer import Writer
+from ..batches.writer import Refused, Writer
 from ..build import only_builder
 from .work import Work
 
 _SECONDS = 0.25  # after which a task begins no further group
+_GONE = (errno.ESTALE, errno.ENOENT, errno.ENOTDIR)
 
 
 class Group(NamedTuple):
@@ -58,6 +60,7 @@ class Report:
     failed: dict[int, tuple[str, str]] = field(default_factory=dict)
     """For each position, an error and its traceback."""
     batches: list[str] = field(default_factory=list)
+    refused: list[Refused] = field(default_factory=list)
 
 
 def perform(
@@ -78,7 +81,7 @@ def perform(
         Writer(work.resolver, work.name, work.making) as writer,
         work.builder(making) as build,
     ):
-        report.batches = writer.committed
+        report.batches, report.refused = writer.committed, writer.refused
         for number, group in enumerate(task.groups):
             if time.monotonic() - began > _SECONDS and (report.built or report.failed):
                 break
@@ -127,6 +130,17 @@ def _take(locks: ExitStack, work: Work, group: Group, index: Index, task: Task) 
         if task.waits:
             raise
         return False
-    with storage_errors(f"look up the items of {work.name}"):
-        index.refresh(list(work.families))
+    refresh(index, work)
+    return True
+
+
+def refresh(index: Index, work: Work, ours: Collection[str] = ()) -> bool:
+    """Read the new batches, and say whether the store is still there to be asked."""
+    try:
+        with storage_errors(f"look up the items of {work.name}"):
+            index.refresh(list(work.families), ours=ours)
+    except (StorageError, Corrupt) as error:  # half-way through its deletion, it looks damaged
+        if isinstance(error, StorageError) and error.errno not in _GONE:
+            raise
+        return False
     return True
