@@ -14,10 +14,10 @@ from tests.support.needs import need
 PRELUDE = "import os, sys, time, pathlib, numpy as np, casstore\n"
 
 
-def python(code, *args, launcher=(), **options):
+def python(code, *args, **options):
     """Run code in a new interpreter, and return what it printed."""
     done = subprocess.run(
-        [*launcher, *_command(code, args)], capture_output=True, text=True, timeout=120, **options
+        _command(code, args), capture_output=True, text=True, timeout=120, **options
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

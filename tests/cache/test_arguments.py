@@ -7,6 +7,9 @@ import dataclasses
 import datetime
 import enum
 import functools
+import gzip
+import io
+import os
 import random
 import re
 import typing
@@ -287,3 +290,29 @@ def test_a_folder_that_gained_files_says_how_many(store, here):
     for number in range(5):
         Path(f"corpus/{number}").touch()
     assert "corpus: 5 files added" in str(size.explain("corpus"))
+
+
+@pytest.mark.parametrize("is_closed", [True, False])
+@pytest.mark.parametrize("opener", [open, gzip.open])
+def test_a_file_that_cannot_be_read_stands_for_its_name(store, tmp_path, opener, is_closed):
+    @store.cached
+    def size(upload):
+        return os.path.getsize(upload[0].name), os.path.basename(upload[0].name)
+
+    for name in ("first", "second", "first"):
+        with opener(tmp_path / name, "wb") as file:
+            file.close() if is_closed else file.flush()
+            assert size([file])[1] == name
+
+
+def test_a_private_generator_or_a_closed_buffer_is_refused(store):
+    @dataclasses.dataclass
+    class Config:
+        name: str
+
+    config, buffer = Config("x"), io.BytesIO()
+    config._rng = np.random.default_rng(1)
+    buffer.close()
+    for value in (config, buffer):
+        with pytest.raises(InvalidInput, match="the argument value"):
+            store.cached("draw")(lambda value: 1)(value)

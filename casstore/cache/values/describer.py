@@ -239,6 +239,11 @@ class Values:
             return tag("enum", quote(self.label(kind)), encode(value.name), self.text(value.value))
         if (inner := rules.wrapped_by(value)) is not None:
             return self.text(inner, skip)
+        if rules.is_unreadable_file(value) and (self.are_arguments or value.closed):
+            if isinstance(path := getattr(value, "name", None), str | bytes | PurePath):
+                return tag("handle", self._string(os.fsdecode(path)), encode(value.closed))
+            if self.are_arguments and value.closed:
+                return self._refuse(kind, "is closed, and has no name")
         if rules.is_no_input(value):
             self.kinds.add(kind.__name__)
             return tag("unused")

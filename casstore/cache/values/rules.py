@@ -64,6 +64,12 @@ def is_no_input(value: Any) -> bool:
     return _is_among(type(value), _NOT_INPUTS)
 
 
+def is_unreadable_file(value: Any) -> bool:
+    """Say whether a value is a closed or write-only file, which code can still open by its name."""
+    is_standard = any(value is each for each in (sys.stdout, sys.stderr))
+    return issubclass(type(value), io.IOBase) and not is_standard and is_no_input(value)
+
+
 def wrapped_by(value: Any) -> object:
     """Return all that matters of an object that only wraps it, or None for any other object."""
     kind: type = type(value)
