@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from types import FrameType
@@ -537,12 +537,10 @@ class Store:
     ) -> Artifact:
         """`get_or_build` with a program, which writes its result into `$CASSTORE_OUT`."""
         from .cache import command as program
-        from .cache.build import Described
 
         words = program.arguments_of(command)
         described = program.description_of(words, inputs, description)
-        build, frozen = partial(program.run, words), self._freeze(described)
-        job = Described(self._revived(), name, frozen, build, True, words)
+        job = program.Run(self._revived(), name, self._freeze(described), words)
         return job.get_or_build(self._settings, None if timeout is None else parse_age(timeout))
 
     def _run_each(

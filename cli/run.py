@@ -1,12 +1,13 @@
 """`run` builds an artifact with any program, and `why` explains a miss."""
 
+from dataclasses import replace
 from glob import glob
 from typing import Annotated
 
 import typer
 
 from casstore import InvalidInput
-from casstore.cache.command import description_of
+from casstore.cache.command import WROTE_NOTHING, description_of
 
 from . import selecting
 from .context import Json, commands, open_store
@@ -111,6 +112,8 @@ def why(
     with working():
         ref = selecting.any_ref(store, name, described) or selecting.own_ref(store, name, None)
         explanation = store.explain(*ref)
+        if command and explanation.hit and not store.get(*ref).manifest.entries:
+            explanation = replace(explanation, hit=False, reason=f"{name} misses: {WROTE_NOTHING}")
     if not as_json:
         return say(*str(explanation).split("\n"))
     nearest = [

@@ -127,7 +127,7 @@ class Described:
             return content.manifest(None)
 
     @contextmanager
-    def built(self) -> Iterator[Callable[[], Artifact]]:
+    def built(self) -> Iterator[Callable[..., Artifact]]:
         name, description = self.address.name, self._description
         description.new_address(name)
         description.check_sources()  # the wait for the lock may have been long

@@ -5,23 +5,59 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from glob import glob
 from typing import Any
 
+from ..core.artifact import Artifact
+from ..core.describe import Description
+from ..core.resolver import Resolver
 from ..core.stage import Stage
-from ..errors import CommandFailed, InvalidInput
+from ..errors import CommandFailed, InvalidInput, Miss
 from ..events import log
 from ..model.file import File
 from ..model.names import several
 from ..model.secret import Secret
 from ..posix.interrupts import interruptibly, uninterrupted
+from .build import Described
+
+WROTE_NOTHING = "its command wrote nothing into $CASSTORE_OUT, and an empty result is not reused"
 
 _GRACE = 5.0  # seconds between SIGTERM and SIGKILL
 
 # Leads the group, and kills it when its input ends: that is, also if we are killed outright.
 _WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _; kill -s KILL 0"]
+
+
+class Run(Described):
+    """A ref that a command builds. An empty result is kept, and is never reused.
+
+    Such a command most likely wrote somewhere else, and a hit would skip that work.
+    """
+
+    def __init__(
+        self, resolver: Resolver, name: str, description: Description, command: list[str]
+    ) -> None:
+        super().__init__(resolver, name, description, partial(run, command), True, command)
+        self._empty: Miss | None = None
+
+    def look(self) -> Artifact | Miss:
+        self._empty = None
+        if isinstance(found := super().look(), Miss) or found.manifest.entries:
+            return found
+        found.close()
+        self._empty = Miss(f"{self.address} misses: {WROTE_NOTHING}")
+        return self._empty
+
+    def why(self, miss: Miss) -> str:
+        return miss.reason if miss is self._empty else super().why(miss)
+
+    @contextmanager
+    def built(self) -> Iterator[Callable[..., Artifact]]:
+        with super().built() as publish:
+            yield lambda: publish(overwrite=self._empty is not None)
 
 
 def arguments_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -51,7 +87,7 @@ def _label(path: str | os.PathLike[str]) -> str:
 
 
 @uninterrupted
-def run(command: list[str], stage: Stage) -> None:
+def run(command: list[str], stage: Stage, item: str = "") -> None:
     """Run a command that fills a stage. Its output goes to stderr, and it gets no input."""
     environment, pid = {**os.environ, "CASSTORE_OUT": str(stage.dir)}, os.getpid()
     # Messages end up in logs, and any argument may be a credential.
@@ -88,7 +124,12 @@ def run(command: list[str], stage: Stage) -> None:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         raise CommandFailed(f"`{shown:.200}` {how}; nothing was published", status)
     if stage.dir.is_dir() and not any(stage.dir.iterdir()):
-        log.warning("%s wrote nothing into $CASSTORE_OUT, so the result is empty", command[0])
+        log.warning(
+            "%s wrote nothing into $CASSTORE_OUT%s, so it will run again next time; write the "
+            "result there, or an empty file if there is none",
+            shown,
+            f" for {item}" if item else "",
+        )
 
 
 def _wait(child: subprocess.Popen[bytes]) -> int | None:

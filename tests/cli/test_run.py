@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import casstore
 from tests.kit import eventually, is_running, objects
 
 SORT = (
@@ -174,3 +175,46 @@ def test_two_inputs_that_differ_only_through_a_link_both_count(store, tmp_path, 
 def test_a_failure_shows_none_of_the_commands_arguments(cli):
     error = cli.error(1, "run", "a", "--", "false", "postgresql://me:made-up@db/x")
     assert "`false` exited with status 1" in error and "made-up" not in error
+
+
+SHY = "sh", "-c", 'echo "$0" >> log; test -e "$0.on" && echo > "$CASSTORE_OUT/o"; true'
+
+
+def test_a_run_that_wrote_nothing_is_not_reused(cli, tmp_path):
+    for _ in range(2):
+        assert b"wrote nothing into $CASSTORE_OUT" in cli.run("run", "x", "--", *SHY, "a").stderr
+    assert "wrote nothing" in cli.error(3, "run", "x", "--no-build", "--", *SHY, "a")
+    assert "wrote nothing" in cli("why", "x", "--", *SHY, "a")
+    (tmp_path / "a.on").touch()
+    for _ in range(2):
+        assert pathlib.Path(cli("run", "x", "--", *SHY, "a"), "o").exists()
+    assert (tmp_path / "log").read_text().split() == ["a"] * 3
+
+
+@pytest.mark.parametrize("node", ["first", "second"])
+def test_a_result_replaces_an_empty_one_in_the_mirror(tmp_path, monkeypatch, node):
+    monkeypatch.chdir(tmp_path)
+    assert list(casstore.Store("first", push_to="team").run("x", [*SHY, "a"])) == []
+    (tmp_path / "a.on").touch()
+    assert list(casstore.Store(node, mirrors=["team"], push_to="team").run("x", [*SHY, "a"]))
+    assert list(casstore.Store("third", mirrors=["team"], no_build=True).run("x", [*SHY, "a"]))
+
+
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_an_item_that_wrote_nothing_is_not_reused(cli, tmp_path, jobs):
+    for name in ("a.txt", "a.txt.on", "b.txt"):
+        (tmp_path / name).touch()
+    command = "run", "x", "--each", "*.txt", "-j", jobs, "--", *SHY, "{}"
+    for _ in range(2):
+        done = cli.run(*command)
+        assert b"wrote nothing into $CASSTORE_OUT for b.txt" in done.stderr
+        assert list(pathlib.Path(done.stdout.decode().strip(), "b.txt").iterdir()) == []
+    (tmp_path / "b.txt.on").touch()
+    for _ in range(2):
+        assert pathlib.Path(cli(*command), "b.txt/o").exists()
+    assert sorted((tmp_path / "log").read_text().split()) == ["a.txt", *["b.txt"] * 3]
+
+
+def test_a_functions_item_that_returns_nothing_is_reused(store):
+    function = store.cached("nothing")(lambda n: [None, {}, [], (), b""][n])
+    assert [function.map(range(5)).built for _ in range(2)] == [5, 0]

@@ -23,6 +23,14 @@ def test_each_repository_of_release_0_2_0_has_every_kind_of_ref(kind, tmp_path):
     assert roles == {"listed", "facts", "items", "pins", "replaced"}
 
 
+def test_an_empty_result_of_a_run_opens_and_is_not_reused(tmp_path):
+    releases.extract(HERE / "release-0.2.0/stored.tar.xz", tmp_path, "store")
+    store = releases.reader(tmp_path, "store")
+    assert list(store.get("nothing", {"command": ["true"], "inputs": {}})) == []
+    with pytest.raises(casstore.Miss, match="wrote nothing"):
+        store.run("nothing", ["true"])
+
+
 def test_a_member_with_other_bytes_is_noticed(tmp_path):
     releases.extract(HERE / "release-0.2.0/stored.tar.xz", tmp_path, "plain")
     flip(max(objects(tmp_path / "plain"), key=lambda path: path.stat().st_size))

@@ -12,6 +12,7 @@ from ...core.artifact import Artifact
 from ...core.resolver import Resolver
 from ...errors import Corrupt, Miss
 from ...events import log
+from ...model.manifest import Manifest
 from ...model.refs import Ref
 from .listing import Bookmarks, in_order, new_batches
 from .table import ROW, Table
@@ -21,6 +22,7 @@ Judge = Callable[[str, str], bool | None]
 
 _NEVER = np.inf
 _DOUBTFUL = 1e18  # added to the rank of an item whose facts only nearly hold
+_NOTHING = np.void(bytes.fromhex(Manifest.of([]).id))  # from a command that wrote nothing
 
 
 class Index:
@@ -68,6 +70,8 @@ class Index:
         keys = table.rows["key"]
         positions = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         is_wanted = (self.keys[positions] == keys) & (self._rank[positions] > ref.created)
+        if not is_ours:
+            is_wanted &= table.rows["id"] != _NOTHING
         if self._max_age is not None and not is_ours:
             is_wanted &= table.rows["built"] > time.time() - self._max_age
         rows, positions = table.rows[is_wanted], positions[is_wanted]

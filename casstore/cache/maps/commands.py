@@ -65,7 +65,10 @@ class _Commands:
         return set()
 
     def why(self, item: str) -> str:
-        return f"{item} is new or has changed, or so has the command or an input"
+        return (
+            f"{item} is new or has changed, or so has the command or an input, or the command "
+            "wrote nothing into $CASSTORE_OUT for it"
+        )
 
     def making(self) -> Making:
         making = Making("run", command=self._words)
@@ -80,7 +83,7 @@ class _Commands:
             described = self._described(path)
             if short_key(described.key).rstrip(b"\0") != key.rstrip(b"\0"):
                 raise SourceChanged(f"{path} has changed meanwhile", advice="run this again")
-            program.run([word.replace(HOLE, path) for word in self._words], stage)
+            program.run([word.replace(HOLE, path) for word in self._words], stage, path)
             described.check_sources()
             making.took([path])
             members = {each.name: each for each in stage.dir.iterdir()}
@@ -155,7 +158,10 @@ def run_each(
     whole = uninterrupted(freeze)({"run": rest, "each": len(paths), "items": items})
     if settings.lock:
         return note_use(resolver, open_locked(resolver, whole.address(name)))
-    if not is_checking(settings) and (found := _gathered(resolver, name, whole)) is not None:
+    found = _gathered(resolver, name, whole)
+    # Only an empty folder has an entry of its own, and an item that wrote nothing is not reused.
+    has_gaps = found is not None and not found.manifest.entries.keys().isdisjoint(folders.values())
+    if found is not None and not has_gaps and not is_checking(settings):
         return note_use(resolver, found)
     driver = drive(work, paths, workers, None)
     if failures := driver.failures():
@@ -163,7 +169,7 @@ def run_each(
     making = Making("run --each", command=words)  # its batches have the time of the work
     making.took(paths)
     content = _Folders(driver.table(), list(folders.values()))
-    return note_use(resolver, _gather(resolver, name, whole, content, making))
+    return note_use(resolver, _gather(resolver, name, whole, content, making, overwrite=has_gaps))
 
 
 @uninterrupted
@@ -175,11 +181,17 @@ def _gathered(resolver: Resolver, name: str, whole: Description) -> Artifact | N
 
 @uninterrupted
 def _gather(
-    resolver: Resolver, name: str, whole: Description, content: _Folders, making: Making
+    resolver: Resolver,
+    name: str,
+    whole: Description,
+    content: _Folders,
+    making: Making,
+    *,
+    overwrite: bool,
 ) -> Artifact:
     with Publisher(resolver, making) as publisher:
         try:
-            return publisher.publish(name, whole, content)
+            return publisher.publish(name, whole, content, overwrite=overwrite)
         except Conflict:  # an identical job has come first
             if (winner := _gathered(resolver, name, whole)) is None:
                 raise
