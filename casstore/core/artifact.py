@@ -23,6 +23,7 @@ from ..model.names import several
 from ..model.refs import Address, Version
 from ..model.units import first_few
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
+from ..public import public
 from . import making
 from .repository import OpenArtifact, Readable, require_hashes
 from .resolver import Resolver
@@ -39,6 +40,7 @@ _MAPS = 4096
 _SMALL = 1 << 16  # bytes
 
 
+@public
 @uninterrupted_methods
 class Artifact(Mapping[str, Any]):
     """An artifact is a read-only mapping from member names to arrays, JSON values and bytes.

@@ -7,7 +7,6 @@ it lives, so it is recognised when it is `given` to a later step.
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import time
@@ -20,6 +19,7 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any, cast
 
+from ..config.locations import absolute
 from ..model.jsonvalue import compact_unsorted
 from ..model.refs import Address
 from . import circumstances
@@ -136,7 +136,7 @@ class Making:
         """Note input paths. One that lies in an artifact's view stands for that artifact too."""
         for path in map(str, paths):
             with suppress(FileNotFoundError):  # the working folder was deleted
-                path = os.path.abspath(path)
+                path = absolute(path)
             self.inputs.add(path)
             if view := _VIEW.search(path):
                 self.read((None, view[1]))

@@ -135,7 +135,6 @@ def test_a_new_pickle_names_only_what_casstore_exports(frozen, load, fresh):
     ours = {(module, name) for module, name in named if module.startswith("casstore")}
     assert ours
     outermost = {(module, name.partition(".")[0]) for module, name in ours}
-    outermost.discard(("casstore.core.artifact", "Artifact"))  # a `LazyArray` names this
     assert outermost <= {("casstore", name) for name in casstore.__all__}
 
 

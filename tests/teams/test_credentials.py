@@ -129,3 +129,9 @@ def test_calls_and_maps_under_keys_in_clear_hit_and_serve_their_lock_file(tmp_pa
         assert store.get("rows", {"source": URL})["n"] == 1
     assert list(Store(before.root, no_build=True).cached(size).map([URL, OTHER])) == [39, 40]
     assert "hush" not in str(before.cached(size).explain("other"))
+
+
+def test_a_failed_item_is_not_shown_if_it_is_a_credential(store):
+    with pytest.raises(casstore.ItemsFailed) as raised:
+        store.cached("fails")(lambda source: 1 / 0).map(["a.txt", URL])
+    assert "item 0 ('a.txt')" in str(raised.value) and "hush" not in str(raised.value)

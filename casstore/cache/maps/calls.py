@@ -135,7 +135,7 @@ class Calls:
         traced = Traced.parse(fields_of(facts)) if facts else NOTHING_TRACED
         return None if traced is None else self._judges[family][1].fitting(traced)
 
-    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
+    def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
         for find in (self._under_keys_in_clear, self._singles):
             if table := find(missing):
                 yield table

@@ -9,7 +9,7 @@ from typing import Any
 from ...config.settings import Settings
 from ...core.artifact import Artifact
 from ...core.content import content_of
-from ...core.describe import Description, freeze
+from ...core.describe import Description, encoded, freeze
 from ...core.making import Making
 from ...core.publisher import Publisher
 from ...core.resolver import Resolver
@@ -19,8 +19,8 @@ from ...local.staging import Staging
 from ...model.file import File
 from ...model.ids import object_id
 from ...model.manifest import FOLDER, Entry, Manifest
-from ...model.names import check_ref_name
 from ...model.records import batches_name, fields_of
+from ...model.refs import key_of
 from ...posix.interrupts import uninterrupted
 from .. import command as program
 from ..batches.reader import Reader
@@ -28,7 +28,7 @@ from ..batches.single import short_key
 from ..batches.table import Table
 from ..batches.writer import Item
 from ..build import is_checking
-from ..uses import note_use, open_locked
+from ..uses import note_use, open_described
 from .front import drive, items_failed
 from .work import Built
 
@@ -45,12 +45,14 @@ class _Commands:
     ) -> None:
         self.resolver, self.settings, self.name = resolver, settings, name
         self._words, self._rest = words, rest
-        self._fields = {"run": fields_of(rest.text), "@depends": {}, "@code": rest.key}
+        code = key_of(rest.in_clear or rest.text)
+        self._fields = {"run": fields_of(rest.text), "@depends": {}, "@code": code}
         self.families = {batches_name(name, self._fields): self._fields}
 
     def _described(self, path: str) -> Description:
+        """Return an item's description, in clear. Only its key is stored."""
         fields = {**self._fields, "run": self._rest, "each": [path, File(path)]}
-        return uninterrupted(freeze)(fields, self.resolver.memos())
+        return uninterrupted(encoded)(fields, self.resolver.memos())
 
     def key_of(self, item: str) -> bytes:
         return short_key(self._described(item).key)
@@ -58,8 +60,8 @@ class _Commands:
     def judge(self, family: str, facts: str) -> bool:
         return True
 
-    def singles(self, missing: object) -> None:
-        return None
+    def elsewhere(self, missing: object) -> list[Table]:
+        return []
 
     def libraries(self) -> set[str]:
         return set()
@@ -152,12 +154,12 @@ def run_each(
     with storage_errors("read the command's inputs"):
         paths = list(folders := _folders_of(paths))
         rest = uninterrupted(freeze)(described, resolver.memos())
-    work = _Commands(resolver, settings, check_ref_name(name), words, rest)
+    work = _Commands(resolver, settings, rest.new_address(name).name, words, rest)
     # The whole run is keyed by its items, so that it still hits if it is pinned and they are not.
     items = object_id(b"".join(map(work.key_of, paths)))
     whole = uninterrupted(freeze)({"run": rest, "each": len(paths), "items": items})
     if settings.lock:
-        return note_use(resolver, open_locked(resolver, whole.address(name)))
+        return note_use(resolver, open_described(resolver, name, whole))
     found = _gathered(resolver, name, whole)
     # Only an empty folder has an entry of its own, and an item that wrote nothing is not reused.
     has_gaps = found is not None and not found.manifest.entries.keys().isdisjoint(folders.values())
@@ -175,7 +177,7 @@ def run_each(
 @uninterrupted
 def _gathered(resolver: Resolver, name: str, whole: Description) -> Artifact | None:
     with storage_errors(f"look up {name}"):
-        found = resolver.find(address := whole.address(name), touch=True)
+        found = resolver.find(address := whole.address_in(resolver.repositories, name), touch=True)
     return None if isinstance(found, Miss) else Artifact(resolver, found, address)
 
 

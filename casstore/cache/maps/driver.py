@@ -97,7 +97,7 @@ class Driver:
             index.refresh(list(work.families), mirrors=False)
             if work.resolver.mirrors and not index.has().all():
                 index.refresh(list(work.families))
-            for table in () if index.has().all() else work.singles(missing) or ():
+            for table in () if index.has().all() else work.elsewhere(missing):
                 index.add(table)
             for ref in index.used:
                 if time.time() - ref.used > TOUCH_EVERY:

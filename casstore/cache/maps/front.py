@@ -11,12 +11,12 @@ from ...core.artifact import Artifact
 from ...core.making import Making, current
 from ...core.repository import OpenArtifact, Repository
 from ...core.resolver import Resolver
+from ...core.unstored import REFUSALS
 from ...errors import (
     Corrupt,
     InvalidInput,
     ItemsFailed,
     Miss,
-    ReadOnly,
     Unavailable,
     storage_errors,
 )
@@ -59,7 +59,7 @@ def map_calls(
         return _locked(calls, listed, errors)
     driver = drive(calls, listed, workers, executor)
     calls.conclude(table := driver.table())
-    artifact = _published(calls, table, listed)
+    artifact = _published(calls, table, listed) if driver.is_stored else None
     results = Results[Any](
         table if artifact is None else Table.of(artifact), calls.classes(), artifact
     )
@@ -145,7 +145,8 @@ def _published(work: Work, table: Table, items: Sequence[Any]) -> Artifact | Non
     targets: list[Repository] = [resolver.home] if is_all_here else []
     if resolver.push_to and places <= {resolver.root, resolver.push_to.location}:
         targets.insert(0, resolver.push_to)
-    with storage_errors(f"publish the map of {work.name}"), suppress(ReadOnly, Unavailable):
+    # The items are stored, so a map that cannot have a ref loses nothing by it.
+    with suppress(*REFUSALS, Unavailable), storage_errors(f"publish the map of {work.name}"):
         found = _existing(resolver.alone() if is_all_here else resolver, work.name, table)
         if work.settings.record and not targets:
             targets = [resolver.home]

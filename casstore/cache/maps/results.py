@@ -4,6 +4,7 @@ import enum
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, TypeVar, overload
 
 from blake3 import blake3
@@ -14,6 +15,7 @@ from ...core.making import Origin
 from ...formats.records import field_names
 from ...formats.tree import Classes
 from ...model.canonical import Opaque, tagged
+from ...model.credentials import is_credential
 from ...model.ids import short
 from ...public import public
 from ..batches.reader import Reader
@@ -36,7 +38,11 @@ class Failure:
     traceback: str
 
     def __str__(self) -> str:
-        return f"item {self.index} ({self.item!r:.80}): {self.error}"
+        shown = repr(self.item)[:1000]  # this ends up in logs
+        is_private = is_credential(
+            str(self.item) if isinstance(self.item, str | PurePath) else shown
+        )
+        return f"item {self.index} ({'...' if is_private else shown[:80]}): {self.error}"
 
 
 def id_of(table: Table) -> str:

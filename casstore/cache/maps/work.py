@@ -40,7 +40,7 @@ class Work(Protocol):
     def judge(self, family: str, facts: str) -> bool | None:
         """Say whether an item's facts hold now, or None if they nearly do."""
 
-    def singles(self, missing: Callable[[], dict[bytes, Any]]) -> Iterable[Table] | None:
+    def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterable[Table]:
         """Yield what is stored of the `missing` items, given by key, outside their batches."""
 
     def libraries(self) -> set[str]: ...
