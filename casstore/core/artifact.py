@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
@@ -263,7 +264,7 @@ class Artifact(Mapping[str, Any]):
         from .lazy import LazyArray
 
         entry = self._entry(member)
-        return LazyArray(self._parts(entry), entry, (Artifact.lazy, (self, member)))
+        return LazyArray(self._parts(entry), entry, (methodcaller("lazy", member), (self,)))
 
     def _parts(self, entry: Entry) -> "Parts":
         from .parts import Parts
