@@ -155,6 +155,7 @@ class Store:
             return resolver
         from .core.unstored import warn_once
 
+        resolver.home.close()
         deleted = store_is_gone(store.root, advice="")
         try:
             self._opened = self._resolve()
@@ -260,9 +261,10 @@ class Store:
         try:
             return reading.Artifact(resolver, resolver.open(address, touch=True), address)
         except Miss:
-            if not (items := self._items_at(address, resolver)):
-                raise
-        return items[0].artifact(resolver, address)
+            for address in description.addresses(name):
+                if items := self._items_at(address, resolver):
+                    return items[0].artifact(resolver, address)
+            raise
 
     def artifact(self, id: str) -> Artifact:
         """The artifact with this id, or with the only id that starts so."""
@@ -396,12 +398,13 @@ class Store:
         """Drop a ref with its pin and its history. The bytes stay until `gc`."""
         frozen, home = self._freeze(description), self._resolver.alone()
         with storage_errors(f"remove {name}"):
-            if items := self._items_at(address := frozen.address(name), home):
+            addresses = frozen.addresses(name)
+            if items := [item for each in addresses for item in self._items_at(each, home)]:
                 from .cache.batches.editing import remove
 
-                home.home.require_writable(f"remove {address}")
+                home.home.require_writable(f"remove {addresses[0]}")
                 remove(home, name, items)
-                if not home.home.ref(address):
+                if not any(map(home.home.ref, addresses)):
                     return
         with self.transaction() as transaction:
             transaction.remove(name, frozen)

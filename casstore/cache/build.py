@@ -21,14 +21,16 @@ from ..core.making import Making
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.stage import Stage
-from ..core.unstored import REFUSALS, UnstoredArtifact, warn_once
+from ..core.unstored import REFUSALS, UnstoredArtifact, is_vanishing, unless_vanishing, warn_once
 from ..errors import (
     Conflict,
+    Corrupt,
     Error,
     InvalidInput,
     Miss,
     Nondeterministic,
     ReadOnly,
+    StorageError,
     Timeout,
     Unavailable,
     is_handlers,
@@ -183,13 +185,22 @@ def is_checking(settings: Settings) -> bool:
 def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Artifact | Miss:
     """Return a hit, or a miss that may be built. Raise for one that may not."""
     no_build, check = is_not_building(settings), is_checking(settings)
-    if isinstance(found := job.locked() if settings.lock else job.look(), Artifact):
+    if isinstance(found := job.locked() if settings.lock else _look(resolver, job), Artifact):
         if check and not no_build:
             with Making().running():
                 _compare(job.address, found.manifest, job.measure(found))
         return note_use(resolver, found, job.identity)
     require_building(resolver, settings, partial(job.why, found), found.broken)
     return found
+
+
+def _look(resolver: Resolver, job: Job) -> Artifact | Miss:
+    try:
+        return job.look()
+    except (StorageError, Corrupt) as error:
+        if is_handlers(error) or not is_vanishing(resolver):
+            raise
+        return Miss(f"{job.address} misses: {error.reason}")
 
 
 def require_building(
@@ -204,10 +215,11 @@ def require_building(
     resolver.signer()  # a key that cannot sign must fail before the work
 
 
-def announce(job: Job, miss: Miss) -> None:
+def announce(resolver: Resolver, job: Job, miss: Miss) -> None:
     level = logging.WARNING if miss.broken else logging.INFO
     if log.isEnabledFor(level):
-        log.log(level, "building: %s", job.why(miss))
+        with unless_vanishing(resolver):
+            log.log(level, "building: %s", job.why(miss))
 
 
 def get_or_build(
@@ -221,9 +233,9 @@ def get_or_build(
 
 def _build(resolver: Resolver, job: Job, timeout: float | None) -> Artifact:
     with only_builder(resolver, job.address, timeout):
-        if isinstance(found := job.look(), Artifact):
+        if isinstance(found := _look(resolver, job), Artifact):
             return found
-        announce(job, found)
+        announce(resolver, job, found)
         with job.built() as publish:
             try:
                 return _published(job, publish)

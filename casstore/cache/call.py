@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.artifact import Artifact
 from ..core.content import EMPTY, Content, Copy, Parts, content_of
-from ..core.describe import Description
+from ..core.describe import Description, freeze
 from ..core.making import Making
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
@@ -64,6 +64,7 @@ class Call:
         self._arguments = args, kwargs
         self.key = Key(function, function.bind(args, kwargs), resolver.memos())
         self.address = self.key.address
+        self._built: tuple[Any, ...] = ()
         self._variant = Variant(self.key.description)
         """The one that was last found or built."""
 
@@ -90,10 +91,11 @@ class Call:
 
     def describe(self) -> Description:
         """Return the description that hits, or else the one that a build will probably get."""
+        traced = None
         with suppress(Unavailable):
             if isinstance(self.look(using=False), Artifact):
-                return self._variant.description
-        return self.key.variant(self._lookup.survey.predicted())
+                traced = self._variant.traced
+        return freeze(self.key.unconcealed().variant(traced or self._lookup.survey.predicted()))
 
     def sole_walk(self) -> Walk | None:
         """Return the walk, if the result rests on nothing else that can change in a process."""
@@ -220,7 +222,10 @@ class Call:
             yield partial(self._publish, publisher, content, traced)
 
     def unstored(self, refusal: Error) -> Any:
-        """Return what the build has returned, since the store would not take it."""
+        """Return the function's own result, since the store cannot take it or give it back."""
+        if not self._built:
+            with self.built():
+                pass
         result, traced = self._built
         warn_once(self.resolver.root, refusal)
         self.conclude(Variant(self.key.variant(traced), traced))

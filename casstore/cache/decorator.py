@@ -21,9 +21,10 @@ from typing import (
 
 from ..config.settings import Settings
 from ..core import making, origins
+from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
-from ..errors import InvalidInput, Miss
+from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers
 from ..events import STARTED
 from ..formats import results
 from ..model.names import check_ref_name, several
@@ -173,7 +174,7 @@ class CachedFunction:
         call, store = uninterrupted(self._begun)(args, kwargs), self._store
         found = uninterrupted(get_unless_buildable)(call.resolver, call, store._settings)
         if isinstance(found, Miss):
-            uninterrupted(announce)(call, found)
+            uninterrupted(announce)(call.resolver, call, found)
             returned = yield from call.streamed()
             call.conclude()
             return returned
@@ -193,17 +194,26 @@ class CachedFunction:
         # A build also returns what was stored, so that it cannot differ from a hit.
         with artifact:
             call.conclude()
-            manifest, classes = artifact.manifest, call.classes()
-            artifact.locate(manifest.members)
-            if mark and (walk := call.sole_walk()):
-                self._repeats.note(mark, walk, classes, resolver, artifact)
+            try:
+                return self._read(call, artifact, mark)
+            except (StorageError, Corrupt) as error:
+                is_ours = artifact._opened.repository is resolver.home and not resolver.shared
+                if is_handlers(error) or not (is_ours and _has_lost_a_file(artifact)):
+                    raise
+                return call.unstored(error)
 
-            def member(name: str) -> Any:
-                value = artifact._with_classes(name, classes)
-                origins.remember(value, resolver, manifest.id, manifest.entries[name])
-                return value
+    def _read(self, call: Call, artifact: Artifact, mark: bytes | None) -> Any:
+        resolver, manifest, classes = call.resolver, artifact.manifest, call.classes()
+        artifact.locate(manifest.members)
+        if mark and (walk := call.sole_walk()):
+            self._repeats.note(mark, walk, classes, resolver, artifact)
 
-            return results.join(manifest.result, member, classes)
+        def member(name: str) -> Any:
+            value = artifact._with_classes(name, classes)
+            origins.remember(value, resolver, manifest.id, manifest.entries[name])
+            return value
+
+        return results.join(manifest.result, member, classes)
 
     def _begun(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
         call = self._call(args, kwargs, *runner)
@@ -320,6 +330,14 @@ def _map_calls() -> Callable[..., Any]:
     from .maps.front import map_calls
 
     return map_calls
+
+
+def _has_lost_a_file(artifact: Artifact) -> bool:
+    """gc spares an open artifact, so someone is deleting the store, or a part of it."""
+    try:
+        return not all(map(os.path.exists, artifact.locate(artifact.manifest.members)))
+    except Corrupt:
+        return True
 
 
 def _find(module: str, qualified_name: str) -> Any:

@@ -24,6 +24,10 @@ from ..public import public
 if TYPE_CHECKING:
     from .repository import Readable
 
+_REMEMBERED = 10_000
+_clean: set[Key] = set()
+"""The keys of descriptions that hold no credential. Searching one takes 10 µs for each string."""
+
 
 @public
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class Description:
 
     @property
     def key(self) -> Key:
-        return key_of(self.text)
+        if "_key" not in vars(self):
+            vars(self)["_key"] = key_of(self.text)
+        return Key(vars(self)["_key"])
 
     @property
     def value(self) -> Any:
@@ -75,7 +81,7 @@ class Description:
         return require_ordinary(self.address(name))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "in_clear": ""}
+        return {"text": self.text, "witnesses": self.witnesses}
 
     @uninterrupted
     def check_sources(self) -> None:
@@ -87,7 +93,12 @@ class Description:
 def freeze(value: object, store: LocalStore | None = None) -> Description:
     """Return a caller's description as it is stored. `store` remembers the hashes of files."""
     plain = value if isinstance(value, Description) else encoded(value, store)
+    if plain.key in _clean:
+        return plain
     if (text := concealed(plain.text)) == plain.text:
+        if len(_clean) >= _REMEMBERED:
+            _clean.clear()
+        _clean.add(plain.key)
         return plain
     return Description(text, plain.witnesses, plain.text)
 

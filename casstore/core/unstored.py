@@ -1,32 +1,56 @@
 """A build's result is the caller's even if the store refuses it. It then stays in memory."""
 
+import errno
 import io
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import IO, Any, BinaryIO
 
-from ..errors import Corrupt, Error, ReadOnly, StorageError
+from ..errors import Corrupt, Error, ReadOnly, StorageError, is_handlers
 from ..events import log
 from ..formats import registry
 from ..model.ids import ObjectId
 from ..model.manifest import Entry, Manifest
 from ..model.refs import Address
 from .artifact import Artifact
-from .repository import Readable
+from .parts import Parts
+from .repository import OpenArtifact, Readable
 from .resolver import Resolver
 
 REFUSALS = (StorageError, ReadOnly, Corrupt)
 """These errors of a write are the fault of the store or the mirror, and not of the result."""
 
+_lent: list[OpenArtifact] = []
 _told: set[tuple[str, object]] = set()
 
 
 def warn_once(root: str, refusal: Error, outcome: str = "results are not cached") -> None:
     """Say what is wrong with a store, once in a process for each kind of trouble."""
-    if (trouble := (root, getattr(refusal, "errno", None) or type(refusal))) not in _told:
+    code = getattr(refusal, "errno", None)
+    is_gone = isinstance(refusal, Corrupt) or code in (errno.ESTALE, errno.ENOENT, errno.ENOTDIR)
+    if (trouble := (root, "gone" if is_gone else code)) not in _told:
         _told.add(trouble)
         log.warning("%s: %s", outcome, refusal)
+
+
+def is_vanishing(resolver: Resolver) -> bool:
+    """Say whether the store is gone, or has lost its ref table, as it does on the way there."""
+    store = None if resolver.shared else resolver.memos()
+    return store is not None and (store.was_deleted() or not os.path.exists(store.table.path))
+
+
+@contextmanager
+def unless_vanishing(resolver: Resolver) -> Iterator[None]:
+    """Leave a block whose reads fail because the store is being deleted. They found nothing."""
+    try:
+        yield
+    except (StorageError, Corrupt) as error:
+        if is_handlers(error) or not is_vanishing(resolver):
+            raise
 
 
 class InMemory:
@@ -79,6 +103,16 @@ class UnstoredArtifact(Artifact):
 
     def open(self, member: str) -> BinaryIO:
         return io.BytesIO(self._objects[self._entry(member).id])
+
+    def path(self, member: str) -> Path:
+        _lent.append(self._opened)
+        return super().path(member)
+
+    def close(self) -> None:
+        """There is no lease to end, and a path stays valid for as long as the process lives."""
+
+    def _parts(self, entry: Entry) -> Parts:
+        return Parts(self._resolver, self._opened, entry, partial(super().open, entry.name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         reopen, settings = self._resolver.reopen

@@ -16,8 +16,6 @@ from .decoding import tag_of, text_of
 from .ids import object_id
 from .records import ORDER
 
-_REMEMBERED = 4096  # characters
-
 _LABELLED = {"$record", "$enum", "$path", "$described", "$typed", "$method"}
 """The payloads of these start with the name of a class."""
 _UNORDERED = {"$set", "$set_", "$frozenset", "$map"}
@@ -29,14 +27,22 @@ _WITHOUT_TEXT = {
 }
 _PLACE = re.compile(r"([a-z][\w+.:-]*://)(?:\S*@)?([\w.-]+(?::\d+)?)(/[\w./~%=+-]*)?(?:[?#]\S*)?")
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*")
-_PIN = re.compile(r"(?i)passw|passcode|pwd|pin$|otp$")
+_NAME = re.compile(r"[A-Za-z][\w.-]*")
+_SHORTEST_PIN = 1000
 
 
 def concealed(text: str) -> str:
     """Return a description without its credentials. If it has none, that is the same text."""
-    return (_remembered if len(text) <= _REMEMBERED else _concealed)(text)
+
+    def conceal(node: Any) -> Any:
+        if isinstance(node, dict) and "@code" in node and "@depends" in node:
+            return {k: v if is_own_field(k) else _field(k, v, Hint.NONE) for k, v in node.items()}
+        return _node(node, Hint.NONE)
+
+    return _rewritten(text, conceal)
 
 
+@lru_cache(maxsize=1024)  # a call's fields are short, and every hit has them concealed
 def concealed_field(name: str, text: str) -> str:
     """Return the text of one field of a cached call, as `concealed` would leave it."""
     if '"' not in text and hint_of(name) is not Hint.SECRET:
@@ -47,18 +53,6 @@ def concealed_field(name: str, text: str) -> str:
 def is_own_field(name: str) -> bool:
     """Say whether casstore fills this field of a cached call, with nothing but names and hashes."""
     return name.startswith("@") and name != "@version"
-
-
-def _concealed(text: str) -> str:
-    def conceal(node: Any) -> Any:
-        if isinstance(node, dict) and "@code" in node and "@depends" in node:
-            return {k: v if is_own_field(k) else _field(k, v, Hint.NONE) for k, v in node.items()}
-        return _node(node, Hint.NONE)
-
-    return _rewritten(text, conceal)
-
-
-_remembered = lru_cache(maxsize=1024)(_concealed)
 
 
 def _rewritten(text: str, conceal: Callable[[Any], Any]) -> str:
@@ -72,7 +66,7 @@ def _field(name: Any, node: Any, hint: Hint) -> Any:
     """Conceal a value that goes by a name. What an outer name says of it still holds."""
     if not isinstance(name, str):
         return _node(node, hint)
-    if type(node) is int and hint_of(name) is Hint.SECRET and _PIN.search(name):
+    if type(node) is int and hint_of(name) is Hint.SECRET and abs(node) >= _SHORTEST_PIN:
         return _hash_of(node)
     return _node(node, max(hint, hint_of(name)) if hint > Hint.NONE else hint_of(name))
 
@@ -108,21 +102,26 @@ def _node(node: Any, hint: Hint) -> Any:
 
 
 def _items(items: list[Any], hint: Hint) -> list[Any]:
-    """A word may be named by the one before it: a command's option, or the name in a pair."""
+    """A word may be named by the one before it: an option, a setting, or the first of a pair."""
     found = []
     for before, item in zip([None, *items], items, strict=False):
         named = Hint.NONE
         if isinstance(before, str) and not (isinstance(item, str) and item.startswith("--")):
-            if _OPTION.fullmatch(before):
+            if before == "token":  # as often a column as a header
+                named = Hint.DOUBTFUL
+            elif _OPTION.fullmatch(before) or (len(items) == 2 and _NAME.fullmatch(before)):
                 named = hint_of(before)
-            elif len(items) == 2:
-                named = min(hint_of(before), Hint.DOUBTFUL)
+            elif "_" in before and _NAME.fullmatch(before) and hint_of(before) is Hint.SECRET:
+                named = Hint.SECRET
         found.append(_node(item, max(hint, named) if hint > Hint.NONE else named or hint))
     return found
 
 
 def _fields(fields: dict[str, Any], hint: Hint) -> Any:
     new = {k: v if k == ORDER else _field(k, v, hint) for k, v in fields.items()}
+    for label, value in (("name", "value"), ("Name", "Value"), ("key", "value"), ("Key", "Value")):
+        if value in fields and isinstance(name := fields.get(label), str):
+            new[value] = _field(name, new[value], hint)
     if not any(map(is_credential, fields)):
         return new
     if isinstance(new.get(ORDER), list):

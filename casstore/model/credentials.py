@@ -7,6 +7,7 @@ So whatever is in doubt counts.
 import enum
 import re
 from functools import lru_cache
+from itertools import starmap
 
 
 class Hint(enum.IntEnum):
@@ -27,14 +28,17 @@ _OWNERS = (
 )
 _SECRET_NAME = re.compile(
     r"pass_?(word|wd|phrase|code)|(^|_)(secrets?|credentials?|creds)(_|$)"
+    r"|(db|pg|sql|ftp|smtp|user|admin|root)pass$"
     r"|(^|_)(pass|pwd?|pin|otp|pat|psk|sas|jwt|bearer|cookies?|o?auth(ori[sz]ation|entication)?)$"
     rf"|({_OWNERS})_?(secret|token|key)s?(_id|_\d+)?$|token(_\d+)?$"
 )
 _DOUBTFUL_NAME = re.compile(
-    r"(^|_)(keys?|sig|signature|login|headers?|session(_id)?|sid)$|^[pPuakw]$|token$"
+    r"(^|_)(keys?|sig|signature|login|headers?|session(_id)?|sid)$|(^|_)auth_|token$"
 )
+_DOUBTFUL_OPTIONS = {"-a", "-k", "-p", "-P", "-u", "-w", "--user"}
 _OF_A_TOKENIZER = re.compile(
-    r"(^|_)(pad|[be]os|unk|sep|cls|mask|start|end|stop|special|blank|oov|image|first|last)_token$"
+    r"(^|_)(pad|[be]os|unk|sep|cls|mask|start|end|stop|special|blank|oov|image|first|last|max|min"
+    r"|num|per)_token$"
 )
 _ABOUT_ONE = re.compile(r"_(file|path|dir|name|env|var|type|method|col|column|field|length)s?$")
 _HASH_NAME = re.compile(
@@ -45,23 +49,26 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
 _PLAIN = re.compile(
     r"(?:[A-Z]?[a-z]{1,15}(?![a-z])|[_./ ,*-]|(?<![a-zA-Z])\d{1,6}(?!\w))*"  # words and numbers
-    r"|<[^<>]{0,30}>|\[[A-Z]{0,10}\]|[\w./=-]+\.[a-z]{1,8}|[~.]{0,2}/[\w./-]*"  # markers and files
+    r"|\w{0,5}|<[^<>]{0,30}>|\[[A-Z]{0,10}\]"  # labels and markers
+    r"|[\w./=-]+\.[a-z]{1,8}|[~.]{0,2}/[\w./-]*"  # files
 )
 _VARIABLE = re.compile(r"\$\{?[A-Z_]+\}?(/.*)?")  # the shell fills it in, later
 
 # Every repeat that could start at many places has a bound, so a long text takes linear time.
 _LOGIN = re.compile(
-    r"://(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S{0,200})@"  # a password may hold a slash
-    r"|(?<![\w/.-])[\w.-]+[:/][^\s/@:]+@(?:tcp\(|//|[\w.-]+:\d)|^[\w.-]+:[^\s/@:]+@(?!sha256:)"
+    # Azure's `container@account` is no login. A password may hold a slash or a space.
+    r"(?<!abfs)(?<!abfss)(?<!wasb)(?<!wasbs)://(?:[^/\s]*|[^/\s:@]*:(?!\d+/)[^\n]{0,200})@"
+    r"|^[\w.-]*:[^\s/@:]+@(?!sha256:)|(?<![\w/.-])[\w.-]+:[^\s/@:]+@(?:tcp\(|[\w.-]+:\d)"
+    r"|(?<![\w/.-])\w+/[^\s/@:]+@(?!main|master|latest|refs/|v?\d+(?:\.\d+){0,2}\b(?!\.)|[0-9a-f]{7})"
 )
 _QUERY = re.compile(r"://[^\s?#]*[?#]?(\S*)")
 _HARMLESS_PARAMETER = re.compile(r"(?:[\w.\[\]-]{1,24}=)?(?:[a-z]{0,5}|\d{1,6}|\d{4}-\d\d-\d\d)")
 _NAMED = re.compile(
-    r"""(?<![\w.-])(?=(?:([A-Za-z][\w.-]{0,60})\\?["']?\s{0,9}[=:]"""  # name=, "name":
-    r"""|--?([A-Za-z][\w-]{0,60})[\s=]|-(p))"""  # --name, -p
-    r"""\s{0,9}\\?["']?([^\s;&"'\\]{1,200}))"""
+    r"""(?<![\w.-])(?=(?:([A-Za-z][\w.-]{0,60})(?:\\?["']?\s{0,9}[=:]| (?='))"""  # a=, "a":, a '
+    r"""|(--?[A-Za-z][\w-]{0,60})[\s=]|(-[pu])(?!rint|erm|ath|rune))"""  # --name, -p
+    r"""[\s\\]{0,40}["']?([^\s;&"'\\]{1,200}))"""
 )
-_SCHEME = re.compile(r"\b(?i:bearer|basic|token|digest|negotiate) ([\w.~+/=-]{1,200})")
+_SCHEME = re.compile(r"\b(?i:bearer|basic|token|digest|negotiate) ([\w.~+/=-]{8,200})")
 _ISSUED = re.compile(
     r"PRIVATE KEY|PuTTY-User-Key|^Bearer \S+$|(?<![\w-])eyJ[\w-]{8,}\.|(?<![A-Za-z0-9])(?:"
     r"(?:hf|gh[pousr]|[sr]k_live|[sr]k_test|npm)_[A-Za-z0-9]{14}|A[KS]IA[0-9A-Z]{12}"
@@ -85,7 +92,7 @@ def hint_of(name: str) -> Hint:
         return Hint.NONE
     if _SECRET_NAME.search(words) and not _OF_A_TOKENIZER.search(words):
         return Hint.SECRET
-    if _DOUBTFUL_NAME.search(words):
+    if _DOUBTFUL_NAME.search(words) or name in _DOUBTFUL_OPTIONS:
         return Hint.DOUBTFUL
     return Hint.HASH if _HASH_NAME.search(words) else Hint.NONE
 
@@ -96,10 +103,7 @@ def is_credential(text: str, hint: Hint = Hint.NONE) -> bool:
         _is_named_as_one(text, hint)
         or ("@" in text and _LOGIN.search(text) is not None)
         or any(map(_has_doubtful_parameter, _QUERY.findall(text)))
-        or any(
-            _is_named_as_one(value, hint_of(name or option or short))
-            for name, option, short, value in _NAMED.findall(text)
-        )
+        or any(starmap(_is_named_inside, _NAMED.findall(text)))
         or any(not _PLAIN.fullmatch(value) for value in _SCHEME.findall(text))
         or _ISSUED.search(text) is not None
         or _has_random_token(text, hint)
@@ -110,6 +114,12 @@ def _is_named_as_one(text: str, hint: Hint) -> bool:
     if hint < Hint.DOUBTFUL or not text or _VARIABLE.fullmatch(text):
         return False
     return hint is Hint.SECRET or len(text) > 200 or not _PLAIN.fullmatch(text)
+
+
+def _is_named_inside(name: str, option: str, letter: str, value: str) -> bool:
+    """Code is full of the likes of `key = row.id2`, so there a doubtful value must be long too."""
+    hint = hint_of(name or option or letter)
+    return _is_named_as_one(value, hint) and (hint is Hint.SECRET or not name or len(value) >= 8)
 
 
 def _has_doubtful_parameter(query: str) -> bool:

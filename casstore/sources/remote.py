@@ -176,6 +176,10 @@ class RemoteSource:
                 if path.strip("/") != folder.strip("/") and path not in found:
                     found[path] = info
                     folders += [path.rstrip("/")] if info["type"] == "directory" else []
+        # In a tar, a file hides the folder of its name from `ls`.
+        for path, info in (getattr(self._fs, "dir_cache", None) or {}).items():
+            if (folder := path.rpartition("/")[0]) in found and not _is_folder(found[folder]):
+                raise self._both(folder, info["name"])
         return found
 
     def versions(self) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 
+import numpy as np
 import pytest
 
 from casstore import ReadOnly, Store
@@ -29,6 +30,7 @@ PROGRAM = """
     def built(first):
         artifact = store.get_or_build("b", first, lambda: {"x": numbers(first), "n": first})
         assert store.root.is_file() or pickle.loads(pickle.dumps(artifact))["n"] == first
+        assert sys.argv[3] == "no room" or artifact.lazy("x")[0] == first
         return artifact["x"]
 
     def mapped(first, **options):
@@ -112,3 +114,13 @@ def test_a_result_that_the_mirror_refuses_is_kept_in_the_store(public_path):
 def test_a_store_that_was_opened_read_only_still_refuses_before_the_work(store):
     with pytest.raises(ReadOnly, match="readonly=True"):
         Store(store.root, readonly=True).get_or_build("a", None, never)
+
+
+@pytest.mark.parametrize("taken", ["refs.mdb", "objects", "locks"])
+def test_a_store_whose_deletion_is_under_way_costs_only_the_caching(store, taken):
+    double = store.cached("double")(lambda n: np.full(2, n))
+    double.map([1, 2]), double(3)
+    path = store.root / taken
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert [double(n)[0] for n in (1, 3, 4)] == [each[0] for each in double.map([1, 3, 4])]
+    assert store.get_or_build("a", None, lambda: {"n": 1})["n"] == 1

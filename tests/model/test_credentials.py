@@ -4,7 +4,6 @@ import dataclasses
 import pickle
 import random
 import string
-import uuid
 
 import pytest
 from hypothesis import given
@@ -46,9 +45,19 @@ CREDENTIALS = [
     f"Bearer {HUSH}",
     f"curl -H 'X-Api-Key: {HUSH}' https://api.invalid",
     f"PGPASSWORD={HUSH} psql sales",
+    f":{HUSH}@cache.invalid:6379",
+    f"scott/{HUSH}@orcl",
+    f"postgresql://etl:a {HUSH}@db.invalid",
+    f"CREATE SECRET (TYPE s3, SECRET '{HUSH}')",
+    f"fetch --password \\\n    '{HUSH}'",
+    f"curl --user etl:{HUSH} https://api.invalid",
+    [{"name": "DB_PASSWORD", "value": HUSH}],
+    {"dbpass": HUSH, "basic.auth.user.info": f"etl:{HUSH}", "api_key": 770077},
+    ["aws", "configure", "set", "aws_secret_access_key", HUSH],
+    [("Authorization", "hush")],
     TOKEN,
     TOKEN.encode(),
-    str(uuid.UUID(int=2**100 + 77)),
+    "0f3a9c1e-77b2-4d5e-8a6c-0b1d2e3f4a5b",
     {"Authorization": HUSH},
     {"headers": {"X-Whatever": HUSH}},
     {"cookies": {"theme": HUSH}},
@@ -78,6 +87,11 @@ ORDINARY = [
     "S2A_MSIL2A_20230101T101411_N0509_R022_T32TQM",
     "https://example.org:8443/data/train.csv?page=2&format=csv",
     "alice@example.org",
+    "abfss://container@account.dfs.invalid/rows",
+    "Explain basic HTML, and the token IDs",
+    "SELECT * FROM t JOIN u ON t.key = u.key1 WHERE a = 'X'",
+    ["sh", "-c", "find . -print0 | awk '{a=$1}'"],
+    {"key": "ID", "header": ["userId", "col1"], "a": "ACGTACGT", "p": "L2"},
     "2024-01-01T12:00:00+01:00",
     "SELECT key, count(*) FROM sales WHERE year = 2024 GROUP BY key",
     "The token was passed on, and the secret kept.",
@@ -97,7 +111,14 @@ def test_a_credential_is_in_no_text_or_pickle_and_the_rest_reads_back(value):
     described = casstore.describe({"field": value})
     shown = described.text + repr(described) + pickle.dumps(described).decode("latin-1")
     assert "$hash" in described.text
-    for secret in (HUSH, TOKEN, "770077", "0f3a9c1e77", HUSH.encode().hex(), TOKEN.encode().hex()):
+    for secret in (
+        "hush",
+        TOKEN,
+        "770077",
+        "0f3a9c1e77",
+        HUSH.encode().hex(),
+        TOKEN.encode().hex(),
+    ):
         assert secret not in shown
     assert casstore.describe(described.value) == described
 

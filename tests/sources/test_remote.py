@@ -1,6 +1,7 @@
 import contextlib
 import gzip
 import os
+import tarfile
 import time
 
 import aiohttp
@@ -258,3 +259,12 @@ def test_a_password_with_a_slash_is_not_quoted(store):
     with pytest.raises(casstore.Error) as raised:
         store.ingest("a", "http://me:hush/hush@127.0.0.1:1/f")
     assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tar_with_a_file_and_a_folder_of_one_name_is_refused(store, tmp_path, order):
+    with tarfile.open(tmp_path / "data.tar", "w") as archive:
+        for name in ["d/train", "d/train/part"][::order]:
+            archive.addfile(tarfile.TarInfo(name))
+    with pytest.raises(casstore.InvalidInput, match="train"):
+        store.ingest("d", f"tar://d::file://{tmp_path}/data.tar")

@@ -34,6 +34,7 @@ def in_clear(monkeypatch):
     def call(function, *args, **kwargs):
         with monkeypatch.context() as patch:
             patch.setattr("casstore.core.describe.concealed", lambda text: text)
+            patch.setattr("casstore.core.describe._clean", set())
             for module in ("keys", "maps.calls"):
                 patch.setattr(f"casstore.cache.{module}.concealed_field", lambda _, text: text)
             return function(*args, **kwargs)
@@ -71,7 +72,11 @@ def test_a_map_and_single_calls_share_items_that_are_credentials(team):
 def test_a_key_that_is_tested_for_being_a_file_is_no_fact(team, key):
     @team.cached
     def load(account_key):
-        return Path(account_key).exists() or os.path.isfile(account_key)
+        return (
+            any(Path(account_key).glob("*"))
+            or Path(account_key).exists()
+            or os.path.isfile(account_key)
+        )
 
     assert load(key) is False
 
@@ -128,6 +133,8 @@ def test_calls_and_maps_under_keys_in_clear_hit_and_serve_their_lock_file(tmp_pa
         assert list(store.cached(size).map([OTHER, URL + "?a"])) == [40, 41]
         assert store.get("rows", {"source": URL})["n"] == 1
     assert list(Store(before.root, no_build=True).cached(size).map([URL, OTHER])) == [39, 40]
+    before.remove("size", before.cached(size).describe(OTHER))
+    assert not before.cached(size).explain(OTHER).hit
     assert "hush" not in str(before.cached(size).explain("other"))
 
 

@@ -19,6 +19,7 @@ from . import unseen
 from .answers import subject_of
 from .files import Files, Strings
 from .hooks import SEES_CODE
+from .patterns import base_of
 from .trace import Trace, working_folder
 from .walk import Walk
 
@@ -37,6 +38,7 @@ _NATIVE = {
 }  # fmt: skip
 _WARM, _WORKER = "a warm cache", "another process"
 _OF_ONE_PATH = ("file ", "exists ", "time ")
+_OF_MANY = ("glob ", "list ")
 _LIKE_A_FILE = re.compile(r"/|\.[a-z]{1,8}$")
 _IMPORTING = {"import_module", "__import__", "modules"}
 
@@ -195,6 +197,9 @@ class Findings:
     def _credentials_in(self, questions: set[str], walk: Walk) -> set[str]:
         """Return the questions about a path that leads nowhere, and so may be a key itself."""
         paths = {each: subject_of(each) for each in questions if each.startswith(_OF_ONE_PATH)}
+        paths |= {
+            each: base_of(subject_of(each)) for each in questions if each.startswith(_OF_MANY)
+        }
         if not (absent := {k: path for k, path in paths.items() if not os.path.lexists(path)}):
             return set()
         hints: dict[str, Hint] = {}

@@ -61,7 +61,7 @@ class Calls:
         arguments = self._function.bind((*leading, hole), kwargs)
         if (name := next((k for k, v in arguments.items() if v is hole), None)) is None:
             raise InvalidInput(f"{self.name} has no parameter for the item", advice="give it one")
-        self._parameter = name
+        self.parameter = name
         self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
         self._conceals = False
         """Whether some call's arguments hold a credential."""
@@ -98,8 +98,8 @@ class Calls:
             text, reach = str(item), None
         else:
             known = next(iter(self._families.values()), None) or self._family(item)
-            text, values = known.call.key.describe_another(self._parameter, item)
-            in_clear, text = text, concealed_field(self._parameter, text)
+            text, values = known.call.key.describe_another(self.parameter, item)
+            in_clear, text = text, concealed_field(self.parameter, text)
             self._conceals |= text != in_clear
             reach = frozenset({*values.found, *values.libraries, *values.origins}) or None
         family = self._families.get(reach) or self._families.setdefault(reach, self._family(item))
@@ -112,10 +112,10 @@ class Calls:
         call.report()
         self._conceals |= call.key.fields != call.key.in_clear
         texts = {**call.key.fields}
-        if self._parameter in texts:
-            texts[self._parameter] = _HOLE
+        if self.parameter in texts:
+            texts[self.parameter] = _HOLE
         start, _, end = record(texts).partition(_HOLE)
-        fields = {k: v for k, v in fields_of(call.address.text).items() if k != self._parameter}
+        fields = {k: v for k, v in fields_of(call.address.text).items() if k != self.parameter}
         name = batches_name(self.name, fields)
         self.families.setdefault(name, fields)
         if name not in self._judges:
@@ -146,8 +146,8 @@ class Calls:
         for key, item in missing().items() if self._conceals else ():
             family = self.described(item)[1].call.key
             fields = dict(family.in_clear)
-            if self._parameter in fields:
-                fields[self._parameter], _ = family.describe_another(self._parameter, item)
+            if self.parameter in fields:
+                fields[self.parameter], _ = family.describe_another(self.parameter, item)
             ours[short_key(key_of(record(fields))).rstrip(b"\0")] = key
         if not ours:
             return None
@@ -223,15 +223,15 @@ class Calls:
                 if not known or type(item) not in kinds:  # its family knows the results' classes
                     kinds.add(type(item))
                     _, known, _ = self.described(item)
-                text, _ = known.call.key.describe_another(self._parameter, item)
+                text, _ = known.call.key.describe_another(self.parameter, item)
             hasher.update(text.encode() + b"\n")
         fields = fields_of(known.call.key.unconcealed().address.text) if known else {}
-        fields.pop(self._parameter, None)
+        fields.pop(self.parameter, None)
         return hasher.update(identity_of(text_of(fields)).encode()).hexdigest()
 
     def watch(self, item: Any) -> Watch:
         self._without_item = self._without_item or self.call(None).key
-        return Watch(self._without_item.given(self._parameter, item))
+        return Watch(self._without_item.given(self.parameter, item))
 
     def inherit(self, earlier: list[Traced]) -> None:
         """Check whether the items with these facts have changed an argument that all share."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...core.making import Making
-from ...core.unstored import warn_once
+from ...core.unstored import unless_vanishing, warn_once
 from ...errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
 from ...events import log
 from ...local.repository import TOUCH_EVERY
@@ -93,7 +93,7 @@ class Driver:
             keys = index.keys[self._slots[positions]].tolist()
             return {key: self._items[at] for key, at in zip(keys, positions.tolist(), strict=True)}
 
-        with storage_errors(f"look up the items of {work.name}"):
+        with unless_vanishing(work.resolver), storage_errors(f"look up the items of {work.name}"):
             index.refresh(list(work.families), mirrors=False)
             if work.resolver.mirrors and not index.has().all():
                 index.refresh(list(work.families))

@@ -21,6 +21,7 @@ from ...errors import (
     storage_errors,
 )
 from ...events import log
+from ...model.credentials import hint_of
 from ...model.records import MAP, text_of_fields
 from ...model.refs import Address, key_of
 from ...model.units import count, first_few
@@ -66,7 +67,7 @@ def map_calls(
     results.built, results.failures = driver.built, driver.failures()
     results.reused = len(results) - results.built
     if results.failures and errors == "raise":
-        raise items_failed(calls.name, results.failures, results)
+        raise items_failed(calls.name, results.failures, results, calls.parameter)
     if artifact is not None:
         failed = [each.index for each in results.failures]
         note_use(calls.resolver, artifact, lambda: calls.identity(listed), failed)
@@ -94,7 +95,7 @@ def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
         if at < len(items)
     ]
     if results.failures and errors == "raise":
-        raise items_failed(calls.name, results.failures, results)
+        raise items_failed(calls.name, results.failures, results, calls.parameter)
     note_use(resolver, artifact, lambda: identity, failed)
     return results
 
@@ -120,8 +121,10 @@ def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | N
     return driver
 
 
-def items_failed(name: str, failures: list[Failure], results: object = None) -> ItemsFailed:
-    listed = first_few(list(map(str, failures[:6])), 5)
+def items_failed(
+    name: str, failures: list[Failure], results: object = None, parameter: str = ""
+) -> ItemsFailed:
+    listed = first_few([each._shown(hint_of(parameter)) for each in failures[:6]], 5)
     error = ItemsFailed(
         f"{count(len(failures), 'item')} of {name} failed: {listed}",
         advice="the others are kept, and only these will run again",

@@ -15,7 +15,7 @@ from ...core.making import Origin
 from ...formats.records import field_names
 from ...formats.tree import Classes
 from ...model.canonical import Opaque, tagged
-from ...model.credentials import is_credential
+from ...model.credentials import Hint, is_credential
 from ...model.ids import short
 from ...public import public
 from ..batches.reader import Reader
@@ -38,11 +38,13 @@ class Failure:
     traceback: str
 
     def __str__(self) -> str:
-        shown = repr(self.item)[:1000]  # this ends up in logs
-        is_private = is_credential(
-            str(self.item) if isinstance(self.item, str | PurePath) else shown
-        )
-        return f"item {self.index} ({'...' if is_private else shown[:80]}): {self.error}"
+        return self._shown(Hint.NONE)
+
+    def _shown(self, hint: Hint) -> str:
+        """`hint` is that of the item's parameter. This text ends up in logs."""
+        text = str(self.item) if isinstance(self.item, str | PurePath) else repr(self.item)
+        item = "..." if is_credential(text[:4096], hint) else f"{self.item!r:.80}"
+        return f"item {self.index} ({item}): {self.error}"
 
 
 def id_of(table: Table) -> str:

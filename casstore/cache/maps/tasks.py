@@ -4,7 +4,6 @@ Identical jobs cut their items into the same groups. Each takes the groups whose
 they divide the work. The locks only save work: what makes them agree is the order of the commits.
 """
 
-import errno
 import time
 import traceback
 from collections.abc import Callable, Collection
@@ -15,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.making import Making, current
-from ...errors import Corrupt, StorageError, Timeout, storage_errors
+from ...core.unstored import unless_vanishing
+from ...errors import Timeout, storage_errors
 from ...model.refs import Address
 from ...posix.interrupts import uninterrupted
 from ..batches.index import Index
@@ -25,7 +25,6 @@ from ..build import only_builder
 from .work import Work
 
 _SECONDS = 0.25  # after which a task begins no further group
-_GONE = (errno.ESTALE, errno.ENOENT, errno.ENOTDIR)
 
 
 class Group(NamedTuple):
@@ -136,11 +135,7 @@ def _take(locks: ExitStack, work: Work, group: Group, index: Index, task: Task) 
 
 def refresh(index: Index, work: Work, ours: Collection[str] = ()) -> bool:
     """Read the new batches, and say whether the store is still there to be asked."""
-    try:
-        with storage_errors(f"look up the items of {work.name}"):
-            index.refresh(list(work.families), ours=ours)
-    except (StorageError, Corrupt) as error:  # half-way through its deletion, it looks damaged
-        if isinstance(error, StorageError) and error.errno not in _GONE:
-            raise
-        return False
-    return True
+    with unless_vanishing(work.resolver), storage_errors(f"look up the items of {work.name}"):
+        index.refresh(list(work.families), ours=ours)
+        return True
+    return False

@@ -225,7 +225,7 @@ class Values:
             return self._file(value)
         if kind is Description:
             self.inputs += value.witnesses
-            return str(value.in_clear or value.text)
+            return str(value.text)
         if hasattr(kind, "__casstore_describe__"):
             self.ignored.update(getattr(value, "__casstore_ignore__", ()))
             name = "wrapper" if hasattr(kind, "__casstore_ignore__") else "described"
@@ -242,8 +242,8 @@ class Values:
         if rules.is_unreadable_file(value) and (self.are_arguments or value.closed):
             if isinstance(path := getattr(value, "name", None), str | bytes | PurePath):
                 return tag("handle", self._string(os.fsdecode(path)), encode(value.closed))
-            if self.are_arguments and value.closed:
-                return self._refuse(kind, "is closed, and has no name")
+            if self.are_arguments and (value.closed or rules.is_on_disk(value)):
+                return self._refuse(kind, "cannot be read, and has no name")
         if rules.is_no_input(value):
             self.kinds.add(kind.__name__)
             return tag("unused")

@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -68,6 +69,12 @@ def is_unreadable_file(value: Any) -> bool:
     """Say whether a value is a closed or write-only file, which code can still open by its name."""
     is_standard = any(value is each for each in (sys.stdout, sys.stderr))
     return issubclass(type(value), io.IOBase) and not is_standard and is_no_input(value)
+
+
+def is_on_disk(file: Any) -> bool:
+    with suppress(OSError, ValueError):
+        return stat.S_ISREG(os.fstat(file.fileno()).st_mode) and file.fileno() > 2
+    return False
 
 
 def wrapped_by(value: Any) -> object:
