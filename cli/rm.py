@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from casstore import Description, InvalidInput, Miss, Ref
+from casstore.core.describe import freeze
 from casstore.model.names import Glob, check_ref_name
 from casstore.model.records import pins_of
 from casstore.model.units import count, format_size, parse_age
@@ -93,8 +94,8 @@ def named(refs: Callable[..., Iterable[Ref]], text: str, described: Any, every: 
         raise Miss(f"there is no ref {text}", advice=advice)
     if every or not (chosen := selecting.choose(text, described, lambda _: listed)):
         return listed if every else []
-    key = selecting.key_of(chosen)
-    return [ref for ref in listed if ref.key == key]
+    keys = {each.key for each in freeze(chosen.description).addresses(chosen.name)}
+    return [ref for ref in listed if ref.key in keys]
 
 
 def report(

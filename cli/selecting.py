@@ -111,11 +111,6 @@ def _briefly(text: str) -> str:
     return arguments(text) if '"@code":' in text else render(text)
 
 
-def key_of(chosen: Chosen) -> str:
-    described = casstore.describe(chosen.description)
-    return described.key if described else PLAIN_KEY
-
-
 def glob_advice(text: str) -> str:
     """Names are literal, so say how to ask for the several refs that a text seems to mean."""
     pattern = f"{text}*" if text.endswith("/") else text

@@ -39,7 +39,7 @@ def without_values(words: Iterable[str]) -> str:
     for word in words:
         name, equals, _ = word.partition("=")
         has_options |= word.startswith("-")
-        if has_ended or not re.fullmatch(r"[\w./+-]*", name) or is_credential(name):
+        if has_ended or not re.fullmatch(r"[\w./+-]*", name):
             word = _HIDDEN
         elif word.startswith("-") and (shown[-1:] != ["--"]):
             # What follows a short option's letter may be its value, and so may a negative number.
@@ -48,7 +48,7 @@ def without_values(words: Iterable[str]) -> str:
             word = (
                 option + ("=" * bool(equals) + _HIDDEN) * (option != word) if is_name else _HIDDEN
             )
-        elif has_options:
+        elif has_options or is_credential(name):
             word = _HIDDEN
         elif equals:
             word = f"{name}={_HIDDEN}"

@@ -248,12 +248,13 @@ class Cache:
 
 
 def _listing(*folders: str) -> Iterator[tuple[str, _File]]:
+    """A file's use is told by its change time, since a member's modification time is its seal."""
     for folder in folders:
         with suppress(FileNotFoundError), os.scandir(folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
-                    yield entry.name, _File(status.st_mtime, on_disk(status.st_size), entry.path)
+                    yield entry.name, _File(status.st_ctime, on_disk(status.st_size), entry.path)
 
 
 def _unlink(path: str) -> None:

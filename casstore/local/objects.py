@@ -24,6 +24,7 @@ from .seals import CHEAP
 T = TypeVar("T")
 
 SHARDS = "0123456789abcdef"
+WRITTEN_TO = "was written to, and does not match its hash"
 
 _PAGE = 4096  # a read of one page from a regular file is short only at its end
 _AHEAD, _AHEAD_BYTES = 64, 128 << 10  # objects, and bytes of each
@@ -53,7 +54,7 @@ def problem_with(
         if status.st_size != size:
             return f"has {status.st_size:,} bytes, not {size:,}"
         if not seals.is_intact(path, id, status, cheap=cheap, may_seal=may_seal):
-            return "was written to, and does not match its hash"
+            return WRITTEN_TO
     except (FileNotFoundError, NotADirectoryError):
         return "is missing"
     return None

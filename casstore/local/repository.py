@@ -104,8 +104,8 @@ class LocalRepository:
         try:
             if (manifest := self._store.objects.manifest_if_any(id, skim=True)) is None:
                 raise Miss(f"there is no artifact {short(id)}")
-            if checked := not again or len(manifest.data) < LONG:
-                self._store.objects.check(manifest)
+            is_due = not again or len(manifest.data) < LONG
+            checked = is_due and self._store.objects.check(manifest)
             return LeasedArtifact(self, manifest, lease, checked=checked)
         except (Corrupt, Miss) as error:
             lease.release()
@@ -114,11 +114,11 @@ class LocalRepository:
     def _checked(self, id: ObjectId, lease: Lease) -> LeasedArtifact:
         try:
             manifest = self._store.objects.manifest(id, skim=True)
-            self._store.objects.check(manifest)
+            checked = self._store.objects.check(manifest)
         except BaseException:
             lease.release()
             raise
-        return LeasedArtifact(self, manifest, lease)
+        return LeasedArtifact(self, manifest, lease, checked=checked)
 
     def _absent(self, txn: Txn, address: Address) -> Miss:
         if gone := txn.get(rows.GONE + rows.slot(address.name, address.key)):

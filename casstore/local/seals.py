@@ -52,6 +52,16 @@ def seal(fd: int, id: str, *, hashed_here: bool = True) -> None:
         os.utime(fd, ns=(now, latest - (latest - phase) % _PERIOD))
 
 
+def seal_as_a_copy(path: str, id: str) -> None:
+    """Seal a mirror's file that has just been verified, unless it is sealed or has a writer."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        if not is_copy(os.fstat(fd), id) and not _has_writer(fd, path):
+            seal(fd, id, hashed_here=False)
+    finally:
+        os.close(fd)
+
+
 def is_sealed(status: os.stat_result, id: str) -> bool:
     return status.st_mtime_ns % _PERIOD == _phase(id, status.st_ino)
 

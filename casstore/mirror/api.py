@@ -26,15 +26,16 @@ from .index import Index
 from .repository import MirrorRepository
 
 if TYPE_CHECKING:  # only a writer pays for importing it
+    from ..core.describe import Description
     from .upload import Upload
 
 Place = str | os.PathLike[str]
 
 
-def _address(name: str, description: object) -> Address:
+def _frozen(description: object) -> Description:
     from ..core.describe import freeze
 
-    return freeze(description).address(name)
+    return freeze(description)
 
 
 @public
@@ -88,12 +89,18 @@ class Mirror:
                 listed(self._repository.refs(prefix, exact=exact), prefix)
             )
 
+    def _address(self, name: str, description: object) -> Address:
+        return _frozen(description).address_in([self._repository], name)
+
     def remove(self, name: str, description: object = None) -> None:
         """Unpublish a ref. Its files stay until `prune`."""
         with storage_errors(f"write to {self.url}"):
-            changes = [Change(address := _address(name, description), None)]
-            if (record := record_of(address)) and self._repository.ref(record):
-                changes.append(Change(record, None))
+            addresses = _frozen(description).addresses(name)
+            records = filter(None, map(record_of, addresses))
+            found = [*filter(self._repository.ref, addresses)] or addresses[:1]
+            changes = [
+                Change(each, None) for each in (*found, *filter(self._repository.ref, records))
+            ]
             commit(self._repository, changes, Supply())
 
     def expire(
@@ -121,7 +128,7 @@ class Mirror:
     def history(self, name: str, description: object = None) -> list[Ref]:
         """List a ref's versions, newest first. One that was pruned has that as its `damage`."""
         with storage_errors(f"read {self.url}"):
-            address = _address(name, description)
+            address = self._address(name, description)
             if versions := log_of(self._repository, *address.identity):
                 return [version.ref for version in versions]
         raise Miss(f"there is no ref {address} in {self.url}")
@@ -136,7 +143,7 @@ class Mirror:
             if path := lock_or_name(lock, name):
                 self._repository.pin_versions(*versions_in(path))
             else:
-                self._repository.set_pinned(_address(str(name), description), True)
+                self._repository.set_pinned(self._address(str(name), description), True)
 
     def unpin(
         self, name: str | None = None, description: object = None, *, lock: Place | None = None
@@ -148,7 +155,7 @@ class Mirror:
             if path := lock_or_name(lock, name):
                 unpin_locked(self._repository, path)
             else:
-                self._repository.set_pinned(_address(str(name), description), False)
+                self._repository.set_pinned(self._address(str(name), description), False)
 
     def usage(self, prefix: str = "") -> Usage:
         """Measure each name, before compression. Over HTTP, which cannot list, the total is 0."""

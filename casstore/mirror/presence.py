@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from ..errors import Corrupt
+from ..local.objects import WRITTEN_TO, problem_with
 from ..model.ids import ObjectId
 from ..posix import threads
 from . import blobs
@@ -39,7 +40,7 @@ def lost_files(backend: Backend, spans: Iterable[Span]) -> set[str]:
 
 
 def lost_objects(backend: Backend, records: Mapping[ObjectId, ObjectRecord]) -> set[ObjectId]:
-    """Return the objects that have lost a file, or a part of one. Flipped bits go unnoticed."""
+    """Return the objects that have lost a file or a part of one, or that were written to."""
 
     def last_spans(id: ObjectId) -> list[Span] | None:
         try:
@@ -51,4 +52,15 @@ def lost_objects(backend: Backend, records: Mapping[ObjectId, ObjectRecord]) -> 
     large = [id for id in records if id not in needs]
     needs.update(zip(large, threads.each(last_spans, large), strict=True))
     lost = lost_files(backend, (span for spans in needs.values() for span in spans or ()))
-    return {id for id, spans in needs.items() if not spans or any(s.file in lost for s in spans)}
+    gone = {id for id, spans in needs.items() if not spans or any(s.file in lost for s in spans)}
+    return gone | _written_to(backend, records)
+
+
+def _written_to(backend: Backend, records: Mapping[ObjectId, ObjectRecord]) -> set[ObjectId]:
+    """Only a folder's whole files are handed to programs, which could write to them."""
+    found = set()
+    for id, record in records.items() if backend.folder else ():
+        path = f"{backend.folder}/{blobs.file_name(id, record.token)}"
+        if record.is_whole and problem_with(path, id, record.size, cheap=0) == WRITTEN_TO:
+            found.add(id)
+    return found

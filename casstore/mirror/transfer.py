@@ -15,15 +15,18 @@ from ..core.trust import Untrusted
 from ..core.versions import version_in
 from ..errors import Corrupt, Miss
 from ..model.attestation import NOTHING, Attestation
+from ..model.concealing import concealed
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
 from ..model.records import is_pointer, is_record, record_of, stays_put
-from ..model.refs import Address, Change, Version
+from ..model.refs import Address, Change, Version, key_of
 from ..model.reports import Transfer
 from . import nearby
 from .readable import open_readable
 from .remote import FetchedArtifact
 from .repository import MirrorRepository
+
+_Version = tuple[Address, OpenArtifact, Attestation]
 
 
 def _chosen(source: Readable, prefix: str) -> Iterator[Version]:
@@ -39,7 +42,8 @@ def _chosen(source: Readable, prefix: str) -> Iterator[Version]:
     return (each for each in listed if each.is_current and not stays_put(each.ref.name))
 
 
-def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifact, Attestation]]:
+def _opened(source: Readable, prefix: str, others: Resolver | None = None) -> Iterator[_Version]:
+    """Open what is to be copied. `others` stand by with the same artifact, if one is damaged."""
     for ref, attestation, _ in _chosen(source, prefix):
         try:
             opened = source.open(ref.address)
@@ -48,23 +52,41 @@ def _opened(source: Readable, prefix: str) -> Iterator[tuple[Address, OpenArtifa
                 continue
             raise Miss(f"nothing was copied: in {source.location}, {miss.reason}") from None
         except Miss as miss:  # a ref that was removed since the listing is skipped
-            if miss.broken:
+            if not miss.broken:
+                continue
+            try:
+                opened = others.open_id(ref.id) if others else source.open(ref.address)
+            except Miss:
                 raise Corrupt(
                     f"nothing was copied: in {source.location}, {miss.reason}",
                     advice="rebuild or remove it",
                 ) from None
-            continue
         if opened.manifest.id != ref.id:  # it has just been overwritten
             version = version_in(source, ref.name, ref.key, opened.manifest.id)
             attestation = version.attestation if version else NOTHING
         yield ref.address, opened, attestation
 
 
+def _concealed(versions: list[_Version]) -> Iterator[_Version]:
+    """Move each ref that has a credential in clear to the key that has its hash."""
+    moved, taken = {}, {address.identity for address, _, _ in versions}
+    for old, _, _ in versions:
+        if not is_pointer(old.name) and (text := concealed(old.text)) != old.text:
+            moved[old] = new = Address(old.name, key_of(text), text)
+            if (record := record_of(old)) and (new_record := record_of(new)):
+                moved[record] = new_record
+    for address, opened, attestation in versions:
+        if address not in moved:
+            yield address, opened, attestation
+        elif moved[address].identity not in taken:  # a signature covers the key, and so is void
+            yield moved[address], opened, Attestation(attestation.provenance)
+
+
 def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Transfer:
     trust, sign = trust_for(resolver.settings, resolver.workspace), resolver.signer()
     target = MirrorRepository(location, resolver.workspace, may_be_new=True, trust=trust)
     ours, changes = {}, []
-    for address, opened, attestation in _opened(resolver.home, prefix):
+    for address, opened, attestation in _concealed(list(_opened(resolver.home, prefix))):
         ours[address] = opened
         # Someone else's signature stays, unless we are to answer for replacing a version.
         signs = sign if overwrite or not attestation.signature else None
@@ -91,7 +113,7 @@ def pull(
     moved = unchanged = 0
     travelled: dict[ObjectId, int] = {}
     with Publisher(alone) as publisher:
-        for address, opened, attestation in _opened(source, prefix):
+        for address, opened, attestation in _opened(source, prefix, resolver):
             with suppress(Miss):
                 ours = alone.open(address).manifest
                 if ours.id == opened.manifest.id:

@@ -8,6 +8,7 @@ from typing import BinaryIO
 from .. import events
 from ..errors import Corrupt
 from ..formats.codec import Emit
+from ..local import seals
 from ..local.hashing import LARGE, hash_stream, stream_of
 from ..model.ids import short
 from ..model.refs import label
@@ -66,6 +67,7 @@ def _verify(
     if newest.token != head.token and any(index.object(newest, i) != objects[i] for i in damaged):
         raise Vanished("prune overtook the check")
     if repair:
+        _seal(index.backend, {id: each for id, each in objects.items() if id not in damaged})
         _remove(index, {id: objects[id] for id in damaged}, lost, are_needed=bool(problems))
     for id, why in damaged.items():
         removed = repair and why != "is missing"
@@ -73,6 +75,14 @@ def _verify(
         problems.append(Problem("object", id, detail, removed and id not in lost))
     size = sum(record.size for record in objects.values())
     return VerifyReport(all(each.repaired for each in problems), len(objects), size, refs, problems)
+
+
+def _seal(backend: Backend, sound: Mapping[str, ObjectRecord]) -> None:
+    """Seal the files in a folder that readers would otherwise hash, as after a copy."""
+    for id, record in sound.items() if backend.folder else ():
+        with suppress(OSError):  # it may be packed, or another user's
+            path = f"{backend.folder}/{blobs.file_name(id, record.token)}"
+            seals.seal_as_a_copy(path, id)
 
 
 def _remove(

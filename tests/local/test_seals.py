@@ -57,7 +57,7 @@ def test_a_run_whose_folder_root_has_written_into_runs_again(store):
     assert (store.run("r", command).view() / "lines").read_text() == "right\n"
 
 
-def test_a_map_that_is_still_open_for_writing_keeps_its_object_unsealed(store):
+def test_an_object_that_is_open_for_writing_stays_unsealed(store):
     need_root()
     mapped = np.load(store.publish("a", {"x": SMALL}).path("x"), "r+")
     mapped[0] = 0  # from now on, writing to this page moves no time
@@ -132,3 +132,17 @@ def test_a_small_artifact_that_a_copy_has_damaged_is_a_miss(store, tmp_path):
     flip(shutil.copytree(store.root, tmp_path / "copy") / name)
     copy = casstore.Store(tmp_path / "copy")
     assert copy.get_or_build("a", None, lambda: {"x": SMALL})["x"][-1] == 999
+
+
+def test_a_large_copy_is_hashed_where_it_is_small_or_read_whole(store, tmp_path):
+    artifact = store.publish("a", {"x": LARGE, "small": SMALL, "whole": LARGE.tobytes()})
+    shutil.copytree(store.root, tmp_path / "copy")
+    for member in ("small", "whole"):
+        flip(tmp_path / "copy" / artifact.path(member).relative_to(store.root))
+    copy = casstore.Store(tmp_path / "copy")
+    opened = copy.get("a")
+    for member in ("small", "whole"):
+        with pytest.raises(casstore.Corrupt, match="does not match its hash"):
+            opened[member]
+    with pytest.raises(casstore.Miss):
+        copy.get("a")

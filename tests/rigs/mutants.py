@@ -64,6 +64,7 @@ def mirror_race(race):
     return f"test_mirror_interleavings.py::test_every_interleaving_leaves_the_mirror_whole[{race}]"
 
 
+WRITTEN_TO = "test_damage.py::test_object_that_was_written_to_heals_unread[publish_small]"
 BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes")
 PURGED = "purged_generations_mislead_no_reader_writer_or_prune"
 NOT_SERVED = "a_version_that_may_have_been_replaced_is_not_served"
@@ -128,9 +129,7 @@ MUTANTS = [
            "local/repair.py", "def rebuild_table", "disk.sync_path(store.root)"),
     Mutant("sync: a quarantine", QUARANTINE,
            "local/repair.py", "def quarantine", "disk.sync_path(", "("),
-    Mutant("sync: a mirror's index files", cut("push_first"),
-           "mirror/backends/folder.py", "def _write_file", "sync=True", "sync=False"),
-    Mutant("sync: a mirror's objects", cut("push_first"),
+    Mutant("sync: a mirror's files", cut("push_first"),
            "mirror/backends/folder.py", "def _write_file", "disk.sync(fd)"),
     Mutant("sync: a mirror file's name", cut("push_first"),
            "posix/atomic.py", "def place", "disk.sync_path(", "("),
@@ -348,5 +347,18 @@ MUTANTS = [
     Mutant("turns: nobody waits",
            mirror("turns", "a_slow_commit_wins_beside_a_rival_that_never_rests"),
            "mirror/index/race.py", "def _is_open", "seen_for < head.turn", "False"),
+    Mutant("seals: a hit checks only the size", WRITTEN_TO,
+           "local/objects.py", "def check", " and seals.is_sealed(status, id)", ""),
+    Mutant("seals: a writer reuses what was written to", WRITTEN_TO,
+           "local/objects.py", "def can_reuse", "seals.is_sealed(status, id)", "True"),
+    Mutant("seals: a file is sealed under its writer",
+           "../local/test_seals.py::test_an_object_that_is_open_for_writing_stays_unsealed",
+           "local/seals.py", "def _matches", "not _has_writer(fd, path)", "True"),
+    Mutant("seals: a push leaves what was written to",
+           mirror("seals", "a_build_heals_an_object_that_was_written_to[large-mirror]"),
+           "mirror/presence.py", "def lost_objects", " | _written_to(backend, records)", ""),
+    Mutant("credentials: a description is stored in clear",
+           team("credentials", "a_description_and_a_command_keep_no_credential"),
+           "core/describe.py", "def freeze", "concealed(plain.text)", "plain.text"),
 ]
 # fmt: on

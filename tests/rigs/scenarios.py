@@ -6,13 +6,14 @@ A state maps each name to the labels in its history, newest first.
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
 import casstore
 from tests.mirror.samples import make_unchunked
 
-from .contents import description, members, noise
+from .contents import description, members, noise, read
 
 MISS = ("a miss",)
 """In place of a history: the ref is listed, but has lost an object."""
@@ -95,7 +96,13 @@ def publish_staged(store):
 
 
 def build(store):
-    store.get_or_build("c", description("c"), lambda: members("c1"))
+    """A result that cannot be stored is returned with a warning. Here its cause is raised."""
+    heard = []
+    with mock.patch("casstore.cache.build.warn_once", lambda _, refusal: heard.append(refusal)):
+        artifact = store.get_or_build("c", description("c"), lambda: members("c1"))
+    for refusal in heard:
+        assert read(artifact) == "c1"
+        raise refusal
 
 
 def overwrite(store):

@@ -118,7 +118,7 @@ def test_damaged_object_is_never_read_and_is_rebuilt(bench, tally):
         tally["damage: files"] += 1
 
 
-def test_object_that_was_written_to_is_never_read_and_heals_without_repair(bench, tally):
+def test_object_that_was_written_to_heals_unread(bench, tally):
     for trial in range(scaled(25, 500)):
         bench.reset()
         bench.server.run(read_all, bench.folder, "size")  # the bench's copies are now sealed

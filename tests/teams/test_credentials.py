@@ -142,3 +142,27 @@ def test_a_failed_item_is_not_shown_if_it_is_a_credential(store):
     with pytest.raises(casstore.ItemsFailed) as raised:
         store.cached("fails")(lambda source: 1 / 0).map(["a.txt", URL])
     assert "item 0 ('a.txt')" in str(raised.value) and "hush" not in str(raised.value)
+
+
+def test_a_push_hashes_the_credentials_that_a_store_has_in_clear(tmp_path, in_clear):
+    def size(source, path):
+        return len(source + Path(path).read_text())
+
+    (path := tmp_path / "text").write_text("abc")
+    old, mirror = Store(tmp_path / "store"), tmp_path / "team"
+    in_clear(old.publish, "rows", {"n": 1}, {"source": URL})
+    in_clear(old.cached(size), URL, path)
+    in_clear(old.cached(size).map, [OTHER], {"path": path})
+    old.push(mirror)
+    assert not any(b"hush" in each.read_bytes() for each in mirror.rglob("*") if each.is_file())
+    new = Store(tmp_path / "new", mirrors=mirror, no_build=True)
+    assert new.get("rows", {"source": URL})["n"] == 1
+    assert [new.cached(size)(URL, path), *new.cached(size).map([OTHER], {"path": path})] == [42, 43]
+
+
+def test_a_mirror_finds_and_removes_a_ref_under_the_key_in_clear(tmp_path, in_clear):
+    store, mirror = Store(tmp_path / "s", push_to=tmp_path / "m"), casstore.Mirror(tmp_path / "m")
+    old = in_clear(store.publish, "rows", {"n": 1}, {"source": URL})
+    assert [ref.id for ref in mirror.history("rows", {"source": URL})] == [old.id]
+    mirror.remove("rows", {"source": URL})
+    assert mirror.refs() == []

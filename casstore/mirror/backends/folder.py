@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from ...errors import Corrupt, ReadOnly, Unavailable, Unsupported
-from ...local import hashing, layout
+from ...local import hashing, layout, seals
+from ...model.ids import is_id
 from ...posix import atomic, disk
 from ...posix.fresh import stat as fresh_stat
 from ...posix.interrupts import checkpoint
@@ -71,7 +72,8 @@ class FolderBackend:
         # An object's has its upload's token in its name, which tells prune when it is dead.
         prefix = f"{path}." if name.startswith("objects/") else f"{os.path.dirname(path)}/"
         try:
-            fill = partial(_write_file, source=source, modes=self._prepare(os.path.dirname(name)))
+            modes, id = self._prepare(os.path.dirname(name)), os.path.basename(name)[:64]
+            fill = partial(_write_file, source=source, modes=modes, id=id if is_id(id) else None)
             return atomic.place(path, fill, prefix=prefix, if_absent=if_absent, sync=True)
         except OSError as error:
             raise self._refusal(error, source) from None
@@ -126,16 +128,24 @@ class FolderBackend:
                             yield Listed(name, status.st_size, status.st_mtime)
 
 
-def _write_file(path: str, source: bytes | str, modes: Modes) -> None:
-    if isinstance(source, bytes):
-        return modes.write(path, source, modes.immutable, sync=True)
+def _write_file(path: str, source: bytes | str, modes: Modes, id: str | None) -> None:
+    """Write a file. An object's, which has an `id`, is sealed as a copy: it was not hashed here."""
+    fd = modes.create(path, modes.immutable)
+    try:
+        if isinstance(source, bytes):
+            disk.write_all(fd, source)
+        else:
+            _copy(source, fd)
+        if id:
+            seals.seal(fd, id, hashed_here=False)
+        disk.sync(fd)
+    finally:
+        os.close(fd)
+
+
+def _copy(source: str, fd: int) -> None:
     with open(source, "rb", buffering=0) as file:
-        fd = modes.create(path, modes.immutable)
-        try:
-            if not disk.clone(file.fileno(), fd):
-                for piece in hashing.read_pieces(file.fileno(), 0, os.fstat(file.fileno()).st_size):
-                    checkpoint()
-                    disk.write_all(fd, piece)
-            disk.sync(fd)
-        finally:
-            os.close(fd)
+        if not disk.clone(file.fileno(), fd):
+            for piece in hashing.read_pieces(file.fileno(), 0, os.fstat(file.fileno()).st_size):
+                checkpoint()
+                disk.write_all(fd, piece)
