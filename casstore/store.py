@@ -23,7 +23,7 @@ from .local.layout import CACHE, apparent_kind
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
-from .model.records import is_map, listed, record_of
+from .model.records import is_map, listed, pins_of, record_of
 from .model.refs import Address, Change, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import open_resolver
@@ -300,7 +300,7 @@ class Store:
             yield from uninterrupted_items(listed(resolver.refs(prefix, exact=exact), prefix))
 
     def history(self, name: str, description: object = None) -> list[Ref]:
-        """The current version, then the overwritten ones that gc has kept, newest first."""
+        """The current version, then the overwritten ones, newest first, then those only pinned."""
         address = self._own_address(name, description)
         with storage_errors(f"read the history of {address}"):
             return self._resolver.home.history(address)
@@ -395,7 +395,7 @@ class Store:
             )
 
     def remove(self, name: str, description: object = None) -> None:
-        """Drop a ref with its pin and its history. The bytes stay until `gc`."""
+        """Drop a ref and its history. Its bytes stay until `gc`, or if pinned until `unpin`."""
         frozen, home = self._freeze(description), self._resolver.alone()
         with storage_errors(f"remove {name}"):
             addresses = frozen.addresses(name)
@@ -419,7 +419,7 @@ class Store:
     def pin(
         self, name: str | None = None, description: object = None, *, lock: Place | None = None
     ) -> None:
-        """Exempt a ref from eviction. Or keep a lock file's versions, however the refs move."""
+        """Keep a ref's current version, or a lock file's versions, however the refs move."""
         from .core.keeping import keep_locked
 
         if not (path := lock_or_name(lock, name)):
@@ -443,9 +443,10 @@ class Store:
         with storage_errors(f"{action} {address}"):
             home = self._resolver.alone()
             if not home.home.ref(address) and (is_map(address) or self._items_at(address, home)):
-                if not pinned:
+                if pinned:
+                    self._keep(self.get(name, description))
+                elif not any(home.home.refs(pins_of(*address.identity))):
                     return
-                self._keep(self.get(name, description))
             home.home.set_pinned(address, pinned)
             if record := record_of(address):  # a cached call finds its result through that
                 with suppress(Miss):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from casstore import File, InvalidInput, Mirror, Miss, Nondeterministic, ReadOnly, Store
+from tests.kit import objects
 
 FACTOR = 2
 
@@ -293,3 +294,12 @@ def test_what_a_failed_item_has_loaded_counts_for_the_others(store, here, monkey
         monkeypatch.setitem(globals(), "TABLE", None)
         Path("0.txt").write_text(text)
         assert list(store.cached(failing_first).map([0, 6], errors="skip")) == [text]
+
+
+def test_a_map_that_was_pinned_and_removed_can_be_unpinned(store):
+    description = store.cached("double")(lambda n: 2 * n).map([1, 2]).description
+    store.pin("double", description)
+    store.remove("double", description)
+    store.unpin("double", description)
+    store.gc(keep_history=0)
+    assert not objects(store.root)
