@@ -33,8 +33,6 @@ from .posix import forks, interrupts  # noqa: F401  # from now on, a fork waits 
 
 if TYPE_CHECKING:
     from .cache.explain import Explanation, Neighbour
-    from .cache.maps.concatenated import Concatenated
-    from .cache.maps.results import Failure, Results
     from .core.artifact import Artifact
     from .core.describe import Description, describe, differences
     from .core.lazy import LazyArray
@@ -45,6 +43,8 @@ if TYPE_CHECKING:
     from .events import Progress, reporting
     from .formats.codec import Codec, Encoded
     from .formats.codecs import register_codec
+    from .maps.concatenated import Concatenated
+    from .maps.results import Failure, Results
     from .mirror.api import Mirror
     from .mirror.upload import Receipt, Upload
     from .model.canonical import Opaque, Record
@@ -72,8 +72,8 @@ if TYPE_CHECKING:
 # These are imported on first use, so that a program pays only for the features that it uses.
 _LAZY = {
     "cache.explain": "Explanation Neighbour",
-    "cache.maps.concatenated": "Concatenated",
-    "cache.maps.results": "Failure Results",
+    "maps.concatenated": "Concatenated",
+    "maps.results": "Failure Results",
     "core.artifact": "Artifact",
     "core.describe": "Description describe differences",
     "core.lazy": "LazyArray",

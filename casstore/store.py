@@ -32,7 +32,6 @@ from .public import public
 
 if TYPE_CHECKING:
     from .cache.batches.single import Found
-    from .cache.decorator import Cached
     from .cache.explain import Explanation
     from .core.artifact import Artifact
     from .core.describe import Description
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from .core.transaction import Transaction
     from .local.store import LocalStore
     from .model.reports import DoctorReport, GcReport, Transfer, Usage, VerifyReport
+    from .protocols import Cached
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -129,7 +129,7 @@ class Store:
         self._settings = settings
         self._opened: Resolver | None = None
         if settings.record:
-            from .cache.recording import begin
+            from .lockfiles.recording import begin
 
             begin(settings.record)
         try:
@@ -400,7 +400,7 @@ class Store:
         with storage_errors(f"remove {name}"):
             addresses = frozen.addresses(name)
             if items := [item for each in addresses for item in self._items_at(each, home)]:
-                from .cache.batches.editing import remove
+                from .maps.editing import remove
 
                 home.home.require_writable(f"remove {addresses[0]}")
                 remove(home, name, items)
@@ -420,7 +420,7 @@ class Store:
         self, name: str | None = None, description: object = None, *, lock: Place | None = None
     ) -> None:
         """Keep a ref's current version, or a lock file's versions, however the refs move."""
-        from .core.keeping import keep_locked
+        from .lockfiles.keeping import keep_locked
 
         if not (path := lock_or_name(lock, name)):
             return self._set_pinned(name, description, True)
@@ -431,7 +431,7 @@ class Store:
     def unpin(
         self, name: str | None = None, description: object = None, *, lock: Place | None = None
     ) -> None:
-        from .core.keeping import unpin_locked
+        from .lockfiles.keeping import unpin_locked
 
         if not (path := lock_or_name(lock, name)):
             return self._set_pinned(name, description, False)
@@ -530,6 +530,13 @@ class Store:
 
         return cached(self, function, frame, *fields)
 
+    @uninterrupted
+    def _mapper(self) -> Callable[..., Any]:
+        """Return the function behind a cached function's `map`."""
+        from .maps.front import map_calls
+
+        return map_calls
+
     def run(
         self,
         name: str,
@@ -558,7 +565,7 @@ class Store:
     ) -> Artifact:
         """This is `casstore run --each`."""
         from .cache import command as program
-        from .cache.maps.commands import run_each
+        from .maps.commands import run_each
 
         words = program.arguments_of(command)
         described = program.description_of(words, inputs, description)
@@ -664,9 +671,9 @@ class _Reading(NamedTuple):
 @cache
 def _reading() -> _Reading:
     """Imported once: even an import that is already done would be a twentieth of a hit."""
-    from .cache.uses import note_use, open_described
     from .core.artifact import Artifact
     from .core.describe import freeze
+    from .lockfiles.uses import note_use, open_described
 
     return _Reading(freeze, note_use, open_described, Artifact)
 

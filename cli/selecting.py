@@ -143,8 +143,8 @@ def _locked_refs(store: Store, name: str) -> Iterable[Ref]:
     """Return the refs of a name that the lock file has, though only a pin may know them by now."""
     if not (lock := store._settings.lock):
         return []
-    from casstore.config import lockfile
     from casstore.core.versions import first_version
+    from casstore.lockfiles import lockfile
 
     ids = {line.key: line.id for line in lockfile.read(lock) if line.name == name}
     with storage_errors(f"look up {name}"):

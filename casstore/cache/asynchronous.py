@@ -9,10 +9,10 @@ from contextvars import Context, copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from ..deps.trace import trace
 from ..errors import Unsupported
 from ..posix import threads
 from ..posix.interrupts import Cancelled, cancellation
-from .facts import trace
 
 Body = Callable[[], Any]
 

@@ -38,12 +38,12 @@ from ..errors import (
     storage_errors,
 )
 from ..events import log
+from ..lockfiles.uses import note_use, open_described
 from ..model.ids import short
 from ..model.manifest import Manifest
 from ..model.refs import Address, Ref
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
-from .uses import note_use, open_described
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
 

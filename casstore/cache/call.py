@@ -19,10 +19,17 @@ from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..core.unstored import REFUSALS, warn_once
+from ..deps import unseen
+from ..deps.code.project import ABSENT, name_of
+from ..deps.dependencies import NOTHING_TRACED, Traced
+from ..deps.kinds import BY_STAT, path_in, pattern_in, subject_of
+from ..deps.trace import trace
+from ..deps.walk import Walk
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
 from ..formats.compare import same
+from ..lockfiles.uses import note_use, open_locked
 from ..model.concealing import concealed
 from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
@@ -31,17 +38,11 @@ from ..model.refs import Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
 from .batches import single
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
-from .facts import trace, unseen
-from .facts.answers import BY_STAT, path_in, pattern_in, subject_of
-from .facts.traced import NOTHING_TRACED, Traced
-from .facts.walk import Walk
 from .function import Function
 from .keys import Key
 from .lookup import BUILT, Hit, Lookup, Variant
-from .source.project import ABSENT, name_of
 from .streams import Batches, batched
 from .survey import CHANGED, identity_of
-from .uses import note_use, open_locked
 from .watch import Watch
 
 _MEND = "name what the result depends on in depends=[...]"

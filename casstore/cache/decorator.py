@@ -3,20 +3,12 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import (
-    TYPE_CHECKING,
     Any,
-    Concatenate,
-    Generic,
-    Literal,
-    ParamSpec,
     Protocol,
-    Self,
-    TypeVar,
-    overload,
 )
 
 from ..config.settings import Settings
@@ -24,6 +16,7 @@ from ..core import making, origins
 from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
+from ..deps.trace import trace
 from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers
 from ..events import STARTED
 from ..formats import results
@@ -35,63 +28,15 @@ from ..posix.interrupts import uninterrupted
 from .build import NotStored, announce, get_or_build, get_unless_buildable, is_checking
 from .call import Call
 from .explain import Explanation
-from .facts import trace
 from .function import Function, Options
 from .repeats import Repeats
 from .streams import replayed
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-    from .maps.results import Results
-
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R", covariant=True)
-T = TypeVar("T")
 
 _METHODS = ("describe", "explain", "accept", "map")
 _OF_A_FUNCTION = {
     *("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__", "__builtins__"),
     *("__annotations__", "__name__", "__qualname__"),
 }
-
-
-class Cached(Protocol, Generic[P, R]):
-    """The decorated function, with the same signature. `__wrapped__` is the uncached one."""
-
-    __name__: str
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
-
-    def __wrapped__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
-
-    def describe(self, *args: P.args, **kwargs: P.kwargs) -> Description:
-        """Return the description of that call's result, for `get`, `pin` or `remove`."""
-
-    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation:
-        """Say whether that call would hit, why not, and what a hit cannot check."""
-
-    def accept(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Declare that the edits since that call's newest result changed nothing, and keep it."""
-
-    def map(
-        self,
-        items: Iterable[Any],
-        kwargs: Mapping[str, Any] | None = None,
-        *,
-        workers: int = 1,
-        executor: "Executor | None" = None,
-        errors: Literal["raise", "skip"] = "raise",
-    ) -> "Results[R]":
-        """Call it with each item as its first argument, and build only the results that are new."""
-
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-    @overload
-    def __get__(
-        self: "Cached[Concatenate[Any, Q], T]", instance: object, owner: type
-    ) -> "Cached[Q, T]": ...
 
 
 class Backing(Protocol):
@@ -103,6 +48,8 @@ class Backing(Protocol):
     def _resolver(self) -> Resolver: ...
 
     def _revived(self) -> Resolver: ...
+
+    def _mapper(self) -> Callable[..., Any]: ...
 
     def _cached(self, function: Any, fields: tuple[Any, ...]) -> Any: ...
 
@@ -249,7 +196,7 @@ class CachedFunction:
         return self._map((), *args, **options)
 
     def _map(self, leading: tuple[Any, ...], /, *args: Any, **options: Any) -> Any:
-        return _map_calls()(self, leading, *args, **options)
+        return self._store._mapper()(self, leading, *args, **options)
 
     @property
     def __casstore_ignore__(self) -> list[str]:
@@ -323,13 +270,6 @@ class _CachedMethod:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.__self__, self.__func__.__name__)
-
-
-@uninterrupted
-def _map_calls() -> Callable[..., Any]:
-    from .maps.front import map_calls
-
-    return map_calls
 
 
 def _has_lost_a_file(artifact: Artifact) -> bool:

@@ -9,16 +9,16 @@ from types import FunctionType
 from typing import Any
 
 from ..core.describe import encoded
+from ..deps.arguments.inspection import innermost
+from ..deps.arguments.skips import Skip, add_field
+from ..deps.code.annotations import resolved
+from ..deps.code.naming import naming
+from ..deps.code.project import Project, Scope
+from ..deps.code.returns import classes_in
+from ..deps.walk import Walk
 from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
-from .facts.walk import Walk
-from .source.annotations import resolved
-from .source.naming import naming
-from .source.project import Project, Scope
-from .source.returns import classes_in
-from .values.inspection import innermost
-from .values.skips import Skip, add_field
 
 _PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
 _WALKS = 16

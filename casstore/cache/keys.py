@@ -8,6 +8,21 @@ from types import ModuleType
 from typing import Any
 
 from ..core.describe import Description
+from ..deps import unseen
+from ..deps.arguments.describer import Values
+from ..deps.arguments.inspection import attributes_of
+from ..deps.arguments.rules import ORIGINS
+from ..deps.arguments.skips import Skip, skipped
+from ..deps.arguments.text import hashed, record
+from ..deps.code.annotations import as_files
+from ..deps.code.naming import Naming
+from ..deps.code.returns import outline
+from ..deps.code.syntax import syntax_of
+from ..deps.dependencies import Traced
+from ..deps.trace.files import Strings
+from ..deps.trace.findings import Findings
+from ..deps.trace.trace import working_folder
+from ..deps.walk import Walk
 from ..errors import InvalidInput
 from ..local.store import LocalStore
 from ..model.canonical import encode
@@ -15,22 +30,7 @@ from ..model.concealing import concealed_field, is_own_field
 from ..model.file import File
 from ..model.records import TRACED
 from ..model.secret import looks_secret
-from .facts import unseen
-from .facts.files import Strings
-from .facts.findings import Findings
-from .facts.trace import working_folder
-from .facts.traced import Traced
-from .facts.walk import Walk
 from .function import Function
-from .source.annotations import as_files
-from .source.naming import Naming
-from .source.returns import outline
-from .source.syntax import syntax_of
-from .values.describer import Values
-from .values.inspection import attributes_of
-from .values.rules import ORIGINS
-from .values.skips import Skip, skipped
-from .values.text import hashed, record
 
 
 class Key:

@@ -17,16 +17,16 @@ from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.repository import OpenArtifact, Readable
 from ..core.resolver import Resolver
+from ..deps.code.project import ABSENT
+from ..deps.dependencies import NOTHING_TRACED, Traced
+from ..deps.kinds import subject_of
+from ..deps.unseen import allowed_by
 from ..errors import Miss, Unavailable, storage_errors
 from ..local.repository import TOUCH_EVERY
 from ..model.records import fields_of, record_name
 from ..model.refs import Address, Ref
 from .batches import single
-from .facts.answers import subject_of
-from .facts.traced import NOTHING_TRACED, Traced
-from .facts.unseen import allowed_by
 from .keys import Key
-from .source.project import ABSENT
 from .survey import CHANGED, Survey
 
 BUILT = "built"

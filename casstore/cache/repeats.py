@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from ..core import making, origins
 from ..core.artifact import Artifact
 from ..core.resolver import Resolver
+from ..deps.arguments.inspection import fingerprint
+from ..deps.walk import Walk
 from ..errors import Error
 from ..formats import registry, results
 from ..formats.tree import Classes
 from ..local.repository import LocalRepository
 from ..model.ids import Key
 from ..model.refs import Address
-from .facts.walk import Walk
 from .function import Function
-from .values.inspection import fingerprint
 
 _MOST = 1024  # calls, for each function
 _MEMBERS = 64  # in one result

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from ..deps.dependencies import Traced
+from ..deps.kinds import UNREADABLE, Answers, subject_of
+from ..deps.trace.findings import Findings
+from ..deps.trace.trace import Trace
+from ..deps.unseen import allowed_by, changing
 from ..model.decoding import text_of
 from ..model.records import TRACED, fields_of
-from .facts.answers import UNREADABLE, Answers, subject_of
-from .facts.findings import Findings
-from .facts.trace import Trace
-from .facts.traced import Traced
-from .facts.unseen import allowed_by, changing
 from .keys import Key
 
 CHANGED = "changed after it was read"

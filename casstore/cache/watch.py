@@ -3,12 +3,13 @@
 import os
 import sys
 
-from .facts import hooks, trace, unseen
-from .facts.traced import Traced
+from ..deps import unseen
+from ..deps.arguments.describer import Values
+from ..deps.code.project import ROOT
+from ..deps.dependencies import Traced
+from ..deps.trace import hooks, trace
 from .keys import Key
-from .source.project import ROOT
 from .survey import CHANGED, Survey
-from .values.describer import Values
 
 
 class Watch:

@@ -137,7 +137,7 @@ class Mirror:
         self, name: str | None = None, description: object = None, *, lock: Place | None = None
     ) -> None:
         """Keep a ref's current version, or those in a lock file, through overwrites and prunes."""
-        from ..core.keeping import versions_in
+        from ..lockfiles.keeping import versions_in
 
         with storage_errors(f"write to {self.url}"):
             if path := lock_or_name(lock, name):
@@ -149,7 +149,7 @@ class Mirror:
         self, name: str | None = None, description: object = None, *, lock: Place | None = None
     ) -> None:
         """Release all of a ref's pinned versions, or those in a lock file."""
-        from ..core.keeping import unpin_locked
+        from ..lockfiles.keeping import unpin_locked
 
         with storage_errors(f"write to {self.url}"):
             if path := lock_or_name(lock, name):

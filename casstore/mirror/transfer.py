@@ -7,13 +7,13 @@ from dataclasses import replace
 from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.content import Copy
-from ..core.keeping import keep_locked
 from ..core.publisher import Publisher, supply_from
 from ..core.repository import OpenArtifact, Readable, commit
 from ..core.resolver import Resolver, trust_for
 from ..core.trust import Untrusted
 from ..core.versions import version_in
 from ..errors import Corrupt, Miss
+from ..lockfiles.keeping import keep_locked
 from ..model.attestation import NOTHING, Attestation
 from ..model.concealing import concealed
 from ..model.ids import ObjectId

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...core.artifact import Artifact
+from ...core.batches.table import ROW, Table
 from ...core.resolver import Resolver
 from ...errors import Corrupt, Miss
 from ...events import log
 from ...model.manifest import Manifest
 from ...model.refs import Ref
 from .listing import Bookmarks, in_order, new_batches
-from .table import ROW, Table
 
 Judge = Callable[[str, str], bool | None]
 """Given batches' name and an item's facts: True if they hold, False if not, None if nearly."""

@@ -19,8 +19,8 @@ from ...model.refs import Address, Ref, key_of
 from .listing import batches
 
 if TYPE_CHECKING:
-    from .reader import OpenItem
-    from .table import Table
+    from ...core.batches.reader import OpenItem
+    from ...core.batches.table import Table
 
 _OF_THE_BATCH = (MAP, "@batch", "@items")
 _EXPLAINED = 200  # batches
@@ -41,7 +41,7 @@ class Found(NamedTuple):
         return float(self.table.rows["built"][self.position])
 
     def open(self) -> "OpenItem":
-        from .reader import OpenItem
+        from ...core.batches.reader import OpenItem
 
         return OpenItem(self.table, self.table.rows[self.position].item())
 

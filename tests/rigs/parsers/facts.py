@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import casstore
-from casstore.cache.source.project import ROOT
 from casstore.cache.survey import Survey
+from casstore.deps.code.project import ROOT
 
 from . import sandbox
 

@@ -21,9 +21,9 @@ from dataclasses import dataclass
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from casstore.cache.facts.traced import Traced
 from casstore.config import documents, settings
 from casstore.core.making import Making
+from casstore.deps.dependencies import Traced
 from casstore.errors import Corrupt, InvalidInput, Unsupported
 from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout

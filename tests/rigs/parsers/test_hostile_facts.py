@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import casstore
-from casstore.cache.facts.answers import KINDS
-from casstore.cache.facts.traced import CODE_QUESTIONS, Traced
+from casstore.deps.dependencies import CODE_QUESTIONS, Traced
+from casstore.deps.kinds import KINDS
 from casstore.model.decoding import text_of
 from casstore.model.records import TRACED
 

@@ -1,0 +1,1 @@
+"""A batch is one artifact that holds the results of many of a map's items."""

@@ -1,0 +1,145 @@
+"""Reads the items that a table lists."""
+
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import Corrupt, storage_errors
+from ...formats import mapping, registry, results
+from ...formats.arrays import Layout
+from ...formats.tree import Classes
+from ...model.ids import ObjectId, object_id
+from ...model.manifest import ARRAY, Entry, Manifest
+from .. import origins
+from ..artifact import Artifact
+from ..unstored import InMemory
+from .table import ALIGNMENT, PACKED, Table
+
+_MAPS = 1024
+
+
+class Outline(NamedTuple):
+    manifest: Manifest
+    tree: Any
+    offsets: dict[str, int]
+    """Where each packed member lies, from the start of the item's data."""
+    array: Layout | None
+    """If the whole result is one packed array, its layout. That reads five times as fast."""
+
+
+@lru_cache(maxsize=4096)
+def _parsed(data: bytes) -> Outline:
+    manifest, offsets, offset = Manifest.parse(data, object_id(data)), {}, 0
+    for entry in manifest.members:
+        if entry.id == PACKED:
+            offsets[entry.name] = offset
+            offset += entry.size + -entry.size % ALIGNMENT
+    tree, only = manifest.result, manifest.entries.get("result")
+    is_array = tree == ["member", "result"] and only and (only.kind, only.id) == (ARRAY, PACKED)
+    try:
+        layout = Layout.of(only.attributes) if only and is_array else None
+    except (ValueError, TypeError, LookupError) as error:
+        raise Corrupt(f"an item's array cannot be read ({error})") from None
+    return Outline(manifest, tree, offsets, layout)
+
+
+class Reader:
+    """A pack is fetched and mapped when the first of its items is read."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._packs: dict[int, Any] = {}
+        self._maps = 0
+
+    @property
+    def maps_to_keep(self) -> int:
+        """A map that is kept keeps its file from eviction, so a bounded cache allows only one."""
+        if not self._maps:
+            remotes = (holder._opened.remote for holder, _ in self.table.holders.values())
+            self._maps = 1 if any(each and each.is_bounded for each in remotes) else _MAPS
+        return self._maps
+
+    def pack(self, number: int) -> Any:
+        if (pages := self._packs.get(number)) is None:
+            if (pages := self.table.loose.get(id := self.table.packs[number])) is None:
+                holder, entry = self._holder(id)
+                with storage_errors("read a batch"):
+                    pages = holder._read(entry, lambda _, path: mapping.read_only(path, entry.size))
+            if len(self._packs) >= self.maps_to_keep:
+                self._packs.clear()
+            self._packs[number] = pages
+        return pages
+
+    def outline(self, row: tuple[Any, ...]) -> Outline:
+        _, _, _, pack, start, end, _, _ = row
+        return _parsed(self.pack(pack)[start:end])
+
+    def value(self, row: tuple[Any, ...], classes: Classes | None) -> Any:
+        _, _, _, pack, start, end, data, _ = row
+        pages = self.pack(pack)
+        outline = _parsed(pages[start:end])
+        if (layout := outline.array) and data + layout.size <= len(pages):
+            offset = data + layout.offset
+            return np.ndarray(layout.shape, layout.dtype, pages, offset, None, layout.order)
+        return results.join(outline.tree, partial(self._member, row, classes), classes)
+
+    def packed(self, row: tuple[Any, ...], entry: Entry) -> memoryview:
+        _, _, _, pack, _, _, data, _ = row
+        start = data + self.outline(row).offsets[entry.name]
+        return memoryview(self.pack(pack))[start : start + entry.size]
+
+    def _member(self, row: tuple[Any, ...], classes: Classes | None, name: str) -> Any:
+        entry = self.outline(row).manifest.entries[name]
+        if entry.id == PACKED:
+            return registry.decode_bytes(entry, self.packed(row, entry), classes)
+        if entry.id in self.table.loose:
+            return registry.decode_bytes(entry, memoryview(self.table.loose[entry.id]), classes)
+        holder, held = self._holder(entry.id)
+        with storage_errors(f"read {name!r}"):
+            value = holder._read(held, lambda _, path: registry.decode(entry, path, classes))
+        origins.remember(value, holder._resolver, holder.manifest.id, entry)
+        return value
+
+    def locate(self, id: ObjectId) -> str:
+        holder, entry = self._holder(id)
+        return holder.locate([entry])[0]
+
+    def _holder(self, id: ObjectId) -> tuple[Artifact, Entry]:
+        if id not in self.table.holders:
+            raise Corrupt("a batch lacks an object of one of its items", advice="remove that ref")
+        return self.table.holders[id]
+
+    def sizes(self) -> dict[ObjectId, int]:
+        """Return the objects that the rows need, without fetching any.
+
+        That is all those of each batch that they come from: only its packs could say more.
+        """
+        table = self.table
+        batches = {table.holders[id][0] for id in table.packs if id in table.holders}
+        sizes = {id: len(table.loose[id]) for id in table.packs if id in table.loose}
+        for number, id in enumerate(table.packs):
+            for row in table.rows[table.rows["pack"] == number].tolist() if id in sizes else ():
+                sizes |= {entry.id: entry.size for entry in self.outline(row).manifest.members}
+        for batch in batches:
+            sizes |= {e.id: e.size for e in batch.manifest.members if e.name.endswith(e.id)}
+        return sizes
+
+
+class OpenItem(InMemory):
+    """One item as an open artifact. Its packed members are in memory, and the rest in its batch."""
+
+    def __init__(self, table: Table, row: tuple[Any, ...]) -> None:
+        self._reader = reader = Reader(table)
+        outline, packed, entries = reader.outline(row).manifest, {}, []
+        for entry in outline.entries.values():
+            if entry.id == PACKED:
+                data = bytes(reader.packed(row, entry))
+                entry = entry._replace(id=object_id(data))
+                packed[entry.id] = data
+            entries.append(entry)
+        repository = next(iter(table.holders.values()))[0]._opened.repository
+        super().__init__(Manifest.of(entries, outline.head), packed, repository)
+
+    def _path(self, id: ObjectId) -> str:
+        return super()._path(id) if id in self.objects else self._reader.locate(id)

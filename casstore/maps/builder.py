@@ -1,0 +1,141 @@
+"""Builds a cached function's items one after the other, and finds the facts of each."""
+
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..cache.call import Call
+from ..cache.watch import Watch
+from ..core.making import Making
+from ..deps.arguments.describer import Values
+from ..deps.dependencies import Traced
+from ..errors import Error
+from ..formats import arrays, codecs, results
+from ..formats.codec import Emit, Encoded
+from ..formats.registry import Ready
+from ..model.manifest import ARRAY, make_head
+from ..posix.interrupts import uninterrupted
+from .work import Built
+from .writer import Fields, Item
+
+
+@dataclass
+class Family:
+    """The calls whose items lead to the same code, and whose descriptions differ only there."""
+
+    call: Call
+    fields: Fields
+    start: Any
+    """A hasher that has had the description up to the item."""
+    end: bytes
+
+
+class Source(Protocol):
+    """What a builder needs of `Calls`."""
+
+    def described(self, item: Any) -> tuple[bytes, Family, Values | None]: ...
+    def mismatch(self, item: Any) -> Exception: ...
+    def watch(self, item: Any) -> Watch: ...
+    def result_of(self, item: Any) -> Any: ...
+    def inherit(self, earlier: list[Traced]) -> None: ...
+    def with_inherited(self, traced: Traced) -> Traced: ...
+
+
+class Builder:
+    """Finding a build's facts costs a millisecond. So items share a watch, and its facts, for as
+    long as none of them does anything that it had not seen.
+    """
+
+    def __init__(self, calls: Source, watches: ExitStack, making: Making) -> None:
+        self._calls, self._watches, self._making = calls, watches, making
+        self._watch: Watch | None = None
+        self._family: Family | None = None
+        self._facts, self._signature = "", object()
+        self._unchecked: list[Traced] = []
+        self._next_check = 0.0
+
+    def build(self, item: Any, key: bytes) -> Built:
+        own_key, family, values = self._calls.described(item)
+        if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
+            raise self._calls.mismatch(item)
+        if values:
+            self._making.given(item)
+            self._making.took(check.file for check in values.inputs)
+        watch = self._watch
+        if not watch or family is not self._family or (values and watch.would_see_files(values)):
+            watch = self._begin(item, family)
+        try:
+            with watch.running():
+                result = self._calls.result_of(item)
+            stored, holds_paths = _as_item(result, family.call)
+            is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
+            if holds_paths or is_due or watch.signature != self._signature:
+                self._conclude(watch, holds_paths)
+        except Exception:
+            with suppress(Error):  # what a failed item has loaded, later ones use
+                self._next_check = 0
+                self._conclude(watch, holds_paths=False)
+            self._end()
+            raise
+        return Built(family.fields, stored, self._facts)
+
+    @uninterrupted
+    def _begin(self, item: Any, family: Family) -> Watch:
+        self._end()
+        self._watch = self._watches.enter_context(self._calls.watch(item))
+        self._family, self._signature = family, None
+        return self._watch
+
+    @uninterrupted
+    def _conclude(self, watch: Watch, holds_paths: bool) -> None:
+        began = time.monotonic()
+        watch.check_sources()
+        self._unchecked.append(traced := watch.facts(holds_paths=holds_paths))
+        if self._family:
+            self._family.call.note_facts(self._making, traced)
+        if began >= self._next_check:
+            self._calls.inherit(self._unchecked)
+            self._unchecked.clear()
+            # That hashes the other arguments, which may take a fiftieth of the time at most.
+            self._next_check = began + 50 * (time.monotonic() - began)
+        traced = self._calls.with_inherited(traced)
+        self._facts, self._signature = "" if traced.is_empty else traced.text, watch.signature
+        if watch.saw_files:  # they are this item's alone
+            self._end()
+
+    @uninterrupted
+    def _end(self) -> None:
+        self._watch = None
+        self._watches.close()
+
+
+def _as_item(result: Any, call: Call) -> tuple[Item, bool]:
+    """Return a result ready for a batch, and whether it holds the project's paths."""
+    is_plain = type(result) is np.ndarray and result.dtype.char in "?bhilqBHILQefd"
+    if (
+        is_plain
+        and result.flags.c_contiguous
+        and not result.dtype.metadata
+        and not codecs.registered
+    ):
+        # The commonest result has a path of its own, which makes a small item a third cheaper.
+        head, header, attributes = _array_shape(result.dtype, result.shape)
+
+        def write(emit: Emit) -> None:
+            emit(header)
+            arrays.write_items(result, emit)
+
+        return Item(head, {"result": Ready(ARRAY, Encoded(write, attributes))}), False
+    split = results.split(result, call.classes())
+    return Item(make_head(None, split.tree), split.members), split.mentions(call.folder)
+
+
+@lru_cache(maxsize=1024)
+def _array_shape(dtype: Any, shape: tuple[int, ...]) -> tuple[bytes, bytes, dict[str, Any]]:
+    header = arrays.header(dtype, shape)
+    attributes = arrays.attributes_of(dtype, shape, False, len(header))
+    return make_head(None, ["member", "result"]), header, attributes

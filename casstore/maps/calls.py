@@ -1,0 +1,284 @@
+"""A cached function's calls as the work of a map."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+
+from ..cache.batches.index import Index
+from ..cache.batches.single import short_key
+from ..cache.call import Call
+from ..cache.function import Function
+from ..cache.keys import Key
+from ..cache.lookup import Lookup, Variant
+from ..cache.survey import identity_of
+from ..cache.watch import Watch
+from ..config.locations import location
+from ..config.settings import Settings
+from ..core.artifact import Artifact
+from ..core.batches.table import Table
+from ..core.making import Making
+from ..core.resolver import Resolver
+from ..deps.arguments.describer import Values
+from ..deps.arguments.text import record
+from ..deps.code.project import package_of
+from ..deps.code.syntax import Sources
+from ..deps.dependencies import NOTHING_TRACED, Traced
+from ..deps.trace import trace
+from ..deps.unseen import allowed_by
+from ..errors import InvalidInput, SourceChanged
+from ..model.concealing import concealed, concealed_field
+from ..model.decoding import text_of
+from ..model.difference import compare
+from ..model.records import TRACED, batches_name, fields_of
+from ..model.refs import KEY_PREFIX, key_of
+from ..posix.interrupts import uninterrupted
+from .builder import Builder, Family
+from .work import Built
+from .writer import Fields
+
+_HOLE = "\0"
+_CHANGED = "the item has changed since the map began, perhaps by the hand of an earlier one"
+
+
+class Calls:
+    """`cached` is the decorated function, and `leading` the arguments before each item."""
+
+    def __init__(self, cached: Any, leading: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._cached, self._leading, self._kwargs = cached, leading, kwargs
+        self._function: Function = cached._function
+        self.resolver: Resolver = uninterrupted(cached._store._revived)()
+        self.name, self.max_age = self._function.name, self._function.options.max_age
+        if self._function.is_async or self._function.is_generator:
+            raise InvalidInput(
+                f"{self.name} is a generator or is async, which map cannot run",
+                advice="map a function that returns its whole result",
+            )
+        hole = object()
+        arguments = self._function.bind((*leading, hole), kwargs)
+        if (name := next((k for k, v in arguments.items() if v is hole), None)) is None:
+            raise InvalidInput(f"{self.name} has no parameter for the item", advice="give it one")
+        self.parameter = name
+        self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
+        self._conceals = False
+        """Whether some call's arguments hold a credential."""
+        self.families: dict[str, Fields] = {}
+        self._families: dict[object, Family] = {}
+        self._judges: dict[str, tuple[Call, Lookup]] = {}
+        self._expected: str | None = None
+        self._paths: list[str] = []
+        self._without_item: Key | None = None
+        self._inherited = NOTHING_TRACED
+        """What items have read into an argument that they changed. Later items depend on it too."""
+
+    @property
+    def settings(self) -> Settings:
+        settings: Settings = self._cached._store._settings
+        return settings
+
+    def call(self, item: Any) -> Call:
+        call: Call = self._cached._call((*self._leading, item), self._kwargs)
+        return call
+
+    # Keys
+
+    def key_of(self, item: Any) -> bytes:
+        key, _, values = self.described(item)
+        if values and values.inputs and trace.is_open():
+            self._paths += [str(each.file) for each in values.inputs]
+        return key
+
+    def described(self, item: Any) -> tuple[bytes, Family, Values | None]:
+        """Return an item's key, at a tenth of the cost of describing its whole call."""
+        values: Values | None = None
+        if type(item) is int and self._is_as_given and abs(item) < 2**53:
+            text, reach = str(item), None
+        else:
+            known = next(iter(self._families.values()), None) or self._family(item)
+            text, values = known.call.key.describe_another(self.parameter, item)
+            in_clear, text = text, concealed_field(self.parameter, text)
+            self._conceals |= text != in_clear
+            reach = frozenset({*values.found, *values.libraries, *values.origins}) or None
+        family = self._families.get(reach) or self._families.setdefault(reach, self._family(item))
+        hasher = family.start.copy()
+        hasher.update(text.encode() + family.end)
+        return hasher.digest(16), family, values
+
+    def _family(self, item: Any) -> Family:
+        call = uninterrupted(self.call)(item)
+        call.report()
+        self._conceals |= call.key.fields != call.key.in_clear
+        texts = {**call.key.fields}
+        if self.parameter in texts:
+            texts[self.parameter] = _HOLE
+        start, _, end = record(texts).partition(_HOLE)
+        fields = {k: v for k, v in fields_of(call.address.text).items() if k != self.parameter}
+        name = batches_name(self.name, fields)
+        self.families.setdefault(name, fields)
+        if name not in self._judges:
+            self._judges[name] = (
+                call,
+                Lookup(self.resolver, call.key, self.settings.libraries, using=False),
+            )
+        return Family(call, fields, blake3(KEY_PREFIX + start.encode()), end.encode())
+
+    # Looking
+
+    def judge(self, family: str, facts: str) -> bool | None:
+        variant = self._variant(family, facts)
+        return variant is not None and (not variant.unseen or None)
+
+    def _variant(self, family: str, facts: str) -> Variant | None:
+        traced = Traced.parse(fields_of(facts)) if facts else NOTHING_TRACED
+        return None if traced is None else self._judges[family][1].fitting(traced)
+
+    def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
+        for find in (self._under_keys_in_clear, self._singles):
+            if table := find(missing):
+                yield table
+
+    def _under_keys_in_clear(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
+        """Find the items that batches have under keys which were made of their credentials."""
+        ours = {}
+        for key, item in missing().items() if self._conceals else ():
+            family = self.described(item)[1].call.key
+            fields = dict(family.in_clear)
+            if self.parameter in fields:
+                fields[self.parameter], _ = family.describe_another(self.parameter, item)
+            ours[short_key(key_of(record(fields))).rstrip(b"\0")] = key
+        if not ours:
+            return None
+        index = Index(self.resolver, np.sort(np.array([*ours], "S16")), self.judge, self.max_age)
+        index.refresh(list(self.families))
+        table = index.table.select(index.has())
+        table.rows["key"] = [ours[each] for each in table.rows["key"].tolist()]
+        return table if len(table.rows) else None
+
+    def _singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
+        keys, ask_all = set(), self._cached._is_accepting()
+        for ref in self.resolver.refs(self.name, exact=True):
+            fields = fields_of(concealed(ref.text) if self._conceals else ref.text)
+            if "@batch" not in fields:
+                keys.add(short_key(key_of(text_of({k: fields[k] for k in fields if k != TRACED}))))
+        found = []
+        for key, item in missing().items() if keys or ask_all else ():
+            if ask_all or key.ljust(16, b"\0") in keys:
+                call = self._cached._begun((*self._leading, item), self._kwargs)
+                if isinstance(artifact := call.look(), Artifact):
+                    call.conclude()
+                    found.append((key, artifact, call.facts_for_a_batch()))
+        return Table.of_artifacts(found) if found else None
+
+    def why(self, item: Any) -> str:
+        return self.call(item).explain().reason
+
+    def conclude(self, table: Table) -> None:
+        """Say what could not be checked, and pass the facts on to an outer build."""
+        for family, (call, _) in self._judges.items():
+            for facts in table.facts:
+                if traced := Traced.parse(fields_of(facts)) if facts else NOTHING_TRACED:
+                    call.conclude(
+                        self._variant(family, facts) or Variant(call.key.description, traced)
+                    )
+        for outer in trace.listeners():
+            for path in self._paths:
+                outer.note_input(path)
+
+    def libraries(self) -> set[str]:
+        """Return the packages that the code names, or whose values it is given."""
+        found: set[str] = set()
+        for key in (family.call.key for family in self._families.values()):
+            found |= key.values.libraries | key.walk.values.libraries
+            found |= {package_of(each.module) for each in key.walk.imports}
+        return found
+
+    def classes(self) -> dict[str, type]:
+        every = [family.call.classes() for family in self._families.values()]
+        return {name: kind for classes in every for name, kind in classes.items()}
+
+    # Building
+
+    @contextmanager
+    def builder(self, making: Making) -> Iterator[Callable[[Any, bytes], Built]]:
+        with ExitStack() as watches:
+            yield Builder(self, watches, making).build
+
+    def making(self) -> Making:
+        making = Making("map", self._function.entry)
+        making.given((self._leading, self._kwargs))
+        if without_item := self._without_item:
+            making.took(check.file for check in without_item.values.inputs)
+        return making
+
+    def identity(self, items: Sequence[Any]) -> str:
+        """Return the hash of the arguments and of every item, which no edit of the code changes."""
+        hasher, known = blake3(), None
+        kinds: set[type] = set()
+        for item in items:
+            text = ""
+            with suppress(InvalidInput, SourceChanged):  # such an item has failed
+                if not known or type(item) not in kinds:  # its family knows the results' classes
+                    kinds.add(type(item))
+                    _, known, _ = self.described(item)
+                text, _ = known.call.key.describe_another(self.parameter, item)
+            hasher.update(text.encode() + b"\n")
+        fields = fields_of(known.call.key.unconcealed().address.text) if known else {}
+        fields.pop(self.parameter, None)
+        return hasher.update(identity_of(text_of(fields)).encode()).hexdigest()
+
+    def watch(self, item: Any) -> Watch:
+        self._without_item = self._without_item or self.call(None).key
+        return Watch(self._without_item.given(self.parameter, item))
+
+    def inherit(self, earlier: list[Traced]) -> None:
+        """Check whether the items with these facts have changed an argument that all share."""
+        if changed := self._without_item.changed_arguments() if self._without_item else []:
+            self._without_item = None
+            answers = {name: each.answers[name] for each in earlier for name in each.questions}
+            said = [allowed_by(name, f"it changes its argument {name}") for name in changed]
+            self._inherited = self.with_inherited(Traced(answers, [], said))
+
+    def with_inherited(self, traced: Traced) -> Traced:
+        answers, _, unseen = self._inherited
+        return Traced(answers | traced.answers, traced.code, sorted({*unseen, *traced.unseen}))
+
+    def result_of(self, item: Any) -> Any:
+        return self._function.target(*self._leading, item, **self._kwargs)
+
+    def mismatch(self, item: Any) -> SourceChanged:
+        """Say why an item has another key than the one that the map began with."""
+        ours = self.call(item).address.text
+        theirs = self._expected and text_of(fields_of(ours) | fields_of(self._expected))
+        found = "; ".join(map(str, compare(theirs, ours))) if theirs else ""
+        return SourceChanged(
+            f"this worker would not build what the map asked for: {found or _CHANGED}",
+            advice="give every worker the same code and files, and let them be while it runs",
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        walks = [family.call.key.walk for family in self._families.values()]
+        files = {code.co_filename for walk in walks for code in walk.codes}
+        expected = text_of(dict(next(iter(self.families.values()), {})))
+        arguments = Sources(files), self._cached, self._leading, self._kwargs
+        return _after_its_sources, arguments, (expected, os.environ.get("CASSTORE_DIR"))
+
+    def __setstate__(self, state: tuple[str, str | None]) -> None:
+        self._expected, drivers_root = state
+        # A node that names a store of its own builds there, since the results meet in the mirror.
+        if (
+            self.settings.push_to
+            and (root := os.environ.get("CASSTORE_DIR"))
+            and root != drivers_root
+        ):
+            settings = self.settings._replace(root=location(root))
+            self._cached = type(self._cached)(
+                self._cached._store._unpickle(settings._asdict()), self._function
+            )
+            self.resolver = self._cached._store._resolver
+
+
+def _after_its_sources(_: None, *arguments: Any) -> Calls:
+    return Calls(*arguments)

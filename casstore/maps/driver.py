@@ -1,0 +1,220 @@
+"""Finds which of a map's items are missing, has them built, and gathers the table of them all."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+
+from ..cache.batches.index import Index
+from ..cache.build import is_checking, is_not_building, require_building
+from ..core.batches.table import Table
+from ..core.making import Making
+from ..core.unstored import unless_vanishing, warn_once
+from ..deps.trace import trace
+from ..errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
+from ..events import log
+from ..local.repository import TOUCH_EVERY
+from ..model.refs import Address, key_of
+from ..posix.interrupts import uninterrupted
+from .progress import Bar
+from .results import Failure
+from .tasks import Group, Report, Task, described, refresh
+from .work import Work
+from .workers import Crew, Lost
+from .writer import id_of_item
+
+_GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
+_LOCKS = 128  # that one task may hold, each of which is a descriptor
+
+
+class Driver:
+    def __init__(self, work: Work, items: Sequence[Any]) -> None:
+        self._work, self._items = work, items
+        refused: dict[int, tuple[str, str]] = {}
+
+        def keyed(position: int, item: Any) -> bytes:
+            try:
+                return work.key_of(item)
+            except (InvalidInput, SourceChanged) as error:  # such as for a file that is missing
+                refused[position] = described(error)
+                return os.urandom(16)
+
+        keys = np.fromiter(starmap(keyed, enumerate(items)), "S16", len(items))
+        if refused and not work.families:  # the fault is then the function's, or another argument's
+            work.key_of(items[0])
+        # Equal items are built once, as the first of them.
+        unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
+        self._index = Index(work.resolver, unique, work.judge, work.max_age)
+        self.is_stored = True
+        """False once the store has refused some items, which are then in memory."""
+        self._is_built = np.zeros(len(unique), bool)
+        self._errors = {self._slots[position]: error for position, error in refused.items()}
+
+    def run(self, crew: Callable[[], Crew]) -> None:
+        work = self._work
+        self._look()
+        if is_checking(work.settings) and not is_not_building(work.settings):
+            self._check()
+        if len(missing := self._missing()):
+            require_building(work.resolver, work.settings, lambda: self._why(missing))
+            if log.isEnabledFor(logging.INFO):
+                log.info("building: %s", self._why(missing))
+            bar = Bar(work.name, len(self._first), len(self._first) - len(missing))
+            with closing(bar), closing(crew()) as workers:
+                self._build(workers, bar)
+
+    @property
+    def built(self) -> int:
+        return int(self._is_built.sum())
+
+    def table(self) -> Table:
+        """Return the rows of the items that did not fail."""
+        return self._index.table.select(self._slots[self._index.has(self._slots)])
+
+    def failures(self) -> list[Failure]:
+        positions = (~self._index.has(self._slots)).nonzero()[0].tolist()
+        return [Failure(at, self._items[at], *self._errors[self._slots[at]]) for at in positions]
+
+    # Looking
+
+    @uninterrupted
+    def _look(self) -> None:
+        """Look at home first, so that a map that is all there needs no mirror."""
+        work, index = self._work, self._index
+
+        def missing() -> dict[bytes, Any]:
+            positions = self._missing()
+            keys = index.keys[self._slots[positions]].tolist()
+            return {key: self._items[at] for key, at in zip(keys, positions.tolist(), strict=True)}
+
+        with unless_vanishing(work.resolver), storage_errors(f"look up the items of {work.name}"):
+            index.refresh(list(work.families), mirrors=False)
+            if work.resolver.mirrors and not index.has().all():
+                index.refresh(list(work.families))
+            for table in () if index.has().all() else work.elsewhere(missing):
+                index.add(table)
+            for ref in index.used:
+                if time.time() - ref.used > TOUCH_EVERY:
+                    work.resolver.alone().find(ref.address, touch=True)
+
+    def _missing(self) -> Any:
+        is_missing = ~self._index.has()
+        is_missing[list(self._errors)] = False
+        return np.sort(self._first[is_missing])
+
+    def _why(self, missing: Any) -> str:
+        count, first = f"{len(missing):,} of {len(self._first):,}", int(missing[0])
+        return (
+            f"{count} items miss; item {first}: {uninterrupted(self._work.why)(self._items[first])}"
+        )
+
+    def _check(self) -> None:
+        making = Making()
+        with self._work.builder(making) as build, making.running():
+            for slot in self._index.has().nonzero()[0].tolist():
+                row, position = self._index.table.rows[slot], int(self._first[slot])
+                if (
+                    id_of_item(build(self._items[position], row["key"]).item)
+                    != bytes(row["id"]).hex()
+                ):
+                    raise Nondeterministic(
+                        f"a rebuild of item {position} of {self._work.name} differs",
+                        advice="seed the function, or add what it depends on to depends=[...]",
+                    )
+
+    # Building
+
+    def _build(self, crew: Crew, bar: Bar) -> None:
+        pending, busy, suspects = deque(self._groups()), deque[Group](), deque[Group]()
+        running, length, nested = 0, 1, bool(trace.listeners())
+        self._show(bar)
+        while pending or busy or suspects or running:
+            while running < crew.size and (queue := pending or suspects or busy):
+                count = min(length, -(-len(queue) // crew.size)) if queue is pending else 1
+                groups = [self._still_missing(queue.popleft(), crew) for _ in range(count)]
+                if groups := [group for group in groups if group.positions]:
+                    # It waits for a busy group only once there is nothing else to do.
+                    seen, bookmarks = frozenset(self._index.seen), dict(self._index.bookmarks)
+                    crew.submit(Task(groups, seen, bookmarks, queue is not pending, nested))
+                    running += 1
+            if not running:
+                break
+            task, outcome = crew.finished()
+            running -= 1
+            self._refresh(task, outcome if isinstance(outcome, Report) else Report())
+            if isinstance(outcome, Report):
+                for number, group in enumerate(task.groups[: outcome.done]):
+                    if number in outcome.busy:
+                        busy.append(group)
+                    elif self._still_missing(group, crew).positions:
+                        suspects.append(group._replace(insists=True))
+                pending.extendleft(reversed(task.groups[outcome.done :]))
+                length = min(_LOCKS, max(1, 16 * outcome.done))
+            elif outcome.position is None:
+                suspects += self._halves(task, outcome, crew)
+            else:
+                self._errors[self._slots[outcome.position]] = outcome.why, ""
+                pending.extendleft(reversed(task.groups))
+            self._show(bar)
+
+    def _groups(self) -> list[Group]:
+        """Cut the items into runs, which are the same in each job whatever it finds missing."""
+        groups = []
+        for run in np.array_split(np.sort(self._first), min(_GROUPS, len(self._first))):
+            first = self._index.keys[self._slots[run[0]]].hex()
+            lock = Address(self._work.name, key_of(f"{len(run)} items from {first}"))
+            groups.append(Group(lock, run, None, None))
+        return groups
+
+    def _still_missing(self, group: Group, crew: Crew) -> Group:
+        positions = np.asarray(group.positions, np.int64)
+        slots = self._slots[positions]
+        wanted = ~self._index.has(slots)
+        if self._errors:
+            wanted &= [slot not in self._errors for slot in slots.tolist()]
+        missing = positions[wanted].tolist()
+        items = None if crew.has_the_items else [self._items[at] for at in missing]
+        return group._replace(positions=missing, keys=self._index.keys[slots[wanted]], items=items)
+
+    def _halves(self, task: Task, lost: Lost, crew: Crew) -> list[Group]:
+        """Split a task whose worker died, until the item that is to blame is alone, and fails."""
+        left = [self._still_missing(group, crew) for group in task.groups]
+        if len(task.groups) > 1:
+            return left
+        [group], [tried] = left, task.groups
+        if len(tried.positions) == 1 and group.positions:
+            self._errors[self._slots[group.positions[0]]] = lost.why, ""
+            return []
+        middle = len(group.positions) // 2
+        return [
+            group._replace(positions=each)
+            for each in (group.positions[:middle], group.positions[middle:])
+        ]
+
+    @uninterrupted
+    def _refresh(self, task: Task, report: Report) -> None:
+        may_have_lost = not refresh(self._index, self._work, report.batches)
+        for error, table in report.refused:
+            warn_once(self._work.resolver.root, error)
+            self.is_stored, may_have_lost = False, may_have_lost or table is None
+            if table:
+                self._index.add(table)
+        is_found = self._index.has(built := self._slots[report.built])
+        # What has vanished with a deleted store is built once more.
+        if not is_found.all() and (not may_have_lost or task.groups[0].insists):
+            raise Unavailable(
+                f"a worker has built items of {self._work.name} that cannot be found from here",
+                advice="give the store a push_to or a shared root that every host reaches",
+            )
+        self._is_built[built[is_found]] = True
+        self._errors.update({self._slots[at]: error for at, error in report.failed.items()})
+
+    def _show(self, bar: Bar) -> None:
+        built = self.built
+        bar.update(int(self._index.has().sum()) - built, built, len(self._errors))

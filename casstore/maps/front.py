@@ -1,0 +1,190 @@
+"""`f.map`: checks its arguments, runs the driver, and publishes the map as one ref."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..core.artifact import Artifact
+from ..core.batches.table import Table
+from ..core.making import Making, current
+from ..core.repository import OpenArtifact, Repository
+from ..core.resolver import Resolver
+from ..core.unstored import REFUSALS
+from ..errors import Corrupt, InvalidInput, ItemsFailed, Miss, Unavailable, storage_errors
+from ..events import log
+from ..lockfiles.uses import lines_for, note_use, open_locked
+from ..model.credentials import hint_of
+from ..model.records import MAP, text_of_fields
+from ..model.refs import Address, key_of
+from ..model.units import count, first_few
+from ..posix.interrupts import uninterrupted
+from . import editing
+from .calls import Calls
+from .driver import Driver
+from .results import Failure, Results, id_of
+from .work import Work
+from .workers import Alone, Crew, Forked, OnExecutor, why_not_fork
+
+
+def map_calls(
+    cached: Any,
+    leading: tuple[Any, ...],
+    items: Iterable[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    workers: int = 1,
+    executor: Executor | None = None,
+    errors: str = "raise",
+) -> Results[Any]:
+    if errors not in ("raise", "skip"):
+        raise InvalidInput(f"errors={errors!r:.80} is unknown", advice="use 'raise' or 'skip'")
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise InvalidInput(f"the items must be a collection, not {items!r:.80}", advice="list them")
+    if not isinstance(kwargs, Mapping | None):
+        raise InvalidInput(
+            f"kwargs must map the other arguments' names to values, not {kwargs!r:.80}"
+        )
+    calls = Calls(cached, leading, dict(kwargs or {}))
+    listed = items if isinstance(items, list | range | Results) else list(items)
+    if calls.settings.lock and len(listed):
+        return _locked(calls, listed, errors)
+    driver = drive(calls, listed, workers, executor)
+    calls.conclude(table := driver.table())
+    artifact = _published(calls, table, listed) if driver.is_stored else None
+    results = Results[Any](
+        table if artifact is None else Table.of(artifact), calls.classes(), artifact
+    )
+    results.built, results.failures = driver.built, driver.failures()
+    results.reused = len(results) - results.built
+    if results.failures and errors == "raise":
+        raise items_failed(calls.name, results.failures, results, calls.parameter)
+    if artifact is not None:
+        failed = [each.index for each in results.failures]
+        note_use(calls.resolver, artifact, lambda: calls.identity(listed), failed)
+    elif outer := current.get():
+        outer.given(results)
+    elif calls.settings.record and len(results):
+        log.warning("the map of %s cannot have a ref, so the lock file lacks it", calls.name)
+    return results
+
+
+def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
+    resolver, identity = calls.resolver, calls.identity(items)
+    asked = text_of_fields({**next(iter(calls.families.values()), {}), "@items": len(items)})
+    artifact = uninterrupted(open_locked)(
+        resolver, Address(calls.name, key_of(asked), asked), identity
+    )
+    results = Results[Any](Table.of(artifact), calls.classes(), artifact)
+    results.reused = len(results)
+    with storage_errors(f"look up the map of {calls.name}"):
+        lines = lines_for(str(calls.settings.lock), calls.name, identity)
+    failed = sorted({int(at) for line in lines for at in line.failed.split()})
+    results.failures = [
+        Failure(at, items[at], "it failed in the recorded run", "")
+        for at in failed
+        if at < len(items)
+    ]
+    if results.failures and errors == "raise":
+        raise items_failed(calls.name, results.failures, results, calls.parameter)
+    note_use(resolver, artifact, lambda: identity, failed)
+    return results
+
+
+def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | None) -> Driver:
+    if not isinstance(workers, int) or workers < 1:
+        raise InvalidInput(f"workers must be a number from 1 up, not {workers!r:.80}")
+    if not isinstance(executor, Executor | None):
+        raise InvalidInput(f"{executor!r:.80} is not a concurrent.futures.Executor")
+
+    def crew() -> Crew:
+        if executor is not None:
+            return OnExecutor(work, executor, workers)
+        if workers > 1 and not (why := why_not_fork(work.libraries())):
+            return Forked(work, items, workers)
+        if workers > 1:
+            log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
+        return Alone(work, items)
+
+    driver = Driver(work, items)
+    if len(items):
+        driver.run(crew)
+    return driver
+
+
+def items_failed(
+    name: str, failures: list[Failure], results: object = None, parameter: str = ""
+) -> ItemsFailed:
+    listed = first_few([each._shown(hint_of(parameter)) for each in failures[:6]], 5)
+    error = ItemsFailed(
+        f"{count(len(failures), 'item')} of {name} failed: {listed}",
+        advice="the others are kept, and only these will run again",
+    )
+    error.failures, error.results = failures, results
+    if trace := failures[0].traceback:
+        error.add_note(f"The first one's traceback:\n{trace.rstrip()}")
+    return error
+
+
+@uninterrupted
+def _published(work: Work, table: Table, items: Sequence[Any]) -> Artifact | None:
+    """Return the map's own ref. It goes only where its items are, so that none must travel.
+
+    A lock file needs the map to have a ref, so for that they are brought together at home.
+    """
+    resolver, places = work.resolver, table.places()
+    if not places:
+        return None
+    is_all_here = places == {resolver.root}
+    targets: list[Repository] = [resolver.home] if is_all_here else []
+    if resolver.push_to and places <= {resolver.root, resolver.push_to.location}:
+        targets.insert(0, resolver.push_to)
+    # The items are stored, so a map that cannot have a ref loses nothing by it.
+    with suppress(*REFUSALS, Unavailable), storage_errors(f"publish the map of {work.name}"):
+        found = _existing(resolver.alone() if is_all_here else resolver, work.name, table)
+        if work.settings.record and not targets:
+            targets = [resolver.home]
+        if found is not None or not targets:
+            return found and Artifact(resolver, *found)
+        resolver.home.require_writable("publish a map")
+        fields, more = next(iter(work.families.values())), {"items": len(table.rows)}
+        making = _making_of(work, table, items)
+        address = editing.publish(
+            resolver, targets, work.name, fields, table, more | {"map": id_of(table)}, making
+        )
+        return Artifact(resolver, resolver.open(address), address)
+    return None
+
+
+def _making_of(work: Work, table: Table, items: Sequence[Any]) -> Making:
+    """A map was made of all that went into its batches, and took their time."""
+    making = work.making()
+    making.given(items)
+    making.seconds = 0.0
+    holders = {table.holders[id][0] for id in table.holders} if work.settings.provenance else set()
+    # A map that an item was taken from has the same batches behind it.
+    for holder in (
+        each for each in holders if '"@map":' not in (each._address or Address("")).text
+    ):
+        if provenance := holder.provenance:
+            making.seconds += provenance.seconds or 0
+            making.parents.update(provenance.parents)
+            making.inputs.update(provenance.inputs)
+    return making
+
+
+def _existing(resolver: Resolver, name: str, table: Table) -> tuple[OpenArtifact, Address] | None:
+    """Open a map that has the same results for the same calls."""
+    mark = f'"{MAP}":"{id_of(table)}"'
+    for ref in resolver.refs(name, exact=True):
+        if mark in ref.text and not isinstance(
+            found := resolver.find(ref.address, touch=True), Miss
+        ):
+            with suppress(Corrupt):
+                if np.array_equal(
+                    Table.of(Artifact(resolver, found)).rows["key"], table.rows["key"]
+                ):
+                    return found, ref.address
+    return None

@@ -1,0 +1,141 @@
+"""A task builds some groups of a map's items and commits them, wherever it runs.
+
+Identical jobs cut their items into the same groups. Each takes the groups whose locks are free, so
+they divide the work. The locks only save work: what makes them agree is the order of the commits.
+"""
+
+import time
+import traceback
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..cache.batches.index import Index
+from ..cache.batches.listing import Bookmarks
+from ..cache.build import only_builder
+from ..core.making import Making, current
+from ..core.unstored import unless_vanishing
+from ..errors import Timeout, storage_errors
+from ..model.refs import Address
+from ..posix.interrupts import uninterrupted
+from .work import Work
+from .writer import Refused, Writer
+
+_SECONDS = 0.25  # after which a task begins no further group
+
+
+class Group(NamedTuple):
+    lock: Address
+    positions: Any
+    """Those of its items that were missing, by their place in the map."""
+    keys: Any
+    items: list[Any] | None
+    """None for a worker that has the map's items already."""
+    insists: bool = False
+    """A worker has taken these for built, by a batch that the driver cannot see or cannot use."""
+
+
+class Task(NamedTuple):
+    groups: list[Group]
+    seen: Collection[str]
+    """The batches that are known not to have its items."""
+    bookmarks: Bookmarks
+    """How far the listing of those has come."""
+    waits: bool = False
+    """Whether it waits for a group that is busy. It then has only that group."""
+    is_nested: bool = False
+    """A map inside a build takes no locks: their holder may be waiting for that very build."""
+
+
+@dataclass
+class Report:
+    done: int = 0
+    """How many groups it has dealt with. The rest are to be offered again."""
+    busy: list[int] = field(default_factory=list)
+    built: list[int] = field(default_factory=list)
+    failed: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """For each position, an error and its traceback."""
+    batches: list[str] = field(default_factory=list)
+    refused: list[Refused] = field(default_factory=list)
+
+
+def perform(
+    work: Work, task: Task, items: Any = None, starting: Callable[[int], object] = bool
+) -> Report:
+    """`starting` hears each item's position, so that the death of a worker can be blamed on it."""
+    report, began = Report(), time.monotonic()
+    if not work.families:  # it has just been unpickled
+        work.key_of(next(iter(task.groups[0].items or ())))
+    keys = np.sort(np.concatenate([group.keys for group in task.groups]))
+    index = Index(work.resolver, keys, work.judge, work.max_age)
+    index.seen.update(task.seen)
+    index.bookmarks.update(task.bookmarks)
+    # The batches are committed before the locks are released, so the next holder finds them.
+    making = Making()
+    with (
+        ExitStack() as locks,
+        Writer(work.resolver, work.name, work.making) as writer,
+        work.builder(making) as build,
+    ):
+        report.batches, report.refused = writer.committed, writer.refused
+        for number, group in enumerate(task.groups):
+            if time.monotonic() - began > _SECONDS and (report.built or report.failed):
+                break
+            report.done += 1
+            if not _take(locks, work, group, index, task):
+                report.busy.append(number)
+                continue
+            given = group.items or [items[position] for position in group.positions]
+            found = index.has(np.searchsorted(keys, group.keys)).tolist()
+            for position, item, key, is_found in zip(
+                group.positions, given, group.keys.tolist(), found, strict=True
+            ):
+                if is_found and not group.insists:
+                    continue
+                if time.monotonic() - began > 4 * _SECONDS and (report.built or report.failed):
+                    report.done -= 1  # so that the progress shows, and Ctrl-C need not wait
+                    break
+                starting(position)
+                started = time.time()
+                try:
+                    token = current.set(making)  # `running` would cost a small item a twentieth
+                    try:
+                        built = build(item, key)
+                    finally:
+                        current.reset(token)
+                except Exception as error:
+                    report.failed[position] = described(error)
+                else:
+                    writer.add(built.fields, key, built.item, built.facts, started, making)
+                    report.built.append(position)
+        starting(-1)
+    return report
+
+
+def described(error: Exception) -> tuple[str, str]:
+    return f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+
+
+@uninterrupted
+def _take(locks: ExitStack, work: Work, group: Group, index: Index, task: Task) -> bool:
+    """Lock a group, and then learn what its last holder has built."""
+    try:
+        if not task.is_nested:
+            locks.enter_context(only_builder(work.resolver, group.lock, None if task.waits else 0))
+    except Timeout:
+        if task.waits:
+            raise
+        return False
+    refresh(index, work)
+    return True
+
+
+def refresh(index: Index, work: Work, ours: Collection[str] = ()) -> bool:
+    """Read the new batches, and say whether the store is still there to be asked."""
+    with unless_vanishing(work.resolver), storage_errors(f"look up the items of {work.name}"):
+        index.refresh(list(work.families), ours=ours)
+        return True
+    return False

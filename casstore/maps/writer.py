@@ -1,0 +1,270 @@
+"""Collects finished items, and commits them in batches at least once a second."""
+
+import io
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from blake3 import blake3
+
+from ..core.batches.table import ALIGNMENT, PACKED, ROW, Table, manifest_of
+from ..core.content import Content, Parts, part_for
+from ..core.describe import Description
+from ..core.making import Making
+from ..core.publisher import Publisher
+from ..core.resolver import Resolver
+from ..core.unstored import REFUSALS
+from ..errors import Error, StorageError, storage_errors
+from ..formats.registry import Ready
+from ..local.hashing import Stream
+from ..local.staging import Staging
+from ..model.ids import ObjectId, object_id
+from ..model.manifest import Entry, Manifest, attributes_text
+from ..model.records import batches_name, text_of_fields
+from ..posix import threads
+from ..posix.interrupts import uninterrupted
+
+SECONDS = 1.0
+"""A finished item waits for no longer than this before its commit begins."""
+
+_LARGE = 1 << 16  # bytes; a member of this size is an object of its own
+_FULL = 32 << 20  # bytes in a pack
+
+Fields = Mapping[str, object]
+"""A call's description as JSON, without its item."""
+
+
+class Item(NamedTuple):
+    """A result that is ready to be stored: a manifest's head and members, or any content."""
+
+    head: bytes = b""
+    members: Mapping[str, Ready] = {}
+    content: Content | None = None
+
+
+class Refused(NamedTuple):
+    """A batch that could not be committed. It has no table if its items were lost with it."""
+
+    error: Error
+    table: Table | None
+
+
+class _Batch:
+    def __init__(self, resolver: Resolver, fields: Fields, making: Making) -> None:
+        # Tolerant: a mirror that went away during the build must not cost the build.
+        self.fields, self.publisher = fields, Publisher(resolver, making, tolerant=True)
+        self.rows: list[tuple[Any, ...]] = []
+        self.pack = bytearray()
+        self.began = time.monotonic()
+        self.has_files = False
+        """Whether its items are a command's files, which are of no use in memory."""
+        self._outlines: dict[bytes, int] = {}
+        self._facts: dict[str, int] = {}
+        self._sizes: dict[ObjectId, int] = {}
+        self._loose: dict[ObjectId, bytes] = {}
+        self.refusal: Error | None = None
+        """Why the store would not take a member, which is then `_loose`."""
+
+    def add(self, key: bytes, item: Item, facts: str, built: float) -> None:
+        pack = self.pack
+        pack += bytes(-len(pack) % ALIGNMENT)
+        data = len(pack)
+        if item.content:
+            self.has_files = True
+            manifest = self._staged(item.content.manifest)
+            self._sizes.update({entry.id: entry.size for entry in manifest.members})
+            outline, whole = manifest.data, manifest.data
+        else:
+            outline, whole = self._add_members(item)
+        if (start := self._outlines.get(outline)) is None:
+            pack += outline
+            start = self._outlines[outline] = len(pack) - len(outline)
+        number = self._facts.setdefault(facts, len(self._facts))
+        # Last, so that Ctrl-C leaves either the whole item or only some unused bytes.
+        id, end = blake3(whole).digest(), start + len(outline)
+        self.rows.append((key, id, number, 0, start, end, data, int(built)))
+
+    def _add_members(self, item: Item) -> tuple[bytes, bytes]:
+        """Return the item's outline and its manifest."""
+        entries, ids = [], []
+        for name in sorted(item.members):
+            kind, encoded = item.members[name]
+            if (data := _if_small(encoded.write)) is None:
+                id, size = self._add_large(encoded.write)
+            else:
+                id, size = PACKED, len(data)
+                self.pack += data + bytes(-size % ALIGNMENT)
+                ids.append(blake3(data).hexdigest().encode())
+            entries.append((name, kind, id, size, attributes_text(encoded.attributes)))
+        outline, pieces = _outline(item.head, tuple(entries))
+        return outline, b"".join([a + b for a, b in zip(pieces, [*ids, b""], strict=True)])
+
+    def _add_large(self, write: Stream) -> tuple[ObjectId, int]:
+        if not self.refusal:
+            try:
+                id, size = self._staged(lambda staging: staging.add(write))
+                self._sizes[id] = size
+                return id, size
+            except REFUSALS as error:
+                self.refusal = error.with_traceback(None)
+        write((buffer := io.BytesIO()).write)
+        id = object_id(data := buffer.getvalue())
+        self._loose[id] = data
+        return id, len(data)
+
+    def in_memory(self) -> Table:
+        """Return the items with all their bytes, or raise `OSError` if staged ones are gone."""
+        for id in self._sizes:
+            self._loose[id] = self._staged(lambda staging: staging.read(id))  # noqa: B023
+        pack = object_id(data := bytes(self.pack))
+        table = Table(np.array(self.rows, ROW), [pack], list(self._facts))
+        table.loose = self._loose | {pack: data}
+        return table
+
+    @uninterrupted
+    def _staged(self, stage: Callable[[Staging], Any]) -> Any:
+        with storage_errors("store an item"):
+            return stage(self.publisher.staging("store an item"))
+
+    def manifest(self) -> Manifest:
+        pack, size = self._staged(lambda each: each.add(lambda emit: emit(memoryview(self.pack))))
+        table = Table(np.array(self.rows, ROW), [pack], list(self._facts))
+        sizes = {**self._sizes, pack: size}
+        whole: Manifest = self._staged(lambda each: manifest_of(table, sizes, each))
+        return whole
+
+
+class _Known(NamedTuple):
+    """Content that is in staging already."""
+
+    whole: Manifest
+
+    def manifest(self, staging: Staging | None) -> Manifest:
+        return self.whole
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _if_small(write: Callable[[Any], object]) -> bytearray | None:
+    data = bytearray()
+
+    def emit(piece: bytes | memoryview) -> None:
+        if len(data) + len(piece) >= _LARGE:
+            raise _TooLarge
+        data.extend(piece)
+
+    try:
+        write(emit)
+    except _TooLarge:
+        return None
+    return data
+
+
+@lru_cache(maxsize=1024)
+def _outline(head: bytes, entries: tuple[tuple[Any, ...], ...]) -> tuple[bytes, list[bytes]]:
+    """Return an outline, and the pieces of it between which the packed members' hashes belong."""
+    outline = Manifest.of([Entry(*each) for each in entries], head).data
+    return outline, re.split(b"(?<=\n)" + PACKED.encode(), outline)
+
+
+def id_of_item(item: Item) -> ObjectId:
+    """Return the id that `Writer.add` would give an item, and store nothing."""
+    content = item.content or Parts(
+        [part_for(name, ready, lambda _: False) for name, ready in item.members.items()], item.head
+    )
+    return content.manifest(None).id
+
+
+def batch_description(fields: Fields, manifest: Manifest, **more: object) -> Description:
+    """The artifact's id is in it, so that no two batches ever conflict, whoever pushes them."""
+    extra = {f"@{name}": value for name, value in {**more, "batch": manifest.id}.items()}
+    return Description(text_of_fields({**fields, **extra}))
+
+
+class Writer:
+    """Leaving it commits what is left, also after an error. `committed` has the batches' keys.
+
+    A batch of values that the store refuses goes to `refused` instead.
+    """
+
+    def __init__(self, resolver: Resolver, name: str, new_making: Callable[[], Making]) -> None:
+        self._resolver, self._name, self._new_making = resolver, name, new_making
+        self._lock, self._done = threading.Lock(), threading.Event()
+        self._batch: _Batch | None = None
+        self._error: BaseException | None = None
+        self.committed: list[str] = []
+        self.refused: list[Refused] = []
+
+    def __enter__(self) -> Self:
+        # A thread, because the next item may run for an hour.
+        self._timer = threads.start("batches", self._commit_in_time)
+        return self
+
+    @uninterrupted
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        if self._timer:
+            self._timer.join()
+        self._commit()
+        if self._error:
+            raise self._error
+
+    def add(
+        self, fields: Fields, key: bytes, item: Item, facts: str, built: float, making: Making
+    ) -> None:
+        """What `making` has collected of this item moves to the batch's own."""
+        if self._error:
+            raise self._error
+        batch = self._batch
+        if batch and (
+            batch.fields is not fields or len(batch.pack) >= _FULL or self._is_due(batch)
+        ):
+            self._commit()
+        with self._lock:
+            self._batch = self._batch or _Batch(self._resolver, fields, self._new_making())
+            self._batch.publisher.making.take_from(making, time.time() - built)
+            self._batch.add(key, item, facts, built)
+
+    def _is_due(self, batch: _Batch) -> bool:
+        return time.monotonic() - batch.began >= SECONDS
+
+    def _commit_in_time(self) -> None:
+        try:
+            while not self._done.wait(SECONDS / 10):
+                if (batch := self._batch) and self._is_due(batch):
+                    self._commit()
+        except BaseException as error:
+            self._error = error
+
+    @uninterrupted
+    def _commit(self) -> None:
+        with self._lock:
+            batch, self._batch = self._batch, None
+        if not batch:
+            return
+        with batch.publisher:
+            try:
+                if batch.rows and not batch.refusal:
+                    self._publish(batch)
+            except REFUSALS as error:
+                if batch.has_files:
+                    raise
+                batch.refusal = error.with_traceback(None)
+            if batch.rows and batch.refusal:
+                try:
+                    self.refused.append(Refused(batch.refusal, batch.in_memory()))
+                except StorageError:
+                    self.refused.append(Refused(batch.refusal, None))
+
+    def _publish(self, batch: _Batch) -> None:
+        manifest = batch.manifest()
+        description = batch_description(batch.fields, manifest)
+        name = batches_name(self._name, batch.fields)
+        batch.publisher.publish(name, description, _Known(manifest)).close()
+        self.committed.append(description.key)
