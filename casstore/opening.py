@@ -48,7 +48,7 @@ def open_resolver(
     push_to: Repository | None = None
     for place in dict.fromkeys([*settings.mirrors, settings.push_to]):
         if place and place != settings.root:
-            from .mirror.readable import open_readable
+            from .mirror.opening import open_readable
             from .mirror.repository import MirrorRepository
 
             if place == settings.push_to:

@@ -65,7 +65,7 @@ class Mirror:
 
         By default it is packed in S3 and plain in a folder, like one that a first push makes.
         """
-        from .upgrade import create
+        from .upkeep.upgrade import create
 
         with storage_errors(f"create {self.url}"):
             create(Index(self.url, may_be_new=True), packed)
@@ -73,7 +73,7 @@ class Mirror:
 
     def upgrade(self, packed: bool | None = None) -> Transfer:
         """Give a mirror the layout of `create`, in place. If it is stopped, call it again."""
-        from .upgrade import upgrade
+        from .upkeep.upgrade import upgrade
 
         with storage_errors(f"upgrade {self.url}"):
             return upgrade(self._repository.index, packed)
@@ -107,7 +107,7 @@ class Mirror:
         self, glob: str = "*", *, older_than: Age | None = None, dry_run: bool = False
     ) -> list[Ref]:
         """Unpublish, together, the refs whose names match and that are not pinned. Return them."""
-        from .housekeeping import Listed, remove
+        from .upkeep.expiry import Listed, remove
 
         pattern, age = Glob(glob), parse_age(0 if older_than is None else older_than)
 
@@ -173,7 +173,7 @@ class Mirror:
     def upload(self, *, expires: Age = "24h") -> Upload:
         """Begin an artifact that workers write. The mirror is created if there is none."""
         from .upload import Upload
-        from .write import open_upload
+        from .write.commit import open_upload
 
         if (seconds := parse_age(expires)) > parse_age("1y"):
             raise InvalidInput(f"expires={expires!r} is over the limit of a year")
@@ -185,7 +185,7 @@ class Mirror:
 
     def prune(self, *, grace: Age = "7d", dry_run: bool = False) -> GcReport:
         """Condemn what no ref needs, and delete what was condemned at least `grace` ago."""
-        from .prune import Keeping, prune
+        from .upkeep.prune import Keeping, prune
 
         with storage_errors(f"prune {self.url}"):
             return prune(self._repository.index, parse_age(grace), Keeping(), dry_run=dry_run)

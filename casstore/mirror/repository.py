@@ -20,14 +20,13 @@ from ..model.policy import Policy
 from ..model.records import BY_NAME, pins_of
 from ..model.refs import NO_DESCRIPTION, Address, Change, Ref, Sign, Version, label
 from ..model.reports import Finding, GcReport, Transfer, VerifyReport
-from . import reserve
-from .index import Index
+from .index import Index, reserve
 from .index.btree import LostNode
 from .index.generation import Generation
 from .index.records import RefRecord
 from .places import ObjectRecord
-from .read import MappedArtifact, has_members
-from .remote import FetchedArtifact
+from .read.fetched import FetchedArtifact
+from .read.mapped import MappedArtifact, has_members
 
 if TYPE_CHECKING:
     from ..core.trust import Trust
@@ -202,7 +201,8 @@ class MirrorRepository:
         return None  # only an attempt to write can tell
 
     def commit(self, changes: Sequence[Change], supply: Supply) -> Transfer:
-        from . import nearby, write
+        from .chunks import nearby
+        from .write import commit as write
 
         memos = nearby.Memos(self._workspace) if self._workspace else None
         done = write.commit(self.index, changes, supply, memos, self._trust)
@@ -224,7 +224,7 @@ class MirrorRepository:
         return self.open_id(manifest.id)
 
     def build_lock(self, address: Address, timeout: float | None) -> AbstractContextManager[None]:
-        from . import build_lock
+        from .write import build_lock
 
         def is_built() -> bool:
             with suppress(Miss):
@@ -297,8 +297,8 @@ class MirrorRepository:
 
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
         """`keep_history` is the grace time too."""
-        from .housekeeping import evict
-        from .prune import Keeping, prune
+        from .upkeep.expiry import evict
+        from .upkeep.prune import Keeping, prune
 
         if not dry_run:
             self.require_writable("collect garbage")
@@ -313,7 +313,7 @@ class MirrorRepository:
         return replace(report, evicted=evicted)
 
     def verify(self, *, repair: bool) -> VerifyReport:
-        from .verify import verify
+        from .upkeep.verify import verify
 
         if repair:
             self.require_writable("repair")

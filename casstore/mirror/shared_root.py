@@ -14,7 +14,7 @@ from ..model.formatfile import FORMAT_FILE
 from ..model.policy import Policy
 from ..model.reports import Finding, GcReport, VerifyReport
 from ..posix import filesystems
-from . import reserve
+from .index import reserve
 from .repository import MirrorRepository
 
 

@@ -21,9 +21,9 @@ from ..model.names import check_prefix
 from ..model.records import is_pointer, is_record, record_of, stays_put
 from ..model.refs import Address, Change, Version, key_of
 from ..model.reports import Transfer
-from . import nearby
-from .readable import open_readable
-from .remote import FetchedArtifact
+from .chunks import nearby
+from .opening import open_readable
+from .read.fetched import FetchedArtifact
 from .repository import MirrorRepository
 
 _Version = tuple[Address, OpenArtifact, Attestation]

@@ -29,14 +29,15 @@ from ..public import public
 from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot, until_still
 from ..sources.walk import Moving
-from . import blobs, write
+from . import blobs
 from .chunks.cutting import Items
 from .chunks.packing import Source
 from .chunks.reading import Recipe, read_packed, read_ranges
 from .index.generation import Generation
 from .places import ObjectRecord
 from .repository import MirrorRepository
-from .sending import send
+from .write import commit as write
+from .write.sending import send
 
 _IN_MEMORY = 64 << 20
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 import casstore
-from casstore.mirror import repack
 from casstore.mirror.blobs import is_pack
+from casstore.mirror.upkeep import repack
 from tests.kit import fingerprint, flip, objects, truncate
 from tests.mirror.conftest import PACKED
 from tests.mirror.samples import MiB, noise, spans, stored

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import casstore
-from casstore.mirror.creation import required_features
 from casstore.mirror.index import Index
+from casstore.mirror.index.creation import required_features
 from tests.kit import fingerprint, flip
 from tests.mirror.samples import MiB, make_unchunked, noise, spans, stored, tokens
 

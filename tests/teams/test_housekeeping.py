@@ -6,7 +6,7 @@ import time
 import pytest
 
 import casstore
-from casstore.mirror import housekeeping
+from casstore.mirror.upkeep import expiry as housekeeping
 
 MB = 1_000_000
 

@@ -19,11 +19,11 @@ from ...model.manifest import Manifest
 from ...model.records import is_record, pins_of
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
-from .. import blobs, creation, reserve
+from .. import blobs
 from ..backends import open_backend
 from ..blobs import Vanished
 from ..places import ObjectRecord
-from . import btree, generation
+from . import btree, creation, generation, reserve
 from .generation import Generation
 from .heads import Head, Heads
 from .race import Race

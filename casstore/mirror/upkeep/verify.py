@@ -5,25 +5,26 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
-from .. import events
-from ..errors import Corrupt
-from ..formats.codec import Emit
-from ..local import seals
-from ..local.hashing import LARGE, hash_stream, stream_of
-from ..model.ids import short
-from ..model.refs import label
-from ..model.reports import Problem, VerifyReport
-from ..posix import threads
-from . import blobs, mending
-from .backends.base import Backend
-from .blobs import RereadPolicy, Vanished
-from .chunks import ranges
-from .chunks.reading import only_piece, read_in_order
-from .chunks.recipes import Piece
-from .index import Edit, Index
-from .index.generation import Generation
-from .index.records import RefRecord
-from .places import ObjectRecord
+from ... import events
+from ...errors import Corrupt
+from ...formats.codec import Emit
+from ...local import seals
+from ...local.hashing import LARGE, hash_stream, stream_of
+from ...model.ids import short
+from ...model.refs import label
+from ...model.reports import Problem, VerifyReport
+from ...posix import threads
+from .. import blobs
+from ..backends.base import Backend
+from ..blobs import RereadPolicy, Vanished
+from ..chunks import ranges
+from ..chunks.reading import only_piece, read_in_order
+from ..chunks.recipes import Piece
+from ..index import Edit, Index
+from ..index.generation import Generation
+from ..index.records import RefRecord
+from ..places import ObjectRecord
+from . import mending
 
 _RECIPE = "its recipe is damaged"
 

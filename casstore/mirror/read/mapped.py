@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
-from ..core.repository import OpenArtifact, Readable
-from ..errors import Corrupt
-from ..local.objects import problem_with
-from ..local.seals import CHEAP
-from ..model.ids import ObjectId, short
-from ..model.manifest import Entry, Manifest
-from ..posix import fresh
-from . import blobs, presence
-from .blobs import Vanished
-from .index import Index
-from .index.generation import Generation
-from .places import ObjectRecord
+from ...core.repository import OpenArtifact, Readable
+from ...errors import Corrupt
+from ...local.objects import problem_with
+from ...local.seals import CHEAP
+from ...model.ids import ObjectId, short
+from ...model.manifest import Entry, Manifest
+from ...posix import fresh
+from .. import blobs, presence
+from ..blobs import Vanished
+from ..index import Index
+from ..index.generation import Generation
+from ..places import ObjectRecord
 
 
 def records_of(

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..errors import Corrupt
-from ..model.ids import Key, ObjectId
-from ..model.policy import Policy
-from ..model.provenance import rebuild_seconds
-from ..model.records import is_pin, is_pointer, is_record, record_of
-from ..model.refs import Ref
-from ..model.reports import Evicted
-from ..model.units import format_size
-from .index import Edit, Index
-from .index.generation import Generation
-from .index.records import RefRecord, ref_key
+from ...errors import Corrupt
+from ...model.ids import Key, ObjectId
+from ...model.policy import Policy
+from ...model.provenance import rebuild_seconds
+from ...model.records import is_pin, is_pointer, is_record, record_of
+from ...model.refs import Ref
+from ...model.reports import Evicted
+from ...model.units import format_size
+from ..index import Edit, Index
+from ..index.generation import Generation
+from ..index.records import RefRecord, ref_key
 
 
 class Listed(NamedTuple):

@@ -9,25 +9,25 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 
-from .. import events
-from ..errors import Corrupt
-from ..local.cache import Cache, on_disk
-from ..local.hashing import LARGE, hash_file
-from ..local.layout import DOWNLOADS
-from ..local.staging import Staging
-from ..local.store import LocalStore
-from ..local.writer import HashingWriter
-from ..model.ids import ObjectId, short
-from ..model.units import format_size
-from ..posix import disk, threads
-from . import blobs, nearby
-from .backends.base import Backend
-from .blobs import RereadPolicy, Vanished
-from .chunks import ranges
-from .chunks.cutting import Buffer, Chunk
-from .chunks.reading import Recipe, gather, only_piece, wrong_recipe
-from .nearby import Nearby
-from .places import ObjectRecord
+from ... import events
+from ...errors import Corrupt
+from ...local.cache import Cache, on_disk
+from ...local.hashing import LARGE, hash_file
+from ...local.layout import DOWNLOADS
+from ...local.staging import Staging
+from ...local.store import LocalStore
+from ...local.writer import HashingWriter
+from ...model.ids import ObjectId, short
+from ...model.units import format_size
+from ...posix import disk, threads
+from .. import blobs
+from ..backends.base import Backend
+from ..blobs import RereadPolicy, Vanished
+from ..chunks import nearby, ranges
+from ..chunks.cutting import Buffer, Chunk
+from ..chunks.nearby import Nearby
+from ..chunks.reading import Recipe, gather, only_piece, wrong_recipe
+from ..places import ObjectRecord
 
 
 def downloads_folder(store: LocalStore) -> str:

@@ -13,20 +13,20 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from .. import events
-from ..errors import Corrupt
-from ..local.hashing import hash_file
-from ..model.ids import ObjectId, is_id
-from ..posix import threads
-from . import blobs, presence
-from .chunks.cutting import Chunk
-from .chunks.packing import Source, write_packs, write_recipe
-from .chunks.reading import Recipe
-from .chunks.recipes import Head, hooks_of
-from .index import Edit, Index
-from .index.generation import Generation
-from .nearby import Memos
-from .places import LARGEST_FRAME, ObjectRecord, Span, is_size
+from ... import events
+from ...errors import Corrupt
+from ...local.hashing import hash_file
+from ...model.ids import ObjectId, is_id
+from ...posix import threads
+from .. import blobs, presence
+from ..chunks.cutting import Chunk
+from ..chunks.nearby import Memos
+from ..chunks.packing import Source, write_packs, write_recipe
+from ..chunks.reading import Recipe
+from ..chunks.recipes import Head, hooks_of
+from ..index import Edit, Index
+from ..index.generation import Generation
+from ..places import LARGEST_FRAME, ObjectRecord, Span, is_size
 
 _SAME_HOOK = 64  # objects that are compared for one hook; versions of one file share most hooks
 

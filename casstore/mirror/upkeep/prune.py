@@ -11,18 +11,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..errors import NO_ROOM, Corrupt
-from ..events import log
-from ..model.refs import label
-from ..model.reports import Freed, GcReport
-from ..posix import threads
-from . import blobs, build_lock
-from .backends.base import Listed
-from .index import Edit, Index, btree, generation, heads
-from .index.generation import Generation
-from .index.records import RefRecord
+from ...errors import NO_ROOM, Corrupt
+from ...events import log
+from ...model.refs import label
+from ...model.reports import Freed, GcReport
+from ...posix import threads
+from .. import blobs
+from ..backends.base import Listed
+from ..index import Edit, Index, btree, generation, heads
+from ..index.generation import Generation
+from ..index.records import RefRecord
+from ..write import build_lock
+from ..write.sending import object_of
 from .repack import repack, thin_packs
-from .sending import object_of
 from .usage import Needs, Usage
 
 

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..errors import Corrupt
-from ..model.ids import ObjectId
-from ..posix import threads
-from . import blobs
-from .backends.base import Backend, Listed
-from .chunks import ranges
-from .chunks.cutting import Buffer
-from .chunks.packing import Pack, write_recipe
-from .chunks.reading import Recipe, only_piece
-from .chunks.recipes import Piece
-from .index import Index
+from ...errors import Corrupt
+from ...model.ids import ObjectId
+from ...posix import threads
+from .. import blobs
+from ..backends.base import Backend, Listed
+from ..chunks import ranges
+from ..chunks.cutting import Buffer
+from ..chunks.packing import Pack, write_recipe
+from ..chunks.reading import Recipe, only_piece
+from ..chunks.recipes import Piece
+from ..index import Index
+from ..places import ObjectRecord, Span
+from ..write.commit import open_upload
+from ..write.sending import Sent
 from .moving import commit_moves
-from .places import ObjectRecord, Span
-from .sending import Sent
-from .write import open_upload
 
 _WASTE = 0.1
 """A pack stays until orphans are this share of it. So no more is wasted, and to free a byte, at

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from ..errors import Corrupt, InvalidInput, ReadOnly, Unavailable, Unsupported
-from ..events import log
-from ..model.formatfile import (
+from ...errors import Corrupt, InvalidInput, ReadOnly, Unavailable, Unsupported
+from ...events import log
+from ...model.formatfile import (
     CHUNKS,
     FORMAT_FILE,
     MAX_BYTES,
@@ -14,8 +14,8 @@ from ..model.formatfile import (
     format_line,
     kind_in,
 )
-from . import blobs
-from .backends.base import Backend
+from .. import blobs
+from ..backends.base import Backend
 
 _OURS = {FORMAT_FILE, "latest", "objects", "generations", "claims", "reserve"}
 _OURS |= {"lost+found", ".DS_Store"}

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from ..errors import NO_ROOM
-from ..posix.modes import Modes
-from .backends.base import Backend
+from ...errors import NO_ROOM
+from ...posix.modes import Modes
+from ..backends.base import Backend
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ then, readers that hold the old records go on as before.
 
 from collections.abc import Mapping
 
-from ..model.ids import ObjectId
-from .index import Edit, Index
-from .index.generation import Generation
-from .index.records import RefRecord
-from .places import ObjectRecord
-from .sending import Sent
+from ...model.ids import ObjectId
+from ..index import Edit, Index
+from ..index.generation import Generation
+from ..index.records import RefRecord
+from ..places import ObjectRecord
+from ..write.sending import Sent
 
 
 def commit_moves(

@@ -6,24 +6,24 @@ from contextlib import suppress
 from functools import partial
 from itertools import compress
 
-from .. import events
-from ..core.trust import Trust, is_signed_with
-from ..errors import Conflict, Corrupt, Error, Unavailable
-from ..local.supply import Supply
-from ..model.ids import ObjectId, object_id
-from ..model.manifest import Entry
-from ..model.refs import KEY_PREFIX, Change
-from ..model.reports import Transfer
-from ..posix import threads
-from . import presence
-from .chunks.cutting import Items
-from .chunks.packing import Source
-from .chunks.reading import Recipe
-from .index import Edit, Index
-from .index.generation import Generation
-from .index.records import INLINE_DESCRIPTION, INLINE_PROVENANCE, RefRecord, ref_key
-from .nearby import Memos
-from .places import ObjectRecord
+from ... import events
+from ...core.trust import Trust, is_signed_with
+from ...errors import Conflict, Corrupt, Error, Unavailable
+from ...local.supply import Supply
+from ...model.ids import ObjectId, object_id
+from ...model.manifest import Entry
+from ...model.refs import KEY_PREFIX, Change
+from ...model.reports import Transfer
+from ...posix import threads
+from .. import presence
+from ..chunks.cutting import Items
+from ..chunks.nearby import Memos
+from ..chunks.packing import Source
+from ..chunks.reading import Recipe
+from ..index import Edit, Index
+from ..index.generation import Generation
+from ..index.records import INLINE_DESCRIPTION, INLINE_PROVENANCE, RefRecord, ref_key
+from ..places import ObjectRecord
 from .sending import Sent, indexed_hooks, send
 
 # Prune spares any upload for the grace time, so the first needs no expiry of its own. Each time

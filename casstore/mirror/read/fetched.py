@@ -9,23 +9,23 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from ..core.repository import FetchRanges, Readable
-from ..errors import Corrupt, Unavailable
-from ..local.layout import DOWNLOADS, MEMOS
-from ..local.leases import Lease
-from ..local.objects import read_file
-from ..local.staging import Staging
-from ..local.store import LocalStore
-from ..model.ids import ObjectId, object_id
-from ..model.manifest import Entry, Manifest
-from .blobs import Vanished
-from .index import Index
-from .index.generation import Generation
-from .places import ObjectRecord
-from .read import has_members, records_of
+from ...core.repository import FetchRanges, Readable
+from ...errors import Corrupt, Unavailable
+from ...local.layout import DOWNLOADS, MEMOS
+from ...local.leases import Lease
+from ...local.objects import read_file
+from ...local.staging import Staging
+from ...local.store import LocalStore
+from ...model.ids import ObjectId, object_id
+from ...model.manifest import Entry, Manifest
+from ..blobs import Vanished
+from ..index import Index
+from ..index.generation import Generation
+from ..places import ObjectRecord
+from .mapped import has_members, records_of
 
 if TYPE_CHECKING:  # a look-up needs no code for chunks
-    from ..local.cache import Cache
+    from ...local.cache import Cache
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class FetchedArtifact:
         self._head, self._store = head, store
         self._cache: Cache | None = None
         if store.cache_size is not None and not for_refs:
-            from ..local.cache import Cache
+            from ...local.cache import Cache
 
             self._cache = Cache(store)
         self._is_noted = for_refs or self._cache is not None
@@ -103,7 +103,7 @@ class FetchedArtifact:
 
     @contextmanager
     def _noting_failure(self, note: str) -> Iterator[None]:
-        from .fetch import downloads_folder
+        from .download import downloads_folder
 
         try:
             yield
@@ -151,7 +151,7 @@ class FetchedArtifact:
         paths = [self._at_hand(entry) for entry in entries]
         self._note_use()
         if absent := [entry for entry, path in zip(entries, paths, strict=True) if not path]:
-            from .fetch import Fetcher
+            from .download import Fetcher
 
             fetcher = Fetcher(index.backend, store, to_cache=self._cache is not None)
             with self._noting_failure(absent[0].id if len(absent) == 1 else ""):
@@ -174,8 +174,8 @@ class FetchedArtifact:
     # Ranges
 
     def ranges(self, entry: Entry) -> FetchRanges:
-        from .chunks.reading import Recipe, read_ranges
-        from .nearby import Nearby
+        from ..chunks.nearby import Nearby
+        from ..chunks.reading import Recipe, read_ranges
 
         index, near = self._index, Nearby(self._store, keeps=True)
 

@@ -14,15 +14,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..errors import Error, Timeout
-from ..events import log
-from ..model.ids import object_id
-from ..model.refs import Address
-from ..posix import threads
-from ..posix.backoff import Backoff
-from . import blobs
-from .backends.base import Backend
-from .index.records import ref_key
+from ...errors import Error, Timeout
+from ...events import log
+from ...model.ids import object_id
+from ...model.refs import Address
+from ...posix import threads
+from ...posix.backoff import Backoff
+from .. import blobs
+from ..backends.base import Backend
+from ..index.records import ref_key
 
 FOLDER = "claims"
 

@@ -14,19 +14,19 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from ..errors import Corrupt, Error
-from ..local.cache import Cache
-from ..local.layout import MEMOS
-from ..local.objects import read_file
-from ..local.store import LocalStore
-from ..model.ids import ObjectId, is_id, object_id
-from ..model.manifest import Entry
-from ..posix import atomic
-from .chunks import recipes
-from .chunks.cutting import Buffer, Chunk, Items
-from .chunks.packing import Source
-from .chunks.recipes import Head, Listing, Page
-from .places import LARGEST_FRAME, Span
+from ...errors import Corrupt, Error
+from ...local.cache import Cache
+from ...local.layout import MEMOS
+from ...local.objects import read_file
+from ...local.store import LocalStore
+from ...model.ids import ObjectId, is_id, object_id
+from ...model.manifest import Entry
+from ...posix import atomic
+from ..places import LARGEST_FRAME, Span
+from . import recipes
+from .cutting import Buffer, Chunk, Items
+from .packing import Source
+from .recipes import Head, Listing, Page
 
 _LINKS = 8
 _LINKS_IN_CACHE = 4  # each takes a block of the bound

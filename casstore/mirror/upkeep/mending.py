@@ -12,26 +12,26 @@ from functools import cache, cached_property, partial
 from itertools import takewhile
 from typing import Any
 
-from ..errors import Corrupt, ReadOnly
-from ..local.repair import LOST
-from ..model import manifest as manifests
-from ..model.formatfile import CHUNKS, FORMAT_FILE, MIRROR, PACKS, format_line
-from ..model.ids import ObjectId, is_id, object_id, short
-from ..model.names import MAX_REF_NAME
-from ..model.records import is_pointer
-from ..model.refs import label
-from ..model.reports import Problem
-from ..model.units import first_few
-from ..posix import threads
-from . import blobs, creation, presence
-from .backends.base import Listed
-from .index import Edit, Index, btree
-from .index.btree import Hole, Node
-from .index.generation import Generation, Tree
-from .index.heads import Head
-from .index.records import RefRecord, split_ref_key
-from .index.salvage import OUTDATED, Gap, Salvage, Salvaged
-from .places import ObjectRecord
+from ...errors import Corrupt, ReadOnly
+from ...local.repair import LOST
+from ...model import manifest as manifests
+from ...model.formatfile import CHUNKS, FORMAT_FILE, MIRROR, PACKS, format_line
+from ...model.ids import ObjectId, is_id, object_id, short
+from ...model.names import MAX_REF_NAME
+from ...model.records import is_pointer
+from ...model.refs import label
+from ...model.reports import Problem
+from ...model.units import first_few
+from ...posix import threads
+from .. import blobs, presence
+from ..backends.base import Listed
+from ..index import Edit, Index, btree, creation
+from ..index.btree import Hole, Node
+from ..index.generation import Generation, Tree
+from ..index.heads import Head
+from ..index.records import RefRecord, split_ref_key
+from ..index.salvage import OUTDATED, Gap, Salvage, Salvaged
+from ..places import ObjectRecord
 
 _TREES: tuple[Tree, ...] = ("refs", "objects", "hooks")
 

@@ -8,24 +8,24 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from .. import events
-from ..errors import Corrupt, InvalidInput, Unavailable
-from ..model.formatfile import FORMAT_FILE, MIRROR, format_line
-from ..model.ids import ObjectId, short
-from ..model.manifest import Entry
-from ..model.reports import Transfer
-from ..model.units import count, first_few
-from ..posix import threads
-from . import blobs, creation
-from .chunks.cutting import Items
-from .chunks.packing import Source, write_recipe
-from .index import Edit, Index
-from .index.generation import Generation
+from ... import events
+from ...errors import Corrupt, InvalidInput, Unavailable
+from ...model.formatfile import FORMAT_FILE, MIRROR, format_line
+from ...model.ids import ObjectId, short
+from ...model.manifest import Entry
+from ...model.reports import Transfer
+from ...model.units import count, first_few
+from ...posix import threads
+from .. import blobs
+from ..chunks.cutting import Items
+from ..chunks.packing import Source, write_recipe
+from ..index import Edit, Index, creation
+from ..index.generation import Generation
+from ..places import LARGEST_FRAME, ObjectRecord
+from ..write.commit import BORROWING_ROUNDS, EXPIRIES, ROUNDS, kept_overtaking, open_upload
+from ..write.sending import Sent, send
 from .moving import commit_moves
-from .places import LARGEST_FRAME, ObjectRecord
-from .sending import Sent, send
 from .verify import damage_of_file
-from .write import BORROWING_ROUNDS, EXPIRIES, ROUNDS, kept_overtaking, open_upload
 
 _BATCH_BYTES, _BATCH_OBJECTS = 1 << 30, 20_000  # a killed upgrade loses no more work than this
 

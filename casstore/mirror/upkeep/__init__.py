@@ -1,0 +1,1 @@
+"""What keeps a mirror small and whole: expiry, prune, repacking, upgrade and repair."""
