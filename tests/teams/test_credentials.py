@@ -35,8 +35,8 @@ def in_clear(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("casstore.core.describe.concealed", lambda text: text)
             patch.setattr("casstore.core.describe._clean", set())
-            for module in ("keys", "maps.calls"):
-                patch.setattr(f"casstore.cache.{module}.concealed_field", lambda _, text: text)
+            for module in ("cache.keys", "maps.calls"):
+                patch.setattr(f"casstore.{module}.concealed_field", lambda _, text: text)
             return function(*args, **kwargs)
 
     return call
