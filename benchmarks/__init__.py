@@ -1,1 +1,1 @@
-"""casstore beside its peers: `make bench`. docs/performance.md has the method."""
+"""casstore beside its peers: `make bench`. docs/internals/benchmarks.md has the method."""

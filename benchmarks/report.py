@@ -1,4 +1,4 @@
-"""From results to JSON, the tables in docs/performance.md, and the README's chart."""
+"""From results to JSON, the full tables, the summary for users, and the README's chart."""
 
 import dataclasses
 import importlib.metadata
@@ -13,6 +13,28 @@ from casstore.posix.filesystems import type_of
 from .harness import Figure, Result, Timing
 
 DOCS = Path(__file__).parent.parent / "docs"
+FULL_PAGE = DOCS / "internals/benchmarks.md"
+SUMMARY_PAGE = DOCS / "reference/performance.md"
+RECORD = FULL_PAGE.with_suffix(".json")
+CHART = FULL_PAGE.with_suffix(".png")
+
+# The summary's figures, each by its case's title and its own label.
+HEADLINES = (
+    ("Warm hit of a function with 20 helpers in 5 modules", "time against joblib"),
+    ("Warm hit: `get` and map three arrays", 'time against 3 × np.load(mmap_mode="r")'),
+    ("Build of call-heavy Python 3.11", "time against uncached"),
+    ("Map of 5,000 results of 2 KiB, cold", "time against exca"),
+    ("Map of 5,000 results of 2 KiB, warm, reading each", "time against exca"),
+    ("Map of 500 shards of 1.3 MB, 1% new", "time against cold"),
+    ("Publish a 1 GiB array, hashed and durable", "time against np.save + fsync"),
+    ("Publish one small artifact, durably", "time against write + fsync + rename + fsync"),
+    ("Ingest 20,000 files of 4 KiB, durably", "time against cp -r + sync -f"),
+    ("Push 1 GiB of random bytes to MinIO", "time against s5cmd"),
+    ("Pull 1 GiB of random bytes from MinIO", "time against s5cmd"),
+    ("Push 20,000 files of 4 KiB to MinIO", "time against s5cmd"),
+    ("Pull 20,000 files of 4 KiB from MinIO", "time against s5cmd"),
+    ("Look-up among 1,000,000 refs", "time against 1,000 refs"),
+)
 PACKAGES = (
     "numpy",
     "blake3",
@@ -83,15 +105,32 @@ def tables(results: list[Result]) -> dict[str, str]:
     }
 
 
+def summary(results: list[Result]) -> str:
+    values = {(r.title, figure.label): _figure(figure)[1] for r in results for figure in r.figures}
+    rows: dict[str, list[list[str]]] = {}
+    for title, label in HEADLINES:
+        peer = label.removeprefix("time against ")
+        rows.setdefault(title, []).append([values.get((title, label), "not measured"), peer])
+    return _table(["work", "time", "against"], rows)
+
+
+def _fill(page: Path, sections: dict[str, str]) -> None:
+    """Replace what lies between each `<!-- name -->` and the next `<!-- end -->`."""
+    text = page.read_text()
+    for name, section in sections.items():
+        before, opening, rest = text.partition(f"<!-- {name} -->\n")
+        text = before + opening + section + rest[rest.index("<!-- end -->") :]
+    page.write_text(text)
+
+
 def _saved() -> list[Result]:
-    path = DOCS / "performance.json"
     return [
         Result(
             each["title"],
             {name: Timing(**timing) for name, timing in each["timings"].items()},
             [Figure(**figure) for figure in each["figures"]],
         )
-        for each in (json.loads(path.read_text())["results"] if path.exists() else [])
+        for each in (json.loads(RECORD.read_text())["results"] if RECORD.exists() else [])
     ]
 
 
@@ -99,13 +138,10 @@ def save(measured: list[Result], scratch: str) -> None:
     """Replace these cases' figures. Each ratio stays within its own case, so runs may mix."""
     results = list({result.title: result for result in _saved() + measured}.values())
     record = {"machine": machine(scratch), "results": list(map(dataclasses.asdict, results))}
-    (DOCS / "performance.json").write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
-    page = (DOCS / "performance.md").read_text()
-    for name, text in {**tables(results), "machine": f"{record['machine']}.\n"}.items():
-        before, opening, rest = page.partition(f"<!-- {name} -->\n")
-        page = before + opening + text + rest[rest.index("<!-- end -->") :]
-    (DOCS / "performance.md").write_text(page)
-    chart(results, DOCS / "performance.png")
+    RECORD.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
+    _fill(FULL_PAGE, {**tables(results), "machine": f"{record['machine']}.\n"})
+    _fill(SUMMARY_PAGE, {"summary": summary(results)})
+    chart(results, CHART)
 
 
 def chart(results: list[Result], path: Path) -> None:

@@ -55,7 +55,7 @@ class Store:
     """A content-addressed store in the folder `root`, with mirrors to look in after it.
 
     Any number of threads and processes may share one. It survives a fork, pickles by its
-    settings, and needs no closing. docs/api.md describes every argument.
+    settings, and needs no closing. docs/reference/settings.md describes every argument.
     """
 
     def __init__(

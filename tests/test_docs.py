@@ -1,9 +1,11 @@
-"""Runs each page's fenced code, in a folder that holds `texts/`.
+"""Runs each page's fenced code, in an empty folder.
 
 A `text` block has lines that the shell block before it prints. In it, `...` stands for anything.
 The code of each release's pages is frozen in `compatibility/`, and runs too where it differs.
+Its folder holds `texts/`, which the pages of 0.2.0 take for granted.
 """
 
+import inspect
 import itertools
 import os
 import re
@@ -21,10 +23,19 @@ PROJECT = Path(__file__).parent.parent
 
 
 def pages_in(folder):
-    return [folder / "README.md", *sorted(folder.glob("docs/*.md"))]
+    return [folder / "README.md", *sorted(folder.glob("docs/**/*.md"))]
 
 
 PAGES = pages_in(PROJECT)
+
+
+def name_of(page):
+    return str(page.relative_to(PROJECT))
+
+
+def is_for_a_framework(page):
+    """Such code needs its framework, so `make test-integrations` runs it."""
+    return page.parent.name == "integrations"
 
 
 def blocks(page):
@@ -34,14 +45,16 @@ def blocks(page):
 def pages_with_code():
     """Of pages whose code is the same, only the first is run."""
     frozen = [page for each in RELEASES for page in pages_in(each)]
-    by_code = {tuple(blocks(page)): page for page in reversed(PAGES + frozen) if blocks(page)}
+    pages = [page for page in PAGES + frozen if blocks(page) and not is_for_a_framework(page)]
+    by_code = {tuple(blocks(page)): page for page in reversed(pages)}
     return sorted(by_code.values())
 
 
-@pytest.mark.parametrize("page", pages_with_code(), ids=lambda page: str(page.relative_to(PROJECT)))
+@pytest.mark.parametrize("page", pages_with_code(), ids=name_of)
 def test_the_code_on_a_page_runs(page, tmp_path):
-    (tmp_path / "texts").mkdir()
-    (tmp_path / "texts/a.txt").write_text(PAGES[0].read_text())
+    if page not in PAGES:
+        (tmp_path / "texts").mkdir()
+        (tmp_path / "texts/a.txt").write_text(PAGES[0].read_text())
     (tmp_path / "srun").write_text('#!/bin/sh\n"$@" & "$@" && wait $!\n')  # two tasks
     (tmp_path / "srun").chmod(0o755)
     environment = {
@@ -86,23 +99,36 @@ def test_a_releases_code_for_the_frameworks_still_stands_in_the_examples(release
         return "\n".join(line.strip() for line in text.splitlines() if line.strip())
 
     examples = [stripped(path.read_text()) for path in PROJECT.glob("examples/integrations/*.py")]
-    code = [text for page in release.glob("docs/integrations/*.md") for _, text in blocks(page)]
+    pages = filter(is_for_a_framework, pages_in(release))
+    code = [text for page in pages for _, text in blocks(page)]
     assert code
     assert [text for text in code if not any(stripped(text) in each for each in examples)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            prose = re.sub(r"^```.*?^```$", "", path.read_text(), flags=re.S | re.M)
+            headings = re.findall(r"^#+ (.*)", prose, re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]*)", PAGES[0].read_text())
+    assert [page for page in map(name_of, PAGES[1:]) if page not in linked] == []
+
+
+def test_the_settings_name_every_argument_of_a_store():
+    settings = (PROJECT / "docs/reference/settings.md").read_text()
+    arguments = inspect.signature(casstore.Store).parameters
+    assert [name for name in arguments if f"`{name}`" not in settings] == []
+
+
 def test_the_reference_names_every_method_of_a_store():
-    reference = (PROJECT / "docs/api.md").read_text()
+    reference = (PROJECT / "docs/reference/api.md").read_text()
     methods = [
         name for name, value in vars(casstore.Store).items() if callable(value) and name[0] != "_"
     ]

@@ -2,7 +2,7 @@
 
 Null, booleans, lists, most strings, small integers and most dicts are plain JSON. Every other
 value is `{"$tag": payload}`. A dict whose keys could pass for a tag is itself tagged, as `$map`.
-docs/format.md lists the tags.
+docs/internals/format.md lists the tags.
 """
 
 import dataclasses

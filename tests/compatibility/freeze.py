@@ -2,7 +2,7 @@
 
 python -m compatibility.freeze SOURCE      in tests/; SOURCE is the release's source tree
 
-Run it with the release's own interpreter. docs/development.md has the steps.
+Run it with the release's own interpreter. docs/internals/testing.md has the steps.
 """
 
 import contextlib

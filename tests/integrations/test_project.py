@@ -15,9 +15,8 @@ from casstore.integrations._versions import OVERRIDE, require
 from .kit import ROOT
 
 SOURCES = sorted((ROOT / "casstore/integrations").rglob("*.py"))
-PAGES = sorted(
-    set((ROOT / "docs/integrations").glob("*.md")) - {ROOT / "docs/integrations/README.md"}
-)
+DOCS = ROOT / "docs/guides/integrations"
+PAGES = sorted(set(DOCS.glob("*.md")) - {DOCS / "README.md"})
 SUITES = "".join(path.read_text() for path in (ROOT / "tests/integrations").glob("test_*.py"))
 
 
@@ -76,7 +75,7 @@ def test_the_code_on_a_page_is_cut_from_an_example_that_a_test_runs(page):
     def unindented(code):
         return "".join(f"\n{line.strip()}" for line in code.splitlines()) + "\n"
 
-    examples = re.findall(r"\(\.\./\.\./examples/integrations/(.+?)\)", page.read_text())
+    examples = re.findall(r"\(\.\./\.\./\.\./examples/integrations/(.+?)\)", page.read_text())
     assert all(re.search(rf'run_example\(\s*"{example}"', SUITES) for example in examples)
     source = unindented("".join((ROOT / "examples/integrations" / e).read_text() for e in examples))
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
@@ -85,7 +84,7 @@ def test_the_code_on_a_page_is_cut_from_an_example_that_a_test_runs(page):
 
 
 def test_the_docs_name_the_versions_that_are_tested():
-    rows = (ROOT / "docs/integrations/README.md").read_text().splitlines()
+    rows = (DOCS / "README.md").read_text().splitlines()
     for extra, package in {
         "megatron": "megatron-core",
         "huggingface": "datasets",

@@ -1,1 +1,1 @@
-"""Rigs that try to refute the guarantees in docs/guarantees.md."""
+"""Rigs that try to refute the guarantees in docs/reference/guarantees.md."""

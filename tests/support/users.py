@@ -94,7 +94,7 @@ def need_other_users():
     need_root()
     need(
         _others_can_run_python(),
-        f"other users cannot run {sys.executable}; see docs/architecture.md",
+        f"other users cannot run {sys.executable}; see docs/internals/testing.md",
     )
 
 
