@@ -32,6 +32,8 @@ class Miss(Error, KeyError):
 
     elsewhere = ""
     """This part of the reason names the mirrors in which the ref is damaged or gone."""
+    is_untrusted = False
+    """Whether the ref is there, and `trust` refuses it."""
 
     def __init__(
         self, message: str, broken: Any = None, gone: bool = False, *, advice: str = ""

@@ -20,18 +20,18 @@ from .core.absent import Deleted
 from .core.resolver import Resolver
 from .errors import Corrupt, Error, InvalidInput, Miss, ReadOnly, storage_errors, store_is_gone
 from .local.layout import CACHE, apparent_kind
+from .model.calls import companions, is_map
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
 from .model.policy import Policy
-from .model.records import is_map, listed, pins_of, record_of
-from .model.refs import Address, Change, Ref
+from .model.records import listed, pins_of
+from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
 from .opening import open_resolver
 from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_methods
 from .public import public
 
 if TYPE_CHECKING:
-    from .cache.batches.single import Found
     from .cache.explain import Explanation
     from .core.artifact import Artifact
     from .core.describe import Description
@@ -261,9 +261,11 @@ class Store:
         try:
             return reading.Artifact(resolver, resolver.open(address, touch=True), address)
         except Miss:
+            from .core.batches.items import open_item
+
             for address in description.addresses(name):
-                if items := self._items_at(address, resolver):
-                    return items[0].artifact(resolver, address)
+                if (item := open_item(resolver, address)) is not None:
+                    return item
             raise
 
     def artifact(self, id: str) -> Artifact:
@@ -303,7 +305,12 @@ class Store:
         """The current version, then the overwritten ones, newest first, then those only pinned."""
         address = self._own_address(name, description)
         with storage_errors(f"read the history of {address}"):
-            return self._resolver.home.history(address)
+            try:
+                return self._resolver.home.history(address)
+            except Miss:
+                if not (item := self._item_at(address)):
+                    raise
+                return [item]
 
     def explain(self, name: str, description: object = None) -> Explanation:
         """Why this would miss: what became of the ref, or how the nearest ones differ."""
@@ -396,18 +403,8 @@ class Store:
 
     def remove(self, name: str, description: object = None) -> None:
         """Drop a ref and its history. Its bytes stay until `gc`, or if pinned until `unpin`."""
-        frozen, home = self._freeze(description), self._resolver.alone()
-        with storage_errors(f"remove {name}"):
-            addresses = frozen.addresses(name)
-            if items := [item for each in addresses for item in self._items_at(each, home)]:
-                from .maps.editing import remove
-
-                home.home.require_writable(f"remove {addresses[0]}")
-                remove(home, name, items)
-                if not any(map(home.home.ref, addresses)):
-                    return
         with self.transaction() as transaction:
-            transaction.remove(name, frozen)
+            transaction.remove(name, description)
 
     def rollback(self, name: str, description: object = None) -> Artifact:
         """Make the previous version current again. A second rollback undoes the first."""
@@ -442,30 +439,18 @@ class Store:
         address, action = self._own_address(name, description), "pin" if pinned else "unpin"
         with storage_errors(f"{action} {address}"):
             home = self._resolver.alone()
-            if not home.home.ref(address) and (is_map(address) or self._items_at(address, home)):
+            if not home.home.ref(address) and (is_map(address.text) or self._item_at(address)):
                 if pinned:
-                    self._keep(self.get(name, description))
+                    from .core.publisher import give_own_ref
+
+                    with self.get(name, description) as artifact:
+                        give_own_ref(home, artifact)
                 elif not any(home.home.refs(pins_of(*address.identity))):
                     return
             home.home.set_pinned(address, pinned)
-            if record := record_of(address):  # a cached call finds its result through that
+            for companion in companions(address):  # a cached call finds its result through that
                 with suppress(Miss):
-                    self._resolver.home.set_pinned(record, pinned)
-
-    def _keep(self, artifact: Artifact) -> None:
-        """Give an item of a map, or a map that is only in a mirror, a ref in this store."""
-        from .core.content import Copy
-        from .core.publisher import Publisher
-        from .model.attestation import Attestation
-
-        assert artifact._address
-        with artifact, Publisher(self._resolver.alone()) as publisher:
-            version, _ = artifact._version() or (None, None)
-            provenance = Attestation(version.attestation.provenance if version else "")
-            copy = Change(artifact._address, artifact.manifest, attestation=provenance)
-            signed = copy._replace(sign=self._resolver.signer()).attested()
-            publisher.add(copy.address, None, Copy(artifact), attestation=signed)
-            publisher.commit()
+                    self._resolver.home.set_pinned(companion, pinned)
 
     # Caching
 
@@ -643,13 +628,12 @@ class Store:
 
     # Shared by the above
 
-    def _items_at(self, address: Address, resolver: Resolver) -> list[Found]:
-        """Return the items in a map's batches that have this address as single calls."""
-        if '"@depends":' not in address.text:
-            return []
-        from .cache.batches.single import described
+    def _item_at(self, address: Address) -> Ref | None:
+        """Return the ref that an item in one of the store's own batches stands for."""
+        from .core.batches.items import items_at
 
-        return list(described(resolver, address))
+        item = next(items_at(self._resolver.alone(), address), None)
+        return item and item.as_ref(address)
 
     def _own_address(self, name: str, description: object) -> Address:
         frozen = self._freeze(description)

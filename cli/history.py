@@ -13,7 +13,7 @@ from casstore.core.repository import Readable as Repository
 from casstore.core.versions import log_of, unpinned
 from casstore.errors import storage_errors
 from casstore.model.names import check_ref_name
-from casstore.model.records import PINS
+from casstore.model.records import RefKind
 from casstore.model.units import format_size, format_time
 
 from . import selecting
@@ -53,7 +53,7 @@ def print_log(repositories: Sequence[Repository], text: str, described: Any, as_
     refs: dict[str, Ref] = {}
     with storage_errors(f"read the history of {check_ref_name(name)}"):
         for each in repositories:
-            pinned = (unpinned(pin).ref for pin in each.versions(name + PINS))
+            pinned = (unpinned(pin).ref for pin in each.versions(name + RefKind.PIN.value))
             refs |= {ref.key: ref for ref in (*pinned, *each.refs(name, exact=True))}
         chosen = sorted((r for r in refs.values() if r.key.startswith(prefix)), key=_newest_first)
         for ref in chosen:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 
 from casstore import InvalidInput, Ref
+from casstore.model.calls import OF_A_BATCH, fields_of
 from casstore.model.names import Glob
-from casstore.model.records import fields_of
 from casstore.model.refs import PLAIN_KEY
 from casstore.model.units import count, format_size, format_time
 
@@ -85,7 +85,7 @@ def told_apart(refs: list[Ref]) -> list[str]:
         text = "" if ref.key == PLAIN_KEY else arguments(ref.text, differing or None)
         newer = first_with.setdefault(text, ref)
         changes = [] if newer is ref else compare(ref.text, newer.text)
-        if changes := [each for each in changes if each.field not in ("@batch", "@map")]:
+        if changes := [each for each in changes if not each.field.startswith(OF_A_BATCH)]:
             since = "older code" if changes[0].field == "@code" else f"since then, {changes[0]}"
             text = f"({since})  {text}".rstrip()
         shown.append(text)

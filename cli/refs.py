@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from casstore import Ref, Store
-from casstore.model.records import PINS
+from casstore.model.records import RefKind
 
 from . import selecting
 from .context import Json, LockFile, Overwrite, commands, open_store
@@ -99,7 +99,7 @@ def unpin(
 
 def refs_to_pin(refs: Callable[..., Iterable[Ref]], pinned: bool, name: str) -> list[Ref]:
     """List a name's refs. One that was removed may still have versions to unpin."""
-    pins = () if pinned else refs(name + PINS)
+    pins = () if pinned else refs(name + RefKind.PIN.value)
     return list({ref.key: ref for ref in (*pins, *refs(name, exact=True))}.values())
 
 

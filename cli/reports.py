@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import typer
 
 from casstore import GcReport, VerifyReport
-from casstore.model.records import is_batch, owner_of
+from casstore.model.records import RefKind, owner_of
 from casstore.model.refs import label
 from casstore.model.reports import Evicted
 from casstore.model.units import count, format_duration, format_size
@@ -44,9 +44,13 @@ def _by_line(evicted: Sequence[Evicted]) -> dict[tuple[str, str], list[Evicted]]
     listed = {(ref.name, ref.key) for ref in evicted}
     lines: dict[tuple[str, str], list[Evicted]] = {}
     for ref in evicted:
-        if is_batch(ref.name) and (owner_of(ref.name), ref.key) in listed:
+        if RefKind.of(ref.name) is RefKind.BATCH and (owner_of(ref.name), ref.key) in listed:
             continue  # it is the copy of a map that is listed itself
-        what = f"items of {owner_of(ref.name)}" if is_batch(ref.name) else label(ref.name, ref.key)
+        what = (
+            f"items of {owner_of(ref.name)}"
+            if RefKind.of(ref.name) is RefKind.BATCH
+            else label(ref.name, ref.key)
+        )
         lines.setdefault((what, ref.why), []).append(ref)
     return lines
 

@@ -11,6 +11,7 @@ import casstore
 from casstore import Artifact, InvalidInput, Miss, Ref, Store
 from casstore.config.documents import parse_json, read_document
 from casstore.errors import storage_errors
+from casstore.model.calls import CallDescription
 from casstore.model.difference import arguments, render
 from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
@@ -108,7 +109,7 @@ def choose(
 
 
 def _briefly(text: str) -> str:
-    return arguments(text) if '"@code":' in text else render(text)
+    return arguments(text) if CallDescription.parse(text) else render(text)
 
 
 def glob_advice(text: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 from ..config.settings import Settings, flag
 from ..core.artifact import Artifact
+from ..core.batches.items import open_item
 from ..core.content import Content, Parts, content_of
 from ..core.describe import Description
 from ..core.making import Making
@@ -105,7 +106,9 @@ class Described:
         with storage_errors("look up a ref"):
             address = self._description.address_in(self._resolver.repositories, self.address.name)
             found = self._resolver.find(address, touch=True)
-        return found if isinstance(found, Miss) else Artifact(self._resolver, found, address)
+            if not isinstance(found, Miss):
+                return Artifact(self._resolver, found, address)
+            return found if (item := open_item(self._resolver, address)) is None else item
 
     def locked(self) -> Artifact:
         return open_described(self._resolver, self.address.name, self._description)

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from ..core.artifact import Artifact
+from ..core.batches import items
 from ..core.content import EMPTY, Content, Copy, Parts, content_of
 from ..core.describe import Description, freeze
 from ..core.making import Making
@@ -22,34 +23,32 @@ from ..core.unstored import REFUSALS, warn_once
 from ..deps import unseen
 from ..deps.code.project import ABSENT, name_of
 from ..deps.dependencies import NOTHING_TRACED, Traced
-from ..deps.kinds import BY_STAT, path_in, pattern_in, subject_of
+from ..deps.kinds import BY_STAT, Dependency, FileContent, Library
 from ..deps.trace import trace
-from ..deps.walk import Walk
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
 from ..formats.compare import same
 from ..lockfiles.uses import note_use, open_locked
+from ..model.calls import CallDescription, companions, fields_of
 from ..model.concealing import concealed
 from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
-from ..model.records import TRACED, fields_of, record_of
 from ..model.refs import Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
-from .batches import single
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
 from .function import Function
 from .keys import Key
 from .lookup import BUILT, Hit, Lookup, Variant
 from .streams import Batches, batched
-from .survey import CHANGED, identity_of
+from .survey import CHANGED
 from .watch import Watch
 
 _MEND = "name what the result depends on in depends=[...]"
 
 
 class Call:
-    """`libraries` is the `Store`'s setting. `runner(body)` returns what the function does."""
+    """`runner(body)` returns what the function does."""
 
     def __init__(
         self,
@@ -57,25 +56,24 @@ class Call:
         function: Function,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        libraries: str,
         runner: Callable[[Callable[[], Any]], Any] = operator.call,
     ) -> None:
-        self.resolver, self._function, self._libraries = resolver, function, libraries
+        self.resolver, self._function = resolver, function
         self._run = partial(runner, partial(function.target, *args, **kwargs))
         self._arguments = args, kwargs
         self.key = Key(function, function.bind(args, kwargs), resolver.memos())
         self.address = self.key.address
         self._built: tuple[Any, ...] = ()
-        self._variant = Variant(self.key.description)
+        self._variant = Variant()
         """The one that was last found or built."""
 
     # Looking
 
     def look(self, *, using: bool = True) -> Artifact | Miss:
-        self._lookup = Lookup(self.resolver, self.key, self._libraries, using=using)
+        self._lookup = Lookup(self.resolver, self.key, using=using)
         found = self._lookup.find()
         if isinstance(found, Miss) and (other := self.key.unconcealed()) is not self.key:
-            former = Lookup(self.resolver, other, self._libraries, using=using).find()
+            former = Lookup(self.resolver, other, using=using).find()
             found = former if isinstance(former, Hit) else found
         if isinstance(found, Miss):
             return found
@@ -88,7 +86,7 @@ class Call:
         )
 
     def identity(self) -> str:
-        return key_of(identity_of(self.key.unconcealed().address.text))
+        return key_of(CallDescription(fields_of(self.key.unconcealed().address.text)).identity)
 
     def describe(self) -> Description:
         """Return the description that hits, or else the one that a build will probably get."""
@@ -96,20 +94,12 @@ class Call:
         with suppress(Unavailable):
             if isinstance(self.look(using=False), Artifact):
                 traced = self._variant.traced
-        return freeze(self.key.unconcealed().variant(traced or self._lookup.survey.predicted()))
-
-    def sole_walk(self) -> Walk | None:
-        """Return the walk, if the result rests on nothing else that can change in a process."""
-        key, traced = self.key, self._variant.traced
-        asks = traced.code or any(not each.startswith("library ") for each in traced.answers)
-        options = self._function.options
-        has_more = key.values.inputs or options.depends or self._variant.unseen
-        return None if asks or has_more or options.max_age is not None else key.walk
+        traced = traced or self._lookup.survey.predicted()
+        return freeze(self.key.unconcealed().variant(traced.text))
 
     def facts_for_a_batch(self) -> str:
         """Return the facts under which a map may keep the result that was found."""
-        traced = self._variant.traced
-        return "" if traced.is_empty else traced.text
+        return self._variant.traced.text
 
     def conclude(self, variant: Variant | None = None) -> None:
         """Report, and make this call's facts those of the builds that it is a part of."""
@@ -122,9 +112,7 @@ class Call:
             if max_age is not None and (outer.max_age is None or outer.max_age > max_age):
                 outer.unseen.add(unseen.expiring(self._function.name))
             for question in variant.traced.questions:
-                kind, _, subject = question.partition(" ")
-                locate = pattern_in if kind in ("glob", "list") else path_in
-                outer.questions.add(f"{kind} {locate(project, subject)}")
+                outer.questions.add(Dependency.of(question).located(project).question)
             for question in variant.traced.code:
                 kind, _, subject = question.partition(" ")
                 module, colon, member = subject.partition(":")
@@ -161,9 +149,9 @@ class Call:
         if isinstance(found := self.look(using=False), Miss):
             return self._explained(found)
         with found:
-            hit = explain_hit(self._variant.description.address(self.address.name), found._opened)
+            hit = explain_hit(found._address or self.address, found._opened)
         coarse = [
-            f"{subject_of(question)} is checked by size and time alone"
+            f"{Dependency.of(question).subject} is checked by size and time alone"
             for question, answer in self._variant.traced.answers.items()
             if answer.endswith(BY_STAT)
         ]
@@ -173,11 +161,11 @@ class Call:
     def _explained(self, miss: Miss) -> Explanation:
         text_like = self._lookup.survey.text_like
         with storage_errors(f"look up {self.address}"):
-            items = [ref for ref, _ in islice(single.earlier(self.resolver, self.address), 8)]
+            earlier = [ref for ref, _ in islice(items.earlier(self.resolver, self.address), 8)]
             checks = self.key.values.inputs
-            found = explain_miss(self.resolver, self.address, miss, text_like, items, checks)
+            found = explain_miss(self.resolver, self.address, miss, text_like, earlier, checks)
         reason = found.reason
-        if not (found.nearest or miss.gone) and single.batches_of(self.resolver, self.address):
+        if not (found.nearest or miss.gone) and items.batches_of(self.resolver, self.address.name):
             reason = f"{self.address} misses: the item is new, or its content has changed"
         return replace(found, reason=reason, unseen=self._unseen)
 
@@ -229,7 +217,7 @@ class Call:
                 pass
         result, traced = self._built
         warn_once(self.resolver.root, refusal)
-        self.conclude(Variant(self.key.variant(traced), traced))
+        self.conclude(Variant(traced))
         return result
 
     def streamed(self) -> Generator[Any, None, Any]:
@@ -251,7 +239,7 @@ class Call:
                 returned = yield from batched(items, batches, running)
             traced = watch.facts(holds_paths=batches.mentions_folder)
             content = Parts([batches], make_head(self._meta()))
-            self._variant = Variant(self.key.variant(traced), traced)
+            self._variant = Variant(traced)
             try:
                 if batches.refusal:
                     raise batches.refusal
@@ -273,11 +261,11 @@ class Call:
     def note_facts(self, making: Making, traced: Traced) -> None:
         """Add the files and libraries that a build was seen to use to its provenance."""
         for question, answer in traced.answers.items():
-            kind, _, subject = question.partition(" ")
-            if kind == "library":
-                making.libraries[subject] = answer
-            elif kind == "file" and answer != ABSENT:
-                making.took([path_in(self._function.project, subject)])
+            each = Dependency.of(question)
+            if type(each) is Library:
+                making.libraries[each.subject] = answer
+            elif type(each) is FileContent and answer != ABSENT:
+                making.took([each.located(self._function.project).subject])
 
     def classes(self) -> dict[str, type]:
         return self.key.classes()
@@ -295,11 +283,11 @@ class Call:
 
     def _publish(self, publisher: Publisher, content: Content, traced: Traced) -> Artifact:
         notes = tuple(
-            f"{subject_of(question)} {CHANGED}, so this result will not be used again"
+            f"{Dependency.of(question).subject} {CHANGED}, so this result will not be used again"
             for question, answer in traced.answers.items()
             if answer == CHANGED
         )
-        description = self.key.variant(traced)
+        description = self.key.variant(traced.text)
         name = self.address.name
         self.note_facts(publisher.making, traced)
         try:
@@ -307,10 +295,10 @@ class Call:
             artifact = publisher.publish(name, description, content, overwrite=overwrite)
         except Conflict:
             # The winner may have lost its record, and no look-up would then ever find it.
-            if record := record_of(description.address(name)):
+            for record in companions(description.address(name)):
                 publisher.publish(record.name, Description(record.text), EMPTY).close()
             raise
-        self._variant = Variant(description, traced, notes=notes)
+        self._variant = Variant(traced, notes=notes)
         return artifact
 
     # Accepting
@@ -330,7 +318,7 @@ class Call:
             # A mirror's questions may be about private files, so their answers must not go back.
             is_private = is_foreign and question not in new.answers
             if traced.answers[question] == ABSENT or (
-                is_private and not question.startswith("library ")
+                is_private and type(Dependency.of(question)) is not Library
             ):
                 traced.answers[question] = old.answers[question]
         making, accepted = self.making("accept"), Artifact(self.resolver, opened)
@@ -339,20 +327,26 @@ class Call:
 
     def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
         """Open this call's newest result, among those whose data is most like today's."""
-        ours = identity_of(self.address.text)
-        items = dict(single.earlier(self.resolver, self.address))
+        ours = CallDescription(fields_of(self.address.text)).identity
+        batched = dict(items.earlier(self.resolver, self.address))
         differences = {
             ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
-            for ref in (*self.resolver.refs(self.address.name, exact=True), *items)
-            if ref.created < before and identity_of(concealed(ref.text)) == ours
+            for ref in (*self.resolver.refs(self.address.name, exact=True), *batched)
+            if ref.created < before
+            and (call := CallDescription.parse(concealed(ref.text)))
+            and call.identity == ours
         }
 
         def rank(ref: Ref) -> tuple[int, float]:
             return sum("was edited" not in each.change for each in differences[ref]), -ref.created
 
         for ref in sorted(differences, key=rank):
-            opened = items[ref].open() if ref in items else self.resolver.find(ref.address)
-            if not isinstance(opened, Miss):
+            item = batched.get(ref)
+            found = (
+                item.open(self.resolver, ref.address) if item else self.resolver.find(ref.address)
+            )
+            if not isinstance(found, Miss):
                 log.info("accepting %s: %s", ref, "; ".join(map(str, differences[ref])))
-                return opened, Traced.parse(fields_of(ref.text).get(TRACED)) or NOTHING_TRACED
+                traced = Traced.of(CallDescription(fields_of(ref.text)).facts) or NOTHING_TRACED
+                return found._opened if isinstance(found, Artifact) else found, traced
         raise Miss(f"{self.address} has no result to accept", advice="call it to build one")

@@ -12,24 +12,22 @@ from typing import (
 )
 
 from ..config.settings import Settings
-from ..core import making, origins
+from ..core import origins
 from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
-from ..deps.trace import trace
 from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers
 from ..events import STARTED
 from ..formats import results
+from ..model.calls import require_ordinary
 from ..model.names import check_ref_name, several
-from ..model.records import require_ordinary
 from ..model.refs import Address
 from ..model.units import parse_age
 from ..posix.interrupts import uninterrupted
-from .build import NotStored, announce, get_or_build, get_unless_buildable, is_checking
+from .build import NotStored, announce, get_or_build, get_unless_buildable
 from .call import Call
 from .explain import Explanation
 from .function import Function, Options
-from .repeats import Repeats
 from .streams import replayed
 
 _METHODS = ("describe", "explain", "accept", "map")
@@ -60,10 +58,10 @@ class CachedFunction:
     A real function could neither be pickled under another name nor give `explain` its instance.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_function", "_repeats", "_store")
+    __slots__ = ("__dict__", "__weakref__", "_function", "_store")
 
     def __init__(self, store: Backing, function: Function) -> None:
-        self._store, self._function, self._repeats = store, function, Repeats(function)
+        self._store, self._function = store, function
         functools.update_wrapper(self, function.outermost)
         # From the instance's dict, `functools.wraps` copies these to a decorator on top.
         vars(self).update(
@@ -89,7 +87,7 @@ class CachedFunction:
             name == "__dict__"
             and type(new := getattr(value.get("explain"), "__self__", None)) is CachedFunction
         ):
-            self._store, self._function, self._repeats = new._store, new._function, new._repeats
+            self._store, self._function = new._store, new._function
         if name in ("__code__", "__defaults__", "__kwdefaults__"):
             setattr(self._function.entry, name, value)
         else:
@@ -105,17 +103,12 @@ class CachedFunction:
         if self._function.is_async or self._function.is_generator:
             self._function.bind(args, kwargs)  # a wrong call raises now, as it would uncached
             return (self._awaited if self._function.is_async else self._iterated)(args, kwargs)
-        mark = self._repeats.mark(args, kwargs)
-        is_watched = trace.is_open() or making.current.get()
-        may_repeat = mark and not (is_watched or is_checking(self._store._settings))
-        if mark and may_repeat and (found := self._repeats.recall(mark)):
-            return found[0]
-        return self._result(args, kwargs, mark)
+        return self._result(args, kwargs)
 
     async def _awaited(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from .asynchronous import off_the_loop
 
-        return await off_the_loop(functools.partial(self._result, args, kwargs, None))
+        return await off_the_loop(functools.partial(self._result, args, kwargs))
 
     def _iterated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generator[Any, None, Any]:
         call, store = uninterrupted(self._begun)(args, kwargs), self._store
@@ -129,9 +122,7 @@ class CachedFunction:
         return (yield from replayed(found, call.classes()))
 
     @uninterrupted
-    def _result(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], mark: bytes | None, *runner: Any
-    ) -> Any:
+    def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Any:
         call = self._begun(args, kwargs, *runner)
         resolver = call.resolver
         try:
@@ -142,18 +133,17 @@ class CachedFunction:
         with artifact:
             call.conclude()
             try:
-                return self._read(call, artifact, mark)
+                return self._read(call, artifact)
             except (StorageError, Corrupt) as error:
                 is_ours = artifact._opened.repository is resolver.home and not resolver.shared
                 if is_handlers(error) or not (is_ours and _has_lost_a_file(artifact)):
                     raise
                 return call.unstored(error)
 
-    def _read(self, call: Call, artifact: Artifact, mark: bytes | None) -> Any:
+    def _read(self, call: Call, artifact: Artifact) -> Any:
         resolver, manifest, classes = call.resolver, artifact.manifest, call.classes()
-        artifact.locate(manifest.members)
-        if mark and (walk := call.sole_walk()):
-            self._repeats.note(mark, walk, classes, resolver, artifact)
+        if artifact._opened.remote:  # so that they are fetched together
+            artifact.locate(manifest.members)
 
         def member(name: str) -> Any:
             value = artifact._with_classes(name, classes)
@@ -175,10 +165,7 @@ class CachedFunction:
         return self._function.name in [name.strip() for name in names]
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
-        store = self._store
-        return Call(
-            store._revived(), self._function, args, kwargs, store._settings.libraries, *runner
-        )
+        return Call(self._store._revived(), self._function, args, kwargs, *runner)
 
     @uninterrupted
     def describe(self, /, *args: Any, **kwargs: Any) -> Description:

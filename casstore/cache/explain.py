@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any
 
 from ..core.artifact import Artifact
+from ..core.batches.items import open_item
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..errors import Miss
+from ..model.calls import CallDescription, fields_of
 from ..model.decoding import text_of
 from ..model.difference import Difference, NameFiles, compare, distance
 from ..model.ids import short
-from ..model.records import fields_of
 from ..model.refs import Address, Ref
 from ..model.units import printable
 from ..public import public
-from .batches import single
 from .nearest import nearest
 
 _SHOWN = 6
@@ -69,11 +69,11 @@ def explain(resolver: Resolver, address: Address, checks: Sequence[Any] = ()) ->
     """`checks` are those of the files in the description."""
     found = resolver.find(address)
     if isinstance(found, Miss):
-        if not (item := next(single.described(resolver, address), None)):
+        if (item := open_item(resolver, address)) is None:
             is_absent = not (found.broken or found.gone or found.elsewhere)
             by_arguments = _explain_arguments(resolver, address, checks) if is_absent else None
             return by_arguments or explain_miss(resolver, address, found, checks=checks)
-        found = item.open()
+        found = item._opened
     with closing(found):
         return explain_hit(address, found)
 
@@ -83,7 +83,7 @@ def _explain_arguments(
 ) -> Explanation | None:
     """Compare only the arguments that are given, if the name is that of a cached function."""
     given = fields_of(address.text)
-    if "@code" in given:
+    if CallDescription.parse(address.text):
         return None
 
     def differences(text: str, name_files: NameFiles | None = None) -> tuple[Difference, ...]:
@@ -92,7 +92,7 @@ def _explain_arguments(
         return tuple(compare(text_of(theirs), text_of(given), name_files))
 
     def is_call(ref: Ref) -> bool:
-        return '"@code":' in ref.text and "@code" in fields_of(ref.text)
+        return CallDescription.parse(ref.text) is not None
 
     if not (calls := nearest(resolver, address, lambda text: len(differences(text)), (), is_call)):
         return None

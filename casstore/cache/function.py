@@ -21,7 +21,7 @@ from ..events import log
 from ..local.store import LocalStore
 
 _PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
-_WALKS = 16
+_WALKS, _CALLS = 16, 1024
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class Function:
         """For a fact and an answer that our own builds have brought about, the answer before."""
         self.loaded: dict[str, str] = {}
         """The facts of the builds that have filled a variable which was None."""
+        self.last_facts: dict[str, str] = {}
+        """For the key of a call, the facts of the variant that it last hit."""
         self._signed: tuple[Any, ...] = ()
         self._walks: dict[tuple[object, ...], Walk] = {}
         self._warned: set[str] = set()
@@ -130,6 +132,12 @@ class Function:
             walk = Walk(self.project, store, self.entry, self.ignore, roots.values(), questions)
             self._walks[key] = walk
         return walk
+
+    def remember(self, key: str, facts: str) -> None:
+        if facts:
+            if len(self.last_facts) >= _CALLS:
+                self.last_facts.clear()
+            self.last_facts[key] = facts
 
     def warn(self, message: str) -> None:
         """Say something once in a process."""

@@ -18,31 +18,24 @@ from ..deps.code.annotations import as_files
 from ..deps.code.naming import Naming
 from ..deps.code.returns import outline
 from ..deps.code.syntax import syntax_of
-from ..deps.dependencies import Traced
 from ..deps.trace.files import Strings
 from ..deps.trace.findings import Findings
 from ..deps.trace.trace import working_folder
 from ..deps.walk import Walk
 from ..errors import InvalidInput
 from ..local.store import LocalStore
+from ..model.calls import TRACED
 from ..model.canonical import encode
 from ..model.concealing import concealed_field, is_own_field
 from ..model.file import File
-from ..model.records import TRACED
+from ..model.records import RefKind
+from ..model.refs import Address, key_of
 from ..model.secret import looks_secret
 from .function import Function
 
 
 class Key:
-    """All that can be known of a call without making it.
-
-    Besides the arguments, whose names cannot start with `@`, the description has:
-
-        @code       the hash of the function's syntax tree
-        @closure    facts about what it closes over, its `self` and its decorators
-        @depends    facts about the code and globals that it reaches, and about `depends`
-        @version, @returns, @ignore
-    """
+    """All that can be known of a call without making it. `model/calls.py` has its fields."""
 
     def __init__(
         self, function: Function, arguments: dict[str, Any], store: LocalStore | None
@@ -136,10 +129,19 @@ class Key:
         ]
         return self.function.walk(self.store, self.values.found, [*whole, *questions])
 
-    def variant(self, traced: Traced) -> Description:
-        if traced.is_empty:
+    def address_with(self, facts: str) -> Address:
+        """Return the address of the variant whose `@traced` field has this text."""
+        return self.variant(facts).address(self.function.name) if facts else self.address
+
+    def variant(self, facts: str) -> Description:
+        if not facts:
             return self.description
-        return Description(record({**self.fields, TRACED: traced.text}), self._inputs)
+        return Description(record({**self.fields, TRACED: facts}), self._inputs)
+
+    @property
+    def batches_name(self) -> str:
+        code = record({name: self.fields[name] for name in ("@code", "@depends")})
+        return RefKind.BATCH.name_for(self.function.name, key_of(code))
 
     def changed_arguments(self) -> list[str]:
         now = Key(self.function, self._arguments, self.store).fields

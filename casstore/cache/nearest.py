@@ -14,8 +14,9 @@ from typing import Any
 from ..core.repository import Readable
 from ..core.resolver import Resolver
 from ..errors import Unavailable
+from ..model.calls import TRACED, fields_of, is_map, text_of_fields
 from ..model.decoding import tag_of
-from ..model.records import TRACED, fields_of, is_map, record_name, text_of_fields
+from ..model.records import RefKind
 from ..model.refs import Address, Ref, key_of
 
 _NEAREST = 3
@@ -37,7 +38,7 @@ def nearest(
 
     def best(refs: Sequence[Ref]) -> list[Ref]:
         others = (ref for ref in refs if ref.key != address.key and among(ref))
-        alike = (ref for ref in others if is_map(address) or not is_map(ref.address))
+        alike = (ref for ref in others if is_map(address.text) or not is_map(ref.text))
         return heapq.nsmallest(_NEAREST, alike, rank)
 
     found = {ref.key: (ref, resolver.root) for ref in items if ref.key != address.key}
@@ -63,7 +64,7 @@ def _guessed(repository: Readable, address: Address, models: list[Ref]) -> Itera
         texts |= dict.fromkeys(map(text_of_fields, [edited, completed, *steps]))
     for text in islice(texts, _GUESSES):
         yield from filter(None, [repository.ref(Address(address.name, key_of(text), text))])
-        records = repository.refs(record_name(address.name, key_of(text)), exact=True)
+        records = repository.refs(RefKind.RECORD.name_for(address.name, key_of(text)), exact=True)
         for record in islice(records, _GUESSES):
             result = text_of_fields(fields_of(text) | {TRACED: fields_of(record.text)})
             yield from filter(None, [repository.ref(Address(address.name, key_of(result), result))])

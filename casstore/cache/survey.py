@@ -4,18 +4,15 @@ import os
 from collections.abc import Iterable, Mapping
 
 from ..deps.dependencies import Traced
-from ..deps.kinds import UNREADABLE, Answers, subject_of
+from ..deps.kinds import UNREADABLE, Answers, Dependency, Library
 from ..deps.trace.findings import Findings
 from ..deps.trace.trace import Trace
 from ..deps.unseen import allowed_by, changing
-from ..model.decoding import text_of
-from ..model.records import TRACED, fields_of
+from ..model.calls import CallDescription, fields_of
 from .keys import Key
 
 CHANGED = "changed after it was read"
 """The answer for a file that a build may have seen in two states. No look-up ever gives it."""
-
-_NOT_IDENTITY = ("@code", "@depends", "@ignore", TRACED)
 
 
 class Survey:
@@ -53,8 +50,9 @@ class Survey:
         answers, _, unseen = self.answered(sorted(questions), code, findings.unseen)
         for each in questions:
             if answers[each] in (UNREADABLE, "unknown"):
-                entry = f"{'library' if each.startswith('library') else 'file'}:{subject_of(each)}"
-                unseen.append(allowed_by(entry, f"{subject_of(each)} is {answers[each]}"))
+                it = Dependency.of(each)
+                entry = f"{'library' if type(it) is Library else 'file'}:{it.subject}"
+                unseen.append(allowed_by(entry, f"{it.subject} is {answers[each]}"))
         if answers.keys() == questions:
             code = []  # they led nowhere new
         return Traced(answers | dict.fromkeys(moved & questions, CHANGED), code, sorted(unseen))
@@ -65,18 +63,9 @@ class Survey:
 
     def text_like(self, other: str) -> str:
         """Return this call's description, with today's answers to the questions in another."""
-        key, fields = self._key, fields_of(other)
-        if not (traced := Traced.parse(fields.get(TRACED))):
+        key, theirs = self._key, CallDescription.parse(other)
+        if not theirs or not (traced := Traced.of(theirs.facts)):
             return key.description.text
-        if identity_of(other) == identity_of(key.description.text):  # else they are not ours to ask
-            traced = self.answered(traced.questions, traced.code, traced.unseen)
-        return key.variant(traced).text
-
-
-def identity_of(description: str) -> str:
-    """Return what tells one call from another: its arguments, and its closure's data."""
-    fields = fields_of(description)
-    kept = {name: value for name, value in fields.items() if name not in _NOT_IDENTITY}
-    if isinstance(closure := kept.get("@closure"), dict):
-        kept["@closure"] = {name: str(each).partition(" #")[0] for name, each in closure.items()}
-    return text_of(kept)
+        if theirs.identity == CallDescription(fields_of(key.description.text)).identity:
+            traced = self.answered(traced.questions, traced.code, traced.unseen)  # they are ours
+        return key.variant(traced.text).text

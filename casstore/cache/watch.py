@@ -7,6 +7,7 @@ from ..deps import unseen
 from ..deps.arguments.describer import Values
 from ..deps.code.project import ROOT
 from ..deps.dependencies import Traced
+from ..deps.kinds import Dependency, Variable
 from ..deps.trace import hooks, trace
 from .keys import Key
 from .survey import CHANGED, Survey
@@ -74,7 +75,7 @@ class Watch:
         if self._key.function.is_async or self._key.function.is_generator:
             # Other code has run meanwhile, so the body may have seen other values than the key.
             moved = [f"value {name}" for name in self._key.changed_arguments()]
-            asked = [each for each in traced.questions if each.startswith("env ")]
+            asked = [each for each in traced.questions if type(Dependency.of(each)) is Variable]
             moved += [each for each in asked if now[each] != traced.answers[each]]
             traced.answers.update(dict.fromkeys(moved, CHANGED))
         return traced

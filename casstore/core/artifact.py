@@ -208,12 +208,15 @@ class Artifact(Mapping[str, Any]):
     def _with_classes(self, member: str, classes: Classes | None) -> Any:
         """Read a member of a cached function's result, which may hold instances of `classes`."""
         entry = self._entry(member)
-        if entry.kind == ARRAY:
-            return self[member]
         if not registry.can_decode(entry.kind):
             raise Unsupported(
                 f"the result holds a {entry.kind}", advice="register its codec in this process too"
             )
+        if (data := getattr(self._opened, "objects", {}).get(entry.id)) is not None:  # `InMemory`
+            making.mark(
+                value := registry.decode_bytes(entry, memoryview(data), classes), self._origin
+            )
+            return value
         return self._read(entry, partial(self._decode, classes=classes))
 
     @property

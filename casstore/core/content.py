@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .. import events
 from ..config.locations import absolute
@@ -60,6 +60,15 @@ def content_of(
     check_count(len(members))
     parts = [part_for(name, value, leave_out) for name, value in members.items()]
     return Parts(parts, make_head(meta, result))
+
+
+class Known(NamedTuple):
+    """Content that is in staging already, so that its manifest is known."""
+
+    whole: Manifest
+
+    def manifest(self, staging: Staging | None) -> Manifest:
+        return self.whole
 
 
 class Parts:

@@ -11,12 +11,12 @@ from ..errors import InvalidInput, Unavailable, storage_errors
 from ..local.hashing import Stream, hash_stream
 from ..local.store import LocalStore
 from ..model import canonical
+from ..model.calls import require_ordinary
 from ..model.canonical import Opaque, tagged
 from ..model.concealing import concealed
 from ..model.file import File
 from ..model.ids import Key
 from ..model.names import check_ref_name
-from ..model.records import require_ordinary
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
 from ..public import public

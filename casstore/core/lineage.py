@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ..model.calls import is_map
 from ..model.provenance import Parent, Provenance
-from ..model.records import is_batch, is_map, is_pin, is_pointer, owner_of
+from ..model.records import RefKind, owner_of
 from ..model.refs import Version, label
 from ..public import public
 from .repository import Readable
@@ -40,7 +41,7 @@ class Lineage:
 
     @property
     def label(self) -> str:
-        if is_batch(self.name):
+        if RefKind.of(self.name) is RefKind.BATCH:
             return f"items of {owner_of(self.name)}"
         return label(self.name, self.key) if self.name else "(no name)"
 
@@ -105,7 +106,8 @@ def lineage(resolver: Resolver, start: Parent, *, reverse: bool) -> Lineage:
         each.branches[:] = [
             branch
             for branch in each.branches
-            if branch.branches or not (is_batch(branch.name) and owner_of(branch.name) in mapped)
+            if branch.branches
+            or not (RefKind.of(branch.name) is RefKind.BATCH and owner_of(branch.name) in mapped)
         ]
     return root
 
@@ -128,10 +130,10 @@ def _users(
     for repository in resolver.repositories:
         for listed in repository.versions():
             ref = (version := unpinned(listed)).ref
-            is_copy_of_map = is_batch(ref.name) and is_map(
-                ref.address._replace(name=owner_of(ref.name))
-            )
-            if not is_copy_of_map and (is_pin(listed.ref.name) or not is_pointer(ref.name)):
+            is_copy_of_map = RefKind.of(ref.name) is RefKind.BATCH and is_map(ref.text)
+            if not is_copy_of_map and (
+                RefKind.of(listed.ref.name) is RefKind.PIN or RefKind.of(ref.name).has_results
+            ):
                 for parent, _ in _parents(version):
                     found = users.setdefault(parent.id, {})
                     found.setdefault(Parent(ref.name, ref.key, ref.id), (version, repository))

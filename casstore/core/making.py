@@ -83,6 +83,8 @@ class Making:
     ) -> None:
         self.how, self._function, self._command = how, function, command
         self.parents: set[tuple[str, str, str]] = set()
+        self.of_items: set[tuple[str, str, str]] = set()
+        """The parents that came with a map's items, and that no build has read."""
         self.inputs: set[str] = set()
         self.libraries: dict[str, str] = {}
         self.seconds: float | None = None
@@ -132,6 +134,10 @@ class Making:
             if not level:
                 return
 
+    def given_items(self, items: object) -> None:
+        (own := Making()).given(items)
+        self.of_items |= own.parents
+
     def took(self, paths: Iterable[object]) -> None:
         """Note input paths. One that lies in an artifact's view stands for that artifact too."""
         for path in map(str, paths):
@@ -144,6 +150,8 @@ class Making:
     def take_from(self, part: Making, seconds: float) -> None:
         """Move what a part of the work has collected here, and add the time that it took."""
         self.seconds = (self.seconds or 0) + max(0, seconds)
+        self.of_items |= part.of_items
+        part.of_items.clear()
         if part.parents or part.inputs or part.libraries:
             self.parents |= part.parents
             self.inputs |= part.inputs
@@ -161,7 +169,9 @@ class Making:
         fields |= circumstances.of_this_process(self._command)
         fields |= circumstances.of_the_code(function and function.__code__.co_filename)
         fields["libraries"] = circumstances.libraries() | self.libraries
-        inputs, parents = self.inputs, self.parents
+        inputs, parents = self.inputs, self.parents | self.of_items
+        if of_items := self.of_items - self.parents:
+            fields["items"] = sorted(of_items)
         if paths := list(paths):
             (own := Making()).took(paths)
             inputs, parents = inputs | own.inputs, parents | own.parents

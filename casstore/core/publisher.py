@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, Self
 
 from ..errors import (
@@ -20,15 +21,17 @@ from ..events import log
 from ..local.staging import Staging
 from ..local.supply import Supply
 from ..model.attestation import NOTHING, Attestation
+from ..model.calls import companions
 from ..model.ids import ObjectId, is_id
 from ..model.manifest import Entry, Manifest
-from ..model.records import MAP, fields_of, is_batch, is_pointer, record_of
+from ..model.records import RefKind
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
-from .content import EMPTY, Content, Parts
+from .content import EMPTY, Content, Copy, Parts
 from .describe import Description
 from .making import Making
+from .removal import going_with, without_item
 from .repository import OpenArtifact, Repository, commit
 from .resolver import Resolver
 from .versions import version_in
@@ -41,6 +44,7 @@ class _Draft(NamedTuple):
     """This is the ref's artifact if it equals the one being published. Then nothing was staged."""
     making: Making | None = None
     """A copy has none, and keeps the attestation that it came with."""
+    is_pushed: bool = True
 
 
 def expected_id(expect: object) -> ObjectId | None:
@@ -133,35 +137,26 @@ class Publisher:
         change = draft.change._replace(attestation=attestation or NOTHING)
         making = None if attestation else self.making
         self._drafts[address.identity] = _Draft(change, description, draft.same, making)
-        if record := record_of(address):
-            of_record = attestation and attestation._replace(signed=0.0, signature="")
-            if is_batch(record.name):
-                self.add(record, None, content, attestation=of_record)
+        for companion in companions(address):
+            if RefKind.of(companion.name).has_results:
+                unsigned = attestation and Attestation(attestation.provenance)
+                self.add(companion, None, content, attestation=unsigned)
             else:
-                self.add(record, None, EMPTY, attestation=attestation and NOTHING)
+                self.add(companion, None, EMPTY, attestation=attestation and NOTHING)
         assert draft.change.manifest
         return draft.change.manifest
 
     def remove(self, address: Address) -> None:
-        earlier = self._drafts.pop(address.identity, None)
-        if not earlier or self.resolver.home.ref(address):
-            self._drafts[address.identity] = _Draft(Change(address, None))
-        record = record_of(address)
-        if record and (record.identity in self._drafts or self.resolver.home.ref(record)):
-            self.remove(record)
-            for batch in self._batches_in(record) if is_batch(record.name) else ():
-                self.remove(batch)
-
-    def _batches_in(self, whole: Address) -> list[Address]:
-        """Return the batches that a map was gathered from. Another map has its own copy of them."""
-        home, found = self.resolver.home, []
-        with suppress(Miss):
-            ours = {entry.id for entry in home.open(whole).manifest.members if "/" in entry.name}
-            for ref in list(home.refs(whole.name, exact=True)):
-                if MAP not in fields_of(ref.text) and ref.address.identity not in self._drafts:
-                    members = home.open(ref.address).manifest.members
-                    found += [ref.address] if any(each.id in ours for each in members) else []
-        return found
+        """Remove a ref from the home, or a map's item from each of its batches."""
+        home, earlier = self.resolver.alone(), self._drafts.pop(address.identity, None)
+        for companion in companions(address):
+            self._drafts.pop(companion.identity, None)
+        changes = without_item(home, address, partial(self.staging, f"remove {address}"))
+        if home.home.ref(address) or not (earlier or changes):
+            changes.append(Change(address, None))
+        changes += [Change(each, None) for each in going_with(home.home, address)]
+        for change in changes:
+            self._drafts[change.address.identity] = _Draft(change, is_pushed=False)
 
     def _draft(self, change: Change, content: Content, description: Description | None) -> _Draft:
         resolver, address = self.resolver, change.address
@@ -248,7 +243,9 @@ class Publisher:
         if draft.same and resolver.push_to:  # the mirror gets the first build's provenance
             first = version_in(draft.same.repository, *address.identity, change.manifest.id)
             text = first.attestation.provenance if first else ""
-        elif not draft.same and resolver.settings.provenance and not is_pointer(address.name):
+        elif (
+            not draft.same and resolver.settings.provenance and RefKind.of(address.name).has_results
+        ):
             checks = draft.description.witnesses if draft.description else ()
             text = draft.making.text(check.file for check in checks)
         return change._replace(attestation=Attestation(text), sign=resolver.signer())
@@ -260,7 +257,7 @@ class Publisher:
     def _push(self, mirror: Repository, ours: list[Change]) -> None:
         changes = []
         for change, draft in zip(ours, self._drafts.values(), strict=True):
-            if change.manifest and not (draft.same and change.inherited):
+            if change.manifest and draft.is_pushed and not (draft.same and change.inherited):
                 # `expect` binds in the mirror only if that has the ref.
                 binds = change.expect and self.resolver.alone(mirror).find(change.address)
                 expect = None if isinstance(binds, Miss) else change.expect
@@ -294,3 +291,15 @@ def supply_from(artifacts: Sequence[OpenArtifact], staging: Staging | None = Non
         return artifact.locate([entry])[0]
 
     return Supply(locate, staging)
+
+
+def give_own_ref(resolver: Resolver, artifact: Artifact) -> None:
+    """Give an item of a map, or a map that is only in a mirror, a ref of its own."""
+    assert artifact._address
+    with Publisher(resolver) as publisher:
+        version, _ = artifact._version() or (None, None)
+        provenance = Attestation(version.attestation.provenance if version else "")
+        copy = Change(artifact._address, artifact.manifest, attestation=provenance)
+        signed = copy._replace(sign=resolver.signer()).attested()
+        publisher.add(copy.address, None, Copy(artifact), attestation=signed)
+        publisher.commit()

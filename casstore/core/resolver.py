@@ -141,12 +141,13 @@ class Resolver:
             if not self.mirrors:
                 raise
             ours = miss.with_traceback(None)
-        found, elsewhere = None, []
+        found, elsewhere, is_untrusted = None, [], ours.is_untrusted
         unreachable: list[Unavailable | Corrupt] = []
         for mirror in self.mirrors:
             try:
                 opened = attempt(mirror)
             except Miss as miss:
+                is_untrusted |= miss.is_untrusted
                 if miss.broken or miss.gone:
                     elsewhere.append(f"in {mirror.location}, {miss}")
             except (Unavailable, Corrupt) as error:
@@ -174,5 +175,5 @@ class Resolver:
             return found
         reason = "; ".join([ours.reason, *elsewhere])
         combined = Miss(reason, ours.broken, ours.gone, advice=ours.advice)
-        combined.elsewhere = "; ".join(elsewhere)
+        combined.elsewhere, combined.is_untrusted = "; ".join(elsewhere), is_untrusted
         raise combined

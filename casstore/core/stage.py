@@ -17,7 +17,6 @@ from .. import events
 from ..errors import InvalidInput, SourceChanged, storage_errors
 from ..formats.files import file_entry
 from ..local.objects import read_file
-from ..local.staging import Staging
 from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, FILE, Entry, Manifest, attributes_text, make_head
 from ..model.names import check_member_name
@@ -25,7 +24,7 @@ from ..posix import disk
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
 from ..sources.walk import Moving, walk
 from .artifact import Artifact
-from .content import part_for
+from .content import Known, part_for
 from .describe import Description, freeze
 from .making import Making
 from .publisher import Publisher
@@ -39,15 +38,6 @@ class _Array(NamedTuple):
     path: str
     pages: mmap.mmap
     attributes: dict[str, Any]
-
-
-class _Sealed(NamedTuple):
-    """This content is in staging already, so its manifest is known."""
-
-    whole: Manifest
-
-    def manifest(self, staging: Staging | None) -> Manifest:
-        return self.whole
 
 
 @uninterrupted_methods
@@ -164,7 +154,7 @@ class Stage:
         """Publish the stage as `Store.publish` does. After a `Conflict` it may be called again."""
         frozen: Description = freeze(description, self._store)
         frozen.new_address(name)
-        content = _Sealed(self.seal(meta))
+        content = Known(self.seal(meta))
         return self._publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
 
     def seal(self, meta: object = None) -> Manifest:

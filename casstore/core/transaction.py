@@ -6,6 +6,7 @@ from typing import Any, Self
 from ..errors import InvalidInput, storage_errors
 from ..posix.interrupts import uninterrupted_methods
 from .artifact import Artifact
+from .batches.items import items_at
 from .content import content_of
 from .describe import freeze
 from .making import Making
@@ -54,9 +55,10 @@ class Transaction:
     def remove(self, name: str, description: object = None) -> None:
         self._require_open()
         with storage_errors(f"remove {name}"):
-            address, *others = freeze(description, self._resolver.memos()).addresses(name)
-            found = list(filter(self._resolver.home.ref, [address, *others] if others else ()))
-            for each in found or [address]:
+            home, frozen = self._resolver.alone(), freeze(description, self._resolver.memos())
+            addresses = frozen.addresses(name)
+            found = [each for each in addresses if home.home.ref(each) or any(items_at(home, each))]
+            for each in found or addresses[:1]:
                 self._publisher.remove(each)
 
     def _require_open(self) -> None:

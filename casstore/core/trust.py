@@ -59,6 +59,8 @@ def is_signed_with(sign: Sign, ref: Ref, attestation: Attestation) -> bool:
 class Untrusted(Miss):
     """The ref is there, and does not count. It is `broken`, so a writer may replace it."""
 
+    is_untrusted = True
+
     def __reduce__(self) -> tuple[object, ...]:
         return Miss, self.args, vars(self)  # a pickle names public classes only
 

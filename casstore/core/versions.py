@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..errors import Corrupt, Unavailable
-from ..model.records import is_pin, owner_of, pins_of
+from ..model.records import RefKind, owner_of, pins_of
 from ..model.refs import PLAIN_KEY, Address, Version, key_of
 from .repository import Readable
 
@@ -21,7 +21,7 @@ def pin_address(name: str, key: str, id: str, holder: str, text: str) -> Address
 
 def unpinned(version: Version) -> Version:
     """Return the version that a pin stands for, and any other as it is."""
-    if not is_pin((ref := version.ref).name):
+    if RefKind.of((ref := version.ref).name) is not RefKind.PIN:
         return version
     return Version(replace(ref, name=owner_of(ref.name), pinned=True), version.attestation, False)
 

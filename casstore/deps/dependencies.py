@@ -1,9 +1,11 @@
 """The facts about a call that only its build can show."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
+from ..model.calls import fields_of
 from ..model.canonical import encode
-from .kinds import KINDS
+from .kinds import Dependency
 from .walk import CODE_QUESTIONS
 
 
@@ -18,20 +20,20 @@ class Traced(NamedTuple):
 
     @property
     def text(self) -> str:
-        return encode(self._asdict())
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(self)
+        """Its canonical text, or nothing if it is empty."""
+        return encode(self._asdict()) if any(self) else ""
 
     @property
     def questions(self) -> list[str]:
-        return [name for name in self.answers if name.partition(" ")[0] in KINDS]
+        return [name for name in self.answers if Dependency.of(name).kind]
 
-    @classmethod
-    def parse(cls, fields: object) -> "Traced | None":
-        """Read untrusted JSON, and return None unless it is well formed."""
-        match fields:
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(text: str) -> "Traced | None":
+        """Read an untrusted text, and return None unless it is well formed. Do not change it."""
+        if not text:
+            return NOTHING_TRACED
+        match fields_of(text):
             case {"answers": dict(answers), "code": list(code), "unseen": list(unseen)}:
                 texts = [*answers, *answers.values(), *code, *unseen]
                 if (
@@ -39,7 +41,7 @@ class Traced(NamedTuple):
                     and all(" " in name and name[0] != "$" for name in (*answers, *code))
                     and all(question.partition(" ")[0] in CODE_QUESTIONS for question in code)
                 ):
-                    return cls(answers, code, unseen)
+                    return Traced(answers, code, unseen)
         return None
 
 

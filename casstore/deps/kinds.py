@@ -1,34 +1,31 @@
-"""Questions about the world outside the code, and their answers now.
+"""The kinds of dependency on the world outside the code, and how each is checked now.
 
-    file PATH, time PATH    a file's content; its size and modification time
-    exists PATH             whether that is a file, a folder or absent
-    glob P, list P          the names and content that a pattern matches; `list` has hidden ones
-    env NAME                a hash of an environment variable
-    place <project>         a hash of the project's path, for a result that holds such paths
-    library NAME            the public version of the library that is imported by that name
-
-A question may come from a mirror, so answering one reads regular files only, and runs nothing.
+A dependency is stored as a question, such as `file vocab.txt`, with the answer that its build got.
+It may come from a mirror, so answering one reads regular files only, and runs nothing.
 """
 
 import glob
 import os
 import stat
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import ClassVar
 
 from ..errors import Error
 from ..local.store import LocalStore
 from ..model.file import File
 from ..sources import memos
-from ..sources.inputs import InputCheck
+from ..sources.inputs import InputCheck, recalled
 from ..sources.snapshot import Snapshot
+from ..sources.walk import Stamp, stamp
 from .arguments.rules import LARGEST
 from .arguments.text import digest
 from .code.project import ABSENT, Project, version_of
-from .patterns import KERNEL_FOLDERS, Matches, base_of, is_bounded, stamp
+from .patterns import KERNEL_FOLDERS, Matches, base_of, is_bounded
 
 BY_STAT = "by stat"
 UNREADABLE = "unreadable"
-KINDS = ("file", "time", "exists", "glob", "list", "env", "place", "library")
 
 
 class Answers:
@@ -37,70 +34,154 @@ class Answers:
     def __init__(
         self, project: Project, store: LocalStore | None, environ: Mapping[str, str] = os.environ
     ) -> None:
-        self._project, self._store, self._environ = project, store, environ
+        self.project, self.store, self.environ = project, store, environ
         self._known: dict[str, str] = {}
 
     def __getitem__(self, question: str) -> str:
         if question not in self._known:
             try:
-                self._known[question] = self._answer(*question.split(" ", 1))
+                self._known[question] = Dependency.of(question).answer(self)
             except (Error, OSError, ValueError):
                 self._known[question] = UNREADABLE
         return self._known[question]
 
-    def _answer(self, kind: str, subject: str) -> str:
-        if kind == "library":
-            return version_of(subject) if subject.isidentifier() else UNREADABLE
-        if kind == "place":
-            return digest(self._project.root)
-        if kind == "env":
-            value = self._environ.get(subject)
-            return ABSENT if value is None else digest(self._project.relative(value))
-        if kind in ("glob", "list"):
-            return self._matches(pattern_in(self._project, subject), hidden=kind == "list")
-        path = os.path.abspath(path_in(self._project, subject))
-        if (found := stamp(path)) is None:
-            return ABSENT
-        if (
-            kind == "exists"
-            or not stat.S_ISREG(found.mode)
-            or os.path.realpath(path).startswith(KERNEL_FOLDERS)
-        ):
-            return "folder" if stat.S_ISDIR(found.mode) else "file"
-        if kind == "time" or found.size > LARGEST:
-            return f"{digest(f'{found.size} {found.mtime}')} {BY_STAT}"
-        return digest(InputCheck(File(path), self._store).value.text)
 
-    def _matches(self, pattern: str, *, hidden: bool) -> str:
-        """Return the count of the files that match, and a hash of all the names and content."""
-        base = base_of(pattern)
-        if not os.path.isdir(base or "."):
+@dataclass(frozen=True)
+class Dependency:
+    """Something that a build used. This base stands for the kinds that the walk answers."""
+
+    subject: str
+
+    kind: ClassVar[str] = ""
+    may_be_absent: ClassVar[bool] = False
+    """Whether people delete it, or never copy it, and still expect a hit."""
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(question: str) -> "Dependency":
+        kind, _, subject = question.partition(" ")
+        return _KINDS.get(kind, Dependency)(subject)
+
+    @property
+    def question(self) -> str:
+        return f"{self.kind} {self.subject}"
+
+    def answer(self, now: Answers) -> str:
+        return UNREADABLE
+
+    def located(self, project: Project) -> "Dependency":
+        """Return it with the project's folder spelt out, as a caller in another project needs."""
+        return replace(self, subject=os.path.expanduser(project.absolute(self.subject)))
+
+
+class Existence(Dependency):
+    """Whether a path is a file, a folder or absent."""
+
+    kind = "exists"
+
+    def answer(self, now: Answers) -> str:
+        path = os.path.abspath(os.path.expanduser(now.project.absolute(self.subject)))
+        return ABSENT if (found := stamp(path)) is None else self._of(path, found, now)
+
+    def _of(self, path: str, found: Stamp, now: Answers) -> str:
+        return "folder" if stat.S_ISDIR(found.mode) else "file"
+
+
+class FileTime(Existence):
+    """A file's size and modification time."""
+
+    kind = "time"
+
+    def _of(self, path: str, found: Stamp, now: Answers) -> str:
+        if not _is_plain_file(path, found):
+            return super()._of(path, found, now)
+        return f"{digest(f'{found.size} {found.mtime}')} {BY_STAT}"
+
+
+class FileContent(FileTime):
+    """A hash of a file's content."""
+
+    kind, may_be_absent = "file", True
+
+    def _of(self, path: str, found: Stamp, now: Answers) -> str:
+        if found.size > LARGEST or not (
+            (check := recalled(path, found)) or _is_plain_file(path, found)
+        ):
+            return super()._of(path, found, now)
+        return digest((check or InputCheck(File(path), now.store)).value.text)
+
+
+def _is_plain_file(path: str, found: Stamp) -> bool:
+    return stat.S_ISREG(found.mode) and not os.path.realpath(path).startswith(KERNEL_FOLDERS)
+
+
+class Glob(Dependency):
+    """The count of the files that a pattern matches, and a hash of their names and content."""
+
+    kind, may_be_absent = "glob", True
+    matches_hidden: ClassVar[bool] = False
+
+    def located(self, project: Project) -> Dependency:
+        """The project's folder may have a name that looks like a pattern."""
+        if (path := project.absolute(self.subject)) == self.subject:
+            return self
+        return replace(self, subject=glob.escape(project.root) + path[len(project.root) :])
+
+    def answer(self, now: Answers) -> str:
+        pattern = self.located(now.project).subject
+        if not os.path.isdir(base_of(pattern) or "."):
             return ABSENT
         if not is_bounded(pattern):
             return UNREADABLE
-        source = Matches(pattern, hidden)
+        source = Matches(pattern, self.matches_hidden)
         names = source.versions()
         stamps = [item.stamp for item in source.listing.items]
         if sum(each.size for each in stamps) > LARGEST:
             times = [(each.size, each.mtime) for each in stamps]
             return f"{len(names)} {digest(ascii([source.names, times]))} {BY_STAT}"
-        identity = f"match {os.path.abspath(pattern)} {hidden}"
-        snapshot = Snapshot(source, remembered := memos.load(self._store, identity))
+        identity = f"match {os.path.abspath(pattern)} {self.matches_hidden}"
+        snapshot = Snapshot(source, remembered := memos.load(now.store, identity))
         manifest = snapshot.manifest(None)
         if snapshot.memo and snapshot.memo is not remembered:
-            memos.save(self._store, identity, snapshot.memo)
+            memos.save(now.store, identity, snapshot.memo)
         return f"{len(manifest.members)} {digest(ascii([source.names, manifest.id]))}"
 
 
-def subject_of(question: str) -> str:
-    return question.partition(" ")[2]
+class Listing(Glob):
+    """The same, with hidden names too."""
+
+    kind, matches_hidden = "list", True
 
 
-def path_in(project: Project, subject: str) -> str:
-    return os.path.expanduser(project.absolute(subject))
+class Variable(Dependency):
+    """A hash of an environment variable."""
+
+    kind = "env"
+
+    def answer(self, now: Answers) -> str:
+        value = now.environ.get(self.subject)
+        return ABSENT if value is None else digest(now.project.relative(value))
 
 
-def pattern_in(project: Project, subject: str) -> str:
-    """Like `path_in`, where the project's folder may have a name that looks like a pattern."""
-    path = project.absolute(subject)
-    return glob.escape(project.root) + path[len(project.root) :] if path != subject else path
+class Place(Dependency):
+    """A hash of the project's path, for a result that holds such paths."""
+
+    kind = "place"
+
+    def answer(self, now: Answers) -> str:
+        return digest(now.project.root)
+
+
+class Library(Dependency):
+    """The public version of the library that is imported by this name."""
+
+    kind, may_be_absent = "library", True
+
+    def answer(self, now: Answers) -> str:
+        return version_of(self.subject) if self.subject.isidentifier() else UNREADABLE
+
+
+_KINDS = {
+    each.kind: each
+    for each in (Existence, FileTime, FileContent, Glob, Listing, Variable, Place, Library)
+}

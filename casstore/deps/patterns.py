@@ -6,14 +6,12 @@ import re
 import stat
 from functools import cache
 from itertools import islice
-from typing import Any
 
 from ..local.layout import is_root
 from ..model.ids import object_id
 from ..model.manifest import FILE
-from ..posix import fresh
 from ..sources.files import LocalSource
-from ..sources.walk import Item, Listing, Stamp, stamp_of
+from ..sources.walk import Item, Listing, stamp
 
 KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/fd/")
 """What passes for a regular file in these may never end, or be changed by a read."""
@@ -80,10 +78,3 @@ class Matches(LocalSource):
             ):
                 items.append(Item(object_id(os.fsencode(name))[:32], FILE, path, found))
         return Listing(True, items)
-
-
-def stamp(path: Any) -> Stamp | None:
-    try:
-        return stamp_of(fresh.stat(path))
-    except (OSError, ValueError):
-        return None

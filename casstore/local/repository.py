@@ -136,14 +136,6 @@ class LocalRepository:
             if found and found == ref:
                 rows.update(txn, replace(found, used=self._store.clock(), damage=None))
 
-    def files_behind(self, manifest: Manifest) -> list[str]:
-        """Return the files of which one must change before a ref stops leading to this manifest.
-
-        Every commit lengthens the journal, so not even a coarse clock can hide one.
-        """
-        table = self._store.table
-        return [table.journal, table.path, self._store.objects.path(manifest.id)]
-
     def ref(self, address: Address) -> Ref | None:
         with self._store.reading() as txn:
             return rows.current(txn, address)

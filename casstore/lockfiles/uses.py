@@ -10,7 +10,8 @@ from ..core import making
 from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
-from ..errors import Corrupt, Miss, storage_errors
+from ..errors import Conflict, Corrupt, Miss, Unavailable, storage_errors
+from ..model.calls import CallDescription
 from ..model.ids import Key, short
 from ..model.refs import NO_DESCRIPTION, Address
 
@@ -35,10 +36,16 @@ def note_use(
     if making.current.get():
         artifact._note_use()
     elif settings.record and address and settings.record != settings.lock:
+        from ..core.publisher import give_own_ref
+        from ..core.unstored import REFUSALS
         from .lockfile import Locked
         from .recording import record
 
         stored, id = artifact._origin
+        if stored and id != artifact.id and _is_disposable(stored):
+            with suppress(*REFUSALS, Conflict, Unavailable):  # then its batch must do
+                give_own_ref(resolver, artifact)
+                stored = None
         batch = f"{stored.name} {stored.key} {id}" if stored and id != artifact.id else ""
         entry = Locked(
             address.name, about(address), artifact.manifest.id, address.key, call(), batch
@@ -46,6 +53,10 @@ def note_use(
         entry = entry._replace(failed=" ".join(map(str, failed)))
         record(settings.record, entry, settings.lock_timeout)
     return artifact
+
+
+def _is_disposable(batch: Address) -> bool:
+    return (call := CallDescription.parse(batch.text)) is not None and call.is_disposable
 
 
 def about(address: Address) -> str:

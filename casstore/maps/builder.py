@@ -17,10 +17,11 @@ from ..errors import Error
 from ..formats import arrays, codecs, results
 from ..formats.codec import Emit, Encoded
 from ..formats.registry import Ready
+from ..model.calls import Fields
 from ..model.manifest import ARRAY, make_head
 from ..posix.interrupts import uninterrupted
 from .work import Built
-from .writer import Fields, Item
+from .writer import Item
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Builder:
         if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
             raise self._calls.mismatch(item)
         if values:
-            self._making.given(item)
+            self._making.given_items(item)
             self._making.took(check.file for check in values.inputs)
         watch = self._watch
         if not watch or family is not self._family or (values and watch.would_see_files(values)):
@@ -103,7 +104,7 @@ class Builder:
             # That hashes the other arguments, which may take a fiftieth of the time at most.
             self._next_check = began + 50 * (time.monotonic() - began)
         traced = self._calls.with_inherited(traced)
-        self._facts, self._signature = "" if traced.is_empty else traced.text, watch.signature
+        self._facts, self._signature = traced.text, watch.signature
         if watch.saw_files:  # they are this item's alone
             self._end()
 

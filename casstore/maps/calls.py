@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from ..cache.batches.index import Index
-from ..cache.batches.single import short_key
 from ..cache.call import Call
 from ..cache.function import Function
 from ..cache.keys import Key
-from ..cache.lookup import Lookup, Variant
-from ..cache.survey import identity_of
+from ..cache.lookup import Lookup, Match, Variant
 from ..cache.watch import Watch
 from ..config.locations import location
 from ..config.settings import Settings
 from ..core.artifact import Artifact
+from ..core.batches.items import short_key
 from ..core.batches.table import Table
 from ..core.making import Making
 from ..core.resolver import Resolver
@@ -30,15 +28,15 @@ from ..deps.dependencies import NOTHING_TRACED, Traced
 from ..deps.trace import trace
 from ..deps.unseen import allowed_by
 from ..errors import InvalidInput, SourceChanged
+from ..model.calls import CallDescription, Fields, fields_of
 from ..model.concealing import concealed, concealed_field
 from ..model.decoding import text_of
 from ..model.difference import compare
-from ..model.records import TRACED, batches_name, fields_of
 from ..model.refs import KEY_PREFIX, key_of
 from ..posix.interrupts import uninterrupted
 from .builder import Builder, Family
+from .index import Index
 from .work import Built
-from .writer import Fields
 
 _HOLE = "\0"
 _CHANGED = "the item has changed since the map began, perhaps by the hand of an earlier one"
@@ -116,24 +114,19 @@ class Calls:
             texts[self.parameter] = _HOLE
         start, _, end = record(texts).partition(_HOLE)
         fields = {k: v for k, v in fields_of(call.address.text).items() if k != self.parameter}
-        name = batches_name(self.name, fields)
+        name = call.key.batches_name
         self.families.setdefault(name, fields)
         if name not in self._judges:
             self._judges[name] = (
                 call,
-                Lookup(self.resolver, call.key, self.settings.libraries, using=False),
+                Lookup(self.resolver, call.key, using=False),
             )
         return Family(call, fields, blake3(KEY_PREFIX + start.encode()), end.encode())
 
     # Looking
 
-    def judge(self, family: str, facts: str) -> bool | None:
-        variant = self._variant(family, facts)
-        return variant is not None and (not variant.unseen or None)
-
-    def _variant(self, family: str, facts: str) -> Variant | None:
-        traced = Traced.parse(fields_of(facts)) if facts else NOTHING_TRACED
-        return None if traced is None else self._judges[family][1].fitting(traced)
+    def judge(self, family: str, facts: str) -> Match:
+        return variant.match if (variant := self._judges[family][1].judge(facts)) else Match.NO
 
     def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
         for find in (self._under_keys_in_clear, self._singles):
@@ -160,9 +153,9 @@ class Calls:
     def _singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
         keys, ask_all = set(), self._cached._is_accepting()
         for ref in self.resolver.refs(self.name, exact=True):
-            fields = fields_of(concealed(ref.text) if self._conceals else ref.text)
-            if "@batch" not in fields:
-                keys.add(short_key(key_of(text_of({k: fields[k] for k in fields if k != TRACED}))))
+            call = CallDescription.parse(concealed(ref.text) if self._conceals else ref.text)
+            if call and not call.is_batch:
+                keys.add(short_key(call.with_facts("").key))
         found = []
         for key, item in missing().items() if keys or ask_all else ():
             if ask_all or key.ljust(16, b"\0") in keys:
@@ -177,12 +170,10 @@ class Calls:
 
     def conclude(self, table: Table) -> None:
         """Say what could not be checked, and pass the facts on to an outer build."""
-        for family, (call, _) in self._judges.items():
+        for call, lookup in self._judges.values():
             for facts in table.facts:
-                if traced := Traced.parse(fields_of(facts)) if facts else NOTHING_TRACED:
-                    call.conclude(
-                        self._variant(family, facts) or Variant(call.key.description, traced)
-                    )
+                if traced := Traced.of(facts):
+                    call.conclude(lookup.judge(facts) or Variant(traced))
         for outer in trace.listeners():
             for path in self._paths:
                 outer.note_input(path)
@@ -227,7 +218,7 @@ class Calls:
             hasher.update(text.encode() + b"\n")
         fields = fields_of(known.call.key.unconcealed().address.text) if known else {}
         fields.pop(self.parameter, None)
-        return hasher.update(identity_of(text_of(fields)).encode()).hexdigest()
+        return hasher.update(CallDescription(fields).identity.encode()).hexdigest()
 
     def watch(self, item: Any) -> Watch:
         self._without_item = self._without_item or self.call(None).key

@@ -7,10 +7,11 @@ from pathlib import PurePath
 from typing import Any
 
 from ..cache import command as program
-from ..cache.batches.single import short_key
 from ..cache.build import is_checking
+from ..cache.lookup import Match
 from ..config.settings import Settings
 from ..core.artifact import Artifact
+from ..core.batches.items import short_key
 from ..core.batches.reader import Reader
 from ..core.batches.table import Table
 from ..core.content import content_of
@@ -22,10 +23,10 @@ from ..core.stage import Stage
 from ..errors import Conflict, InvalidInput, Miss, SourceChanged, storage_errors
 from ..local.staging import Staging
 from ..lockfiles.uses import note_use, open_described
+from ..model.calls import CallDescription, fields_of
 from ..model.file import File
 from ..model.ids import object_id
 from ..model.manifest import FOLDER, Entry, Manifest
-from ..model.records import batches_name, fields_of
 from ..model.refs import key_of
 from ..posix.interrupts import uninterrupted
 from .front import drive, items_failed
@@ -47,7 +48,7 @@ class _Commands:
         self._words, self._rest = words, rest
         code = key_of(rest.in_clear or rest.text)
         self._fields = {"run": fields_of(rest.text), "@depends": {}, "@code": code}
-        self.families = {batches_name(name, self._fields): self._fields}
+        self.families = {CallDescription(self._fields).batches_name(name): self._fields}
 
     def _described(self, path: str) -> Description:
         """Return an item's description, in clear. Only its key is stored."""
@@ -57,8 +58,8 @@ class _Commands:
     def key_of(self, item: str) -> bytes:
         return short_key(self._described(item).key)
 
-    def judge(self, family: str, facts: str) -> bool:
-        return True
+    def judge(self, family: str, facts: str) -> Match:
+        return Match.EXACT
 
     def elsewhere(self, missing: object) -> list[Table]:
         return []

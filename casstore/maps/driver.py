@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ..cache.batches.index import Index
 from ..cache.build import is_checking, is_not_building, require_building
 from ..core.batches.table import Table
 from ..core.making import Making
@@ -22,6 +22,7 @@ from ..events import log
 from ..local.repository import TOUCH_EVERY
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
+from .index import Index
 from .progress import Bar
 from .results import Failure
 from .tasks import Group, Report, Task, described, refresh
@@ -30,7 +31,12 @@ from .workers import Crew, Lost
 from .writer import id_of_item
 
 _GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
-_LOCKS = 128  # that one task may hold, each of which is a descriptor
+
+
+def _most_locks(workers: int) -> int:
+    """Return how many groups one task may lock. Each is a descriptor, and threads share those."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(1, min(128, limit // 8 // workers)) if limit > 0 else 128
 
 
 class Driver:
@@ -50,7 +56,7 @@ class Driver:
             work.key_of(items[0])
         # Equal items are built once, as the first of them.
         unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
-        self._index = Index(work.resolver, unique, work.judge, work.max_age)
+        self.index = Index(work.resolver, unique, work.judge, work.max_age)
         self.is_stored = True
         """False once the store has refused some items, which are then in memory."""
         self._is_built = np.zeros(len(unique), bool)
@@ -75,10 +81,10 @@ class Driver:
 
     def table(self) -> Table:
         """Return the rows of the items that did not fail."""
-        return self._index.table.select(self._slots[self._index.has(self._slots)])
+        return self.index.table.select(self._slots[self.index.has(self._slots)])
 
     def failures(self) -> list[Failure]:
-        positions = (~self._index.has(self._slots)).nonzero()[0].tolist()
+        positions = (~self.index.has(self._slots)).nonzero()[0].tolist()
         return [Failure(at, self._items[at], *self._errors[self._slots[at]]) for at in positions]
 
     # Looking
@@ -86,7 +92,7 @@ class Driver:
     @uninterrupted
     def _look(self) -> None:
         """Look at home first, so that a map that is all there needs no mirror."""
-        work, index = self._work, self._index
+        work, index = self._work, self.index
 
         def missing() -> dict[bytes, Any]:
             positions = self._missing()
@@ -104,7 +110,7 @@ class Driver:
                     work.resolver.alone().find(ref.address, touch=True)
 
     def _missing(self) -> Any:
-        is_missing = ~self._index.has()
+        is_missing = ~self.index.has()
         is_missing[list(self._errors)] = False
         return np.sort(self._first[is_missing])
 
@@ -117,8 +123,8 @@ class Driver:
     def _check(self) -> None:
         making = Making()
         with self._work.builder(making) as build, making.running():
-            for slot in self._index.has().nonzero()[0].tolist():
-                row, position = self._index.table.rows[slot], int(self._first[slot])
+            for slot in self.index.has().nonzero()[0].tolist():
+                row, position = self.index.table.rows[slot], int(self._first[slot])
                 if (
                     id_of_item(build(self._items[position], row["key"]).item)
                     != bytes(row["id"]).hex()
@@ -140,7 +146,7 @@ class Driver:
                 groups = [self._still_missing(queue.popleft(), crew) for _ in range(count)]
                 if groups := [group for group in groups if group.positions]:
                     # It waits for a busy group only once there is nothing else to do.
-                    seen, bookmarks = frozenset(self._index.seen), dict(self._index.bookmarks)
+                    seen, bookmarks = frozenset(self.index.seen), dict(self.index.bookmarks)
                     crew.submit(Task(groups, seen, bookmarks, queue is not pending, nested))
                     running += 1
             if not running:
@@ -155,7 +161,7 @@ class Driver:
                     elif self._still_missing(group, crew).positions:
                         suspects.append(group._replace(insists=True))
                 pending.extendleft(reversed(task.groups[outcome.done :]))
-                length = min(_LOCKS, max(1, 16 * outcome.done))
+                length = min(_most_locks(crew.size), max(1, 16 * outcome.done))
             elif outcome.position is None:
                 suspects += self._halves(task, outcome, crew)
             else:
@@ -167,7 +173,7 @@ class Driver:
         """Cut the items into runs, which are the same in each job whatever it finds missing."""
         groups = []
         for run in np.array_split(np.sort(self._first), min(_GROUPS, len(self._first))):
-            first = self._index.keys[self._slots[run[0]]].hex()
+            first = self.index.keys[self._slots[run[0]]].hex()
             lock = Address(self._work.name, key_of(f"{len(run)} items from {first}"))
             groups.append(Group(lock, run, None, None))
         return groups
@@ -175,12 +181,12 @@ class Driver:
     def _still_missing(self, group: Group, crew: Crew) -> Group:
         positions = np.asarray(group.positions, np.int64)
         slots = self._slots[positions]
-        wanted = ~self._index.has(slots)
+        wanted = ~self.index.has(slots)
         if self._errors:
             wanted &= [slot not in self._errors for slot in slots.tolist()]
         missing = positions[wanted].tolist()
         items = None if crew.has_the_items else [self._items[at] for at in missing]
-        return group._replace(positions=missing, keys=self._index.keys[slots[wanted]], items=items)
+        return group._replace(positions=missing, keys=self.index.keys[slots[wanted]], items=items)
 
     def _halves(self, task: Task, lost: Lost, crew: Crew) -> list[Group]:
         """Split a task whose worker died, until the item that is to blame is alone, and fails."""
@@ -199,13 +205,13 @@ class Driver:
 
     @uninterrupted
     def _refresh(self, task: Task, report: Report) -> None:
-        may_have_lost = not refresh(self._index, self._work, report.batches)
+        may_have_lost = not refresh(self.index, self._work, report.batches)
         for error, table in report.refused:
             warn_once(self._work.resolver.root, error)
             self.is_stored, may_have_lost = False, may_have_lost or table is None
             if table:
-                self._index.add(table)
-        is_found = self._index.has(built := self._slots[report.built])
+                self.index.add(table)
+        is_found = self.index.has(built := self._slots[report.built])
         # What has vanished with a deleted store is built once more.
         if not is_found.all() and (not may_have_lost or task.groups[0].insists):
             raise Unavailable(
@@ -217,4 +223,4 @@ class Driver:
 
     def _show(self, bar: Bar) -> None:
         built = self.built
-        bar.update(int(self._index.has().sum()) - built, built, len(self._errors))
+        bar.update(int(self.index.has().sum()) - built, built, len(self._errors))

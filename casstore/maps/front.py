@@ -2,29 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
-from ..core.artifact import Artifact
 from ..core.batches.table import Table
-from ..core.making import Making, current
-from ..core.repository import OpenArtifact, Repository
-from ..core.resolver import Resolver
-from ..core.unstored import REFUSALS
-from ..errors import Corrupt, InvalidInput, ItemsFailed, Miss, Unavailable, storage_errors
+from ..core.making import current
+from ..errors import InvalidInput, ItemsFailed, storage_errors
 from ..events import log
 from ..lockfiles.uses import lines_for, note_use, open_locked
+from ..model.calls import text_of_fields
 from ..model.credentials import hint_of
-from ..model.records import MAP, text_of_fields
 from ..model.refs import Address, key_of
 from ..model.units import count, first_few
 from ..posix.interrupts import uninterrupted
-from . import editing
 from .calls import Calls
 from .driver import Driver
-from .results import Failure, Results, id_of
+from .publishing import published
+from .results import Failure, Results
 from .work import Work
 from .workers import Alone, Crew, Forked, OnExecutor, why_not_fork
 
@@ -53,7 +46,7 @@ def map_calls(
         return _locked(calls, listed, errors)
     driver = drive(calls, listed, workers, executor)
     calls.conclude(table := driver.table())
-    artifact = _published(calls, table, listed) if driver.is_stored else None
+    artifact = published(calls, driver.index, table, listed) if driver.is_stored else None
     results = Results[Any](
         table if artifact is None else Table.of(artifact), calls.classes(), artifact
     )
@@ -126,65 +119,3 @@ def items_failed(
     if trace := failures[0].traceback:
         error.add_note(f"The first one's traceback:\n{trace.rstrip()}")
     return error
-
-
-@uninterrupted
-def _published(work: Work, table: Table, items: Sequence[Any]) -> Artifact | None:
-    """Return the map's own ref. It goes only where its items are, so that none must travel.
-
-    A lock file needs the map to have a ref, so for that they are brought together at home.
-    """
-    resolver, places = work.resolver, table.places()
-    if not places:
-        return None
-    is_all_here = places == {resolver.root}
-    targets: list[Repository] = [resolver.home] if is_all_here else []
-    if resolver.push_to and places <= {resolver.root, resolver.push_to.location}:
-        targets.insert(0, resolver.push_to)
-    # The items are stored, so a map that cannot have a ref loses nothing by it.
-    with suppress(*REFUSALS, Unavailable), storage_errors(f"publish the map of {work.name}"):
-        found = _existing(resolver.alone() if is_all_here else resolver, work.name, table)
-        if work.settings.record and not targets:
-            targets = [resolver.home]
-        if found is not None or not targets:
-            return found and Artifact(resolver, *found)
-        resolver.home.require_writable("publish a map")
-        fields, more = next(iter(work.families.values())), {"items": len(table.rows)}
-        making = _making_of(work, table, items)
-        address = editing.publish(
-            resolver, targets, work.name, fields, table, more | {"map": id_of(table)}, making
-        )
-        return Artifact(resolver, resolver.open(address), address)
-    return None
-
-
-def _making_of(work: Work, table: Table, items: Sequence[Any]) -> Making:
-    """A map was made of all that went into its batches, and took their time."""
-    making = work.making()
-    making.given(items)
-    making.seconds = 0.0
-    holders = {table.holders[id][0] for id in table.holders} if work.settings.provenance else set()
-    # A map that an item was taken from has the same batches behind it.
-    for holder in (
-        each for each in holders if '"@map":' not in (each._address or Address("")).text
-    ):
-        if provenance := holder.provenance:
-            making.seconds += provenance.seconds or 0
-            making.parents.update(provenance.parents)
-            making.inputs.update(provenance.inputs)
-    return making
-
-
-def _existing(resolver: Resolver, name: str, table: Table) -> tuple[OpenArtifact, Address] | None:
-    """Open a map that has the same results for the same calls."""
-    mark = f'"{MAP}":"{id_of(table)}"'
-    for ref in resolver.refs(name, exact=True):
-        if mark in ref.text and not isinstance(
-            found := resolver.find(ref.address, touch=True), Miss
-        ):
-            with suppress(Corrupt):
-                if np.array_equal(
-                    Table.of(Artifact(resolver, found)).rows["key"], table.rows["key"]
-                ):
-                    return found, ref.address
-    return None

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cache.batches.index import Index
-from ..cache.batches.listing import Bookmarks
 from ..cache.build import only_builder
+from ..core.batches.listing import Bookmarks
 from ..core.making import Making, current
 from ..core.unstored import unless_vanishing
 from ..errors import Timeout, storage_errors
 from ..model.refs import Address
 from ..posix.interrupts import uninterrupted
+from .index import Index
 from .work import Work
 from .writer import Refused, Writer
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from ..cache.lookup import Match
 from ..config.settings import Settings
 from ..core.batches.table import Table
 from ..core.making import Making
 from ..core.resolver import Resolver
-from .writer import Fields, Item
+from ..model.calls import Fields
+from .writer import Item
 
 
 class Built(NamedTuple):
@@ -37,8 +39,8 @@ class Work(Protocol):
     def key_of(self, item: Any) -> bytes:
         """Return the start of the key that the item has as a single call."""
 
-    def judge(self, family: str, facts: str) -> bool | None:
-        """Say whether an item's facts hold now, or None if they nearly do."""
+    def judge(self, family: str, facts: str) -> Match:
+        """Say how well an item's facts hold now."""
 
     def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterable[Table]:
         """Yield what is stored of the `missing` items, given by key, outside their batches."""

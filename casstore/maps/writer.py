@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from blake3 import blake3
 
-from ..core.batches.table import ALIGNMENT, PACKED, ROW, Table, manifest_of
-from ..core.content import Content, Parts, part_for
+from ..core.batches.table import ALIGNMENT, FULL, PACKED, ROW, Table, manifest_of
+from ..core.content import Content, Known, Parts, part_for
 from ..core.describe import Description
 from ..core.making import Making
 from ..core.publisher import Publisher
@@ -22,9 +22,9 @@ from ..errors import Error, StorageError, storage_errors
 from ..formats.registry import Ready
 from ..local.hashing import Stream
 from ..local.staging import Staging
+from ..model.calls import CallDescription, Fields
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import Entry, Manifest, attributes_text
-from ..model.records import batches_name, text_of_fields
 from ..posix import threads
 from ..posix.interrupts import uninterrupted
 
@@ -32,10 +32,6 @@ SECONDS = 1.0
 """A finished item waits for no longer than this before its commit begins."""
 
 _LARGE = 1 << 16  # bytes; a member of this size is an object of its own
-_FULL = 32 << 20  # bytes in a pack
-
-Fields = Mapping[str, object]
-"""A call's description as JSON, without its item."""
 
 
 class Item(NamedTuple):
@@ -138,15 +134,6 @@ class _Batch:
         return whole
 
 
-class _Known(NamedTuple):
-    """Content that is in staging already."""
-
-    whole: Manifest
-
-    def manifest(self, staging: Staging | None) -> Manifest:
-        return self.whole
-
-
 class _TooLarge(Exception):
     pass
 
@@ -179,12 +166,6 @@ def id_of_item(item: Item) -> ObjectId:
         [part_for(name, ready, lambda _: False) for name, ready in item.members.items()], item.head
     )
     return content.manifest(None).id
-
-
-def batch_description(fields: Fields, manifest: Manifest, **more: object) -> Description:
-    """The artifact's id is in it, so that no two batches ever conflict, whoever pushes them."""
-    extra = {f"@{name}": value for name, value in {**more, "batch": manifest.id}.items()}
-    return Description(text_of_fields({**fields, **extra}))
 
 
 class Writer:
@@ -222,9 +203,7 @@ class Writer:
         if self._error:
             raise self._error
         batch = self._batch
-        if batch and (
-            batch.fields is not fields or len(batch.pack) >= _FULL or self._is_due(batch)
-        ):
+        if batch and (batch.fields is not fields or len(batch.pack) >= FULL or self._is_due(batch)):
             self._commit()
         with self._lock:
             self._batch = self._batch or _Batch(self._resolver, fields, self._new_making())
@@ -264,7 +243,8 @@ class Writer:
 
     def _publish(self, batch: _Batch) -> None:
         manifest = batch.manifest()
-        description = batch_description(batch.fields, manifest)
-        name = batches_name(self._name, batch.fields)
-        batch.publisher.publish(name, description, _Known(manifest)).close()
+        call = CallDescription(batch.fields)
+        is_recorded = bool(self._resolver.settings.record)
+        description = Description(call.as_batch(manifest.id, recorded=is_recorded).text)
+        batch.publisher.publish(call.batches_name(self._name), description, Known(manifest)).close()
         self.committed.append(description.key)

@@ -16,7 +16,7 @@ from ..core.versions import log_of
 from ..errors import InvalidInput, Miss, storage_errors
 from ..local.supply import Supply
 from ..model.names import Glob, check_prefix
-from ..model.records import is_record, listed, owner_of, record_of
+from ..model.records import RefKind, listed, owner_of
 from ..model.refs import Address, Change, Ref
 from ..model.reports import GcReport, Transfer, Usage, VerifyReport
 from ..model.units import Age, parse_age
@@ -96,11 +96,11 @@ class Mirror:
         """Unpublish a ref. Its files stay until `prune`."""
         with storage_errors(f"write to {self.url}"):
             addresses = _frozen(description).addresses(name)
-            records = filter(None, map(record_of, addresses))
+            from ..core.removal import going_with
+
             found = [*filter(self._repository.ref, addresses)] or addresses[:1]
-            changes = [
-                Change(each, None) for each in (*found, *filter(self._repository.ref, records))
-            ]
+            hidden = [each for address in found for each in going_with(self._repository, address)]
+            changes = [Change(each, None) for each in (*found, *hidden)]
             commit(self._repository, changes, Supply())
 
     def expire(
@@ -122,7 +122,7 @@ class Mirror:
         return [
             ref
             for (ref, _), _ in removal.refs
-            if not is_record(ref.name) or owner_of(ref.name) not in names
+            if not RefKind.of(ref.name).is_hidden or owner_of(ref.name) not in names
         ]
 
     def history(self, name: str, description: object = None) -> list[Ref]:

@@ -297,16 +297,18 @@ class MirrorRepository:
 
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
         """`keep_history` is the grace time too."""
-        from .upkeep.expiry import evict
+        from .upkeep.expiry import drop_superseded, evict
         from .upkeep.prune import Keeping, prune
 
         if not dry_run:
             self.require_writable("collect garbage")
-        keeping, evicted = Keeping(policy.keep_history), []
+        removals, has_room = [drop_superseded(self.index, policy, dry_run=dry_run)], True
         if policy.max_size is not None or policy.older_than is not None:
             removal, has_room = evict(self.index, policy, dry_run=dry_run)
-            without = removal.identities if dry_run else ()
-            keeping, evicted = Keeping(policy.keep_history * has_room, without), removal.evicted()
+            removals.append(removal)
+        without = {each for removal in removals for each in removal.identities} if dry_run else ()
+        keeping = Keeping(policy.keep_history * has_room, without)
+        evicted = [each for removal in removals for each in removal.evicted()]
         report = prune(self.index, policy.keep_history, keeping, dry_run=dry_run)
         if not dry_run:
             self._keep_reserve()

@@ -15,10 +15,11 @@ from ..core.versions import version_in
 from ..errors import Corrupt, Miss
 from ..lockfiles.keeping import keep_locked
 from ..model.attestation import NOTHING, Attestation
+from ..model.calls import companions
 from ..model.concealing import concealed
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
-from ..model.records import is_pointer, is_record, record_of, stays_put
+from ..model.records import RefKind
 from ..model.refs import Address, Change, Version, key_of
 from ..model.reports import Transfer
 from .chunks import nearby
@@ -37,9 +38,9 @@ def _chosen(source: Readable, prefix: str) -> Iterator[Version]:
         listed = source.versions(prefix)
     else:
         refs = [ref for ref in source.refs(name, exact=True) if ref.key.startswith(key.lower())]
-        addresses = [each for ref in refs for each in (ref.address, record_of(ref.address)) if each]
+        addresses = [each for ref in refs for each in (ref.address, *companions(ref.address))]
         listed = (version for each in addresses for version in source.versions(*each.identity))
-    return (each for each in listed if each.is_current and not stays_put(each.ref.name))
+    return (each for each in listed if each.is_current and RefKind.of(each.ref.name).is_copied)
 
 
 def _opened(source: Readable, prefix: str, others: Resolver | None = None) -> Iterator[_Version]:
@@ -48,7 +49,7 @@ def _opened(source: Readable, prefix: str, others: Resolver | None = None) -> It
         try:
             opened = source.open(ref.address)
         except Untrusted as miss:
-            if is_pointer(ref.name):  # a trusted result brings its own record
+            if not RefKind.of(ref.name).has_results:  # a trusted result brings its own record
                 continue
             raise Miss(f"nothing was copied: in {source.location}, {miss.reason}") from None
         except Miss as miss:  # a ref that was removed since the listing is skipped
@@ -71,10 +72,9 @@ def _concealed(versions: list[_Version]) -> Iterator[_Version]:
     """Move each ref that has a credential in clear to the key that has its hash."""
     moved, taken = {}, {address.identity for address, _, _ in versions}
     for old, _, _ in versions:
-        if not is_pointer(old.name) and (text := concealed(old.text)) != old.text:
+        if RefKind.of(old.name).has_results and (text := concealed(old.text)) != old.text:
             moved[old] = new = Address(old.name, key_of(text), text)
-            if (record := record_of(old)) and (new_record := record_of(new)):
-                moved[record] = new_record
+            moved.update(zip(companions(old), companions(new), strict=True))
     for address, opened, attestation in versions:
         if address not in moved:
             yield address, opened, attestation
@@ -93,13 +93,37 @@ def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Tra
         changes.append(
             Change(address, opened.manifest, overwrite, attestation=attestation, sign=signs)
         )
+    if not changes and "@" in prefix and (done := _push_items(resolver, target, prefix)):
+        return done
     if not changes:
         target.index.create()
     # Records travel with their results, and are no more counted than they are listed.
-    are_there = [bool(target.ref(address)) for address in ours if is_record(address.name)]
+    are_there = [
+        bool(target.ref(address)) for address in ours if RefKind.of(address.name).is_hidden
+    ]
     done = commit(target, changes, supply_from(list(ours.values())), rehash=resolver.rehash)
     moved = max(0, done.refs - are_there.count(False))
     return replace(done, refs=moved, unchanged=len(changes) - len(are_there) - moved)
+
+
+def _push_items(resolver: Resolver, target: MirrorRepository, label: str) -> Transfer | None:
+    """Push the items of maps whose calls' keys start so. They go as a batch of their own."""
+    from ..core.batches.gathering import batch_of
+    from ..core.batches.items import batches_of
+    from ..core.batches.table import table_at
+    from ..local.staging import Staging
+
+    (name, _, key), home, changes = label.partition("@"), resolver.alone(), []
+    with Staging(resolver.workspace()) as staging:
+        for batch in batches_of(home, name):
+            if table := table_at(home, batch):
+                keys = (each.ljust(16, b"\0").hex() for each in table.rows["key"].tolist())
+                if chosen := [
+                    at for at, each in enumerate(keys) if each.startswith(key.lower()[:32])
+                ]:
+                    change = batch_of(table.select(chosen), batch, staging)
+                    changes.append(change._replace(sign=resolver.signer()))
+        return commit(target, changes, supply_from([], staging)) if changes else None
 
 
 def pull(
@@ -117,7 +141,7 @@ def pull(
             with suppress(Miss):
                 ours = alone.open(address).manifest
                 if ours.id == opened.manifest.id:
-                    unchanged += not is_record(address.name)
+                    unchanged += not RefKind.of(address.name).is_hidden
                     continue
                 if overwrite and isinstance(opened, FetchedArtifact) and opened.has_recipes:
                     new = opened.manifest.objects()  # the old version is likely to be much like it
@@ -130,7 +154,7 @@ def pull(
             publisher.add(address, None, content, overwrite=overwrite, attestation=attestation)
             spared = opened.spared if isinstance(opened, FetchedArtifact) else {}
             travelled.update({entry.id: entry.size - spared.get(entry.id, 0) for entry in lacking})
-            moved += not is_record(address.name)
+            moved += not RefKind.of(address.name).is_hidden
         publisher.commit()
     return Transfer(moved, unchanged, len(travelled), sum(travelled.values()))
 

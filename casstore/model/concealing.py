@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from .calls import ORDER, CallDescription
 from .credentials import Hint, hint_of, is_credential
 from .decoding import tag_of, text_of
 from .ids import object_id
-from .records import ORDER
 
 _LABELLED = {"$record", "$enum", "$path", "$described", "$typed", "$method"}
 """The payloads of these start with the name of a class."""
@@ -34,8 +34,10 @@ _SHORTEST_PIN = 1000
 def concealed(text: str) -> str:
     """Return a description without its credentials. If it has none, that is the same text."""
 
+    is_call = CallDescription.parse(text) is not None
+
     def conceal(node: Any) -> Any:
-        if isinstance(node, dict) and "@code" in node and "@depends" in node:
+        if is_call:
             return {k: v if is_own_field(k) else _field(k, v, Hint.NONE) for k, v in node.items()}
         return _node(node, Hint.NONE)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..public import public
 from . import facts
+from .calls import ORDER, CallDescription
 from .concealing import concealed
 from .decoding import decode, tag_of, text_of
-from .records import ORDER
 from .units import first_few, printable
 
 _ABSENT = object()
@@ -40,7 +40,7 @@ def compare(old: str, new: str, name_files: NameFiles | None = None) -> list[Dif
     """Return the differences between two canonical texts."""
     before, after = json.loads(concealed(old)), json.loads(concealed(new))
     changes = []
-    if all(isinstance(each, dict) and "@depends" in each for each in (before, after)):
+    if CallDescription.parse(old) and CallDescription.parse(new):
         changes = facts.changes(facts.take_facts(before), facts.take_facts(after))
     found = [*_fields(before, after, name_files), *(Difference(*change) for change in changes)]
     return [Difference(printable(each.field), printable(each.change)) for each in found]
@@ -53,7 +53,7 @@ def distance(old: str, new: str) -> tuple[int, int]:
     """
     before, after = json.loads(old), json.loads(new)
     edits = 0
-    if isinstance(before, dict) and isinstance(after, dict) and "@depends" in after:
+    if isinstance(before, dict) and CallDescription.parse(new):
         then = facts.take_facts(before)
         edits = sum(then.get(name) != each for name, each in facts.take_facts(after).items())
         edits += before.pop("@code", None) != after.pop("@code", None)
@@ -69,10 +69,10 @@ def arguments(text: str, only: Collection[str] | None = None) -> str:
     """Show a description's own fields as `name=value`, without those that casstore adds."""
     if not isinstance(node := json.loads(concealed(text)), dict) or tag_of(node):
         return render(text)
-    is_call = "@code" in node
-    named = [name for name in node if not (is_call and name.startswith("@"))]
+    call = CallDescription.parse(text)
+    named = CallDescription(node).arguments if call else node
     shown = [f"{name}={_brief(node[name])}" for name in named if only is None or name in only]
-    is_map = is_call and "@items" in node
+    is_map = call and "@items" in node
     return printable(", ".join([f"map of {node['@items']}", *shown] if is_map else shown))
 
 

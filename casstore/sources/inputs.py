@@ -16,9 +16,11 @@ from . import memos
 from .files import LocalSource
 from .memos import Memo
 from .snapshot import Snapshot, until_still
-from .walk import Listing, Moving
+from .walk import Listing, Moving, Stamp
 
 _NEWEST, _ENTRIES = 8, 200_000  # these bound the guesses of `added_since`
+_RECENT = 1024
+_recent: dict[str, tuple[Stamp, "InputCheck"]] = {}
 
 
 @public
@@ -40,6 +42,10 @@ class InputCheck:
             self.value = _content(snapshot.manifest(None), source.listing)
             if snapshot.memo and snapshot.memo is not remembered:
                 memos.save(store, f"file {real}", snapshot.memo)
+            elif remembered and not source.listing.is_folder:  # so its stamp can be believed
+                if len(_recent) >= _RECENT:
+                    _recent.clear()
+                _recent[str(file)] = source.listing.items[0].stamp, self
             self._memo = snapshot.memo and tuple(snapshot.memo)  # a pickle should not name `Memo`
         self._writes = writes_in(source.listing)
 
@@ -92,6 +98,12 @@ class InputCheck:
         # A file that was changed and changed back has its old hash, yet the build may have
         # read it in between. So a write counts by itself; only a chmod or a new link is excused.
         return writes_in(source.listing) == self._writes
+
+
+def recalled(path: str, now: Stamp | None) -> InputCheck | None:
+    """Return the check of a file that this process has made before, if its stamp is the same."""
+    stamp, check = _recent.get(path, (None, None))
+    return check if stamp == now else None
 
 
 def _source(file: File) -> LocalSource:

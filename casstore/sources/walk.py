@@ -184,3 +184,10 @@ class _Walker:
             self.pending.append(
                 _Folder(path, f"{full}/", within, (*folder.parents, status), followed)
             )
+
+
+def stamp(path: str) -> Stamp | None:
+    try:
+        return stamp_of(fresh.stat(path))
+    except (OSError, ValueError):
+        return None

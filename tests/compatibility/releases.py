@@ -56,8 +56,11 @@ def check_versions(store, versions):
 
 
 def check_refs(store, versions):
-    """The listing is the frozen one, and each ref's own description finds it."""
-    refs = store.refs(mirrors=True)
+    """The listing is the frozen one, and each ref's own description finds it.
+
+    A map that lay in many batches has gained a ref that supersedes them, if it was run again.
+    """
+    refs = [ref for ref in store.refs(mirrors=True) if '"@supersedes":' not in ref.text]
     listed = [each for each in versions if each["role"] == "listed"]
     pins = [each["name"] for each in versions if each["role"] == "pins"]
 

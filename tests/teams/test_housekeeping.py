@@ -1,6 +1,7 @@
 """A mirror, and so a shared root, has history and pins, and is expired by name, age or size."""
 
 import os
+import sys
 import time
 
 import pytest
@@ -167,7 +168,11 @@ def test_the_longest_names_do_not_share_pins(host, tmp_path):
 
 
 def test_expiry_reports_batches_that_no_map_speaks_for(host, tmp_path):
-    results = host(push_to=tmp_path / "m").cached("f")(lambda n: n).map([1, 2])
-    (mirror := casstore.Mirror(tmp_path / "m")).remove("f", results.description)
+    def f(n):
+        return n if n < 3 else sys.exit()
+
+    with pytest.raises(SystemExit):
+        host(push_to=tmp_path / "m").cached(f).map([1, 2, 3])
+    mirror = casstore.Mirror(tmp_path / "m")
     batches = mirror.refs("f/.items/")
     assert batches and mirror.expire("f", dry_run=True) == batches == mirror.expire("f")

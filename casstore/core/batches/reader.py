@@ -14,7 +14,7 @@ from ...model.manifest import ARRAY, Entry, Manifest
 from .. import origins
 from ..artifact import Artifact
 from ..unstored import InMemory
-from .table import ALIGNMENT, PACKED, Table
+from .table import ALIGNMENT, PACKED, BatchIndex, Row, Table, object_in
 
 _MAPS = 1024
 
@@ -24,6 +24,8 @@ class Outline(NamedTuple):
     tree: Any
     offsets: dict[str, int]
     """Where each packed member lies, from the start of the item's data."""
+    size: int
+    """The bytes of all its packed members."""
     array: Layout | None
     """If the whole result is one packed array, its layout. That reads five times as fast."""
 
@@ -41,7 +43,7 @@ def _parsed(data: bytes) -> Outline:
         layout = Layout.of(only.attributes) if only and is_array else None
     except (ValueError, TypeError, LookupError) as error:
         raise Corrupt(f"an item's array cannot be read ({error})") from None
-    return Outline(manifest, tree, offsets, layout)
+    return Outline(manifest, tree, offsets, offset, layout)
 
 
 class Reader:
@@ -72,8 +74,8 @@ class Reader:
         return pages
 
     def outline(self, row: tuple[Any, ...]) -> Outline:
-        _, _, _, pack, start, end, _, _ = row
-        return _parsed(self.pack(pack)[start:end])
+        at = Row._make(row)
+        return _parsed(self.pack(at.pack)[at.outline : at.outline_end])
 
     def value(self, row: tuple[Any, ...], classes: Classes | None) -> Any:
         _, _, _, pack, start, end, data, _ = row
@@ -85,9 +87,9 @@ class Reader:
         return results.join(outline.tree, partial(self._member, row, classes), classes)
 
     def packed(self, row: tuple[Any, ...], entry: Entry) -> memoryview:
-        _, _, _, pack, _, _, data, _ = row
-        start = data + self.outline(row).offsets[entry.name]
-        return memoryview(self.pack(pack))[start : start + entry.size]
+        at = Row._make(row)
+        start = at.data + self.outline(row).offsets[entry.name]
+        return memoryview(self.pack(at.pack))[start : start + entry.size]
 
     def _member(self, row: tuple[Any, ...], classes: Classes | None, name: str) -> Any:
         entry = self.outline(row).manifest.entries[name]
@@ -110,21 +112,6 @@ class Reader:
             raise Corrupt("a batch lacks an object of one of its items", advice="remove that ref")
         return self.table.holders[id]
 
-    def sizes(self) -> dict[ObjectId, int]:
-        """Return the objects that the rows need, without fetching any.
-
-        That is all those of each batch that they come from: only its packs could say more.
-        """
-        table = self.table
-        batches = {table.holders[id][0] for id in table.packs if id in table.holders}
-        sizes = {id: len(table.loose[id]) for id in table.packs if id in table.loose}
-        for number, id in enumerate(table.packs):
-            for row in table.rows[table.rows["pack"] == number].tolist() if id in sizes else ():
-                sizes |= {entry.id: entry.size for entry in self.outline(row).manifest.members}
-        for batch in batches:
-            sizes |= {e.id: e.size for e in batch.manifest.members if e.name.endswith(e.id)}
-        return sizes
-
 
 class OpenItem(InMemory):
     """One item as an open artifact. Its packed members are in memory, and the rest in its batch."""
@@ -140,6 +127,21 @@ class OpenItem(InMemory):
             entries.append(entry)
         repository = next(iter(table.holders.values()))[0]._opened.repository
         super().__init__(Manifest.of(entries, outline.head), packed, repository)
+
+    @classmethod
+    def of(cls, batch: Artifact, index: BatchIndex, position: int) -> "OpenItem":
+        """Open one row, and look at no other. Raise `Corrupt` if it has lost an object."""
+        row = Row._make(index.rows.item(position))
+        table = Table(index.rows[position : position + 1], index.packs)
+
+        def hold(ids: list[ObjectId]) -> None:
+            entries = [entry for id in ids if (entry := object_in(batch, id))]
+            table.holders.update({entry.id: (batch, entry) for entry in entries})
+
+        hold([index.packs[row.pack]])
+        item = cls(table, row)
+        hold([entry.id for entry in item.manifest.members if entry.id not in item.objects])
+        return item
 
     def _path(self, id: ObjectId) -> str:
         return super()._path(id) if id in self.objects else self._reader.locate(id)

@@ -23,12 +23,13 @@ from ...errors import Error, InvalidInput
 from ...formats.codecs import codec_for
 from ...formats.forms import STANDARD, form_for
 from ...local.store import LocalStore
+from ...model.calls import ORDER
 from ...model.canonical import Opaque, encode
 from ...model.file import File
 from ...model.ids import object_id
-from ...model.records import ORDER
 from ...model.secret import looks_secret
-from ...sources.inputs import InputCheck
+from ...sources.inputs import InputCheck, recalled
+from ...sources.walk import stamp
 from ..code.annotations import as_files, file_fields
 from ..code.project import ROOT, Project, name_of, package_of
 from ..code.syntax import syntax_of
@@ -355,7 +356,8 @@ class Values:
 
     def _file(self, file: File) -> str:
         try:
-            check = InputCheck(file, self._store)
+            check = recalled(path := str(file), stamp(path)) if file.by == "content" else None
+            check = check or InputCheck(file, self._store)
         except (Error, OSError) as error:
             self.refused.append(
                 getattr(error, "reason", None) or f"{file} cannot be read ({error})"

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as quote
 
+from ...model.calls import ORDER
 from ...model.canonical import encode
 from ...model.ids import object_id
-from ...model.records import ORDER
 
 
 def digest(text: str) -> str:

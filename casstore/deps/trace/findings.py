@@ -10,7 +10,7 @@ from ...model.credentials import Hint, hint_of, is_credential
 from .. import unseen
 from ..arguments.describer import Values
 from ..code.project import Project, distributions_of, is_exempt, normalised, package_of
-from ..kinds import subject_of
+from ..kinds import Dependency
 from ..patterns import base_of
 from ..walk import Walk
 from .files import Files, Strings
@@ -190,9 +190,13 @@ class Findings:
 
     def _credentials_in(self, questions: set[str], walk: Walk) -> set[str]:
         """Return the questions about a path that leads nowhere, and so may be a key itself."""
-        paths = {each: subject_of(each) for each in questions if each.startswith(_OF_ONE_PATH)}
+        paths = {
+            each: Dependency.of(each).subject for each in questions if each.startswith(_OF_ONE_PATH)
+        }
         paths |= {
-            each: base_of(subject_of(each)) for each in questions if each.startswith(_OF_MANY)
+            each: base_of(Dependency.of(each).subject)
+            for each in questions
+            if each.startswith(_OF_MANY)
         }
         if not (absent := {k: path for k, path in paths.items() if not os.path.lexists(path)}):
             return set()

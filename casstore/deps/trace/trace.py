@@ -12,10 +12,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...model.secret import Secret
-from ...sources.walk import Stamp
+from ...sources.walk import Stamp, stamp
 from .. import unseen
 from ..code.project import Project
-from ..patterns import stamp
 
 
 class Trace:

@@ -11,7 +11,7 @@ from ...errors import NO_ROOM
 from ...model.ids import ObjectId
 from ...model.policy import Policy
 from ...model.provenance import rebuild_seconds
-from ...model.records import is_batch, pins_of
+from ...model.records import RefKind, pins_of
 from ...model.reports import Evicted, GcReport
 from ...posix.interrupts import checkpoint, interruptibly
 from ..reftable import audit, journal, rows
@@ -133,7 +133,10 @@ class _Collection:
                         txn.edits[row.key] = None
                 elif current is None and row.key.startswith(rows.HISTORY):
                     gone.append(row)  # it was removed together with its ref
-                elif current is None and is_batch(rows.unpack(row.value).name if row.why else ""):
+                elif (
+                    current is None
+                    and RefKind.of(rows.unpack(row.value).name if row.why else "") is RefKind.BATCH
+                ):
                     continue  # it was evicted together with its map
                 elif current != row.value or (row.why and _is_held(txn, row, marks)):
                     spared.append(row)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ... import events
 from ...errors import Corrupt
+from ...model.calls import SUPERSEDED, obsolete
 from ...model.policy import Policy
-from ...model.records import PINS, is_pin, is_pointer, pins_of
+from ...model.records import RefKind, pins_of
 from ...model.refs import Ref
 from ...model.units import format_size
 from ...posix.interrupts import checkpoint
@@ -64,11 +65,12 @@ class Planner:
         self._evicted: set[bytes] = set()
         self._attested = _Hashes()
         self._pins: list[str] = []
+        self._obsolete: set[str] = set()
 
     def plan(self) -> Plan:
         events.begin("marking", unit="refs")
         self._marks.leases()
-        self._find_pins()
+        self._survey_hidden()
         self._refs()
         self._history()
         self._fetched()
@@ -85,12 +87,18 @@ class Planner:
         self._marks.claims()
         return self._plan
 
-    def _find_pins(self) -> None:
-        """A pin keeps its artifact by itself. It also keeps the rows of its version and its ref."""
-        for _, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
-            if PINS.encode() in value and is_pin(name := rows.unpack(value).name):
-                self._pins.append(name)
+    def _survey_hidden(self) -> None:
+        """Find the pins, which keep the rows of their versions and refs, and the old batches."""
+        store, batches = self._store, []
+        for key, value in store.table.rows(store.lock_timeout, rows.REF):
+            kind = RefKind.of(rows.unpack(value).name) if b"/." in value else RefKind.ORDINARY
+            if kind is RefKind.PIN:
+                self._pins.append(rows.unpack(value).name)
+            elif kind is RefKind.BATCH:
+                with store.reading() as txn:
+                    batches += [rows.described(txn, key, value)] if txn.get(key) else []
         self._pins.sort()
+        self._obsolete = obsolete(batches, self._now - self._policy.keep_history)
 
     def _has_pin(self, ref: Ref, id: str = "") -> bool:
         """Say whether this version of a ref is pinned, or without an id, whether any is."""
@@ -110,11 +118,13 @@ class Planner:
             if (
                 ref.pinned
                 or self._has_pin(ref)
-                or is_pointer(ref.name)  # it goes with its result, or is a pin
-                or not (stale or policy.max_size is not None)
+                or not RefKind.of(ref.name).has_results  # it goes with its result, or is a pin
+                or not (stale or policy.max_size is not None or ref.key in self._obsolete)
                 or self._marks.probe.artifact(ref.id)
             ):
                 self._keep(ref)
+            elif ref.key in self._obsolete:
+                self._evict(key, value, SUPERSEDED)
             elif stale:
                 self._evict(key, value, f"unused for longer than older_than={policy.older_than:g}s")
             else:

@@ -18,8 +18,9 @@ from dataclasses import replace
 from blake3 import blake3
 
 from ...model.attestation import NOTHING, Attestation
+from ...model.calls import companions
 from ...model.ids import Key, ObjectId
-from ...model.records import BY_NAME, is_pin, pins_of, record_of
+from ...model.records import BY_NAME, RefKind, pins_of
 from ...model.refs import NO_DESCRIPTION, PLAIN_KEY, Address, Ref
 from .table import Txn
 
@@ -103,7 +104,9 @@ def history(txn: Txn, at: bytes) -> list[tuple[bytes, bytes]]:
 def pins(txn: Txn, prefix: str) -> list[Ref]:
     """Return the pins whose names start like this. See `pins_of`."""
     found = (unpack(value) for _, value in txn.scan(REF + name_prefix(prefix)))
-    return [pin for pin in found if pin.name.startswith(prefix) and is_pin(pin.name)]
+    return [
+        pin for pin in found if pin.name.startswith(prefix) and RefKind.of(pin.name) is RefKind.PIN
+    ]
 
 
 def with_pin(txn: Txn, ref: Ref) -> Ref:
@@ -163,10 +166,11 @@ def move(txn: Txn, ref: Ref, old: Ref | None, attested: Attestation, *, keep_old
 
 
 def evict(txn: Txn, at: bytes, when: float, why: str) -> None:
-    """Remove a ref, and the record that leads to it."""
+    """Remove a ref, and the hidden ones that lead to it."""
     ref = unpack(txn.get(REF + at) or b"", text(txn, at))
-    if (record := record_of(ref.address)) and current(txn, record):
-        remove(txn, slot(*record.identity), when, why)
+    for companion in companions(ref.address):
+        if current(txn, companion):
+            remove(txn, slot(*companion.identity), when, why)
     remove(txn, at, when, why)
 
 

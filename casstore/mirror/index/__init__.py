@@ -16,7 +16,7 @@ from ...model import jsonvalue
 from ...model import manifest as manifests
 from ...model.ids import Key, ObjectId, short
 from ...model.manifest import Manifest
-from ...model.records import is_record, pins_of
+from ...model.records import RefKind, pins_of
 from ...model.refs import KEY_PREFIX, Address, Ref
 from ...posix import disk, threads
 from .. import blobs
@@ -322,7 +322,9 @@ class Index:
                 raise Corrupt(f"the description of {name} in {self.location} is malformed")
             text = data.removeprefix(KEY_PREFIX).decode()
         ref = record.ref(Address(name, key, text))
-        pins = () if is_record(name) else self.records(head, pins_of(name, key, record.id))
+        pins = (
+            () if RefKind.of(name).is_hidden else self.records(head, pins_of(name, key, record.id))
+        )
         return replace(ref, pinned=True) if any(pin.id == ref.id for *_, pin in pins) else ref
 
     def refs(self, prefix: str = "") -> Iterator[Ref]:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...errors import Corrupt
+from ...model.calls import SUPERSEDED, companions, obsolete
 from ...model.ids import Key, ObjectId
 from ...model.policy import Policy
 from ...model.provenance import rebuild_seconds
-from ...model.records import is_pin, is_pointer, is_record, record_of
+from ...model.records import RefKind
 from ...model.refs import Ref
 from ...model.reports import Evicted
 from ...model.units import format_size
@@ -48,15 +49,17 @@ def remove(index: Index, prefix: str, choose: Choose, *, dry_run: bool) -> Remov
         nonlocal removal
         every = [Listed(index.as_ref(head, *e), e[2]) for e in index.records(head, prefix)]
         keys = {each.ref.address.identity: ref_key(each.ref.address) for each in every}
-        pinned = [each for each in every if each.ref.pinned or is_pin(each.ref.name)]
-        needed = _with_records(pinned)
+        pinned = [
+            each for each in every if each.ref.pinned or RefKind.of(each.ref.name) is RefKind.PIN
+        ]
+        needed = _with_companions(pinned)
         free = [
             each
             for each in every
-            if each.ref.address.identity not in needed and not is_pointer(each.ref.name)
+            if each.ref.address.identity not in needed and RefKind.of(each.ref.name).has_results
         ]
         chosen = list(choose(head, free, pinned))
-        removal = Removal(chosen, _with_records(each for each, _ in chosen) & keys.keys())
+        removal = Removal(chosen, _with_companions(each for each, _ in chosen) & keys.keys())
         return Edit(dict.fromkeys(keys[each] for each in removal.identities)) if chosen else None
 
     if dry_run or not index.head().number:
@@ -66,9 +69,17 @@ def remove(index: Index, prefix: str, choose: Choose, *, dry_run: bool) -> Remov
     return removal
 
 
-def _with_records(listed: Iterable[Listed]) -> set[tuple[str, Key]]:
-    addresses = (each for ref, _ in listed for each in (ref.address, record_of(ref.address)))
-    return {address.identity for address in addresses if address}
+def _with_companions(listed: Iterable[Listed]) -> set[tuple[str, Key]]:
+    return {each.identity for ref, _ in listed for each in (ref.address, *companions(ref.address))}
+
+
+def drop_superseded(index: Index, policy: Policy, *, dry_run: bool) -> Removal:
+    def choose(_: object, free: list[Listed], kept: list[Listed]) -> list[tuple[Listed, str]]:
+        batches = [ref for ref, _ in (*free, *kept) if RefKind.of(ref.name) is RefKind.BATCH]
+        keys = obsolete(batches, time.time() - policy.keep_history)
+        return [(each, SUPERSEDED) for each in free if each.ref.key in keys]
+
+    return remove(index, "", choose, dry_run=dry_run)
 
 
 def evict(index: Index, policy: Policy, *, dry_run: bool) -> tuple[Removal, bool]:
@@ -96,11 +107,13 @@ def evict(index: Index, policy: Policy, *, dry_run: bool) -> tuple[Removal, bool
             recent = [old.id for old in older if now - old.replaced < policy.keep_history]
             has_room = all(map(budget.add, recent))
         # A map's copy among the batches goes with it, and is not reported twice.
-        copies = _with_records(each for each, _ in chosen if not is_record(each.ref.name))
+        copies = _with_companions(
+            each for each, _ in chosen if not RefKind.of(each.ref.name).is_hidden
+        )
         return [
             (each, why)
             for each, why in reversed(chosen)
-            if not is_record(each.ref.name) or each.ref.address.identity not in copies
+            if not RefKind.of(each.ref.name).is_hidden or each.ref.address.identity not in copies
         ]
 
     removal = remove(index, "", choose, dry_run=dry_run)

@@ -18,7 +18,7 @@ from ...model import manifest as manifests
 from ...model.formatfile import CHUNKS, FORMAT_FILE, MIRROR, PACKS, format_line
 from ...model.ids import ObjectId, is_id, object_id, short
 from ...model.names import MAX_REF_NAME
-from ...model.records import is_pointer
+from ...model.records import RefKind
 from ...model.refs import label
 from ...model.reports import Problem
 from ...model.units import first_few
@@ -180,7 +180,7 @@ class _Mender:
     def _set_aside(self, refs: dict[str, RefRecord], text: str) -> None:
         """A pin or a call's record stays, since its name says all that it holds."""
         name, key = split_ref_key(text)
-        if is_pointer(name) or name.startswith(LOST):
+        if not RefKind.of(name).has_results or name.startswith(LOST):
             return
         ref = refs.pop(text)
         name = LOST + (name if len((LOST + name).encode()) <= MAX_REF_NAME else ref.id)

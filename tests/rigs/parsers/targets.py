@@ -37,7 +37,6 @@ from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
 from casstore.model.ids import is_id, object_id
 from casstore.model.manifest import Entry, Manifest, make_head
 from casstore.model.provenance import Provenance
-from casstore.model.records import fields_of
 from casstore.model.refs import PLAIN_KEY, Address
 from casstore.posix import filesystems
 from casstore.signatures import sshsig
@@ -281,10 +280,10 @@ def fact_list(questions, code=()):
     fact_list(["library decoy_library"], ["module decoy_library", "code package.inner:deep"]),
 )
 def list_of_facts(data):
-    traced = Traced.parse(fields_of(as_text(data)))
+    traced = Traced.of(as_text(data))
     if traced is None or not all(map(facts.stays_inside, [*traced.questions, *traced.code])):
         raise Refused
-    assert Traced.parse(fields_of(traced.text)) == traced
+    assert Traced.of(traced.text) == traced
     assert facts.answered(traced).answers.keys() >= set(traced.questions)
 
 

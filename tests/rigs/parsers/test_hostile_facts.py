@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import casstore
 from casstore.deps.dependencies import CODE_QUESTIONS, Traced
 from casstore.deps.kinds import KINDS
+from casstore.model.calls import TRACED
 from casstore.model.decoding import text_of
-from casstore.model.records import TRACED
 
 from ..edits.runner import runner
 from ..edits.trial import write
@@ -73,7 +73,9 @@ def asking(question="value x", answer="wrong", code=None):
 
 
 def test_a_name_that_would_be_written_back_as_a_tag_is_malformed():
-    assert Traced.parse(asking("value x")) and not Traced.parse(asking("$value x"))
+    assert Traced.of(json.dumps(asking("value x"))) and not Traced.of(
+        json.dumps(asking("$value x"))
+    )
 
 
 def test_a_forged_list_is_really_answered(victim):
