@@ -3,7 +3,7 @@
 So evicting never loses the only copy, and needs no marking. In `cache/<first digit>/` lie:
 
     <hash>.chunk            a chunk, a part of a recipe or a memo. It is checked, so never synced
-    <id>                    a whole member, if the store has a `cache_size`; a lease on it keeps it
+    <id>                    a whole member, which a lease on its id keeps
     <id>.used               an empty file whose time says when that member was last used
     <id>.members            the ids of many members, which one lease on this id keeps
     <id>.<bytes>.room       an empty file, which stands for a download while its id is leased
@@ -17,7 +17,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from ..errors import Timeout
@@ -85,30 +85,28 @@ class Cache:
 
     # Whole members
 
-    def lease(self, ids: Collection[ObjectId]) -> Lease:
-        """Keep these members from eviction, whether they are here now or come later."""
+    def lease(self, ids: Collection[ObjectId], under: ObjectId | None = None) -> Lease:
+        """Keep these members from eviction, whether they are here now or come later.
+
+        With `under`, any process's lease on that id keeps them too.
+        """
         listed = "".join(ids).encode()
-        id = next(iter(ids)) if len(ids) == 1 else object_id(b"members " + listed)
+        id = under or (next(iter(ids)) if len(ids) == 1 else object_id(b"members " + listed))
         lease = self._store.leases.on_artifact(id)
         with self._locked():  # so a scan is either over, or will see the lease
-            if len(ids) > 1:
-                modes, path = self._store.modes, f"{self.objects.path(id)}.members"
-                if not os.path.exists(path):
-                    modes.place(path, listed, modes.immutable, via=self.objects.folder)
-            for each in ids:
-                self._mark_used(each)
+            modes, path = self._store.modes, f"{self.objects.path(id)}.members"
+            if id not in ids and not os.path.exists(path):
+                modes.place(path, listed, modes.immutable, via=self.objects.folder)
         return lease
 
-    def _mark_used(self, id: ObjectId) -> None:
-        """The member's own times must not change, as others judge by them that it has not."""
-        if os.path.exists(path := self.objects.path(id)):
-            with suppress(OSError):
-                try:
-                    os.utime(f"{path}.used")
-                except FileNotFoundError:
-                    self._store.modes.write(
-                        f"{path}.used", b"", self._store.modes.mutable, sync=False
-                    )
+    def mark_used(self, id: ObjectId) -> None:
+        """Note a use. The member's own times must not change, as they are its seal."""
+        modes, path = self._store.modes, f"{self.objects.path(id)}.used"
+        with suppress(OSError):
+            try:
+                os.utime(path)
+            except FileNotFoundError:
+                modes.write(path, b"", modes.mutable, sync=False)
 
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
@@ -188,25 +186,28 @@ class Cache:
             if (spare := sum(file.size for file in files)) >= size:
                 self._evict(kept + spare - size, (self._bound or 0) // _SLACK, _unlink)
 
-    def trim(self, size: int, remove: Callable[[str], object]) -> int:
-        """Have `remove` delete the least recently used until `size` is left, and return what is."""
+    def trim(self, size: int, stale: float, remove: Callable[[str], object]) -> int:
+        """Have `remove` delete the least recently used until `size` is left, and return what is.
+
+        What was last used before the time `stale` goes in any case.
+        """
         if not os.path.isdir(self.objects.folder):
             return 0
-        if not self._store.writable:  # then this is a dry run
-            return self._evict(size, 0, remove)
-        with self._locked():
-            return self._evict(size, 0, remove)
+        with self._locked() if self._store.writable else nullcontext():  # or else it is a dry run
+            return self._evict(size, 0, remove, stale)
 
-    def _evict(self, limit: int, slack: int, remove: Callable[[str], object]) -> int:
+    def _evict(
+        self, limit: int, slack: int, remove: Callable[[str], object], stale: float = 0
+    ) -> int:
         kept, files = self._scan(remove)
         total = kept + sum(file.size for file in files)
-        if total > limit or not limit:
-            files.sort(reverse=True)
-            while files and (total > limit - slack or not limit):
-                _, size, path = files.pop()
-                remove(path)
-                remove(f"{path}.used")
-                total -= size
+        target = limit - slack if total > limit else limit
+        for used, size, path in sorted(files):
+            if limit and total <= target and used > stale:
+                break
+            remove(path)
+            remove(f"{path}.used")
+            total -= size
         return total
 
     def _scan(self, remove: Callable[[str], object]) -> tuple[int, list[_File]]:

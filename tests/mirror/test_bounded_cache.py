@@ -192,6 +192,20 @@ def test_gc_with_a_max_size_keeps_fetched_members_while_there_is_room(host, ngin
     assert fetched("new")
 
 
+def test_without_a_bound_an_open_artifact_keeps_what_any_reader_fetched(host, packed):
+    host(push_to=packed.url).publish("a", shards(2))
+    reader = host(mirrors=[packed.url])
+    with reader.get("a") as idle:
+        with reader.get("a") as other:
+            read_all(other)
+        reader.gc()
+        assert cached(reader, idle) == ["000", "001"]
+    assert reader.gc(max_size="1G").freed_bytes < 1000
+    assert cached(reader, idle) == ["000", "001"]
+    reader.gc(max_size="1G", older_than=0)
+    assert cached(reader, idle) == []
+
+
 def test_gc_keeps_chunks_while_there_is_room_and_a_dry_run_agrees(host, packed):
     host(push_to=packed.url).publish("a", {"v": noise(4 * MiB)})
     reader = host(mirrors=[packed.url])

@@ -227,7 +227,7 @@ def test_fetched_members_stay_while_the_artifact_is_open(store, host, nginx):
         reader.gc()
         assert path.exists()
     reader.gc()
-    assert objects(reader.root) == []
+    assert objects(reader.root) == list(reader.root.glob("cache/*/*")) == []
 
 
 def test_a_killed_download_is_resumed(store, host, nginx, start_proxy):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import casstore
-from tests.kit import flip, objects
+from tests.kit import flip
 from tests.mirror.samples import MiB, noise, offsets, spans
 from tests.support import servers
 
@@ -247,7 +247,7 @@ def test_with_full_verification_the_whole_member_is_checked_against_its_id(host,
     host(push_to=packed.url).publish("a", {"v": DATA[: 2 * MiB]})
     reader = host(mirrors=[packed.url], verify="full")
     assert reader.get("a").stream("v").read(9) == DATA[:9]
-    assert max(path.stat().st_size for path in objects(reader.root)) == 2 * MiB
+    assert max(path.stat().st_size for path in reader.root.glob("cache/*/*")) == 2 * MiB
 
 
 def test_after_a_scattered_read_has_failed_only_that_is_tried_again(host, packed, tmp_path):

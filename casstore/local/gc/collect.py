@@ -29,7 +29,7 @@ _ORPHANS = "objects that nothing needs"
 
 
 def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
-    collection = _Collection(store, Tally(dry_run=dry_run), policy.max_size)
+    collection = _Collection(store, Tally(dry_run=dry_run), policy)
     if dry_run:
         audit.check_table(store.table, store.lock_timeout)
         collection.run(Planner(store, policy).plan())
@@ -58,8 +58,8 @@ def _close_journal(store: LocalStore) -> None:
 
 
 class _Collection:
-    def __init__(self, store: LocalStore, tally: Tally, max_size: int | None) -> None:
-        self._store, self.tally, self._max_size = store, tally, max_size
+    def __init__(self, store: LocalStore, tally: Tally, policy: Policy) -> None:
+        self._store, self.tally, self._policy = store, tally, policy
         self._evicted: list[Evicted] = []
         self._dropped = self._kept = 0
         self._stuck: str | None = None
@@ -85,8 +85,7 @@ class _Collection:
         else:
             self._sweep(marks)
         leftovers.clear_views(store, marks, self.tally)
-        room = None if self._max_size is None else self._max_size - self._kept
-        self._kept += leftovers.clear_cache(store, room, self.tally)
+        self._kept += leftovers.clear_cache(store, self._policy, self._kept, self.tally)
         leftovers.clear_memos(store, self.tally)
         return self._stuck is None
 

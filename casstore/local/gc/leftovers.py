@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from ...model.ids import is_id
+from ...model.policy import Policy
 from ...model.reports import Freed
 from ...posix import disk
 from ...posix.interrupts import checkpoint
@@ -141,18 +142,15 @@ def clear_downloads(store: LocalStore, tally: Tally) -> None:
                 tally.remove(path, "unfinished downloads")
 
 
-def fetched_artifacts(store: LocalStore) -> Iterator[tuple[float, str]]:
-    """Yield the id of each artifact that members were fetched for, after the time of that use."""
-    for name, path in _entries(store, MEMOS):
-        if name.endswith(".fetched") and is_id(id := name.removesuffix(".fetched")):
-            with suppress(FileNotFoundError):
-                yield os.lstat(path).st_mtime, id
+def clear_cache(store: LocalStore, policy: Policy, kept: int, tally: Tally) -> int:
+    """Trim the cache to `cache_size`, and to the room that `kept` bytes leave of `max_size`.
 
-
-def clear_cache(store: LocalStore, max_size: int | None, tally: Tally) -> int:
-    """Trim the cache to `cache_size` and `max_size`, or empty it if there is neither."""
-    limits = [max(0, limit) for limit in (store.cache_size, max_size) if limit is not None]
-    return Cache(store).trim(min(limits, default=0), lambda path: tally.unlink(path, "the cache"))
+    With neither limit, empty it. Return the bytes that are left.
+    """
+    room = None if policy.max_size is None else max(0, policy.max_size - kept)
+    size = min((each for each in (store.cache_size, room) if each is not None), default=0)
+    stale = 0 if policy.older_than is None else store.clock() - policy.older_than
+    return Cache(store).trim(size, stale, lambda path: tally.unlink(path, "the cache"))
 
 
 def clear_memos(store: LocalStore, tally: Tally) -> None:
@@ -162,7 +160,7 @@ def clear_memos(store: LocalStore, tally: Tally) -> None:
             status = os.lstat(path)
             target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else name
             id, _, kind = target.partition(".")
-            if kind in ("chunks", "fetched") and is_id(id):
+            if kind == "chunks" and is_id(id):
                 is_dead = not os.path.exists(store.objects.path(id))
             else:
                 is_dead = store.clock() - status.st_mtime > _KEEP_MEMOS

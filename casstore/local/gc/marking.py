@@ -77,14 +77,11 @@ class Marks:
             return
         try:
             for each, size in (manifest or self._store.objects.manifest(id)).objects().items():
-                self.object(each, size)
+                self.size += size if self._mark(each) else 0
         finally:
             self._mark(id)
         if at is not None:
             self._marks[at] = _EXPANDED
-
-    def object(self, id: str, size: int) -> None:
-        self.size += size if self._mark(id) else 0
 
     def artifact_if_whole(self, id: ObjectId) -> None:
         with suppress(Corrupt):

@@ -16,7 +16,6 @@ from ...model.units import format_size
 from ...posix.interrupts import checkpoint
 from ..reftable import rows
 from ..store import LocalStore
-from .leftovers import fetched_artifacts
 from .marking import Marks
 
 _REMEMBER_GONE = 30 * 86400.0
@@ -73,7 +72,6 @@ class Planner:
         self._survey_hidden()
         self._refs()
         self._history()
-        self._fetched()
         self._attested.freeze()
         for key, value in self._store.table.rows(self._store.lock_timeout):
             if key.startswith(rows.ATTESTATION) and key not in self._attested:
@@ -149,21 +147,6 @@ class Planner:
             else:
                 contenders.append(_ranked(old, key, value))
         self._plan.doomed += [Doomed(*row) for row in self._over_budget(contenders)]
-
-    def _fetched(self) -> None:
-        """Keep members that came from mirrors, in the room that `max_size` still leaves."""
-        store, policy, marks = self._store, self._policy, self._marks
-        if policy.max_size is None:
-            return
-        for used, id in sorted(fetched_artifacts(store), reverse=True):
-            checkpoint()
-            is_stale = policy.older_than is not None and self._now - used >= policy.older_than
-            if not is_stale and (manifest := store.objects.manifest_if_any(id)):
-                for each, size in [(manifest.id, len(manifest.data)), *manifest.objects().items()]:
-                    if marks.size + size <= policy.max_size:
-                        marks.object(each, size)
-                    elif not marks.is_used(manifest.id):  # without it, its members are orphans
-                        break
 
     def _over_budget(self, contenders: list[bytes]) -> list[tuple[bytes, bytes]]:
         """Keep the most recently used for as long as they fit; return the rest, oldest first."""

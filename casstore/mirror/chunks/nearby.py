@@ -2,7 +2,7 @@
 
 A store keeps a *memo* of each large object that it has pushed or fetched, which is the object's
 recipe with all its pages, so those need not travel either. Links that are named after its least
-hooks lead to it. For an object in the bounded cache, both are kept there too, within its bound.
+hooks lead to it. For an object in the cache, both are kept there too, within its bound.
 A memo may be stale, or missing.
 """
 
@@ -29,7 +29,7 @@ from .packing import Source
 from .recipes import Head, Listing, Page
 
 _LINKS = 8
-_LINKS_IN_CACHE = 4  # each takes a block of the bound
+_LINKS_IF_BOUNDED = 4  # each takes a block of the cache
 
 
 def _memo(store: LocalStore, id: str) -> str:
@@ -40,9 +40,12 @@ def _cache_key(name: str) -> str:
     return object_id(f"memo {name}".encode())
 
 
-def remember_in_cache(store: LocalStore, id: ObjectId, chunks: Sequence[Chunk]) -> None:
-    links = {_cache_key(hook): id.encode() for hook in recipes.hooks_of(chunks)[:_LINKS_IN_CACHE]}
-    Cache(store).keep_chunks({_cache_key(id): b"".join(recipes.pack(chunks, None)), **links})
+def remember_in_cache(
+    store: LocalStore, id: ObjectId, chunks: Sequence[Chunk], places: Mapping[ObjectId, Span] | None
+) -> None:
+    hooks = recipes.hooks_of(chunks)[: _LINKS if store.cache_size is None else _LINKS_IF_BOUNDED]
+    links = {_cache_key(hook): id.encode() for hook in hooks}
+    Cache(store).keep_chunks({_cache_key(id): b"".join(recipes.pack(chunks, places)), **links})
 
 
 def remember(

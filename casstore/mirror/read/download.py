@@ -37,7 +37,7 @@ def downloads_folder(store: LocalStore) -> str:
 
 
 class Fetcher:
-    """A fetcher puts objects in a store, or with `to_cache` in its cache.
+    """Downloads objects into a store's cache, or without `to_cache`, for a pull, into the store.
 
     The caller's lease or claim must keep them there. `spared` has the bytes of each that did not
     travel, because they were compressed or were on this host already.
@@ -64,8 +64,8 @@ class Fetcher:
 
     def _require_free(self, needed: int) -> None:
         """Raise unless the disk has room, once a bounded cache has given up what it can."""
-        root = self._store.root
-        if self._to_cache and (short_by := needed - shutil.disk_usage(root).free) > 0:
+        root, may_evict = self._store.root, self._to_cache and self._store.cache_size is not None
+        if may_evict and (short_by := needed - shutil.disk_usage(root).free) > 0:
             self._cache.free(short_by)
         if needed > (free := shutil.disk_usage(root).free):
             raise OSError(
@@ -151,11 +151,10 @@ class Fetcher:
             pieces = []  # the recipe may be to blame, and the object's file needs none
         if not staging.locate(id):
             self._stream(staging, id, record, path)
-        if pieces and self._to_cache:
-            nearby.remember_in_cache(self._store, id, [piece.chunk for piece in pieces])
-        elif pieces:
+        if pieces:
             places = None if record.is_whole else {chunk.id: span for chunk, span, _ in pieces}
-            nearby.remember(self._store, id, [piece.chunk for piece in pieces], places)
+            remember = nearby.remember_in_cache if self._to_cache else nearby.remember
+            remember(self._store, id, [piece.chunk for piece in pieces], places)
 
     def _open(self, path: str, id: ObjectId, size: int) -> tuple[int, int]:
         """Open the file of a download, and return it with the size of what it has so far."""

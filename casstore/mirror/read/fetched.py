@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ...core.repository import FetchRanges, Readable
 from ...errors import Corrupt, Unavailable
-from ...local.layout import DOWNLOADS, MEMOS
+from ...local.cache import Cache
+from ...local.layout import DOWNLOADS
 from ...local.leases import Lease
 from ...local.objects import read_file
 from ...local.staging import Staging
@@ -24,9 +25,6 @@ from ..index.generation import Generation
 from ..places import ObjectRecord
 from .mapped import has_members, records_of
 
-if TYPE_CHECKING:  # a look-up needs no code for chunks
-    from ...local.cache import Cache
-
 T = TypeVar("T")
 
 _FEW_LEASES = 256  # each lease lengthens a list that the kernel searches
@@ -34,10 +32,10 @@ _LONGEST_NOTE = 16 << 20
 
 
 class FetchedArtifact:
-    """Members are fetched into a local store, where a lease keeps them while this is open.
+    """An open artifact whose members are fetched into a store's cache, where leases keep them.
 
-    If the store has a `cache_size`, they go to its cache instead, where each needs a lease of its
-    own. `for_refs` says that they are about to get refs, and so belong in the store in any case.
+    If the cache has a bound, each needs a lease of its own, and otherwise the artifact's will do.
+    `for_refs` says that they are about to get refs, and so become the store's own objects instead.
     """
 
     path_of = None
@@ -54,12 +52,7 @@ class FetchedArtifact:
     ) -> None:
         self.repository, self._index, self.manifest = repository, index, manifest
         self._head, self._store = head, store
-        self._cache: Cache | None = None
-        if store.cache_size is not None and not for_refs:
-            from ...local.cache import Cache
-
-            self._cache = Cache(store)
-        self._is_noted = for_refs or self._cache is not None
+        self._cache, self._for_refs = Cache(store), for_refs
         self._kept: set[ObjectId] = set()
         self._recent: dict[ObjectId, Lease] = {}  # when these are many, one lease replaces theirs
         self.spared: dict[ObjectId, int] = {}
@@ -69,6 +62,11 @@ class FetchedArtifact:
             with Staging(store) as staging:
                 staging.install([staging.add_bytes(manifest.data)])
                 store.announce(manifest.id)
+        if not for_refs and not self.is_bounded:
+            with suppress(OSError):  # on a full disk, `locate` leases each by itself
+                ids = {entry.id for entry in manifest.members}
+                self._leases.append(self._cache.lease(ids, under=manifest.id))
+                self._kept = ids
         # A member that failed once must make the ref a miss from then on, or nothing would heal.
         note = object_id(os.fsencode(f"{repository.location} {manifest.id}"))
         self._failed = f"{store.root}/{DOWNLOADS}/{note}.failed"
@@ -81,7 +79,7 @@ class FetchedArtifact:
 
     @property
     def is_bounded(self) -> bool:
-        return self._cache is not None
+        return self._store.cache_size is not None and not self._for_refs
 
     @property
     def has_recipes(self) -> bool:
@@ -124,7 +122,7 @@ class FetchedArtifact:
     # Whole members
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
-        if self._cache and (new := {entry.id for entry in entries} - self._kept):
+        if not self._for_refs and (new := {entry.id for entry in entries} - self._kept):
             if len(recent := list(self._recent)) + len(new) < _FEW_LEASES:
                 self._recent.update(dict.fromkeys(new, self._cache.lease(sorted(new))))
             else:
@@ -135,13 +133,13 @@ class FetchedArtifact:
         return self._paths(entries)
 
     def lend(self, entry: Entry) -> tuple[str, Lease] | None:
-        if not self._cache:
+        if not self.is_bounded:
             return None
         lease = self._cache.lease([entry.id])
         return self._paths([entry])[0], lease
 
     def _at_hand(self, entry: Entry) -> str | None:
-        for objects in (self._store.objects, *([self._cache.objects] if self._cache else [])):
+        for objects in (self._store.objects, *([] if self._for_refs else [self._cache.objects])):
             if objects.can_reuse(entry.id, entry.size):
                 return objects.path(entry.id)
         return None
@@ -149,27 +147,20 @@ class FetchedArtifact:
     def _paths(self, entries: Sequence[Entry]) -> list[str]:
         store, index = self._store, self._index
         paths = [self._at_hand(entry) for entry in entries]
-        self._note_use()
+        for entry, path in zip(entries, paths, strict=True):
+            if path == self._cache.objects.path(entry.id):
+                self._cache.mark_used(entry.id)
         if absent := [entry for entry, path in zip(entries, paths, strict=True) if not path]:
             from .download import Fetcher
 
-            fetcher = Fetcher(index.backend, store, to_cache=self._cache is not None)
+            fetcher = Fetcher(index.backend, store, to_cache=not self._for_refs)
             with self._noting_failure(absent[0].id if len(absent) == 1 else ""):
                 self._consistently(
                     lambda head: fetcher.fetch(records_of(index, head, absent), self.manifest.id)
                 )
             self.spared |= fetcher.spared
-        objects = self._cache.objects if self._cache else store.objects
+        objects = store.objects if self._for_refs else self._cache.objects
         return [path or objects.path(entry.id) for entry, path in zip(entries, paths, strict=True)]
-
-    def _note_use(self) -> None:
-        """Leave a memo, by which a gc with `max_size` keeps the members while there is room."""
-        if not self._is_noted:
-            self._is_noted, modes = True, self._store.modes
-            folder, via = f"{self._store.root}/{MEMOS}", f"{self._store.root}/staging"
-            with suppress(OSError):
-                modes.ensure_folder(folder, via=via)
-                modes.place(f"{folder}/{self.manifest.id}.fetched", b"", modes.immutable, via=via)
 
     # Ranges
 
