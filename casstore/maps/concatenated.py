@@ -20,7 +20,7 @@ _MAPS = 256
 
 @public
 class Concatenated:
-    """Indexes like the arrays joined along their first axis, and reads only the rows asked for.
+    """A map's arrays, joined along their first axis. Indexing reads only the rows asked for.
 
     A slice within one result is a view of it. `starts` has each result's first row, and the end.
     """
@@ -107,8 +107,9 @@ class Concatenated:
         positions = np.where(positions < 0, positions + len(self), positions)
         numbers = self.starts.searchsorted(positions, "right") - 1
         rows = np.empty((len(positions), *self.shape[1:]), self.dtype)
-        for number in np.unique(numbers).tolist():
-            here = numbers == number
+        order = numbers.argsort(kind="stable")  # so that each result is read once, for all its rows
+        for here in np.split(order, np.diff(numbers[order]).nonzero()[0] + 1) if len(order) else ():
+            number = int(numbers[here[0]])
             rows[here] = self._part(number)[positions[here] - self.starts[number]]
         return rows
 

@@ -104,6 +104,28 @@ def test_concatenated_indexes_as_the_joined_array_does(joined, index):
     assert (type(ours), ours.dtype, ours.tolist()) == (type(truth), truth.dtype, truth.tolist())
 
 
+def test_a_scattered_index_of_concatenated_is_not_searched_once_for_each_result(store):
+    class Counted(np.ndarray):
+        """Counts the elements that go through comparisons and arithmetic."""
+
+        seen = 0
+
+        def __array_ufunc__(self, ufunc, method, *inputs, **options):
+            Counted.seen += self.size
+            result = getattr(ufunc, method)(*map(np.asarray, inputs), **options)
+            return result.view(Counted) if ufunc is np.subtract else result
+
+        def searchsorted(self, *args):
+            return np.asarray(self).searchsorted(*args).view(Counted)
+
+    rows = store.cached("pair")(lambda n: np.array([2 * n, 2 * n + 1])).map(range(200))
+    rows, index = rows.concatenated(), np.random.default_rng(0).permutation(400)
+    rows.starts = rows.starts.view(Counted)
+    assert rows[index].tolist() == index.tolist()
+    assert 0 < Counted.seen < 10 * len(index)
+    assert rows[index < 0].shape == (0,)
+
+
 def test_concatenated_copies_nothing_within_a_result_and_pickles_by_reference(joined):
     ours, truth = joined
     assert (len(ours), ours.shape, ours.dtype) == (len(truth), truth.shape, truth.dtype)
