@@ -1,6 +1,11 @@
-"""A lock file lists what a run used: a line of JSON for each ref, sorted, so git merges it well."""
+"""A lock file lists what a run used: a line of JSON for each ref, sorted, so git merges it well.
+
+While a run lasts, a long file also has *appended* lines, which start with a space. Each adds one
+entry, and may name those that it replaces. One that lacks its newline was never acknowledged.
+"""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +21,7 @@ _HEADER = {"casstore": "lock", "format": 1}
 
 
 class Locked(NamedTuple):
-    """This is one line of a lock file."""
+    """One entry of a lock file."""
 
     name: str
     about: str
@@ -48,32 +53,59 @@ class Locked(NamedTuple):
 
 
 def text_of(entries: Iterable[Locked]) -> str:
-    fields = [{k: v for k, v in each._asdict().items() if v} for each in sorted(set(entries))]
+    fields = map(_fields_of, sorted(set(entries)))
     return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in (_HEADER, *fields))
+
+
+def appended_line(entry: Locked, replaced: Iterable[Locked]) -> bytes:
+    """Return a line like no other, so a file that still has it has not been rewritten."""
+    more = {"replaces": list(map(_fields_of, replaced)), "token": os.urandom(8).hex()}
+    return f" {json.dumps(_fields_of(entry) | more)}\n".encode()
+
+
+def is_appended(line: str) -> bool:
+    return line.startswith(" {")
+
+
+def _fields_of(entry: Locked) -> dict[str, object]:
+    return {name: value for name, value in entry._asdict().items() if value}
 
 
 def read(path: str) -> list[Locked]:
     """Read a lock file. An empty one lists nothing."""
-    lines = [(number, line) for number, line in enumerate(read_lines(path), 1) if line.strip()]
-    entries = []
+    texts, entries = read_lines(path), dict[Locked, None]()
+    lines = [(number, line) for number, line in enumerate(texts, 1) if line.strip()]
     for number, line in lines:
-        fields: object = None
-        with suppress(ValueError, RecursionError):
-            fields = json.loads(line)
+        fields = parsed(line)
         if isinstance(fields, dict) and fields.get("casstore") == "lock":
             if fields.get("format") != _HEADER["format"]:
                 raise Unsupported(f"{path} has a newer format", advice="upgrade casstore")
         elif number == lines[0][0] and not line.startswith("<<<<<<<"):
             raise InvalidInput(f"{path} is not a lock file", advice="name one that `record` wrote")
-        elif entry := _entry(fields):
-            entries.append(entry)
-        else:
+        elif not apply(fields, entries) and not (number == len(texts) and is_appended(line)):
             is_merge = line.startswith(("<<<<<<<", "=======", ">>>>>>>"))
             raise InvalidInput(
                 f"line {number} of {path} is " + ("a merge conflict" if is_merge else "malformed"),
                 advice="correct it, or record the run again",
             )
-    return entries
+    return list(entries)
+
+
+def parsed(line: str) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(line)
+    return None
+
+
+def apply(fields: object, entries: dict[Locked, None]) -> bool:
+    """Change an ordered set of entries as a parsed line says, unless that is malformed."""
+    replaced = fields.get("replaces", []) if isinstance(fields, dict) else None
+    if not isinstance(replaced, list) or not (entry := _entry(fields)):
+        return False
+    for old in filter(None, map(_entry, replaced)):
+        entries.pop(old, None)
+    entries[entry] = None
+    return True
 
 
 def _entry(fields: object) -> Locked | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import sys
 import pytest
 
 import casstore
-from tests.kit import never, running
+from casstore.lockfiles import lockfile, recording
+from tests.kit import never, python, running
 
 JOB = """
 import sys, numpy as np, casstore
@@ -122,8 +124,8 @@ def test_a_pinned_lock_outlives_overwriting_removal_and_gc(store, lock):
 @pytest.mark.parametrize("where", ["store", "mirror"])
 def test_unpinning_a_run_leaves_another_that_shares_a_version(store, lock, tmp_path, where):
     store.publish("b", {"v": 2})
-    recording = casstore.Store(store.root, record=(other := tmp_path / "other.lock"))
-    shared, own = recording.get("a", {"n": 1}).id, recording.get("b").id
+    recorder = casstore.Store(store.root, record=(other := tmp_path / "other.lock"))
+    shared, own = recorder.get("a", {"n": 1}).id, recorder.get("b").id
     store.push(tmp_path / "m")
     keeper = store if where == "store" else casstore.Mirror(tmp_path / "m")
     keeper.pin(lock=lock)
@@ -210,10 +212,10 @@ def test_a_lock_file_survives_an_editor_and_a_bad_one_is_named(store, lock, tmp_
 
 
 def test_a_file_that_is_deleted_and_recorded_again_lacks_nothing(store, tmp_path):
-    recording, texts = casstore.Store(store.root, record=(lock := tmp_path / "run.lock")), []
+    recorder, texts = casstore.Store(store.root, record=(lock := tmp_path / "run.lock")), []
     for _ in range(2):
         for name in "abab":
-            store.publish(name, {"v": name}), recording.get(name)
+            store.publish(name, {"v": name}), recorder.get(name)
         texts.append(lock.read_text())
         lock.unlink()
     assert texts[0] == texts[1]
@@ -264,3 +266,73 @@ def test_a_pinned_item_of_a_map_outlives_gc(store, tmp_path):
     store.pin(lock=lock)
     store.gc(older_than=0, max_size=0, keep_history=0)
     assert casstore.Store(store.root, lock=lock).cached(inverse)(2) == 0.5
+
+
+# Long files
+
+RECORDING = """
+from casstore.lockfiles.lockfile import Locked
+from casstore.lockfiles.recording import begin, record
+begin(sys.argv[1])
+def use(numbers, version="a"):
+    for n in numbers:
+        record(sys.argv[1], Locked(f"ref/{n:04}", "é", version * 64, f"{n:064}"), 60)
+"""
+
+
+def entry(n, version="a"):
+    return lockfile.Locked(f"ref/{n:04}", "é", version * 64, f"{n:064}")
+
+
+@pytest.fixture
+def long_lock(tmp_path):
+    """An earlier run has left it."""
+    (path := tmp_path / "long.lock").write_text(lockfile.text_of(map(entry, range(0, 300, 2))))
+    os.utime(path, (1, 1))
+    return path
+
+
+def test_ranks_that_take_turns_at_a_long_file_parse_each_line_a_few_times(long_lock, monkeypatch):
+    parsed, parse, inode = [], lockfile.parsed, long_lock.stat().st_ino
+    monkeypatch.setattr(lockfile, "parsed", lambda line: parsed.append(line) or parse(line))
+    ranks = str(long_lock), f"{long_lock.parent}/./{long_lock.name}"  # each name is known apart
+    for rank in ranks:
+        recording.begin(rank)
+    for n in range(300):
+        recording.record(ranks[n % 3 == 0], entry(n, "b"), 60)
+        assert long_lock.stat().st_ino == inode
+    assert len(parsed) < 6 * 300
+    assert lockfile.read(ranks[0]) == [entry(n, "b") for n in range(300)]
+
+
+def test_a_long_file_is_sorted_once_its_ranks_have_ended(long_lock):
+    code = f"""{RECORDING}
+import multiprocessing
+fork = multiprocessing.get_context("fork")
+ranks = [fork.Process(target=use, args=(range(n, 300, 4)[::-1], "b")) for n in range(4)]
+[rank.start() for rank in ranks], [rank.join() for rank in ranks]
+"""
+    python(code, long_lock)
+    assert long_lock.read_text() == lockfile.text_of(entry(n, "b") for n in range(300))
+
+
+def test_a_kill_at_any_byte_of_a_line_leaves_the_old_version_or_the_new(long_lock):
+    with running(f"{RECORDING}use([1]), use([2], 'b'), os.kill(os.getpid(), 9)", long_lock) as run:
+        assert run.wait() == -9
+    whole, old = long_lock.read_bytes(), {entry(1), *map(entry, range(0, 300, 2))}
+    assert set(lockfile.read(str(long_lock))) == old - {entry(2)} | {entry(2, "b")}
+    start = whole.rindex(b"\n", 0, -1) + 1
+    for end in (start + 1, start + 2, start + 3, start + 200, len(whole) - 2):
+        long_lock.write_bytes(whole[:end])
+        assert set(lockfile.read(str(long_lock))) == old
+    python(f"{RECORDING}use([3, 5])", long_lock)
+    assert long_lock.read_text() == lockfile.text_of([*old, entry(3), entry(5)])
+
+
+def test_a_long_file_that_is_changed_during_a_run_is_read_again(long_lock):
+    recording.record(path := str(long_lock), entry(1), 60)
+    others = [entry(n) for n in range(1000, 1200)]
+    for encoding in ("utf-8", "utf-16"):
+        long_lock.write_text(lockfile.text_of(others), encoding)
+        recording.record(path, entry(1), 60)
+        assert set(lockfile.read(path)) == {entry(1), *others}
