@@ -16,10 +16,11 @@ from ..model.units import count, first_few
 from ..posix.interrupts import uninterrupted
 from .calls import Calls
 from .driver import Driver
+from .forking import why_not_fork
 from .publishing import published
 from .results import Failure, Results
 from .work import Work
-from .workers import Alone, Crew, Forked, OnExecutor, why_not_fork
+from .workers import Alone, Crew, Forked, OnExecutor
 
 
 def map_calls(

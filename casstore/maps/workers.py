@@ -5,18 +5,17 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
 from concurrent import futures
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ..errors import InvalidInput
+from ..events import log
+from . import forking
 from .tasks import Report, Task, perform
 from .work import Work
 
@@ -31,6 +30,8 @@ class Lost(NamedTuple):
 
 
 class Crew(Protocol):
+    """Runs a map's tasks, `size` of them at a time."""
+
     has_the_items: bool
 
     @property
@@ -45,6 +46,8 @@ class Crew(Protocol):
 
 
 class Alone:
+    """Runs the tasks in the calling thread."""
+
     size, has_the_items = 1, True
 
     def __init__(self, work: Work, items: Any) -> None:
@@ -62,7 +65,7 @@ class Alone:
 
 
 class OnExecutor:
-    """The executor stays the caller's. `size` is how many tasks it is given at a time."""
+    """Runs the tasks on an executor, which stays the caller's."""
 
     has_the_items = False
 
@@ -100,21 +103,23 @@ class OnExecutor:
 
 
 class _Worker:
+    """One forked process, as its driver sees it."""
+
     def __init__(self, work: Work, items: Any) -> None:
-        self._position = memoryview(mmap.mmap(-1, 8)).cast("q")  # shared with the worker
-        self._position[0], self._driver = -1, os.getpid()
+        self._position, self._own_threads = _shared_number(-1), _shared_number(1)
+        self._driver = os.getpid()
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=self._serve, args=(theirs, work, items))
         self.process.start()
         theirs.close()
+        self._watch = forking.DeadlockWatch(self.process.pid or 0)
 
     def _serve(self, pipe: Connection, work: Work, items: Any) -> None:
         signal.signal(signal.SIGINT, lambda *_: None)  # the driver decides what Ctrl-C means
         signal.signal(signal.SIGTERM, _end)
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(1)  # it would wait for ever for the threads of its parent's pool
-        threading.Thread(target=_end_with, args=(self._driver,), daemon=True).start()
+        forking.use_one_thread()
+        threading.Thread(target=self._end_with_driver, name="casstore-guard", daemon=True).start()
         while True:
             task = pipe.recv()
             try:
@@ -125,6 +130,23 @@ class _Worker:
 
     def _starting(self, position: int) -> None:
         self._position[0] = position
+
+    def _end_with_driver(self) -> None:
+        while os.getppid() == self._driver:
+            names = [thread.name for thread in threading.enumerate()]
+            self._own_threads[0] = sum(name.startswith("casstore-") for name in names)
+            threading.Event().wait(0.1)  # unlike a sleep, this does not hide a deadlock
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_GRACE)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def is_deadlocked(self) -> bool:
+        return self._watch.is_deadlocked(self._own_threads[0])
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
 
     def outcome(self) -> Report | Lost:
         with suppress(EOFError, ConnectionError):
@@ -138,8 +160,21 @@ class _Worker:
         how = f"exited with status {status}"
         if status < 0:
             hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
-            how = f"was killed by {signal.Signals(-status).name}{hint}"
+            how = f"was killed by {_name_of_signal(-status)}{hint}"
         return Lost(f"its worker {how}", position if position >= 0 else None)
+
+
+def _shared_number(value: int) -> memoryview:
+    """Return one integer that a fork and its parent both see."""
+    number = memoryview(mmap.mmap(-1, 8)).cast("q")
+    number[0] = value
+    return number
+
+
+def _name_of_signal(number: int) -> str:
+    with suppress(ValueError):  # most real-time signals have none
+        return signal.Signals(number).name
+    return f"signal {number}"
 
 
 def _end(*_: object) -> None:
@@ -147,30 +182,11 @@ def _end(*_: object) -> None:
     raise SystemExit(128 + signal.SIGTERM)
 
 
-def _end_with(driver: int) -> None:
-    while os.getppid() == driver:
-        time.sleep(0.1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(_GRACE)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def why_not_fork(libraries: Collection[str]) -> str | None:
-    """Say why a fork of this process could not do work with these libraries, if that is known."""
-    if multiprocessing.current_process().daemon:
-        return "this process is a daemon"
-    torch = sys.modules.get("torch") if "torch" in libraries else None
-    if torch and torch.cuda.is_initialized():
-        return "CUDA has been started"
-    for name in Path("/proc/self/task").glob("*/comm") if "polars" in libraries else ():
-        with suppress(OSError):
-            if name.read_text().startswith("polars"):
-                return "polars has started its threads"
-    return None
-
-
 class Forked:
-    """Its workers are forks, so they need no pickle of the function, which may be a notebook's."""
+    """Runs the tasks in forks, which need no pickle of the function: it may be a notebook's.
+
+    Once a fork has deadlocked, its task and all later ones run in this process.
+    """
 
     has_the_items = True
 
@@ -178,17 +194,21 @@ class Forked:
         self._work, self._items, self.size = work, items, workers
         self._idle: list[_Worker] = []
         self._busy: dict[_Worker, Task] = {}
+        self._alone, self._has_deadlocked = Alone(work, items), False
 
     def submit(self, task: Task) -> None:
+        if self._has_deadlocked:
+            self._alone.submit(task)
+            return
         worker = self._idle.pop() if self._idle else _Worker(self._work, self._items)
         self._busy[worker] = task
         with suppress(ConnectionError):  # it has died, which `finished` will report
             worker.pipe.send(task)
 
     def finished(self) -> tuple[Task, Report | Lost]:
-        while True:
+        while self._busy:  # these come first, since a deadlocked one holds its groups' locks
             ready = wait([each.pipe for each in self._busy], 0.2)
-            for worker in self._busy:
+            for worker in list(self._busy):
                 if worker.pipe in ready or not worker.process.is_alive():
                     outcome, task = worker.outcome(), self._busy.pop(worker)
                     if isinstance(outcome, Lost):
@@ -196,6 +216,20 @@ class Forked:
                     else:
                         self._idle.append(worker)
                     return task, outcome
+                if not ready and worker.is_deadlocked():
+                    self._take_over(worker)
+        return self._alone.finished()
+
+    def _take_over(self, worker: _Worker) -> None:
+        worker.kill()
+        self._alone.submit(self._busy.pop(worker))
+        if not self._has_deadlocked:
+            self._has_deadlocked = True
+            log.warning(
+                "%s goes on in one process, since a forked worker waited for a thread that only "
+                "this process has; pass an executor, or map before that thread is started",
+                self._work.name,
+            )
 
     def close(self) -> None:
         workers, end = [*self._idle, *self._busy], time.monotonic() + _GRACE
@@ -209,6 +243,4 @@ class Forked:
                 alive[0].join(0.2)
         finally:
             for worker in workers:
-                worker.process.kill()
-                worker.process.join()
-                worker.pipe.close()
+                worker.kill()

@@ -1,5 +1,6 @@
 """Workers, failures, kills, and identical jobs that divide a map between them."""
 
+import ctypes.util
 import linecache
 import multiprocessing
 import os
@@ -8,6 +9,7 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
 import time
 import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -17,6 +19,9 @@ import cloudpickle
 import pytest
 
 from casstore import ItemsFailed, Store
+from casstore.maps import forking
+from tests.kit import python
+from tests.support.needs import need
 
 
 def fragile(n, calls, how):
@@ -25,6 +30,8 @@ def fragile(n, calls, how):
         raise ValueError("three")
     if n == 3 and how == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
+    if n == 3 and how == "real-time":
+        os.kill(os.getpid(), signal.SIGRTMIN + 3)
     return object() if n == 3 and how == "unstorable" else n * n
 
 
@@ -54,7 +61,8 @@ def test_a_failure_is_reported_by_item_and_only_that_runs_again(store, calls, cr
 
 
 @pytest.mark.parametrize(
-    ("how", "error"), [("kill", "SIGKILL"), ("unstorable", "cannot be stored")]
+    ("how", "error"),
+    [("kill", "SIGKILL"), ("real-time", "killed by signal "), ("unstorable", "cannot be stored")],
 )
 def test_a_worker_that_dies_fails_its_own_item_only(store, calls, how, error):
     results = store.cached(fragile).map(
@@ -223,10 +231,70 @@ def test_what_only_a_workers_own_store_has_is_built_for_the_mirror(tmp_path, mon
         assert list(driver.cached(square).map(range(4), executor=executor)) == [0, 1, 4, 9]
 
 
-def test_a_function_that_uses_polars_is_not_forked_once_polars_has_started(store, warnings):
+def test_a_map_goes_on_in_one_process_when_a_fork_waits_for_a_librarys_threads(store, warnings):
     import polars as pl
 
-    total = store.cached("total")(lambda n: pl.DataFrame({"n": range(n)}).sort("n")["n"].sum())
-    assert total(100_000) and list(total.map([3, 4], workers=2)) == [3, 6]
-    assert "polars has started" in warnings()[0]
+    @store.cached
+    def groups(n):
+        return pl.DataFrame({"n": range(200_000)}).group_by(pl.col("n") % n).len().height
+
+    assert groups(2) == 2 and list(groups.map([3, 4, 5], workers=2)) == [3, 4, 5]
+    assert ["in one process" in each for each in warnings()] == [True]
+    assert not multiprocessing.active_children()
     assert os.getpid() not in store.cached("pid")(lambda n: os.getpid()).map([3, 4], workers=2)
+
+
+def waiting(how, pool):
+    if how == "the parent's pool":
+        pool.submit(int).result()
+    elif how == "a sleep":
+        with ThreadPoolExecutor(1) as own:
+            own.submit(time.sleep, 1).result()
+    elif how == "a timer":
+        threading.Timer(1, (done := threading.Event()).set).start()
+        done.wait()
+    else:
+        threading.Event().wait(1)
+    return os.getpid()
+
+
+def test_only_a_wait_that_nothing_can_end_is_taken_for_a_deadlock(store, monkeypatch):
+    need(forking._can_see_deadlocks(), "a /proc that shows system calls")
+    monkeypatch.setattr(forking, "_DEADLOCK", 0.3)
+    cached = store.cached(ignore=["pool"])(waiting)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        hows = ["the parent's pool", "a sleep", "a timer", "a time limit"]
+        pids = cached.map(hows, {"pool": pool}, workers=4)
+    assert [pid == os.getpid() for pid in pids] == [True, False, False, False]
+
+
+def test_where_a_deadlock_would_go_unseen_only_plain_python_and_numpy_are_forked(
+    store, monkeypatch, warnings
+):
+    import polars as pl
+
+    monkeypatch.setattr(forking, "Path", lambda _: Path("/no such folder"))
+    pids = store.cached("polars")(lambda n: pl.Series([os.getpid()]).sum()).map([3, 4], workers=2)
+    assert list(pids) == [os.getpid()] * 2 and "polars may have started" in warnings()[0]
+    assert os.getpid() not in store.cached("pid")(lambda n: os.getpid()).map([3, 4], workers=2)
+
+
+OPENMP = """
+import ctypes, casstore, os
+
+@casstore.Store("store").cached
+def parallel(n):
+    region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+    ctypes.CDLL("libgomp.so.1").GOMP_parallel(region, None, 0, 0)
+    return os.getpid()
+
+print(parallel(0) in parallel.map([1, 2], workers=2))
+"""
+
+
+def test_workers_still_work_once_openmp_has_started_its_threads(here, monkeypatch):
+    need(ctypes.util.find_library("gomp"), "libgomp")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    Path("job.py").write_text(OPENMP)
+    assert python("import job") == "False"
