@@ -7,13 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from ..deps.trace import trace
 from ..errors import Unsupported
-from ..posix import threads
+from ..posix import locks, threads
 from ..posix.interrupts import Cancelled, cancellation
 
+T = TypeVar("T")
 Body = Callable[[], Any]
 
 
@@ -32,6 +34,26 @@ class _Outcome(NamedTuple):
         return self.value
 
 
+_turns: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakValueDictionary()
+
+
+async def _in_turn(
+    turns: asyncio.Semaphore, resume: Callable[[], object], messages: asyncio.Queue[T]
+) -> T:
+    """Wait for a turn at the store, `resume` a call's thread, and return its next message.
+
+    Hundreds of threads that poll for the ref table's lock leave its holder no processor. A turn
+    expires, since its call may be waiting for a mirror, or for a build that needs a turn. The more
+    threads are polling, the longer it lasts, so a slow disk gathers no crowd either.
+    """
+    async with turns:
+        resume()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.01 + 0.05 * len(locks.waits)):
+                return await messages.get()
+    return await messages.get()
+
+
 async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
     """Call `work(on_the_loop)` on a thread, where `on_the_loop(body)` returns `await body()`.
 
@@ -41,13 +63,15 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
     loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
     messages: asyncio.Queue[_Request | _Outcome] = asyncio.Queue()
     replies: SimpleQueue[_Outcome] = SimpleQueue()
-    stop, has_result = threading.Event(), False
+    stop, turns = threading.Event(), _turns.setdefault(loop, asyncio.Semaphore(4))
+    thread: threading.Thread | None = None
+    outcome: _Outcome | None = None  # of the body
 
     def on_the_loop(body: Body) -> Any:
         loop.call_soon_threadsafe(messages.put_nowait, _Request(body, copy_context()))
-        while not is_abandoned():
-            with suppress(Empty):
-                return replies.get(timeout=0.1).get()
+        while not (is_abandoned() and replies.empty()):
+            with suppress(Empty):  # however many wait, they wake 200 times a second in all
+                return replies.get(timeout=max(0.1, threading.active_count() / 200)).get()
         raise Cancelled
 
     def is_abandoned() -> bool:
@@ -58,33 +82,38 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
         cancellation.set((stop,))
         trace.loop_thread.set(loop_thread)
         try:
-            outcome = _Outcome(work(on_the_loop))
+            last = _Outcome(work(on_the_loop))
         except BaseException as error:
-            outcome = _Outcome(error=error)
+            last = _Outcome(error=error)
         with suppress(RuntimeError):  # the caller was cancelled, and its loop has closed
-            loop.call_soon_threadsafe(messages.put_nowait, outcome)
+            loop.call_soon_threadsafe(messages.put_nowait, last)
 
-    if not (thread := threads.start("call", run)):
-        raise Unsupported("no thread can be started for this call", advice="make fewer at once")
+    def resume() -> None:
+        nonlocal thread
+        if outcome is not None:
+            replies.put(outcome)
+        elif not (thread := threads.start("call", run)):
+            raise Unsupported("no thread can be started for this call", advice="make fewer at once")
+
     try:
-        while isinstance(message := await messages.get(), _Request):
-            task = loop.create_task(_awaited(message.body), context=message.context)
+        while isinstance(message := await _in_turn(turns, resume, messages), _Request):
+            outcome, task = None, loop.create_task(_awaited(message.body), context=message.context)
             try:
-                value = await task
+                outcome = _Outcome(await task)
             except Exception as error:
-                replies.put(_Outcome(error=error))
+                outcome = _Outcome(error=error)
                 continue
             if task.cancelling():  # the body has caught that, and returned what it had so far
                 replies.put(_Outcome(error=Cancelled()))
-                return value
-            replies.put(_Outcome(value))
-            has_result = True
+                return outcome.value
     except BaseException:
-        if not has_result:  # a finished result is still published
+        if outcome is None or outcome.error:  # a finished result is still published
             stop.set()
-            replies.put(_Outcome(error=Cancelled()))
+            outcome = _Outcome(error=Cancelled())
+        replies.put(outcome)
         raise
-    thread.join()  # it has nothing left to do
+    if thread:
+        thread.join()  # it has nothing left to do
     return message.get()
 
 

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from weakref import WeakSet
 
 from blake3 import blake3
 
@@ -25,6 +27,9 @@ _held: ContextVar[tuple[tuple[int, str, int], ...]] = ContextVar("casstore_locks
 """The named locks of the calls that this one is nested in: the file's inode, the name, the pid."""
 
 _COMPLAIN_AFTER = 2.0  # seconds; a healthy transaction takes milliseconds
+
+waits: WeakSet[Wait] = WeakSet()
+"""The waits in this process that have found their lock taken, and are not over."""
 
 
 class Wait:
@@ -41,6 +46,7 @@ class Wait:
         `give_way` must release what the caller has got so far. It is called before a signal
         handler or a log handler runs, since either may want the same locks.
         """
+        waits.add(self)
         waited = self._backoff.waited
         if not self._complained and waited >= min(_COMPLAIN_AFTER, self._timeout / 2):
             self._complained = True
@@ -128,7 +134,8 @@ class NamedLocks:
     def _wait(
         self, take: Callable[[], bool], name: str, activity: str, timeout: float | None
     ) -> None:
-        backoff, told = Backoff(0.001, 0.05), (0, False)
+        # Hundreds of threads that each poll often would leave the holder no processor.
+        backoff, told = Backoff(0.001, max(0.05, threading.active_count() / 500)), (0, False)
         told_at = running_at = 0.0
         while not take():
             now = backoff.waited
@@ -138,7 +145,8 @@ class NamedLocks:
                 if (pid, stopped) != told or now - told_at > self._REMIND_EVERY:
                     told, told_at = (pid, stopped), now
                     if timeout != 0:
-                        log.warning("waiting for %s, which is %s", identify(pid), activity)
+                        tell = log.info if pid == os.getpid() else log.warning
+                        tell("waiting for %s, which is %s", identify(pid), activity)
                 if (timeout is not None and now >= timeout) or now - running_at > self._patience:
                     raise Timeout(
                         errno.ETIMEDOUT,

@@ -136,3 +136,89 @@ task = loop.create_task(slow(started))
 print(loop.run_until_complete(started.wait()))
 """
     assert python(code, store.root) == "True"
+
+
+def test_a_crowd_of_misses_is_quiet_and_no_build_hears_the_others(store, caplog, monkeypatch):
+    from casstore.deps.trace.trace import Trace
+
+    asked, may_use, count = [], Trace.may_use, 100
+    monkeypatch.setattr(Trace, "may_use", lambda *args: asked.append(1) or may_use(*args))
+
+    @store.cached(ignore=["everyone"])
+    async def double(x, everyone):
+        await everyone.wait()  # so all the builds are open at once
+        return x * 2
+
+    async def main():
+        everyone = asyncio.Barrier(count)
+        return await asyncio.gather(*(double(x % count, everyone) for x in range(count + 10)))
+
+    assert asyncio.run(main()) == [x % count * 2 for x in range(count + 10)]
+    assert len(asked) < count
+    assert not [each for each in caplog.records if each.levelname == "WARNING"]
+
+
+def test_a_crowd_uses_the_store_a_few_at_a_time(monkeypatch):
+    from casstore.cache.asynchronous import off_the_loop
+
+    monkeypatch.setattr(asyncio, "timeout", lambda _: contextlib.nullcontext())  # no turn expires
+    go = threading.Event()
+
+    async def main():
+        before = threading.active_count()
+        calls = asyncio.gather(*(off_the_loop(lambda _: go.wait()) for _ in range(50)))
+        await asyncio.sleep(0)  # each call has now gone as far as it can
+        started = threading.active_count() - before
+        go.set()
+        return started, await calls
+
+    assert asyncio.run(main()) == (4, [True] * 50)
+
+
+def test_turns_grow_longer_for_a_crowd_at_the_ref_table_but_not_for_one_at_a_build(
+    store, monkeypatch
+):
+    from casstore.posix.locks import Wait
+
+    lengths, timeout = [], asyncio.timeout
+    monkeypatch.setattr(asyncio, "timeout", lambda s: lengths.append(s) or timeout(s))
+
+    @store.cached(ignore=["is_crowded"])
+    async def once(is_crowded):
+        while not is_crowded():
+            await asyncio.sleep(0.01)
+
+    async def main():
+        await asyncio.gather(*(once(lambda: len(lengths) >= 30) for _ in range(30)))
+
+    asyncio.run(main())
+    assert min(lengths[20:30]) == min(lengths)
+    (wait := Wait("the ref table", 60)).pause()
+    asyncio.run(main())
+    assert lengths[-1] > min(lengths)
+    del wait
+
+
+def test_a_result_that_is_cancelled_while_it_waits_for_its_turn_is_published(store):
+    @store.cached(ignore=["finished"])
+    async def double(x, finished):
+        CALLS.append(x)
+        finished.set()
+        return x * 2
+
+    async def main():
+        from casstore.cache.asynchronous import _turns
+
+        call = asyncio.create_task(double(4, finished := asyncio.Event()))
+        await asyncio.sleep(0)
+        turns = _turns[asyncio.get_running_loop()]
+        for _ in range(4):  # the last is the call's own, which it gives up to run its body
+            await turns.acquire()
+        await finished.wait()
+        await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+        return call.cancelled()
+
+    assert asyncio.run(main())
+    assert (asyncio.run(double(4, asyncio.Event())), CALLS) == (8, [4])

@@ -9,6 +9,7 @@ import atexit
 import os
 import pkgutil
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,7 +18,7 @@ from typing import Any
 
 from ...posix.interrupts import guard
 from ..code.project import Project, name_of, package_of
-from .trace import Trace, listeners, open_traces
+from .trace import Trace, by_deaf_thread, listeners, open_traces
 
 _monitoring: Any = getattr(sys, "monitoring", None)
 SEES_CODE = _monitoring is not None
@@ -62,6 +63,8 @@ _EVENTS: dict[str, Callable[..., None]] = {
 }
 _undo: list[Callable[[], object]] = []
 _is_hooked = False
+_projects: Counter[Project] = Counter()  # of the open traces
+_FEW = 16  # builds; to ask more whether they all know a function costs more than to hear it again
 
 
 def begin(trace: Trace, *, paths: bool) -> None:
@@ -72,14 +75,22 @@ def begin(trace: Trace, *, paths: bool) -> None:
         if paths and not isinstance(os.fspath, _Wrapper):
             _wrap("fspath", _on_fspath)
         open_traces.append(trace)
+        by_deaf_thread.setdefault(trace.deaf_to, []).append(trace)
+        _projects[trace.project] += 1
+        trace.is_open = True
         if SEES_CODE:
             _monitoring.restart_events()
 
 
 def end(trace: Trace) -> None:
     with guard:
-        if trace in open_traces:
+        if trace.is_open:
+            trace.is_open = False
             open_traces.remove(trace)
+            by_deaf_thread[trace.deaf_to].remove(trace)
+            _projects[trace.project] -= 1
+            if not _projects[trace.project]:
+                del _projects[trace.project]
         if not open_traces:
             _uninstall()
 
@@ -182,17 +193,20 @@ class _Environ(os._Environ):  # type: ignore[type-arg]
 
 
 def _started(code: CodeType, offset: int) -> object:
-    scope, is_done = sys._getframe(1).f_globals, True
-    for trace in list(
-        open_traces
-    ):  # `DISABLE` holds for every thread, so every build must hear of it
-        with suppress(Exception):
-            if code not in trace.started and trace.project.owns(scope):
-                if trace in listeners() or (trace.is_running and not trace.loop_thread):
-                    trace.started[code] = name_of(scope)
-                else:
-                    is_done = False  # that build may yet call it too
-    return _monitoring.DISABLE if is_done else None
+    scope = sys._getframe(1).f_globals
+    with suppress(Exception):
+        if not (owners := [project for project in list(_projects) if project.owns(scope)]):
+            return _monitoring.DISABLE
+        running = [t for t in by_deaf_thread.get(None, ()) if t.is_running and not t.loop_thread]
+        for trace in (*listeners(), *running):
+            if code not in trace.started and trace.project in owners:
+                trace.started[code] = name_of(scope)
+        # `DISABLE` holds for every thread, and a build that has not called it may do so yet.
+        if len(open_traces) > _FEW or any(
+            code not in trace.started and trace.project in owners for trace in list(open_traces)
+        ):
+            return None
+    return _monitoring.DISABLE
 
 
 def _install() -> None:
@@ -228,7 +242,10 @@ def _unwrap(name: str, wrapper: _Wrapper) -> None:
 
 
 def _uninstall() -> None:
-    open_traces.clear()
+    while open_traces:
+        open_traces.pop().is_open = False
+    by_deaf_thread.clear()
+    _projects.clear()
     while _undo:
         _undo.pop()()
 

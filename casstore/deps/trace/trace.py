@@ -24,7 +24,9 @@ class Trace:
         self, project: Project, *, pauses: bool = False, max_age: float | None = None
     ) -> None:
         """With `pauses`, other code runs between its steps, as it does for a generator."""
-        self.is_running, self.loop_thread = False, loop_thread.get()
+        self.is_open, self.is_running, self.loop_thread = False, False, loop_thread.get()
+        self.deaf_to = None if pauses else self.loop_thread
+        """The thread that `may_use` always refuses."""
         self.max_age, self._pauses = max_age, pauses
         self.consumers: list[Trace] = []
         self._consumer_thread: int | None = None
@@ -205,6 +207,8 @@ class Trace:
 
 
 open_traces: list[Trace] = []
+by_deaf_thread: dict[int | None, list[Trace]] = {}
+"""The same traces, so that an event on a loop need not be offered to each of its many builds."""
 _innermost: ContextVar[Trace | None] = ContextVar("casstore_trace", default=None)
 loop_thread: ContextVar[int | None] = ContextVar("casstore_loop_thread", default=None)
 """In the call of an `async def`, the thread on which its body runs."""
@@ -243,7 +247,8 @@ def listeners() -> list[Trace]:
 
     A generator's build counts for its consumer's too, which may end before the generator does.
     """
-    if (trace := _innermost.get()) in open_traces and trace:
-        return [trace, *(each for each in trace.consumers if each in open_traces)]
+    if (trace := _innermost.get()) and trace.is_open:
+        return [trace, *(each for each in trace.consumers if each.is_open)]
     thread = loop_thread.get() or threading.get_ident()
-    return [each for each in open_traces if each.may_use(thread)]
+    groups = [traces for deaf_to, traces in by_deaf_thread.copy().items() if deaf_to != thread]
+    return [each for traces in groups for each in traces if each.may_use(thread)]
