@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import (
     cached,
+    calls,
     deltas,
     edits,
     files,
@@ -39,8 +40,8 @@ CASES = {
         *(files.ingest, files.reingest, large.verify, large.pull, startup.startup),
         *(sharing.crowd, sharing.sweep, sharing.pushes),
         *(many.forks, many.misses, many.questions, scale.scale),
-        *(cached.helpers, cached.build, edits.edits),
-        *(maps.items, maps.shards, maps.jobs, maps.million),
+        *(calls.hits, calls.miss, cached.helpers, cached.build, edits.edits),
+        *(maps.items, maps.shards, maps.history, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
     )
 }

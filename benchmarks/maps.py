@@ -16,8 +16,10 @@ import numpy as np
 import casstore
 
 from .harness import Contender, Figure, Result, emptied, memory, race, ratio, spawn
+from .small import times
 
 ITEMS, SHARDS, SLEEP = 5000, 500, 0.5
+ONCE = "one run"
 
 
 def small(n: int) -> Any:
@@ -81,6 +83,35 @@ def shards(scratch: Path) -> Result:
     timings |= race([Contender("casstore", run, replace_some)], 7)
     title = f"Map of {SHARDS} shards of {paths[0].stat().st_size / 1e6:.1f} MB, 1% new"
     return Result(title, timings, [ratio(timings, "cold", 0.03)])
+
+
+def history(scratch: Path) -> list[Result]:
+    """Compare a map that has grown by 1% in each of 100 runs with one that was mapped at once."""
+    counts = [round(2000 * 1.01**run) for run in range(101)]
+    stores = {name: casstore.Store(scratch / name) for name in ("casstore", ONCE)}
+    cached = {name: store.cached(small) for name, store in stores.items()}
+    for count in counts:
+        cached["casstore"].map(range(count))
+    cached[ONCE].map(range(counts[-1]))
+
+    def size(name: str) -> int:
+        return sum(path.stat().st_size for path in (scratch / name / "objects").glob("*/*"))
+
+    sizes = [Figure("bytes against " + ONCE, size("casstore") / size(ONCE))]
+    results, numbers = [], itertools.count(counts[-1])
+    for title, work in {
+        "A hit": lambda function: function(1234),
+        "A warm map": lambda function: function.map(range(counts[-1])),
+        "A miss": lambda function: function(next(numbers)),
+    }.items():
+        runs = [Contender(name, times(10, partial(work, each))) for name, each in cached.items()]
+        timings = race(runs, 15, per=10)
+        figures = [ratio(timings, ONCE, 1.5)]
+        results.append(Result(f"{title}, after 100 runs that each add 1%", timings, figures))
+    for store in stores.values():
+        store.gc(keep_history=0)
+    sizes.append(Figure("the same, after `gc`", size("casstore") / size(ONCE), 1.2))
+    return [*results, Result("The store, after 100 runs that each add 1%", {}, sizes)]
 
 
 def nap(item: tuple[int, int]) -> int:
