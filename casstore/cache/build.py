@@ -182,14 +182,16 @@ def is_not_building(settings: Settings) -> bool:
 
 
 def is_checking(settings: Settings) -> bool:
-    return flag("CASSTORE_CHECK") if settings.check is None else settings.check
+    """Say whether a hit is built again and compared, which no-build mode forbids."""
+    is_asked = flag("CASSTORE_CHECK") if settings.check is None else settings.check
+    return is_asked and not is_not_building(settings)
 
 
 def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Artifact | Miss:
     """Return a hit, or a miss that may be built. Raise for one that may not."""
-    no_build, check = is_not_building(settings), is_checking(settings)
+    check = is_checking(settings)
     if isinstance(found := job.locked() if settings.lock else _look(resolver, job), Artifact):
-        if check and not no_build:
+        if check:
             with Making().running():
                 _compare(job.address, found.manifest, job.measure(found))
         return note_use(resolver, found, job.identity)

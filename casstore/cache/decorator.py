@@ -161,8 +161,8 @@ class CachedFunction:
         return call
 
     def _is_accepting(self) -> bool:
-        names = os.environ.get("CASSTORE_ACCEPT", "").split(",")
-        return self._function.name in [name.strip() for name in names]
+        names = os.environ.get("CASSTORE_ACCEPT", "")
+        return bool(names) and self._function.name in map(str.strip, names.split(","))
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
         return Call(self._store._revived(), self._function, args, kwargs, *runner)

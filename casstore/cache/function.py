@@ -3,22 +3,27 @@
 import functools
 import inspect
 import operator
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from ..core.describe import encoded
+from ..deps import unseen
 from ..deps.arguments.inspection import innermost
 from ..deps.arguments.skips import Skip, add_field
 from ..deps.code.annotations import resolved
-from ..deps.code.naming import naming
+from ..deps.code.naming import Naming, naming
 from ..deps.code.project import Project, Scope
-from ..deps.code.returns import classes_in
+from ..deps.code.returns import classes_in, outline
+from ..deps.code.syntax import syntax_of
 from ..deps.walk import Walk
 from ..errors import InvalidInput
 from ..events import log
 from ..local.store import LocalStore
+from ..model.canonical import encode
+from ..model.file import File
 
 _PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
 _WALKS, _CALLS = 16, 1024
@@ -63,6 +68,7 @@ class Function:
         self.project = Project(entry.__globals__)
         self.version = None if options.version is None else encoded(options.version)
         self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
+        self.depends = [(_label(item, at), item) for at, item in enumerate(options.depends)]
         self.skip: Skip = {}
         """The arguments, and the fields of arguments, that `ignore` names."""
         for field in set(options.ignore) - set(self.ignore):
@@ -76,7 +82,8 @@ class Function:
         self._signed: tuple[Any, ...] = ()
         self._walks: dict[tuple[object, ...], Walk] = {}
         self._warned: set[str] = set()
-        parameters = self.signature.parameters
+        self._read_signature()
+        parameters = self._signature.parameters
         if (unknown := self.skip.keys() - parameters.keys()) and not self.keywords:
             raise InvalidInput(
                 f"ignore names {min(unknown)!r}, but the arguments of {entry.__name__} are "
@@ -84,8 +91,7 @@ class Function:
                 advice=f"begin anything else with {' or '.join(_PREFIXES)}",
             )
 
-    @property
-    def signature(self) -> inspect.Signature:
+    def _read_signature(self) -> None:
         """`%autoreload` edits a function in place, which voids all that was read from it."""
         entry, signed = self.entry, self._signed
         now = entry.__code__, entry.__defaults__, entry.__kwdefaults__
@@ -96,16 +102,27 @@ class Function:
             # Annotations are read at the first call, when the names that they use exist. Python
             # 3.11's `cached_property` would do that under a lock, which a fork can copy.
             self.classes = functools.cache(self._find_classes)
+            self.fields = functools.cache(self._find_fields)
             self.files = functools.cache(self._find_files)
             self.naming = functools.cache(lambda name: naming(entry, name, self.project))
-            self._signed = now
-        return self._signature
+            self._binder, self._signed = _binder(self._signature, entry.__qualname__), now
 
     def _names(self) -> Scope:
         return {**self.entry.__globals__, **self._scope}
 
     def _find_classes(self) -> dict[str, type]:
         return classes_in(self._signature.return_annotation, self._names())
+
+    def _find_fields(self) -> dict[str, str]:
+        """Return the fields of a description that are the same in every call."""
+        ignored = sorted(each for each in self.ignore if not each.startswith(unseen.PREFIX))
+        fields = {
+            "@code": f'{{"$code":"{syntax_of(self.entry).digest}"}}',
+            "@version": self.version and self.version.text,
+            "@returns": self.classes() and encode(outline(self.classes())),
+            "@ignore": ignored and encode(ignored),
+        }
+        return {name: text for name, text in fields.items() if isinstance(text, str)}
 
     def _find_files(self) -> dict[str, Any]:
         found = {}
@@ -117,9 +134,15 @@ class Function:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments by name, with the defaults filled in."""
-        bound = self.signature.bind(*self._partial.args, *args, **self._partial.keywords | kwargs)
-        bound.apply_defaults()
-        return bound.arguments
+        self._read_signature()
+        return self._binder(*self._partial.args, *args, **self._partial.keywords | kwargs)
+
+    def path_text(self, argument: str | None, file: File) -> str | None:
+        """Return as much of a file's path as the function could tell apart."""
+        naming = self.naming(argument) if argument else Naming.NAME
+        if naming is Naming.PATH:
+            return self.project.relative(os.path.normpath(file))
+        return file.path.name if naming is Naming.NAME else None
 
     def walk(
         self, store: LocalStore | None, roots: dict[int, Any], questions: Iterable[str] = ()
@@ -144,3 +167,23 @@ class Function:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s: %s", self.name, message)
+
+
+def _label(item: object, position: int) -> str:
+    return f"depends[{position}]" + (f": {item.path.name}" if isinstance(item, File) else "")
+
+
+def _binder(signature: inspect.Signature, name: str) -> Callable[..., dict[str, Any]]:
+    """Make a function with this signature, which returns its arguments by name.
+
+    Python binds ten times as fast as `Signature.bind`, and words a wrong call as it would uncached.
+    """
+    parameters = signature.parameters.values()
+    bare = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
+    pairs = ", ".join(f"{each.name!r}: {each.name}" for each in parameters)
+    binder: FunctionType = eval(f"lambda {str(inspect.Signature(bare))[1:-1]}: {{{pairs}}}", {})
+    optional = [each for each in parameters if each.default is not each.empty]
+    binder.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    binder.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    binder.__qualname__ = name
+    return binder

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from copy import copy
-from functools import partial
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -15,9 +15,6 @@ from ..deps.arguments.rules import ORIGINS
 from ..deps.arguments.skips import Skip, skipped
 from ..deps.arguments.text import hashed, record
 from ..deps.code.annotations import as_files
-from ..deps.code.naming import Naming
-from ..deps.code.returns import outline
-from ..deps.code.syntax import syntax_of
 from ..deps.trace.files import Strings
 from ..deps.trace.findings import Findings
 from ..deps.trace.trace import working_folder
@@ -27,11 +24,13 @@ from ..local.store import LocalStore
 from ..model.calls import TRACED
 from ..model.canonical import encode
 from ..model.concealing import concealed_field, is_own_field
-from ..model.file import File
 from ..model.records import RefKind
 from ..model.refs import Address, key_of
 from ..model.secret import looks_secret
+from ..sources.inputs import InputCheck
 from .function import Function
+
+_CALLS = 256
 
 
 class Key:
@@ -50,45 +49,35 @@ class Key:
         for name, value in arguments.items():
             if (text := self._argument(name, value)) is not None:
                 fields[name] = text
-        values.are_arguments, values.path_text = False, partial(self._path_text, None)
-        given = self._facts(
-            (_label(item, at), item) for at, item in enumerate(function.options.depends)
-        )
+        values.are_arguments, values.path_text = False, partial(function.path_text, None)
+        given = self._facts(function.depends) if function.depends else {}
         self._inputs = tuple(values.inputs)
-        self.covered += [str(each.file) for each in self._inputs]
+        self.covered += map(_path_of, self._inputs)
         self._roots = dict(values.found)
         self.closure = self._closure(values)
         self.walk = self.walked()
         self.unseen += self.walk.unseen
         if values.origins and ORIGINS & self.walk.names:
             given |= self._facts([("where an argument came from", tuple(values.origins))])
-        self.facts = {**self.walk.facts, **given}
-        ignored = sorted(each for each in function.ignore if not each.startswith(unseen.PREFIX))
-        optional = {
-            "@version": function.version and function.version.text,
-            "@returns": function.classes() and encode(outline(function.classes())),
-            "@ignore": ignored and encode(ignored),
-            "@closure": self.closure and self._text(self.closure),
-        }
-        fields.update({name: text for name, text in optional.items() if isinstance(text, str)})
-        fields["@code"] = f'{{"$code":"{syntax_of(function.entry).digest}"}}'
-        fields["@depends"] = self._text(self.facts) if given or function.earlier else self.walk.text
+        fields |= function.fields()
+        if self.closure:
+            fields["@closure"] = self._text(self.closure)
+        is_plain = not (given or function.earlier)
+        fields["@depends"] = self.walk.text if is_plain else self._text(self.walk.facts | given)
         self.in_clear = fields
         """The fields with any credentials. In `fields`, which are stored, those are hashed."""
-        self._describe(
-            {k: text if is_own_field(k) else concealed_field(k, text) for k, text in fields.items()}
-        )
+        self.fields, self.address = _concealed(function.name, *fields.items())
 
-    def _describe(self, fields: dict[str, str]) -> None:
-        self.fields = fields
-        self.description = Description(record(fields), self._inputs)
-        self.address = self.description.address(self.function.name)
+    @property
+    def description(self) -> Description:
+        return Description(self.address.text, self._inputs)
 
     def unconcealed(self) -> "Key":
         """Return the key with its credentials, under which a store may have the call's result."""
         if self.fields == self.in_clear:
             return self
-        (other := copy(self))._describe(self.in_clear)
+        other = copy(self)
+        other.fields, other.address = self.in_clear, _address(self.function.name, self.in_clear)
         return other
 
     def classes(self) -> dict[str, type]:
@@ -105,8 +94,8 @@ class Key:
         """Fill in an argument that is None here, for a `Watch`. The others are not hashed."""
         other = self._fork(self.values.copy())
         other._argument(name, value)
-        other.covered += [*self.covered, *(str(each.file) for each in other.values.inputs)]
-        other.description = Description(self.description.text, tuple(other.values.inputs))
+        other._inputs = tuple(other.values.inputs)
+        other.covered += [*self.covered, *map(_path_of, other._inputs)]
         other.walk = other.walked()
         return other
 
@@ -122,21 +111,19 @@ class Key:
         return Findings(project, self.walk, self.values, ignore, self.covered, given)
 
     def walked(self, questions: Iterable[str] = ()) -> Walk:
-        whole = [
-            f"module {each.__name__}"
-            for each in self.function.options.depends
-            if isinstance(each, ModuleType) and id(each) in self._roots
-        ]
-        return self.function.walk(self.store, self.values.found, [*whole, *questions])
+        for _, each in self.function.depends:
+            if isinstance(each, ModuleType) and id(each) in self._roots:
+                questions = [*questions, f"module {each.__name__}"]
+        return self.function.walk(self.store, self.values.found, questions)
 
     def address_with(self, facts: str) -> Address:
         """Return the address of the variant whose `@traced` field has this text."""
-        return self.variant(facts).address(self.function.name) if facts else self.address
+        if not facts:
+            return self.address
+        return _with_facts(self.function.name, facts, *self.fields.items())
 
     def variant(self, facts: str) -> Description:
-        if not facts:
-            return self.description
-        return Description(record({**self.fields, TRACED: facts}), self._inputs)
+        return Description(self.address_with(facts).text, self._inputs)
 
     @property
     def batches_name(self) -> str:
@@ -187,7 +174,7 @@ class Key:
         if name == function.keywords:
             value = {key: self._hidden(key, item) for key, item in value.items()}
         value = as_files(self._hidden(name, value), function.files().get(name))
-        values.path_text, refused = partial(self._path_text, name), len(values.refused)
+        values.path_text, refused = partial(function.path_text, name), len(values.refused)
         text = values.text(value, skip)
         if reasons := values.refused[refused:]:
             raise InvalidInput(
@@ -213,18 +200,6 @@ class Key:
         )
         return Description(hashed(value))
 
-    def _path_text(self, argument: str | None, file: File) -> str | None:
-        """Return as much of a file's path as the function could tell apart."""
-        function = self.function
-        naming = function.naming(argument) if argument else Naming.NAME
-        if naming is Naming.NOTHING:
-            return None
-        return (
-            file.path.name
-            if naming is Naming.NAME
-            else function.project.relative(os.path.normpath(file))
-        )
-
     def _closure(self, values: Values, *, quiet: bool = False) -> dict[str, str]:
         function = self.function
         variables = values.closure(function.entry)
@@ -249,12 +224,26 @@ class Key:
         return facts
 
 
-def _label(item: object, position: int) -> str:
-    return (
-        f"depends[{position}]: {item.path.name}"
-        if isinstance(item, File)
-        else f"depends[{position}]"
-    )
+def _address(name: str, fields: dict[str, str]) -> Address:
+    return Address(name, key_of(text := record(fields)), text)
+
+
+# A program makes the same few calls again and again, so their spelling is remembered.
+
+
+@lru_cache(maxsize=_CALLS)
+def _concealed(name: str, *in_clear: tuple[str, str]) -> tuple[dict[str, str], Address]:
+    fields = {k: text if is_own_field(k) else concealed_field(k, text) for k, text in in_clear}
+    return fields, _address(name, fields)
+
+
+@lru_cache(maxsize=_CALLS)
+def _with_facts(name: str, facts: str, *fields: tuple[str, str]) -> Address:
+    return _address(name, {**dict(fields), TRACED: facts})
+
+
+def _path_of(check: InputCheck) -> str:
+    return str(check.file)
 
 
 def _ignored_paths(value: Any, skip: Skip | None) -> list[str]:

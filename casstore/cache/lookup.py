@@ -95,13 +95,13 @@ class Lookup:
             return _PLAIN
         if (traced := Traced.of(facts)) is None:
             return None
-        unseen, notes, code = [], [], dict(traced.answers)
-        for question in traced.questions:
-            then, now = code.pop(question), self.survey.answers[question]
-            if now == then:
-                continue
-            each = Dependency.of(question)
-            if now == ABSENT and self._may_lack(each, traced):
+        unseen, notes, code = [], [], {}
+        for question, then in traced.answers.items():
+            if not (each := Dependency.of(question)).kind:
+                code[question] = then
+            elif (now := self.survey.answers[question]) == then:
+                pass
+            elif now == ABSENT and self._may_lack(each, traced):
                 unseen.append(
                     allowed_by("unseen:absent", f"{each.subject}, which it used, is absent")
                 )

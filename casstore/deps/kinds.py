@@ -14,7 +14,7 @@ from typing import ClassVar
 
 from ..errors import Error
 from ..local.store import LocalStore
-from ..model.file import File
+from ..model.file import File, absolute
 from ..sources import memos
 from ..sources.inputs import InputCheck, recalled
 from ..sources.snapshot import Snapshot
@@ -80,7 +80,8 @@ class Existence(Dependency):
     kind = "exists"
 
     def answer(self, now: Answers) -> str:
-        path = os.path.abspath(os.path.expanduser(now.project.absolute(self.subject)))
+        path = now.project.absolute(self.subject)
+        path = str(absolute(os.path.expanduser(path) if path.startswith("~") else path))
         return ABSENT if (found := stamp(path)) is None else self._of(path, found, now)
 
     def _of(self, path: str, found: Stamp, now: Answers) -> str:
@@ -108,7 +109,10 @@ class FileContent(FileTime):
             (check := recalled(path, found)) or _is_plain_file(path, found)
         ):
             return super()._of(path, found, now)
-        return digest((check or InputCheck(File(path), now.store)).value.text)
+        return _digest((check or InputCheck(File(path), now.store)).value.text)
+
+
+_digest = lru_cache(maxsize=1024)(digest)
 
 
 def _is_plain_file(path: str, found: Stamp) -> bool:

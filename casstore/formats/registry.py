@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import REPAIR, Corrupt, Error, InvalidInput, Unsupported, is_handlers
 from ..model import jsonvalue
+from ..model.ids import object_id
 from ..model.manifest import ARRAY, FILE, JSON, Entry
 from ..posix.interrupts import calling_out, uninterrupted
 from . import bundles, tree
@@ -15,7 +16,9 @@ from .codec import Encoded
 from .codecs import BUILT_IN, FRAME, built_in, codec_for, registered
 from .forms import form_for
 
-_ONE_READ = 1 << 16  # bytes, for which a buffer would be a tenth of a hit
+_SMALL = (
+    1024  # bytes; such a member is hashed once and remembered, as to open it is a tenth of a hit
+)
 
 
 class Ready(NamedTuple):
@@ -96,11 +99,8 @@ def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
             return uninterrupted(built_in(kind).decode)(path, entry.size, entry.attributes)
         if codec := registered.get(kind):
             return calling_out(codec.decode, path, entry.size, entry.attributes)
-        with open(path, "rb", buffering=0 if entry.size < _ONE_READ else -1) as file:
-            data = file.read(entry.size + 1)
-        if len(data) != entry.size:
-            raise ValueError("it has the wrong size")
-        return json.loads(data) if entry.kind == JSON else data
+        data = (_remembered if entry.size <= _SMALL else _contents)(path, entry.id, entry.size)
+        return json.loads(data.decode()) if entry.kind == JSON else data
     except Error:
         raise
     except (OSError, MemoryError):
@@ -111,6 +111,17 @@ def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
         raise Corrupt(
             f"the member {entry.name!r} is not a valid {entry.kind} ({error})", advice=REPAIR
         ) from None
+
+
+def _contents(path: str, id: str, size: int) -> bytes:
+    with open(path, "rb") as file:
+        data = file.read(size + 1)
+    if len(data) != size or (size <= _SMALL and object_id(data) != id):
+        raise ValueError("it has the wrong size" if len(data) != size else "it has another hash")
+    return data
+
+
+_remembered = lru_cache(maxsize=1024)(_contents)
 
 
 def can_decode(kind: str) -> bool:

@@ -11,6 +11,7 @@ A tree names no module and no class to import, so it can never choose what code 
 import enum
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from ..errors import InvalidInput
@@ -170,30 +171,27 @@ def join(tree: Any, leaf: Callable[[Any], Any], classes: Classes | None) -> Any:
 
     Without `classes`, an instance comes back as a `Record`, and an enum as its name.
     """
-
-    def value(node: Any) -> Any:
-        match node:
-            case None | bool() | int() | float() | str():
-                return node
-            case ["member", name]:
-                return leaf(name)
-            case ["scalar", name]:
-                return leaf(name)[()]
-            case ["list", list(items)]:
-                return [value(item) for item in items]
-            case ["tuple", list(items)]:
-                return tuple([value(item) for item in items])
-            case ["dict", list(pairs)]:
-                return {value(key): value(item) for key, item in pairs}
-            case ["form", str(name), list(parts)] if (form := form_named(name)).join:
-                return form.joined([value(part) for part in parts])
-            case ["enum", str(name), str(choice)]:
-                return choice if classes is None else vars(classes[name])["_member_map_"][choice]
-            case ["record", str(name), list(pairs)]:
-                fields = {field: value(item) for field, item in pairs}
-                if classes is None:
-                    return Record(name, fields)
-                return records.rebuilt(classes[name], fields)
-        raise ValueError(f"unknown node {node!r:.60}")
-
-    return value(tree)
+    value = partial(join, leaf=leaf, classes=classes)
+    match tree:
+        case None | bool() | int() | float() | str():
+            return tree
+        case ["member", name]:
+            return leaf(name)
+        case ["scalar", name]:
+            return leaf(name)[()]
+        case ["list", list(items)]:
+            return [value(item) for item in items]
+        case ["tuple", list(items)]:
+            return tuple([value(item) for item in items])
+        case ["dict", list(pairs)]:
+            return {value(key): value(item) for key, item in pairs}
+        case ["form", str(name), list(parts)] if (form := form_named(name)).join:
+            return form.joined([value(part) for part in parts])
+        case ["enum", str(name), str(choice)]:
+            return choice if classes is None else vars(classes[name])["_member_map_"][choice]
+        case ["record", str(name), list(pairs)]:
+            fields = {field: value(item) for field, item in pairs}
+            if classes is None:
+                return Record(name, fields)
+            return records.rebuilt(classes[name], fields)
+    raise ValueError(f"unknown node {tree!r:.60}")

@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ..errors import ReadOnly, opened_readonly
@@ -118,7 +118,7 @@ class LocalStore:
                 via = f"{self.root}/staging"
                 self.modes.place(path, b"", self.modes.mutable, via=via, if_absent=True)
 
-    def reading(self) -> AbstractContextManager[Txn]:
+    def reading(self) -> Txn:
         return self.table.reading(self.lock_timeout)
 
     @contextmanager

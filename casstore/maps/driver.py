@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cache.build import is_checking, is_not_building, require_building
+from ..cache.build import is_checking, require_building
 from ..core.batches.table import Table
 from ..core.making import Making
 from ..core.unstored import unless_vanishing, warn_once
@@ -65,7 +65,7 @@ class Driver:
     def run(self, crew: Callable[[], Crew]) -> None:
         work = self._work
         self._look()
-        if is_checking(work.settings) and not is_not_building(work.settings):
+        if is_checking(work.settings):
             self._check()
         if len(missing := self._missing()):
             require_building(work.resolver, work.settings, lambda: self._why(missing))

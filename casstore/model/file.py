@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -28,9 +29,9 @@ class File(os.PathLike[str]):
             raise InvalidInput(f"File(by={by!r}) is unknown", advice="use 'content' or 'stat'")
         if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
             raise InvalidInput(f"File needs a path, not {path!r:.80}")
-        if "\0" in os.fsdecode(path):
+        if "\0" in (text := os.fsdecode(path)):
             raise InvalidInput(f"the path {path!r:.80} holds a NUL", advice="leave it out")
-        object.__setattr__(self, "path", Path(os.fsdecode(path)).absolute())
+        object.__setattr__(self, "path", absolute(text))
         object.__setattr__(self, "by", by)
 
     def __fspath__(self) -> str:
@@ -38,3 +39,11 @@ class File(os.PathLike[str]):
 
     def __str__(self) -> str:
         return str(self.path)
+
+
+def absolute(text: str) -> Path:
+    """Do as `Path(text).absolute()` does, which would be a tenth of a hit."""
+    return _path("" if text.startswith("/") else os.getcwd(), text)
+
+
+_path = lru_cache(maxsize=1024)(Path)

@@ -83,7 +83,7 @@ def make_head(meta: object = None, result: object = None) -> bytes:
 class Manifest:
     """A manifest is immutable, and its names and links are known to stay inside their folder."""
 
-    __slots__ = ("__weakref__", "_count", "data", "entries", "head", "id", "members")
+    __slots__ = ("__weakref__", "_count", "_result", "data", "entries", "head", "id", "members")
 
     def __init__(self, data: bytes, head: bytes, entries: list[Entry]) -> None:
         self.data = data
@@ -149,7 +149,10 @@ class Manifest:
 
     @property
     def result(self) -> Any:
-        return _json_object(self.head, "the artifact's meta").get("result")
+        """The tree that puts a cached function's result together again. Do not change it."""
+        if not hasattr(self, "_result"):
+            self._result = _json_object(self.head, "the artifact's meta").get("result")
+        return self._result
 
     def objects(self) -> dict[ObjectId, int]:
         """Return the size of every object that the artifact needs, this manifest included."""

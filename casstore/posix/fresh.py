@@ -20,17 +20,20 @@ _is_network: dict[int, bool] = {}  # by device, because on macOS each look-up st
 
 def stat(path: str) -> os.stat_result:
     """Do as `os.stat` does, with a result that is at least as fresh as `open` would find."""
-    folder = os.path.dirname(path) or "."
     try:
         status = _stat(path)
         if not may_be_cached(status, path):
             return status
     except FileNotFoundError:  # that a name is missing is remembered too
-        if not may_be_cached(_stat(folder), folder):
+        if not may_be_cached(_stat(folder := _folder_of(path)), folder):
             raise
-    refresh(folder)  # if the folder has changed, the client forgets which files its names led to
+    refresh(_folder_of(path))  # if that has changed, the client forgets what its names led to
     refresh(path)
     return _stat(path)
+
+
+def _folder_of(path: str) -> str:
+    return os.path.dirname(path) or "."
 
 
 def may_be_cached(status: os.stat_result, path: str) -> bool:

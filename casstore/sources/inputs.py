@@ -52,7 +52,7 @@ class InputCheck:
     @property
     def count(self) -> int:
         """How many files it had."""
-        return sum(kind == FILE for _, kind, *_ in self._writes)
+        return [each[1] for each in self._writes].count(FILE)
 
     def added_since(self, id: str) -> list[str]:
         """Name the files without which this folder would have that hash, if they can be found.

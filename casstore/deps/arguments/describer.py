@@ -365,12 +365,8 @@ class Values:
             self.advice = getattr(error, "advice", "") or "check the path"
             return tag("unseen", encode(self._project.relative(str(file))))
         self.inputs.append(check)
-        fields = {
-            "content": check.value.text,
-            "files": str(check.count),
-            "path": encode(self.path_text(file)),
-        }
-        return f'{{"$input":{record(fields)}}}'
+        path = "null" if (shown := self.path_text(file)) is None else encode(shown)
+        return f'{{"$input":{{"content":{check.value.text},"files":{check.count},"path":{path}}}}}'
 
     def _library_value(self, value: Any, kind: type, skip: Skip) -> str | None:
         """Describe the values that casstore knows by kind, and return None for others."""

@@ -119,14 +119,22 @@ def build(path: str, modes: Modes, edits: Iterable[Edit], version: int, *, sync:
 class Txn:
     """A txn is the table under its lock. Edits show in `get` at once, and commit together."""
 
-    __slots__ = ("_path", "_transaction", "afterwards", "edits")
+    __slots__ = ("_lock", "_path", "_transaction", "afterwards", "edits")
 
-    def __init__(self, transaction: Any, path: str) -> None:
-        self._transaction = transaction
-        self._path = path
+    def __init__(self, transaction: Any, path: str, lock: TableLock) -> None:
+        self._transaction, self._path, self._lock = transaction, path, lock
         self.edits: dict[bytes, bytes | None] = {}
         self.afterwards: list[Callable[[], object]] = []
         """These are called once the edits are committed, and before the lock is released."""
+
+    def __enter__(self) -> "Txn":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._transaction.abort()
+        finally:
+            self._lock.release()
 
     @property
     def version(self) -> int:
@@ -199,20 +207,16 @@ class Table(ForkAware):
 
     after_fork_in_child = close
 
-    @contextmanager
     def reading(
         self, timeout: float, *, exclusive: bool = False, if_busy: Callable[[], object] = bool
-    ) -> Iterator[Txn]:
-        """Give a `Txn` under the lock. Keep it short, and run no caller's code in it."""
+    ) -> Txn:
+        """Take the lock, for a `with` block. Keep it short, and run no caller's code in it."""
         self.lock.acquire(timeout, exclusive=exclusive, if_busy=if_busy)
-        transaction = None
         try:
-            transaction = self._begin()
-            yield Txn(transaction, self.path)
-        finally:
-            if transaction is not None:
-                transaction.abort()
+            return Txn(self._begin(), self.path, self.lock)
+        except BaseException:
             self.lock.release()
+            raise
 
     def _begin(self) -> Any:
         try:
