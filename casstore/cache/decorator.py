@@ -12,7 +12,7 @@ from typing import (
 )
 
 from ..config.settings import Settings
-from ..core import origins
+from ..core import by_reference
 from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
@@ -147,7 +147,7 @@ class CachedFunction:
 
         def member(name: str) -> Any:
             value = artifact._with_classes(name, classes)
-            origins.remember(value, resolver, manifest.id, manifest.entries[name])
+            by_reference.remember(value, resolver, manifest.id, manifest.entries[name])
             return value
 
         return results.join(manifest.result, member, classes)

@@ -25,7 +25,7 @@ from ..model.refs import Address, Version
 from ..model.units import first_few
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
 from ..public import public
-from . import making
+from . import making, origins
 from .repository import OpenArtifact, Readable, require_hashes
 from .resolver import Resolver
 
@@ -57,7 +57,7 @@ class Artifact(Mapping[str, Any]):
         resolver: Resolver,
         opened: OpenArtifact,
         address: Address | None = None,
-        stored_as: making.Origin | None = None,
+        stored_as: origins.Origin | None = None,
     ) -> None:
         """An item of a map has no ref of its own, and is `stored_as` a part of its batch."""
         self._resolver = resolver
@@ -67,7 +67,7 @@ class Artifact(Mapping[str, Any]):
         self._paths: dict[str, str] = {}
         self._arrays: dict[str, Any] = {}
         self._path_of = None if resolver.rehash else opened.path_of
-        self._origin: making.Origin = stored_as or (address, opened.manifest.id)
+        self._origin: origins.Origin = stored_as or (address, opened.manifest.id)
 
     @property
     def id(self) -> str:
@@ -138,7 +138,7 @@ class Artifact(Mapping[str, Any]):
                 self._found = first_version([ours, *others], name, key, id)
         return self._found
 
-    def _origins(self) -> list[making.Origin]:
+    def _origins(self) -> list[origins.Origin]:
         return [self._origin]
 
     def _note_use(self) -> None:
@@ -179,7 +179,7 @@ class Artifact(Mapping[str, Any]):
                     raise
                 with storage_errors(f"read {entry.name!r}"):
                     value = decode(entry, self._relocate(entry))
-        making.mark(value, self._origin)
+        origins.mark(value, self._origin)
         return value
 
     @uninterrupted
@@ -213,9 +213,8 @@ class Artifact(Mapping[str, Any]):
                 f"the result holds a {entry.kind}", advice="register its codec in this process too"
             )
         if (data := getattr(self._opened, "objects", {}).get(entry.id)) is not None:  # `InMemory`
-            making.mark(
-                value := registry.decode_bytes(entry, memoryview(data), classes), self._origin
-            )
+            value = registry.decode_bytes(entry, memoryview(data), classes)
+            origins.mark(value, self._origin)
             return value
         return self._read(entry, partial(self._decode, classes=classes))
 

@@ -174,10 +174,11 @@ def _dtype_name(dtype: Any) -> str:
 def _described_array(value: Any) -> Opaque:
     """Stand for an array's dtype, shape and items. Its layout in memory plays no part."""
     from ..formats import arrays
-    from .origins import id_of
+    from .origins import member_of
 
-    if type(value) is sys.modules["numpy"].ndarray and (id := id_of(value)):
-        return tagged("array", id)
+    is_plain = type(value) is sys.modules["numpy"].ndarray and value.flags.c_contiguous
+    if is_plain and (member := member_of(value)):  # its file is the `.npy` that would be hashed
+        return tagged("array", member.entry.id)
     try:
         array = arrays.plain(value)
         header = arrays.header(array.dtype, array.shape)

@@ -1,8 +1,8 @@
 """A `Making` collects what goes into a publish, and writes that down as its provenance.
 
 It learns of the artifacts that a build reads in two ways. Those that are opened or read while it is
-`running` report themselves. And each value that comes out of an artifact is *marked* for as long as
-it lives, so it is recognised when it is `given` to a later step.
+`running` report themselves. And each value that comes out of an artifact is marked in `origins.py`,
+so it is recognised when it is `given` to a later step.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 import sys
 import time
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -21,49 +20,14 @@ from typing import Any, cast
 
 from ..config.locations import absolute
 from ..model.jsonvalue import compact_unsorted
-from ..model.refs import Address
 from . import circumstances
-
-Origin = tuple[Address | None, str]
-"""This is the ref through which an artifact was opened, if there was one, and its id."""
+from .origins import PLAIN, Origin, origins_of
 
 current: ContextVar[Making | None] = ContextVar("casstore_making", default=None)
 
-_marks: dict[int, tuple[object, Origin]] = {}
 _DEPTH = 5  # levels of containers, objects and functions in which a given value is looked for
 _IN_ARGUMENTS, _IN_CODE = 100_000, 1000  # values that are looked at; code's are at every build
-_PLAIN = {str, bytes, int, float, bool, type(None)}
 _VIEW = re.compile("/views/([0-9a-f]{64})(?:/|$)")
-
-
-def _owner(value: Any) -> Any:
-    """Return what an array or tensor is a view of, and any other value as it is."""
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    while numpy and issubclass(type(value), numpy.ndarray) and value.base is not None:
-        value = value.base
-    is_view = torch and issubclass(type(value), torch.Tensor) and value._base is not None
-    return value._base if is_view else value
-
-
-def _origins_of(value: object) -> list[Origin] | None:
-    """Return the artifacts that a value has come from, or None if only its parts could say."""
-    if marked := _marks.get(id(_owner(value))):
-        return [marked[1]]
-    kind: Any = type(value)
-    if str(kind.__module__).partition(".")[0] == "casstore":
-        return kind._origins(value) if hasattr(kind, "_origins") else []
-    return None
-
-
-def mark(value: object, origin: Origin) -> None:
-    if type(value) not in _PLAIN:
-        owner = _owner(value)
-        try:
-            # The callback is not Python code, so no signal handler can run in it.
-            reference = weakref.ref(owner, partial(_marks.pop, id(owner)))
-        except TypeError:  # a list or a dict
-            return
-        _marks[id(owner)] = reference, origin
 
 
 @contextmanager
@@ -99,7 +63,7 @@ class Making:
         for value in members.values() if type(members) is dict else [members]:
             if hasattr(type(value), "__fspath__"):
                 making.took([value])
-            elif type(value) not in _PLAIN and (origins := _origins_of(value)):
+            elif type(value) not in PLAIN and (origins := origins_of(value)):
                 for origin in origins:
                     making.read(origin)
         return making
@@ -123,9 +87,9 @@ class Making:
         for left in range(_DEPTH, -1, -1):
             inside: list[object] = []
             for each in level:
-                if type(each) in _PLAIN:
+                if type(each) in PLAIN:
                     continue
-                if (origins := _origins_of(each)) is not None:
+                if (origins := origins_of(each)) is not None:
                     for origin in origins:
                         self.read(origin)
                 elif left:

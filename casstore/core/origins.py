@@ -1,109 +1,87 @@
-"""Remembers which member each large array of a cached result maps.
+"""The table of where each value that came out of an artifact came from, for as long as it lives.
 
-Such an array is read-only, and its hash is known. So the next cached step need not read it, and
-`multiprocessing` can send it by reference. An ordinary pickle still holds its bytes.
+A later build finds its parents here. A large array of a cached result also has its member here: it
+is read-only and its hash is known, so the next cached step need not read it, and `multiprocessing`
+can send it by reference.
 """
 
-import functools
 import mmap
-import os
 import sys
-from collections import deque
-from collections.abc import Callable
+import weakref
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from ..errors import Error
-from ..formats import registry
 from ..model.ids import ObjectId
-from ..model.manifest import ARRAY, Entry
-from . import making
-from .artifact import Artifact
+from ..model.manifest import Entry
+from ..model.refs import Address
 from .resolver import Resolver
 
-SMALLEST = 1 << 12
-"""Below this many bytes, reading or sending an array costs less than keeping track of it."""
+Origin = tuple[Address | None, str]
+"""The ref through which an artifact was opened, if there was one, and its id."""
+
+PLAIN = {str, bytes, int, float, bool, type(None)}
 
 
 @dataclass
-class _Origin:
+class Member:
+    """The stored member that an array maps."""
+
     resolver: Resolver
     artifact_id: ObjectId
     entry: Entry
-    layout: object
-    lent: Artifact | None = None
-    """Once the array has been sent, this keeps gc away for as long as the array lives."""
+    layout: object = None
+    lent: Any = None
+    """Once the array has been sent, this open artifact keeps gc away while the array lives."""
 
 
-_origins: WeakKeyDictionary[mmap.mmap, _Origin] = WeakKeyDictionary()
-_in_flight: deque[Artifact] = deque(maxlen=64)
-"""What was sent last stays leased, since its array may die while it waits in a queue."""
+_marks: dict[int, tuple[object, Origin, Member | None]] = {}
+"""By the `id` of a value's owner: a weak reference to that, its origin, and its member."""
 
 
-def remember(array: Any, resolver: Resolver, artifact_id: ObjectId, entry: Entry) -> None:
-    if entry.kind == ARRAY and entry.size >= SMALLEST and (pages := _pages_of(array)):
-        _origins[pages] = _Origin(resolver, artifact_id, entry, _layout_of(array))
-        _send_by_reference()
+def mark(value: object, origin: Origin) -> None:
+    if type(value) not in PLAIN:
+        owner = _owner(value)
+        try:
+            # The callback is not Python code, so no signal handler can run in it.
+            reference = weakref.ref(owner, partial(_marks.pop, id(owner)))
+        except TypeError:  # a list or a dict
+            return
+        _marks[id(owner)] = reference, origin, None
 
 
-def id_of(array: Any) -> ObjectId | None:
-    """Return the hash of a whole result as a `.npy` in C order, or None for any other array."""
-    origin = _origin_of(array)
-    return origin.entry.id if origin and array.flags.c_contiguous else None
+def mark_member(array: Any, member: Member) -> None:
+    """Add its member to the mark of an array, if that is a map of the member's own file."""
+    if type(owner := _owner(array)) is mmap.mmap and (marked := _marks.get(id(owner))):
+        member.layout = _layout_of(array)
+        _marks[id(owner)] = marked[0], marked[1], member
 
 
-def _origin_of(array: Any) -> _Origin | None:
-    origin = _origins.get(pages) if (pages := _pages_of(array)) else None
-    return origin if origin and origin.layout == _layout_of(array) else None
+def origins_of(value: object) -> list[Origin] | None:
+    """Return the artifacts that a value has come from, or None if only its parts could say."""
+    if marked := _marks.get(id(_owner(value))):
+        return [marked[1]]
+    kind: Any = type(value)
+    if str(kind.__module__).partition(".")[0] == "casstore":
+        return kind._origins(value) if hasattr(kind, "_origins") else []
+    return None
 
 
-def _pages_of(array: Any) -> mmap.mmap | None:
-    while type(array.base) is type(array):
-        array = array.base
-    return array.base if type(array.base) is mmap.mmap else None
+def member_of(array: Any) -> Member | None:
+    """Return the member of a whole result, and None for a part of one or any other array."""
+    member = marked[2] if (marked := _marks.get(id(_owner(array)))) else None
+    return member if member and member.layout == _layout_of(array) else None
+
+
+def _owner(value: Any) -> Any:
+    """Return what an array or tensor is a view of, and any other value as it is."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    while numpy and issubclass(type(value), numpy.ndarray) and value.base is not None:
+        value = value.base
+    is_view = torch and issubclass(type(value), torch.Tensor) and value._base is not None
+    return value._base if is_view else value
 
 
 def _layout_of(array: Any) -> object:
-    return (
-        array.__array_interface__["data"],
-        array.shape,
-        array.strides,
-        str(array.dtype.names),
-        array.dtype,
-    )
-
-
-@functools.cache
-def _send_by_reference() -> None:
-    from multiprocessing.reduction import ForkingPickler
-
-    kind = sys.modules["numpy"].ndarray
-    otherwise = ForkingPickler._extra_reducers.get(kind, kind.__reduce__)  # type: ignore[attr-defined]
-    ForkingPickler.register(kind, functools.partial(_reduce, otherwise))
-
-
-def _reduce(otherwise: Callable[[Any], Any], array: Any) -> Any:
-    if origin := _origin_of(array):
-        try:
-            resolver = origin.resolver
-            origin.lent = origin.lent or Artifact(resolver, resolver.open_id(origin.artifact_id))
-            os.stat(_path_of(origin.entry, origin.lent))
-        except (Error, OSError):  # gc has taken the file, which only our map still shows
-            return otherwise(array)
-        _in_flight.append(origin.lent)
-        return _received, (origin.lent, origin.entry)
-    return otherwise(array)
-
-
-def _received(artifact: Artifact, entry: Entry) -> Any:
-    with artifact:
-        array = registry.decode(entry, _path_of(entry, artifact))
-        making.mark(array, artifact._origin)
-        remember(array, artifact._resolver, artifact.manifest.id, entry)
-        return array
-
-
-def _path_of(entry: Entry, artifact: Artifact) -> str:
-    """A map's artifact has the entry's object under another name."""
-    return artifact.locate([next(e for e in artifact.manifest.members if e.id == entry.id)])[0]
+    address, dtype = array.__array_interface__["data"], array.dtype
+    return address, array.shape, array.strides, str(dtype.names), dtype

@@ -11,7 +11,7 @@ from ...formats.arrays import Layout
 from ...formats.tree import Classes
 from ...model.ids import ObjectId, object_id
 from ...model.manifest import ARRAY, Entry, Manifest
-from .. import origins
+from .. import by_reference
 from ..artifact import Artifact
 from ..unstored import InMemory
 from .table import ALIGNMENT, PACKED, BatchIndex, Row, Table, object_in
@@ -100,7 +100,7 @@ class Reader:
         holder, held = self._holder(entry.id)
         with storage_errors(f"read {name!r}"):
             value = holder._read(held, lambda _, path: registry.decode(entry, path, classes))
-        origins.remember(value, holder._resolver, holder.manifest.id, entry)
+        by_reference.remember(value, holder._resolver, holder.manifest.id, entry)
         return value
 
     def locate(self, id: ObjectId) -> str:
