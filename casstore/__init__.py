@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from .core.artifact import Artifact
     from .core.describe import Description, describe, differences
     from .core.lazy import LazyArray
-    from .core.lineage import Lineage
+    from .core.provenance.lineage import Lineage
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .core.trust import Signature
@@ -77,7 +77,7 @@ _LAZY = {
     "core.artifact": "Artifact",
     "core.describe": "Description describe differences",
     "core.lazy": "LazyArray",
-    "core.lineage": "Lineage",
+    "core.provenance.lineage": "Lineage",
     "core.stage": "Stage",
     "core.transaction": "Transaction",
     "core.trust": "Signature",

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from .cache.explain import Explanation
     from .core.artifact import Artifact
     from .core.describe import Description
-    from .core.lineage import Lineage
+    from .core.provenance.lineage import Lineage
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .local.store import LocalStore
@@ -347,13 +347,15 @@ class Store:
         must have that id at the moment of the commit.
         """
         from .core.content import content_of
-        from .core.making import Making
+        from .core.provenance.recorder import ProvenanceRecorder
         from .core.publisher import Publisher
 
         frozen = self._freeze(description)
         frozen.new_address(name)
         content = content_of(members, meta, self._resolver.writes_to)
-        with Publisher(self._resolver, Making.of_members("publish", members)) as publisher:
+        with Publisher(
+            self._resolver, ProvenanceRecorder.of_members("publish", members)
+        ) as publisher:
             return publisher.publish(name, frozen, content, overwrite=overwrite, expect=expect)
 
     def stage(self) -> Stage:

@@ -18,7 +18,7 @@ from ..core.artifact import Artifact
 from ..core.batches.items import open_item
 from ..core.content import Content, Parts, content_of
 from ..core.describe import Description
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.stage import Stage
@@ -136,18 +136,18 @@ class Described:
         name, description = self.address.name, self._description
         description.new_address(name)
         description.check_sources()  # the wait for the lock may have been long
-        making = Making("get_or_build", self._build)
+        recorder = ProvenanceRecorder("get_or_build", self._build)
         if self._command:
-            making = Making("run", command=self._command)
+            recorder = ProvenanceRecorder("run", command=self._command)
         # Tolerant: a mirror that went away during the build must not cost the build.
         if self._staged:
-            with Stage(self._resolver, making, tolerant=True) as stage:
-                with making.running():
+            with Stage(self._resolver, recorder, tolerant=True) as stage:
+                with recorder.running():
                     self._filled(stage)
                 yield partial(stage.publish, name, description)
         else:
-            with Publisher(self._resolver, making, tolerant=True) as publisher:
-                with making.running():
+            with Publisher(self._resolver, recorder, tolerant=True) as publisher:
+                with recorder.running():
                     self._content = self._made()
                 yield partial(publisher.publish, name, description, self._content)
 
@@ -192,7 +192,7 @@ def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Ar
     check = is_checking(settings)
     if isinstance(found := job.locked() if settings.lock else _look(resolver, job), Artifact):
         if check:
-            with Making().running():
+            with ProvenanceRecorder().running():
                 _compare(job.address, found.manifest, job.measure(found))
         return note_use(resolver, found, job.identity)
     require_building(resolver, settings, partial(job.why, found), found.broken)

@@ -15,7 +15,7 @@ from ..core.artifact import Artifact
 from ..core.batches import items
 from ..core.content import EMPTY, Content, Copy, Parts, content_of
 from ..core.describe import Description, freeze
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
@@ -191,9 +191,9 @@ class Call:
 
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        making, watch = self.making("cached"), Watch(self.key)
+        recorder, watch = self.recorder("cached"), Watch(self.key)
         try:
-            with watch, watch.running(), making.running():
+            with watch, watch.running(), recorder.running():
                 result = calling_out(self._run)
         except Exception:
             with suppress(Error):  # what a failed build has loaded, later ones use
@@ -207,7 +207,7 @@ class Call:
         traced = watch.facts(holds_paths=split.mentions(self.folder))
         self._built = result, traced
         # Tolerant: a mirror that went away during the build must not cost the build.
-        with Publisher(self.resolver, making, tolerant=True) as publisher:
+        with Publisher(self.resolver, recorder, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
 
     def unstored(self, refusal: Error) -> Any:
@@ -222,15 +222,15 @@ class Call:
 
     def streamed(self) -> Generator[Any, None, Any]:
         """Yield a generator's items as it makes them, and publish them if it comes to its end."""
-        making = self.making("cached")
-        making.seconds = 0.0  # the consumer's time between the items does not count
+        recorder = self.recorder("cached")
+        recorder.seconds = 0.0  # the consumer's time between the items does not count
 
         @contextmanager
         def running() -> Iterator[None]:
-            with watch.running(), making.running(timed=True):
+            with watch.running(), recorder.running(timed=True):
                 yield
 
-        with Publisher(self.resolver, making, tolerant=True) as publisher:
+        with Publisher(self.resolver, recorder, tolerant=True) as publisher:
             staging = partial(uninterrupted(publisher.staging), f"build {self.address}")
             batches = Batches(self.classes(), staging, self.folder)
             with Watch(self.key) as watch:
@@ -252,20 +252,20 @@ class Call:
                 note_use(self.resolver, artifact, self.identity).close()
         return returned
 
-    def making(self, how: str) -> Making:
-        making = Making(how, self._function.entry)
-        making.given(self._arguments)
-        making.took(check.file for check in self.key.values.inputs)
-        return making
+    def recorder(self, how: str) -> ProvenanceRecorder:
+        recorder = ProvenanceRecorder(how, self._function.entry)
+        recorder.add_parents(self._arguments)
+        recorder.add_inputs(check.file for check in self.key.values.inputs)
+        return recorder
 
-    def note_facts(self, making: Making, traced: Traced) -> None:
+    def note_facts(self, recorder: ProvenanceRecorder, traced: Traced) -> None:
         """Add the files and libraries that a build was seen to use to its provenance."""
         for question, answer in traced.answers.items():
             each = Dependency.of(question)
             if type(each) is Library:
-                making.libraries[each.subject] = answer
+                recorder.libraries[each.subject] = answer
             elif type(each) is FileContent and answer != ABSENT:
-                making.took([each.located(self._function.project).subject])
+                recorder.add_inputs([each.located(self._function.project).subject])
 
     def classes(self) -> dict[str, type]:
         return self.key.classes()
@@ -289,7 +289,7 @@ class Call:
         )
         description = self.key.variant(traced.text)
         name = self.address.name
-        self.note_facts(publisher.making, traced)
+        self.note_facts(publisher.recorder, traced)
         try:
             overwrite = bool(notes) or self._lookup.expired
             artifact = publisher.publish(name, description, content, overwrite=overwrite)
@@ -321,8 +321,8 @@ class Call:
                 is_private and type(Dependency.of(question)) is not Library
             ):
                 traced.answers[question] = old.answers[question]
-        making, accepted = self.making("accept"), Artifact(self.resolver, opened)
-        with Publisher(self.resolver, making) as publisher:
+        recorder, accepted = self.recorder("accept"), Artifact(self.resolver, opened)
+        with Publisher(self.resolver, recorder) as publisher:
             return self._publish(publisher, Copy(accepted), traced)
 
     def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:

@@ -25,15 +25,15 @@ from ..model.refs import Address, Version
 from ..model.units import first_few
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
 from ..public import public
-from . import making, origins
+from .provenance import origins, recorder
 from .repository import OpenArtifact, Readable, require_hashes
 from .resolver import Resolver
 
 if TYPE_CHECKING:
     from ..model.provenance import Provenance
     from .lazy import LazyArray
-    from .lineage import Lineage
     from .parts import Parts
+    from .provenance.lineage import Lineage
     from .trust import Signature
 
 _PICKLED_DESCRIPTION = 256  # characters; a longer one is looked up again on arrival
@@ -117,7 +117,7 @@ class Artifact(Mapping[str, Any]):
     def lineage(self, *, reverse: bool = False) -> "Lineage":
         """What it was built from, or with `reverse` all that was built from it, as a tree."""
         from ..model.provenance import Parent
-        from .lineage import lineage
+        from .provenance.lineage import lineage
 
         address, id = self._origin
         with storage_errors(f"follow the lineage of {short(id)}"):
@@ -143,7 +143,7 @@ class Artifact(Mapping[str, Any]):
 
     def _note_use(self) -> None:
         """Tell the build that this thread is running, if there is one, that it reads this."""
-        if build := making.current.get():
+        if build := recorder.current.get():
             build.read(self._origin)
 
     def __getitem__(self, member: str) -> Any:

@@ -14,8 +14,8 @@ from ..errors import Error
 from ..formats import registry
 from ..model.ids import ObjectId
 from ..model.manifest import ARRAY, Entry
-from . import origins
 from .artifact import Artifact
+from .provenance import origins
 from .resolver import Resolver
 
 SMALLEST = 1 << 12

@@ -174,7 +174,7 @@ def _dtype_name(dtype: Any) -> str:
 def _described_array(value: Any) -> Opaque:
     """Stand for an array's dtype, shape and items. Its layout in memory plays no part."""
     from ..formats import arrays
-    from .origins import member_of
+    from .provenance.origins import member_of
 
     is_plain = type(value) is sys.modules["numpy"].ndarray and value.flags.c_contiguous
     if is_plain and (member := member_of(value)):  # its file is the `.npy` that would be hashed

@@ -11,7 +11,7 @@ from ..sources.files import LocalSource
 from ..sources.snapshot import Snapshot, Source
 from .artifact import Artifact
 from .describe import Description
-from .making import Making
+from .provenance.recorder import ProvenanceRecorder
 from .publisher import Publisher
 from .resolver import Resolver
 
@@ -48,12 +48,12 @@ def ingest(
         source = RemoteSource(str(place), storage_options or {})
     remembered = memos.load(resolver.memos(), source.identity)
     snapshot = Snapshot(source, remembered, ready=ready, timeout=timeout, attempts=attempts)
-    making = Making("ingest")
+    recorder = ProvenanceRecorder("ingest")
     if path:
-        making.took([path])
+        recorder.add_inputs([path])
     else:
-        making.inputs.add(source.location)
-    with Publisher(resolver, making) as publisher:
+        recorder.inputs.add(source.location)
+    with Publisher(resolver, recorder) as publisher:
         artifact = publisher.publish(
             name, description, snapshot, overwrite=overwrite, expect=expect
         )

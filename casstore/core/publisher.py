@@ -30,7 +30,7 @@ from ..model.units import count, first_few
 from .artifact import Artifact
 from .content import EMPTY, Content, Copy, Parts
 from .describe import Description
-from .making import Making
+from .provenance.recorder import ProvenanceRecorder
 from .removal import going_with, without_item
 from .repository import OpenArtifact, Repository, commit
 from .resolver import Resolver
@@ -42,7 +42,7 @@ class _Draft(NamedTuple):
     description: Description | None = None
     same: OpenArtifact | None = None
     """This is the ref's artifact if it equals the one being published. Then nothing was staged."""
-    making: Making | None = None
+    recorder: ProvenanceRecorder | None = None
     """A copy has none, and keeps the attestation that it came with."""
     is_pushed: bool = True
 
@@ -70,9 +70,13 @@ class Publisher:
     """A publisher collects changes, and commits them together. It belongs to one thread."""
 
     def __init__(
-        self, resolver: Resolver, making: Making | None = None, *, tolerant: bool = False
+        self,
+        resolver: Resolver,
+        recorder: ProvenanceRecorder | None = None,
+        *,
+        tolerant: bool = False,
     ) -> None:
-        self.resolver, self.making = resolver, making or Making()
+        self.resolver, self.recorder = resolver, recorder or ProvenanceRecorder()
         self._tolerant = tolerant  # whether an unreachable mirror counts as empty
         self._staging: Staging | None = None
         self._drafts: dict[tuple[str, str], _Draft] = {}
@@ -135,8 +139,8 @@ class Publisher:
             else:
                 draft = self._draft(change, content, description)
         change = draft.change._replace(attestation=attestation or NOTHING)
-        making = None if attestation else self.making
-        self._drafts[address.identity] = _Draft(change, description, draft.same, making)
+        recorder = None if attestation else self.recorder
+        self._drafts[address.identity] = _Draft(change, description, draft.same, recorder)
         for companion in companions(address):
             if RefKind.of(companion.name).has_results:
                 unsigned = attestation and Attestation(attestation.provenance)
@@ -237,7 +241,7 @@ class Publisher:
 
     def _attested(self, draft: _Draft) -> Change:
         change, resolver = draft.change, self.resolver
-        if not draft.making or not change.manifest:
+        if not draft.recorder or not change.manifest:
             return change
         address, text = change.address, ""
         if draft.same and resolver.push_to:  # the mirror gets the first build's provenance
@@ -247,7 +251,7 @@ class Publisher:
             not draft.same and resolver.settings.provenance and RefKind.of(address.name).has_results
         ):
             checks = draft.description.witnesses if draft.description else ()
-            text = draft.making.text(check.file for check in checks)
+            text = draft.recorder.text(check.file for check in checks)
         return change._replace(attestation=Attestation(text), sign=resolver.signer())
 
     def _would_move(self, changes: list[Change]) -> bool:

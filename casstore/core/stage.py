@@ -26,7 +26,7 @@ from ..sources.walk import Moving, walk
 from .artifact import Artifact
 from .content import Known, part_for
 from .describe import Description, freeze
-from .making import Making
+from .provenance.recorder import ProvenanceRecorder
 from .publisher import Publisher
 from .resolver import Resolver
 
@@ -49,9 +49,15 @@ class Stage:
     """
 
     def __init__(
-        self, resolver: Resolver, making: Making | None = None, *, tolerant: bool = False
+        self,
+        resolver: Resolver,
+        recorder: ProvenanceRecorder | None = None,
+        *,
+        tolerant: bool = False,
     ) -> None:
-        self._publisher = Publisher(resolver, making or Making("stage"), tolerant=tolerant)
+        self._publisher = Publisher(
+            resolver, recorder or ProvenanceRecorder("stage"), tolerant=tolerant
+        )
         with storage_errors("create a stage"):
             self._staging = self._publisher.staging("create a stage")
             self._store = resolver.workspace()

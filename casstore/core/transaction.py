@@ -9,7 +9,7 @@ from .artifact import Artifact
 from .batches.items import items_at
 from .content import content_of
 from .describe import freeze
-from .making import Making
+from .provenance.recorder import ProvenanceRecorder
 from .publisher import Publisher
 from .resolver import Resolver
 
@@ -49,7 +49,7 @@ class Transaction:
         frozen = freeze(description, self._resolver.memos())
         address = frozen.new_address(name)
         content = content_of(members, meta, self._resolver.writes_to)
-        self._publisher.making = Making.of_members("transaction", members)
+        self._publisher.recorder = ProvenanceRecorder.of_members("transaction", members)
         return self._publisher.add(address, frozen, content, overwrite=overwrite, expect=expect).id
 
     def remove(self, name: str, description: object = None) -> None:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ..core import making
 from ..core.artifact import Artifact
 from ..core.describe import Description
+from ..core.provenance import recorder
 from ..core.resolver import Resolver
 from ..errors import Conflict, Corrupt, Miss, Unavailable, storage_errors
 from ..model.calls import CallDescription
@@ -33,7 +33,7 @@ def note_use(
     between a run that builds and one that hits.
     """
     settings, address = resolver.settings, artifact._address
-    if making.current.get():
+    if recorder.current.get():
         artifact._note_use()
     elif settings.record and address and settings.record != settings.lock:
         from ..core.publisher import give_own_ref

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..cache.call import Call
 from ..cache.watch import Watch
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..deps.arguments.describer import Values
 from ..deps.dependencies import Traced
 from ..errors import Error
@@ -51,8 +51,8 @@ class Builder:
     long as none of them does anything that it had not seen.
     """
 
-    def __init__(self, calls: Source, watches: ExitStack, making: Making) -> None:
-        self._calls, self._watches, self._making = calls, watches, making
+    def __init__(self, calls: Source, watches: ExitStack, recorder: ProvenanceRecorder) -> None:
+        self._calls, self._watches, self._recorder = calls, watches, recorder
         self._watch: Watch | None = None
         self._family: Family | None = None
         self._facts, self._signature = "", object()
@@ -64,8 +64,8 @@ class Builder:
         if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
             raise self._calls.mismatch(item)
         if values:
-            self._making.given_items(item)
-            self._making.took(check.file for check in values.inputs)
+            self._recorder.add_item_parents(item)
+            self._recorder.add_inputs(check.file for check in values.inputs)
         watch = self._watch
         if not watch or family is not self._family or (values and watch.would_see_files(values)):
             watch = self._begin(item, family)
@@ -97,7 +97,7 @@ class Builder:
         watch.check_sources()
         self._unchecked.append(traced := watch.facts(holds_paths=holds_paths))
         if self._family:
-            self._family.call.note_facts(self._making, traced)
+            self._family.call.note_facts(self._recorder, traced)
         if began >= self._next_check:
             self._calls.inherit(self._unchecked)
             self._unchecked.clear()

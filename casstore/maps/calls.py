@@ -18,7 +18,7 @@ from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.batches.items import short_key
 from ..core.batches.table import Table
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..deps.arguments.describer import Values
 from ..deps.arguments.text import record
@@ -193,16 +193,16 @@ class Calls:
     # Building
 
     @contextmanager
-    def builder(self, making: Making) -> Iterator[Callable[[Any, bytes], Built]]:
+    def builder(self, recorder: ProvenanceRecorder) -> Iterator[Callable[[Any, bytes], Built]]:
         with ExitStack() as watches:
-            yield Builder(self, watches, making).build
+            yield Builder(self, watches, recorder).build
 
-    def making(self) -> Making:
-        making = Making("map", self._function.entry)
-        making.given((self._leading, self._kwargs))
+    def recorder(self) -> ProvenanceRecorder:
+        recorder = ProvenanceRecorder("map", self._function.entry)
+        recorder.add_parents((self._leading, self._kwargs))
         if without_item := self._without_item:
-            making.took(check.file for check in without_item.values.inputs)
-        return making
+            recorder.add_inputs(check.file for check in without_item.values.inputs)
+        return recorder
 
     def identity(self, items: Sequence[Any]) -> str:
         """Return the hash of the arguments and of every item, which no edit of the code changes."""

@@ -16,7 +16,7 @@ from ..core.batches.reader import Reader
 from ..core.batches.table import Table
 from ..core.content import content_of
 from ..core.describe import Description, encoded, freeze
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.stage import Stage
@@ -73,13 +73,13 @@ class _Commands:
             "wrote nothing into $CASSTORE_OUT for it"
         )
 
-    def making(self) -> Making:
-        making = Making("run", command=self._words)
-        making.took(check.file for check in self._rest.witnesses)
-        return making
+    def recorder(self) -> ProvenanceRecorder:
+        recorder = ProvenanceRecorder("run", command=self._words)
+        recorder.add_inputs(check.file for check in self._rest.witnesses)
+        return recorder
 
     @contextmanager
-    def builder(self, making: Making) -> Iterator[Callable[[Any, bytes], Built]]:
+    def builder(self, recorder: ProvenanceRecorder) -> Iterator[Callable[[Any, bytes], Built]]:
         def build(path: str, key: bytes) -> Built:
             stages.close()  # the last item's files have been copied by now
             stage = stages.enter_context(Stage(self.resolver, tolerant=True))
@@ -88,7 +88,7 @@ class _Commands:
                 raise SourceChanged(f"{path} has changed meanwhile", advice="run this again")
             program.run([word.replace(HOLE, path) for word in self._words], stage, path)
             described.check_sources()
-            making.took([path])
+            recorder.add_inputs([path])
             members = {each.name: each for each in stage.dir.iterdir()}
             return Built(self._fields, Item(content=content_of(members, None, lambda _: False)), "")
 
@@ -169,10 +169,10 @@ def run_each(
     driver = drive(work, paths, workers, None)
     if failures := driver.failures():
         raise items_failed(name, failures)
-    making = Making("run --each", command=words)  # its batches have the time of the work
-    making.took(paths)
+    recorder = ProvenanceRecorder("run --each", command=words)  # its batches have the work's time
+    recorder.add_inputs(paths)
     content = _Folders(driver.table(), list(folders.values()))
-    return note_use(resolver, _gather(resolver, name, whole, content, making, overwrite=has_gaps))
+    return note_use(resolver, _gather(resolver, name, whole, content, recorder, overwrite=has_gaps))
 
 
 @uninterrupted
@@ -188,11 +188,11 @@ def _gather(
     name: str,
     whole: Description,
     content: _Folders,
-    making: Making,
+    recorder: ProvenanceRecorder,
     *,
     overwrite: bool,
 ) -> Artifact:
-    with Publisher(resolver, making) as publisher:
+    with Publisher(resolver, recorder) as publisher:
         try:
             return publisher.publish(name, whole, content, overwrite=overwrite)
         except Conflict:  # an identical job has come first

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.batches.reader import Reader
-from ..core.origins import Origin
+from ..core.provenance.origins import Origin
 from ..errors import InvalidInput
 from ..formats import results as trees
 from ..formats.arrays import Layout

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..cache.build import is_checking, require_building
 from ..core.batches.table import Table
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.unstored import unless_vanishing, warn_once
 from ..deps.trace import trace
 from ..errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
@@ -121,8 +121,8 @@ class Driver:
         )
 
     def _check(self) -> None:
-        making = Making()
-        with self._work.builder(making) as build, making.running():
+        recorder = ProvenanceRecorder()
+        with self._work.builder(recorder) as build, recorder.running():
             for slot in self.index.has().nonzero()[0].tolist():
                 row, position = self.index.table.rows[slot], int(self._first[slot])
                 if (

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from ..core.batches.table import Table
-from ..core.making import current
+from ..core.provenance.recorder import current
 from ..errors import InvalidInput, ItemsFailed, storage_errors
 from ..events import log
 from ..lockfiles.uses import lines_for, note_use, open_locked
@@ -59,7 +59,7 @@ def map_calls(
         failed = [each.index for each in results.failures]
         note_use(calls.resolver, artifact, lambda: calls.identity(listed), failed)
     elif outer := current.get():
-        outer.given(results)
+        outer.add_parents(results)
     elif calls.settings.record and len(results):
         log.warning("the map of %s cannot have a ref, so the lock file lacks it", calls.name)
     return results

@@ -9,7 +9,7 @@ import numpy as np
 from ..core.artifact import Artifact
 from ..core.batches.gathering import gathered, stage_lacking
 from ..core.batches.table import Table
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import supply_from
 from ..core.repository import Repository, commit
 from ..core.unstored import REFUSALS
@@ -122,10 +122,12 @@ def _publish(
     batches: list[tuple[Table, Manifest]] = []
     changes: list[Change] = []
 
-    def add(rows: Table, manifest: Manifest, address: Address, making: Making) -> None:
+    def add(
+        rows: Table, manifest: Manifest, address: Address, recorder: ProvenanceRecorder
+    ) -> None:
         staging.add_bytes(manifest.data)
         batches.append((rows, manifest))
-        attestation = Attestation(making.text() if work.settings.provenance else "")
+        attestation = Attestation(recorder.text() if work.settings.provenance else "")
         for each in (address, *companions(address)):
             changes.append(Change(each, manifest, attestation=attestation, sign=resolver.signer()))
 
@@ -146,19 +148,19 @@ def _publish(
     return address
 
 
-def _provenance_of(work: Work, table: Table, items: Any) -> Making:
+def _provenance_of(work: Work, table: Table, items: Any) -> ProvenanceRecorder:
     """A map is made of its own items, and of what was read in building them or equal ones."""
-    making = work.making()
-    making.given_items(items)
-    making.seconds = 0.0
+    recorder = work.recorder()
+    recorder.add_item_parents(items)
+    recorder.seconds = 0.0
     for holder, share in _shares(table).items() if work.settings.provenance else ():
         if (provenance := holder.provenance) and (found := holder._version()):
             of_items = fields_of(found[0].attestation.provenance).get("items")
             of_items = of_items if isinstance(of_items, list) else []
-            making.seconds += (provenance.seconds or 0) * min(1, share)
-            making.parents.update(each for each in provenance.parents if [*each] not in of_items)
-            making.inputs.update(provenance.inputs)
-    return making
+            recorder.seconds += (provenance.seconds or 0) * min(1, share)
+            recorder.parents.update(each for each in provenance.parents if [*each] not in of_items)
+            recorder.inputs.update(provenance.inputs)
+    return recorder
 
 
 def _shares(table: Table) -> dict[Artifact, float]:

@@ -13,7 +13,7 @@ from ..core.artifact import Artifact
 from ..core.batches.reader import Reader
 from ..core.batches.table import Table
 from ..core.describe import Description
-from ..core.origins import Origin
+from ..core.provenance.origins import Origin
 from ..formats.records import field_names
 from ..formats.tree import Classes
 from ..model.canonical import Opaque, tagged

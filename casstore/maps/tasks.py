@@ -15,7 +15,7 @@ import numpy as np
 
 from ..cache.build import only_builder
 from ..core.batches.listing import Bookmarks
-from ..core.making import Making, current
+from ..core.provenance.recorder import ProvenanceRecorder, current
 from ..core.unstored import unless_vanishing
 from ..errors import Timeout, storage_errors
 from ..model.refs import Address
@@ -74,11 +74,11 @@ def perform(
     index.seen.update(task.seen)
     index.bookmarks.update(task.bookmarks)
     # The batches are committed before the locks are released, so the next holder finds them.
-    making = Making()
+    recorder = ProvenanceRecorder()
     with (
         ExitStack() as locks,
-        Writer(work.resolver, work.name, work.making) as writer,
-        work.builder(making) as build,
+        Writer(work.resolver, work.name, work.recorder) as writer,
+        work.builder(recorder) as build,
     ):
         report.batches, report.refused = writer.committed, writer.refused
         for number, group in enumerate(task.groups):
@@ -101,7 +101,7 @@ def perform(
                 starting(position)
                 started = time.time()
                 try:
-                    token = current.set(making)  # `running` would cost a small item a twentieth
+                    token = current.set(recorder)  # `running` would cost a small item a twentieth
                     try:
                         built = build(item, key)
                     finally:
@@ -109,7 +109,7 @@ def perform(
                 except Exception as error:
                     report.failed[position] = described(error)
                 else:
-                    writer.add(built.fields, key, built.item, built.facts, started, making)
+                    writer.add(built.fields, key, built.item, built.facts, started, recorder)
                     report.built.append(position)
         starting(-1)
     return report

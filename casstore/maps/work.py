@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from ..cache.lookup import Match
 from ..config.settings import Settings
 from ..core.batches.table import Table
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..model.calls import Fields
 from .writer import Item
@@ -49,8 +49,10 @@ class Work(Protocol):
 
     def why(self, item: Any) -> str: ...
 
-    def making(self) -> Making:
+    def recorder(self) -> ProvenanceRecorder:
         """Begin the provenance of a batch."""
 
-    def builder(self, making: Making) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
+    def builder(
+        self, recorder: ProvenanceRecorder
+    ) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
         """Give a function that builds an item, or raises if it no longer has that key."""

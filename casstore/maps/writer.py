@@ -14,7 +14,7 @@ from blake3 import blake3
 from ..core.batches.table import ALIGNMENT, FULL, PACKED, ROW, Table, manifest_of
 from ..core.content import Content, Known, Parts, part_for
 from ..core.describe import Description
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.unstored import REFUSALS
@@ -50,9 +50,9 @@ class Refused(NamedTuple):
 
 
 class _Batch:
-    def __init__(self, resolver: Resolver, fields: Fields, making: Making) -> None:
+    def __init__(self, resolver: Resolver, fields: Fields, recorder: ProvenanceRecorder) -> None:
         # Tolerant: a mirror that went away during the build must not cost the build.
-        self.fields, self.publisher = fields, Publisher(resolver, making, tolerant=True)
+        self.fields, self.publisher = fields, Publisher(resolver, recorder, tolerant=True)
         self.rows: list[tuple[Any, ...]] = []
         self.pack = bytearray()
         self.began = time.monotonic()
@@ -174,8 +174,10 @@ class Writer:
     A batch of values that the store refuses goes to `refused` instead.
     """
 
-    def __init__(self, resolver: Resolver, name: str, new_making: Callable[[], Making]) -> None:
-        self._resolver, self._name, self._new_making = resolver, name, new_making
+    def __init__(
+        self, resolver: Resolver, name: str, new_recorder: Callable[[], ProvenanceRecorder]
+    ) -> None:
+        self._resolver, self._name, self._new_recorder = resolver, name, new_recorder
         self._lock, self._done = threading.Lock(), threading.Event()
         self._batch: _Batch | None = None
         self._error: BaseException | None = None
@@ -197,17 +199,23 @@ class Writer:
             raise self._error
 
     def add(
-        self, fields: Fields, key: bytes, item: Item, facts: str, built: float, making: Making
+        self,
+        fields: Fields,
+        key: bytes,
+        item: Item,
+        facts: str,
+        built: float,
+        recorder: ProvenanceRecorder,
     ) -> None:
-        """What `making` has collected of this item moves to the batch's own."""
+        """What `recorder` has collected of this item moves to the batch's own."""
         if self._error:
             raise self._error
         batch = self._batch
         if batch and (batch.fields is not fields or len(batch.pack) >= FULL or self._is_due(batch)):
             self._commit()
         with self._lock:
-            self._batch = self._batch or _Batch(self._resolver, fields, self._new_making())
-            self._batch.publisher.making.take_from(making, time.time() - built)
+            self._batch = self._batch or _Batch(self._resolver, fields, self._new_recorder())
+            self._batch.publisher.recorder.take_from(recorder, time.time() - built)
             self._batch.add(key, item, facts, built)
 
     def _is_due(self, batch: _Batch) -> bool:

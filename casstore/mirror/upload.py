@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Self
 
 from ..core.artifact import Artifact
 from ..core.describe import freeze
-from ..core.making import Making
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import expected_id
 from ..core.repository import commit
 from ..core.resolver import signer_for
@@ -68,12 +68,13 @@ class Upload:
         self, location: str, token: str, sign_with: str | None = None, provenance: bool = True
     ) -> None:
         self.location, self.token = location, token
-        self._sign_with, self._making = sign_with, Making("upload") if provenance else None
+        self._sign_with = sign_with
+        self._recorder = ProvenanceRecorder("upload") if provenance else None
         self._mirror = MirrorRepository(location, may_be_new=True)
         self._head: Generation | None = None  # which shows the mirror's layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        authorship = self._sign_with, self._making is not None
+        authorship = self._sign_with, self._recorder is not None
         return Upload, (
             self.location,
             self.token,
@@ -134,7 +135,7 @@ class Upload:
         with storage_errors(f"publish {change.address}"):
             places = {ObjectId(each.id): json.loads(each.place) for each in receipts.values()}
             paths = (check.file for check in frozen.witnesses)
-            attestation = Attestation(self._making.text(paths) if self._making else "")
+            attestation = Attestation(self._recorder.text(paths) if self._recorder else "")
             change = change._replace(attestation=attestation, sign=signer_for(self._sign_with))
             commit(self._mirror, [change], Supply(absent, upload=self.token, places=places))
         return manifest.id

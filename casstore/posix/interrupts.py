@@ -98,7 +98,7 @@ class _StandIn:
             try:
                 _raise_each(raised)
             finally:
-                calling_out(bool)  # for signals that were held, and handlers that have changed
+                run_pending_handlers()  # for signals that were held, and handlers that have changed
         return result
 
     def _relay(self, raised: list[BaseException]) -> None:
@@ -262,6 +262,11 @@ def calling_out(function: Callable[..., T], *args: object) -> T:
         except BaseException:  # the clean-up that follows needs its protection all the same
             defer()
             raise
+
+
+def run_pending_handlers() -> None:
+    """Run the handlers whose signals have arrived, and stand in for any that were set since."""
+    calling_out(lambda: None)
 
 
 def interruptibly(function: Callable[..., T], *args: object) -> T:

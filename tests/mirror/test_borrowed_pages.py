@@ -27,7 +27,7 @@ def push(store, mirror, data):
 
 
 @pytest.mark.parametrize("has_memo", [True, False])
-def test_borrowed_pages_outlive_their_lender(store, host, packed, has_memo):
+def test_borrowed_pages_outlive_their_base(store, host, packed, has_memo):
     old = push(store, packed, OLD)
     new = push(store if has_memo else host(), packed, NEW)
     own = [page for page in new.pages if page.span.file not in old.files]

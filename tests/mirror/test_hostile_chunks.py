@@ -162,7 +162,7 @@ def test_a_recipe_of_another_object_is_caught_by_the_id(host, tmp_path):
 def test_a_push_that_borrows_from_a_malformed_recipe_sends_its_own_chunks(store, host, tmp_path):
     mirror = forge(tmp_path / "m", spans=first(SPANS, file="../../../etc/passwd"))
     store.publish("b", {"v": DATA + b"more"})
-    hooks = recipes.hooks_of(Source(object_id(DATA), len(DATA), DATA).chunks())
+    hooks = recipes.sample_hashes(Source(object_id(DATA), len(DATA), DATA).chunks())
     Index(mirror.url).commit(lambda _: Edit(hooks={f"{h}.{object_id(DATA)}": 1 for h in hooks}))
     assert store.push(mirror.url).size > len(DATA)
     assert host(mirrors=[mirror.url]).get("b")["v"] == DATA + b"more"

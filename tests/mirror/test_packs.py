@@ -76,9 +76,9 @@ def test_a_pack_with_few_orphans_is_not_rewritten(host, packed):
     assert spans(packed.url, artifact, "v") == before
 
 
-def test_a_push_whose_lender_is_pruned_meanwhile_sends_those_chunks_after_all(store, host, packed):
-    host(push_to=packed.url).publish("lender", {"v": KEPT})
-    packed.remove("lender")
+def test_a_push_whose_base_is_pruned_meanwhile_sends_those_chunks_after_all(store, host, packed):
+    host(push_to=packed.url).publish("base", {"v": KEPT})
+    packed.remove("base")
     store.publish("borrower", {"v": KEPT + b"more"})
     condemned = objects(packed.url)
     assert during(lambda: store.push(packed.url), lambda: packed.prune(grace="1h")).condemned_bytes
@@ -87,7 +87,7 @@ def test_a_push_whose_lender_is_pruned_meanwhile_sends_those_chunks_after_all(st
     assert host(mirrors=[packed.url]).get("borrower")["v"] == KEPT + b"more"
 
 
-def test_a_push_whose_lender_is_repacked_meanwhile_follows_it(store, host, packed):
+def test_a_push_whose_base_is_repacked_meanwhile_follows_it(store, host, packed):
     with_orphans(host(push_to=packed.url), packed)
     store.publish("borrower", {"v": KEPT + b"more"})
     during(lambda: store.push(packed.url), lambda: packed.prune(grace="1h"))
@@ -96,7 +96,7 @@ def test_a_push_whose_lender_is_repacked_meanwhile_follows_it(store, host, packe
     assert stored(packed.url) < 1.2 * len(KEPT)
 
 
-def test_a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes(host, packed):
+def test_a_recipe_keeps_the_pages_that_it_borrows_when_their_base_goes(host, packed):
     writer, data = host(push_to=packed.url), noise(16 * MiB)
     writer.publish("a", {"v": data})
     artifact = writer.publish("a", {"v": data + b"more"}, overwrite=True)
@@ -107,8 +107,8 @@ def test_a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes(host, p
 
 
 def test_nothing_is_borrowed_from_a_pack_that_is_lost(store, host, packed, tmp_path):
-    lender = host(push_to=packed.url).publish("lender", {"v": KEPT})
-    (tmp_path / "m" / spans(packed.url, lender, "v")[0].file).unlink()
+    base_object = host(push_to=packed.url).publish("base", {"v": KEPT})
+    (tmp_path / "m" / spans(packed.url, base_object, "v")[0].file).unlink()
     store.publish("borrower", {"v": KEPT + b"more"})
     store.push(packed.url)
     assert host(mirrors=[packed.url]).get("borrower")["v"] == KEPT + b"more"

@@ -65,7 +65,7 @@ def mirror_race(race):
 
 
 WRITTEN_TO = "test_damage.py::test_object_that_was_written_to_heals_unread[publish_small]"
-BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_lender_goes")
+BORROWED_PAGES = mirror("packs", "a_recipe_keeps_the_pages_that_it_borrows_when_their_base_goes")
 PURGED = "purged_generations_mislead_no_reader_writer_or_prune"
 NOT_SERVED = "a_version_that_may_have_been_replaced_is_not_served"
 HEADLESS = "without_the_newest_generation_and_its_copy_no_ref_is_served_until_a_repair"
@@ -269,8 +269,8 @@ MUTANTS = [
            "mirror/chunks/frames.py", "def decode", "(body) <= limit:", "(body):"),
     Mutant("chunks: a frame may be of any length", FORGERIES,
            "mirror/chunks/recipes.py", "def _parse_places", " <= size + 1", ""),
-    Mutant("chunks: a lender is not checked at the commit",
-           mirror("packs", "a_push_whose_lender_is_pruned_meanwhile_sends_those_chunks_after_all"),
+    Mutant("chunks: a base object is not checked at the commit",
+           mirror("packs", "a_push_whose_base_is_pruned_meanwhile_sends_those_chunks_after_all"),
            "mirror/write/sending.py", "def holds_in", "return all(", "return True or all("),
     Mutant("chunks: a lost pack lends",
            mirror("packs", "nothing_is_borrowed_from_a_pack_that_is_lost"),

@@ -37,7 +37,7 @@ def push_new(store):
     store.push(mirror_of(store), "d")
 
 
-def drop_lender(store):
+def drop_base(store):
     casstore.Mirror(mirror_of(store)).remove("a", description("a"))
     prune(store)
 
@@ -59,13 +59,13 @@ def without_a(refs):
 
 RACES = {
     "repack-push": (with_borrower, prune, push_new, EDITED | NEW),
-    "drop_lender-push": (with_borrower, drop_lender, push_new, without_a(EDITED) | NEW),
+    "drop_base-push": (with_borrower, drop_base, push_new, without_a(EDITED) | NEW),
     "repack-repack": (with_thin_pack, prune, prune_too, EDITED),
-    "repack-drop_lender": (with_thin_pack, prune, drop_lender, without_a(EDITED)),
+    "repack-drop_base": (with_thin_pack, prune, drop_base, without_a(EDITED)),
     "repack-read": (with_thin_pack, prune, read_all, EDITED),
     "upgrade-prune": (with_unchunked_mirror, upgrade_to_packed, prune, UNEDITED),
     "upgrade-push": (with_newcomer, upgrade_to_packed, push_new, UNEDITED | NEW),
-    "upgrade-remove": (with_unchunked_mirror, upgrade_to_packed, drop_lender, without_a(UNEDITED)),
+    "upgrade-remove": (with_unchunked_mirror, upgrade_to_packed, drop_base, without_a(UNEDITED)),
 }
 
 

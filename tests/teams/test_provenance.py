@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import casstore
-from casstore.core.circumstances import without_values
+from casstore.core.provenance.circumstances import without_values
 from casstore.local.reftable import rows
 from tests.kit import fingerprint, python
 

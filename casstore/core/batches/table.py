@@ -23,9 +23,9 @@ from ...local.staging import Staging
 from ...model.ids import ObjectId, object_id
 from ...model.manifest import FILE, Entry, Manifest
 from ...model.refs import Ref
-from .. import making
 from ..artifact import Artifact
 from ..content import Parts, part_for
+from ..provenance import recorder
 from ..resolver import Resolver
 
 ROW = np.dtype(
@@ -150,7 +150,7 @@ class Table:
 
 def _read_index(batch: Artifact) -> tuple[Any, list[ObjectId], list[str]]:
     try:
-        with making.within(None):  # looking into a batch is no use of its items
+        with recorder.within(None):  # looking into a batch is no use of its items
             rows, lists = batch["index"], batch["lists"]
         packs, facts = lists["packs"], lists["facts"]
         is_sound = (

@@ -2,7 +2,7 @@
 
 A store keeps a *memo* of each large object that it has pushed or fetched, which is the object's
 recipe with all its pages, so those need not travel either. Links that are named after its least
-hooks lead to it. For an object in the cache, both are kept there too, within its bound.
+sample hashes lead to it. For an object in the cache, both are kept there too, within its bound.
 A memo may be stale, or missing.
 """
 
@@ -43,8 +43,8 @@ def _cache_key(name: str) -> str:
 def remember_in_cache(
     store: LocalStore, id: ObjectId, chunks: Sequence[Chunk], places: Mapping[ObjectId, Span] | None
 ) -> None:
-    hooks = recipes.hooks_of(chunks)[: _LINKS if store.cache_size is None else _LINKS_IF_BOUNDED]
-    links = {_cache_key(hook): id.encode() for hook in hooks}
+    most = _LINKS if store.cache_size is None else _LINKS_IF_BOUNDED
+    links = {_cache_key(sample): id.encode() for sample in recipes.sample_hashes(chunks)[:most]}
     Cache(store).keep_chunks({_cache_key(id): b"".join(recipes.pack(chunks, places)), **links})
 
 
@@ -59,9 +59,9 @@ def remember(
         store.modes.ensure_folder(folder, via=staging)
         data = b"".join(recipes.pack(chunks, places))
         store.modes.place(_memo(store, id), data, store.modes.immutable, via=staging)
-        for hook in recipes.hooks_of(chunks)[:_LINKS]:
+        for sample in recipes.sample_hashes(chunks)[:_LINKS]:
             link = partial(os.symlink, f"{id}.chunks")
-            atomic.place(f"{folder}/{hook}.hook", link, prefix=f"{staging}/")
+            atomic.place(f"{folder}/{sample}.hook", link, prefix=f"{staging}/")
 
 
 def learn(store: LocalStore, entries: Iterable[Entry]) -> None:
@@ -116,12 +116,12 @@ class Nearby:
 
     def __init__(self, store: LocalStore, *, keeps: bool) -> None:
         self._store, self._cache, self._keeps = store, Cache(store), keeps
-        self._hooks: Sequence[str] = ()
+        self._samples: Sequence[str] = ()
         self._similar: _Similar | None = None  # found when first needed
 
     def look_for(self, head: Head) -> None:
         """From now on, also look in the objects that are like the one with this recipe."""
-        self._hooks, self._similar = head.hooks, None
+        self._samples, self._similar = head.samples, None
 
     def get(self, key: str) -> Buffer | None:
         if (kept := self._cache.chunk(key)) is not None:
@@ -143,10 +143,10 @@ class Nearby:
 
     def _find_similar(self) -> _Similar:
         store, ids, found = self._store, set(), _Similar({}, {})
-        for hook in self._hooks:
-            ids.add((self._cache.chunk(_cache_key(hook)) or b"").decode("latin-1"))
+        for sample in self._samples:
+            ids.add((self._cache.chunk(_cache_key(sample)) or b"").decode("latin-1"))
             with suppress(OSError):
-                ids.add(os.readlink(f"{store.root}/{MEMOS}/{hook}.hook").removesuffix(".chunks"))
+                ids.add(os.readlink(f"{store.root}/{MEMOS}/{sample}.hook").removesuffix(".chunks"))
         for id in filter(is_id, ids):
             paths = store.objects.path(id), self._cache.objects.path(id)
             if path := next(filter(os.path.exists, paths), None):

@@ -99,9 +99,9 @@ def write_recipe(
     token: str,
     chunks: Sequence[Chunk],
     places: dict[ObjectId, Span] | None,
-    lenders: Iterable[recipes.Head] = (),
+    bases: Iterable[recipes.Head] = (),
 ) -> RecipeFile:
-    head, pages = recipes.pack(chunks, places, lenders)
+    head, pages = recipes.pack(chunks, places, bases)
     file = RecipeFile(object_id(head), token, len(head), len(head + pages), places is not None)
     backend.write(file.name, head + pages)
     return file

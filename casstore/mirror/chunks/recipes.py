@@ -5,7 +5,7 @@ chunks' ids say, so an edit changes only the pages that it touches, and a new ve
 others: it points to them in the files of earlier recipes. All is little-endian:
 
     head    "casstore recipe 1\\n", the object's size, where its differences start and their width,
-            its 32 least hooks, the number of pages, and the number of other files
+            its 32 least sample hashes, the number of pages, and the number of other files
             for each page: where its chunks end, their number, the hash of its list, the length
                     and hash of its places, its file, and its offset there; file 0 is the rest
                     of this one, after the head
@@ -34,8 +34,8 @@ from . import frames
 from .cutting import LARGEST, SMALLEST, Buffer, Chunk
 
 _MAGIC = b"casstore recipe 1\n"
-_HOOKS, _HOOK_DIGITS = 32, 16
-_START = struct.Struct(f"<{len(_MAGIC)}sQQB{_HOOKS * _HOOK_DIGITS // 2}sII")
+_SAMPLES, _SAMPLE_DIGITS = 32, 16
+_START = struct.Struct(f"<{len(_MAGIC)}sQQB{_SAMPLES * _SAMPLE_DIGITS // 2}sII")
 _ROW = struct.Struct("<QH32sI32sIQ")
 _FILE = struct.Struct("<32sQ8sQ")
 _PLACE = struct.Struct("<III")
@@ -44,13 +44,13 @@ _MAX_PLACES = _MOST * (_PLACE.size + 80)
 MAX_HEAD = 16 << 20  # enough for 8 TiB
 
 
-def hooks_of(chunks: Iterable[Chunk]) -> list[str]:
+def sample_hashes(chunks: Iterable[Chunk]) -> list[str]:
     """Return the starts of the chunks' ids, in order.
 
-    Objects that share many chunks are likely to share their least hooks. So an index of those few
-    finds similar objects, at a small part of the cost of an index of all chunks.
+    Objects that share many chunks are likely to share their least sample hashes. So an index of
+    those few finds similar objects, at a small part of the cost of an index of all chunks.
     """
-    return sorted({chunk.id[:_HOOK_DIGITS] for chunk in chunks})
+    return sorted({chunk.id[:_SAMPLE_DIGITS] for chunk in chunks})
 
 
 class Piece(NamedTuple):
@@ -73,14 +73,16 @@ class Piece(NamedTuple):
 
 
 def pack(
-    chunks: Sequence[Chunk], places: Mapping[ObjectId, Span] | None, lenders: Iterable[Head] = ()
+    chunks: Sequence[Chunk],
+    places: Mapping[ObjectId, Span] | None,
+    bases: Iterable[Head] = (),
 ) -> tuple[bytes, bytes]:
-    """Return a recipe's head, and those of its pages that none of the `lenders` has.
+    """Return a recipe's head, and those of its pages that none of the `bases` has.
 
     Without `places`, the object is a whole file.
     """
     coded = next((chunk for chunk in chunks if chunk.width), Chunk(ObjectId(""), 0, 0))
-    offered = {page.hashes: (page.span, head.files) for head in lenders for page in head.pages}
+    offered = {page.hashes: (page.span, head.files) for head in bases for page in head.pages}
     files: dict[Span, int] = {}
     rows, pages = [], bytearray()
     for page in _pages(chunks):
@@ -96,9 +98,9 @@ def pack(
             where = 0, len(pages)
             pages += listed + placed
         rows.append((page[-1].end, len(page), _hash(listed), len(placed), _hash(placed), *where))
-    hooks = bytes.fromhex("".join(hooks_of(chunks)[:_HOOKS]))
+    samples = bytes.fromhex("".join(sample_hashes(chunks)[:_SAMPLES]))
     head = _START.pack(
-        _MAGIC, chunks[-1].end, coded.start, coded.width, hooks, len(rows), len(files)
+        _MAGIC, chunks[-1].end, coded.start, coded.width, samples, len(rows), len(files)
     )
     head += b"".join([*(_ROW.pack(*row) for row in rows), *map(_pack_file, files)])
     return head, bytes(pages)
@@ -176,7 +178,7 @@ class Head:
     size: int
     coded_from: int
     width: int
-    hooks: list[str]
+    samples: list[str]
     pages: list[Page]
     files: dict[str, Span]
     """This has the whole of the recipe's own file, and of each that it borrows pages from."""
@@ -185,7 +187,7 @@ class Head:
     def parse(cls, data: Buffer, file: Span) -> Head:
         """Read the head that `data` starts with. `file` is the whole of the recipe's file."""
         try:
-            magic, size, coded_from, width, hooks, count, others = _START.unpack_from(data)
+            magic, size, coded_from, width, samples, count, others = _START.unpack_from(data)
             middle = _START.size + count * _ROW.size
             length = middle + others * _FILE.size
             rows = [_ROW.unpack_from(data, at) for at in range(_START.size, middle, _ROW.size)]
@@ -220,7 +222,9 @@ class Head:
             or any(a.file == b.file and a.end > b.offset for a, b in pairwise(spans))
         ):
             raise blobs.malformed("recipe")
-        named = [hook for hook in hooks.hex(" ", _HOOK_DIGITS // 2).split() if hook.strip("0")]
+        named = [
+            sample for sample in samples.hex(" ", _SAMPLE_DIGITS // 2).split() if sample.strip("0")
+        ]
         return cls(length, size, coded_from, width, named, pages, {f.file: f for f in files})
 
     def pages_for(self, wanted: range) -> list[Page]:

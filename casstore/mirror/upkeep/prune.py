@@ -85,13 +85,13 @@ class _Condemnation:
         if not dead and not expired:
             return None
         gone = set(dead)
-        if self._hooks is None:  # a hook that comes later is left to the next prune
+        if self._hooks is None:  # a sample hash that comes later is left to the next prune
             self._hooks = [key for key, _ in index.trees.items(head.hooks)]
         hooks = [key for key in self._hooks if self._is_stale(head, key, gone)]
         return Edit(objects=dict.fromkeys(dead), hooks=dict.fromkeys(hooks), close=expired)
 
-    def _is_stale(self, head: Generation, hook: str, dead: set[str]) -> bool:
-        id = object_of(hook)
+    def _is_stale(self, head: Generation, sample: str, dead: set[str]) -> bool:
+        id = object_of(sample)
         return id not in self._needed and (id in dead or not self._index.object(head, id))
 
     def _objects(self, head: Generation, ref: str, record: RefRecord) -> list[str]:

@@ -24,7 +24,7 @@ from ..index import Edit, Index
 from ..index.generation import Generation
 from ..index.records import INLINE_DESCRIPTION, INLINE_PROVENANCE, RefRecord, ref_key
 from ..places import ObjectRecord
-from .sending import Sent, indexed_hooks, send
+from .sending import Sent, indexed_samples, send
 
 # Prune spares any upload for the grace time, so the first needs no expiry of its own. Each time
 # that prune closes one all the same, the push opens another that expires later.
@@ -243,6 +243,6 @@ def _uploaded(index: Index, supply: Supply, sizes: Mapping[ObjectId, int]) -> di
     def described(id: ObjectId) -> tuple[ObjectId, Sent]:
         record = records[id]
         pieces = Recipe(index.backend, id, record) if record.recipe and not record.is_whole else ()
-        return id, Sent(record, hooks=indexed_hooks(piece.chunk for piece in pieces))
+        return id, Sent(record, samples=indexed_samples(piece.chunk for piece in pieces))
 
     return dict(threads.each(described, records.keys() - lost))

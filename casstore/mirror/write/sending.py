@@ -1,9 +1,9 @@
 """Objects are sent in the way that the mirror's layout wants. Nothing is committed here.
 
-To a packed mirror go only the chunks that it lacks. An object *borrows* the others from *lenders*:
-similar objects, which the tree of hooks leads to. Prune keeps a pack for as long as any record
-needs it, so a borrower may be committed only while its lenders' records are unchanged. The same
-holds for the pages that its recipe borrows from theirs.
+To a packed mirror go only the chunks that it lacks. An object *borrows* the others from *base
+objects*: similar ones, which the tree `hooks` leads to. Prune keeps a pack for as long as any
+record needs it, so a borrower may be committed only while its bases' records are unchanged. The
+same holds for the pages that its recipe borrows from theirs.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ from ..chunks.cutting import Chunk
 from ..chunks.nearby import Memos
 from ..chunks.packing import Source, write_packs, write_recipe
 from ..chunks.reading import Recipe
-from ..chunks.recipes import Head, hooks_of
+from ..chunks.recipes import Head, sample_hashes
 from ..index import Edit, Index
 from ..index.generation import Generation
 from ..places import LARGEST_FRAME, ObjectRecord, Span, is_size
 
-_SAME_HOOK = 64  # objects that are compared for one hook; versions of one file share most hooks
+_SAME_SAMPLE = 64  # objects compared for one sample hash; versions of one file share most of those
 
 
 class Sent(NamedTuple):
@@ -36,23 +36,23 @@ class Sent(NamedTuple):
 
     record: ObjectRecord
     travelled: int = 0
-    hooks: Sequence[str] = ()
-    lenders: Mapping[ObjectId, ObjectRecord] = {}
+    samples: Sequence[str] = ()
+    bases: Mapping[ObjectId, ObjectRecord] = {}
 
     def holds_in(self, index: Index, head: Generation) -> bool:
         """Say whether a generation names all that the object has borrowed."""
-        return all(record.lies_as(index.object(head, id)) for id, record in self.lenders.items())
+        return all(record.lies_as(index.object(head, id)) for id, record in self.bases.items())
 
     def add_to(self, edit: Edit, head: Generation, id: str, *, is_manifest: bool) -> ObjectRecord:
         record = edit.objects[id] = self.record._replace(is_manifest=is_manifest)
-        edit.hooks.update({f"{hook}.{id}": head.number for hook in self.hooks})
+        edit.hooks.update({f"{sample}.{id}": head.number for sample in self.samples})
         return record
 
 
-def indexed_hooks(chunks: Iterable[Chunk]) -> list[str]:
-    """Return the hooks that lead to an object: about one for each 1.6 MB of it."""
-    hooks = hooks_of(chunks)
-    return hooks[: max(8, len(hooks) // 32)]
+def indexed_samples(chunks: Iterable[Chunk]) -> list[str]:
+    """Return the sample hashes that lead to an object: about one for each 1.6 MB of it."""
+    samples = sample_hashes(chunks)
+    return samples[: max(8, len(samples) // 32)]
 
 
 def send(
@@ -71,11 +71,11 @@ def send(
         source: Source,
         chunks: Sequence[Chunk],
         places: dict[ObjectId, Span] | None,
-        lenders: Iterable[Head] = (),
+        bases: Iterable[Head] = (),
     ) -> ObjectRecord:
         if memos:
             memos.remember(source.id, chunks, places)
-        recipe = write_recipe(backend, token, chunks, places, lenders)
+        recipe = write_recipe(backend, token, chunks, places, bases)
         return ObjectRecord(token, source.size, False, recipe=recipe)
 
     def send_whole(source: Source) -> Sent:
@@ -111,14 +111,14 @@ def send(
 
     def finish(source: Source) -> Sent:
         ids = {chunk.id for chunk in cut[source]}
-        lenders = {loans[id].lender.id: loans[id].lender for id in ids if id not in written}
+        bases = {loans[id].base.id: loans[id].base for id in ids if id not in written}
         # An object that is sent again was damaged, and one of these pages may be to blame.
-        heads = [] if source.id in resent else [lender.head for lender in lenders.values()]
+        heads = [] if source.id in resent else [base.head for base in bases.values()]
         return Sent(
             describe(source, cut[source], places, heads),
             sum(written[id].length for id in ids if id in new and new[id][0] is source),
-            indexed_hooks(cut[source]),
-            {id: lender.record for id, lender in lenders.items()},
+            indexed_samples(cut[source]),
+            {id: base.record for id, base in bases.items()},
         )
 
     sent = {
@@ -128,7 +128,7 @@ def send(
     return sent | {s.id: each for s, each in zip(large, threads.every(finish, large), strict=True)}
 
 
-class _Lender(NamedTuple):
+class _BaseObject(NamedTuple):
     id: ObjectId
     record: ObjectRecord
     head: Head
@@ -136,44 +136,44 @@ class _Lender(NamedTuple):
 
 class _Loan(NamedTuple):
     span: Span
-    lender: _Lender
+    base: _BaseObject
 
 
 def _loans(
     index: Index, head: Generation, objects: Iterable[Sequence[Chunk]], memos: Memos | None
 ) -> dict[ObjectId, _Loan]:
-    """Find as many of these chunks in the mirror as the hooks lead to."""
+    """Find as many of these chunks in the mirror as the sample hashes lead to."""
     objects = list(objects)
     wanted = {chunk.id: chunk.size for chunks in objects for chunk in chunks}
-    # More hooks are asked for than are indexed, to find a lender that is only a part of an object.
-    asked = {h for chunks in objects for h in hooks_of(chunks)[: max(256, len(chunks) // 8)]}
+    # More are asked for than are indexed, to find a base object that is only a part of an object.
+    asked = {h for chunks in objects for h in sample_hashes(chunks)[: max(256, len(chunks) // 8)]}
     loans: dict[ObjectId, _Loan] = {}
     covered: set[str] = set()
     tried: set[ObjectId] = set()
-    for hook in sorted(asked) if head.hooks else ():
-        if hook in covered:
+    for sample in sorted(asked) if head.hooks else ():
+        if sample in covered:
             continue
         with suppress(Corrupt):  # borrowing only saves work
-            id = _newest(index, head, hook, tried)
+            id = _newest(index, head, sample, tried)
             if id and (record := index.object(head, id)) and record.recipe:
                 recipe = Recipe(index.backend, id, record, memos.pages_of(id) if memos else None)
-                lender = _Lender(id, record, recipe.head)
+                base = _BaseObject(id, record, recipe.head)
                 # The memo may have had the pages, so their files may be gone unnoticed.
                 if presence.lost_files(index.backend, recipe.head.files.values()):
                     continue
                 for chunk, span, is_framed in recipe:
                     if is_framed and wanted.get(chunk.id) == chunk.size:
-                        loans.setdefault(chunk.id, _Loan(span, lender))
-                        covered.update(hooks_of([chunk]))
+                        loans.setdefault(chunk.id, _Loan(span, base))
+                        covered.update(sample_hashes([chunk]))
     lost = presence.lost_files(index.backend, (loan.span for loan in loans.values()))
     return {id: loan for id, loan in loans.items() if loan.span.file not in lost}
 
 
-def _newest(index: Index, head: Generation, hook: str, tried: set[ObjectId]) -> ObjectId | None:
-    """Return the newest object with this hook that was not tried yet, and count it as tried."""
+def _newest(index: Index, head: Generation, sample: str, tried: set[ObjectId]) -> ObjectId | None:
+    """Return the newest object with this sample hash that is not in `tried`, and add it there."""
     found = [
         (generation, id)
-        for key, generation in islice(index.trees.items(head.hooks, f"{hook}."), _SAME_HOOK)
+        for key, generation in islice(index.trees.items(head.hooks, f"{sample}."), _SAME_SAMPLE)
         if is_size(generation) and is_id(id := ObjectId(object_of(key))) and id not in tried
     ]
     if not found:
@@ -182,5 +182,5 @@ def _newest(index: Index, head: Generation, hook: str, tried: set[ObjectId]) -> 
     return newest
 
 
-def object_of(hook_key: str) -> str:
-    return hook_key.partition(".")[2]
+def object_of(sample_key: str) -> str:
+    return sample_key.partition(".")[2]

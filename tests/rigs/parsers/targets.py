@@ -22,7 +22,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from casstore.config import documents, settings
-from casstore.core.making import Making
+from casstore.core.provenance.recorder import ProvenanceRecorder
 from casstore.deps.dependencies import Traced
 from casstore.errors import Corrupt, InvalidInput, Unsupported
 from casstore.formats import arrays, dtypes, files, registry, results
@@ -334,7 +334,7 @@ def is_in_mirror(name):
     return posixpath.normpath(name) == name and name.startswith("objects/")
 
 
-@target((Refused,), Making("run", command=["a", "-b"]).text(["/views/" + SOME_ID]))
+@target((Refused,), ProvenanceRecorder("run", command=["a", "-b"]).text(["/views/" + SOME_ID]))
 def provenance(data):
     if (found := Provenance.parse(as_text(data))) is None:
         raise Refused

@@ -9,14 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ..model.calls import is_map
-from ..model.provenance import Parent, Provenance
-from ..model.records import RefKind, owner_of
-from ..model.refs import Version, label
-from ..public import public
-from .repository import Readable
-from .resolver import Resolver
-from .versions import first_version, unpinned
+from ...model.calls import is_map
+from ...model.provenance import Parent, Provenance
+from ...model.records import RefKind, owner_of
+from ...model.refs import Version, label
+from ...public import public
+from ..repository import Readable
+from ..resolver import Resolver
+from ..versions import first_version, unpinned
 
 _DESCRIBED = re.compile(r'"\$(artifact|folder)":"([0-9a-f]{64})"')
 

@@ -1,8 +1,8 @@
-"""A `Making` collects what goes into a publish, and writes that down as its provenance.
+"""A `ProvenanceRecorder` collects what goes into a publish, and writes it down as its provenance.
 
 It learns of the artifacts that a build reads in two ways. Those that are opened or read while it is
 `running` report themselves. And each value that comes out of an artifact is marked in `origins.py`,
-so it is recognised when it is `given` to a later step.
+so `add_parents` recognises it when it is given to a later step.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any, cast
 
-from ..config.locations import absolute
-from ..model.jsonvalue import compact_unsorted
+from ...config.locations import absolute
+from ...model.jsonvalue import compact_unsorted
 from . import circumstances
 from .origins import PLAIN, Origin, origins_of
 
-current: ContextVar[Making | None] = ContextVar("casstore_making", default=None)
+current: ContextVar[ProvenanceRecorder | None] = ContextVar("casstore_recorder", default=None)
 
 _DEPTH = 5  # levels of containers, objects and functions in which a given value is looked for
 _IN_ARGUMENTS, _IN_CODE = 100_000, 1000  # values that are looked at; code's are at every build
@@ -31,16 +31,19 @@ _VIEW = re.compile("/views/([0-9a-f]{64})(?:/|$)")
 
 
 @contextmanager
-def within(making: Making | None) -> Iterator[None]:
-    token = current.set(making)
+def within(recorder: ProvenanceRecorder | None) -> Iterator[None]:
+    token = current.set(recorder)
     try:
         yield
     finally:
         current.reset(token)
 
 
-class Making:
-    """`how` names the public call. `function` is the user's, and `command` a program's words."""
+class ProvenanceRecorder:
+    """Records the provenance of one publish.
+
+    `how` names the public call. `function` is the user's, and `command` a program's words.
+    """
 
     def __init__(
         self, how: str = "publish", function: object = None, command: Iterable[str] | None = None
@@ -55,18 +58,18 @@ class Making:
         """Unless this is set, it is the time from now until the commit."""
         self._began = time.monotonic()
         if function is not None:
-            self.given(function, most=_IN_CODE)
+            self.add_parents(function, most=_IN_CODE)
 
     @classmethod
-    def of_members(cls, how: str, members: Mapping[str, object]) -> Making:
-        making = cls(how)
+    def of_members(cls, how: str, members: Mapping[str, object]) -> ProvenanceRecorder:
+        recorder = cls(how)
         for value in members.values() if type(members) is dict else [members]:
             if hasattr(type(value), "__fspath__"):
-                making.took([value])
+                recorder.add_inputs([value])
             elif type(value) not in PLAIN and (origins := origins_of(value)):
                 for origin in origins:
-                    making.read(origin)
-        return making
+                    recorder.read(origin)
+        return recorder
 
     @contextmanager
     def running(self, *, timed: bool = False) -> Iterator[None]:
@@ -81,7 +84,7 @@ class Making:
         address, id = origin
         self.parents.add((*(address.identity if address else ("", "")), id))
 
-    def given(self, value: object, *, most: int = _IN_ARGUMENTS) -> None:
+    def add_parents(self, value: object, *, most: int = _IN_ARGUMENTS) -> None:
         """Note the artifacts that a value has come from. None of the value's own code is run."""
         level = [value]
         for left in range(_DEPTH, -1, -1):
@@ -98,11 +101,11 @@ class Making:
             if not level:
                 return
 
-    def given_items(self, items: object) -> None:
-        (own := Making()).given(items)
+    def add_item_parents(self, items: object) -> None:
+        (own := ProvenanceRecorder()).add_parents(items)
         self.of_items |= own.parents
 
-    def took(self, paths: Iterable[object]) -> None:
+    def add_inputs(self, paths: Iterable[object]) -> None:
         """Note input paths. One that lies in an artifact's view stands for that artifact too."""
         for path in map(str, paths):
             with suppress(FileNotFoundError):  # the working folder was deleted
@@ -111,7 +114,7 @@ class Making:
             if view := _VIEW.search(path):
                 self.read((None, view[1]))
 
-    def take_from(self, part: Making, seconds: float) -> None:
+    def take_from(self, part: ProvenanceRecorder, seconds: float) -> None:
         """Move what a part of the work has collected here, and add the time that it took."""
         self.seconds = (self.seconds or 0) + max(0, seconds)
         self.of_items |= part.of_items
@@ -137,7 +140,7 @@ class Making:
         if of_items := self.of_items - self.parents:
             fields["items"] = sorted(of_items)
         if paths := list(paths):
-            (own := Making()).took(paths)
+            (own := ProvenanceRecorder()).add_inputs(paths)
             inputs, parents = inputs | own.inputs, parents | own.parents
         if inputs:
             fields["inputs"] = sorted(inputs)

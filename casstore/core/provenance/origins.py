@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..model.ids import ObjectId
-from ..model.manifest import Entry
-from ..model.refs import Address
-from .resolver import Resolver
+from ...model.ids import ObjectId
+from ...model.manifest import Entry
+from ...model.refs import Address
+from ..resolver import Resolver
 
 Origin = tuple[Address | None, str]
 """The ref through which an artifact was opened, if there was one, and its id."""

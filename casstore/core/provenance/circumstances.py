@@ -11,9 +11,9 @@ from functools import lru_cache
 from types import ModuleType
 from typing import NamedTuple
 
-from ..model.credentials import is_credential
-from ..model.secret import Secret
-from ..posix.processes import user_name
+from ...model.credentials import is_credential
+from ...model.secret import Secret
+from ...posix.processes import user_name
 
 _HIDDEN = "..."
 _WORDS = 40

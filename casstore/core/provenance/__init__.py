@@ -1,0 +1,1 @@
+"""How an artifact was made and from what: recording that in a build, and following it later."""
