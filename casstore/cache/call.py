@@ -22,7 +22,7 @@ from ..core.resolver import Resolver
 from ..core.unstored import REFUSALS, warn_once
 from ..deps import unseen
 from ..deps.code.project import ABSENT, name_of
-from ..deps.dependencies import NOTHING_TRACED, Traced
+from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.kinds import BY_STAT, Dependency, FileContent, Library
 from ..deps.trace import trace
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
@@ -36,12 +36,12 @@ from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
 from ..model.refs import Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
+from .current import CHANGED
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
 from .function import Function
 from .keys import Key
 from .lookup import BUILT, Hit, Lookup, Variant
 from .streams import Batches, batched
-from .survey import CHANGED
 from .watch import Watch
 
 _MEND = "name what the result depends on in depends=[...]"
@@ -94,7 +94,7 @@ class Call:
         with suppress(Unavailable):
             if isinstance(self.look(using=False), Artifact):
                 traced = self._variant.traced
-        traced = traced or self._lookup.survey.predicted()
+        traced = traced or self._lookup.current.predicted()
         return freeze(self.key.unconcealed().variant(traced.text))
 
     def facts_for_a_batch(self) -> str:
@@ -159,7 +159,7 @@ class Call:
         return replace(hit, reason=reason, unseen=self._unseen)
 
     def _explained(self, miss: Miss) -> Explanation:
-        text_like = self._lookup.survey.text_like
+        text_like = self._lookup.current.text_like
         with storage_errors(f"look up {self.address}"):
             earlier = [ref for ref, _ in islice(items.earlier(self.resolver, self.address), 8)]
             checks = self.key.values.inputs
@@ -258,7 +258,7 @@ class Call:
         recorder.add_inputs(check.file for check in self.key.values.inputs)
         return recorder
 
-    def note_facts(self, recorder: ProvenanceRecorder, traced: Traced) -> None:
+    def note_facts(self, recorder: ProvenanceRecorder, traced: Dependencies) -> None:
         """Add the files and libraries that a build was seen to use to its provenance."""
         for question, answer in traced.answers.items():
             each = Dependency.of(question)
@@ -281,7 +281,7 @@ class Call:
     def _content(self, split: results.Split, meta: object) -> Content:
         return content_of(split.members, meta, self.resolver.writes_to, split.tree)
 
-    def _publish(self, publisher: Publisher, content: Content, traced: Traced) -> Artifact:
+    def _publish(self, publisher: Publisher, content: Content, traced: Dependencies) -> Artifact:
         notes = tuple(
             f"{Dependency.of(question).subject} {CHANGED}, so this result will not be used again"
             for question, answer in traced.answers.items()
@@ -307,12 +307,12 @@ class Call:
         """Store an earlier result of this call under today's facts, and return it."""
         if isinstance(found := self.look(), Artifact):
             return found
-        survey = self._lookup.survey
+        current = self._lookup.current
         with storage_errors(f"look up {self.address}"):
             opened, old = self._closest(before)
-            new = survey.predicted()
+            new = current.predicted()
             code = sorted({*old.code, *new.code})
-            traced = survey.answered({*old.questions, *new.questions}, code, old.unseen)
+            traced = current.answered({*old.questions, *new.questions}, code, old.unseen)
         is_foreign = opened.repository is not self.resolver.home
         for question in old.questions:
             # A mirror's questions may be about private files, so their answers must not go back.
@@ -325,12 +325,12 @@ class Call:
         with Publisher(self.resolver, recorder) as publisher:
             return self._publish(publisher, Copy(accepted), traced)
 
-    def _closest(self, before: float) -> tuple[OpenArtifact, Traced]:
+    def _closest(self, before: float) -> tuple[OpenArtifact, Dependencies]:
         """Open this call's newest result, among those whose data is most like today's."""
         ours = CallDescription(fields_of(self.address.text)).identity
         batched = dict(items.earlier(self.resolver, self.address))
         differences = {
-            ref: compare(ref.text, self._lookup.survey.text_like(ref.text))
+            ref: compare(ref.text, self._lookup.current.text_like(ref.text))
             for ref in (*self.resolver.refs(self.address.name, exact=True), *batched)
             if ref.created < before
             and (call := CallDescription.parse(concealed(ref.text)))
@@ -347,6 +347,8 @@ class Call:
             )
             if not isinstance(found, Miss):
                 log.info("accepting %s: %s", ref, "; ".join(map(str, differences[ref])))
-                traced = Traced.of(CallDescription(fields_of(ref.text)).facts) or NOTHING_TRACED
+                traced = (
+                    Dependencies.of(CallDescription(fields_of(ref.text)).facts) or NOTHING_TRACED
+                )
                 return found._opened if isinstance(found, Artifact) else found, traced
         raise Miss(f"{self.address} has no result to accept", advice="call it to build one")

@@ -15,8 +15,8 @@ from ..deps.arguments.rules import ORIGINS
 from ..deps.arguments.skips import Skip, skipped
 from ..deps.arguments.text import hashed, record
 from ..deps.code.annotations import as_files
+from ..deps.trace.collector import DependencyCollector
 from ..deps.trace.files import Strings
-from ..deps.trace.findings import Findings
 from ..deps.trace.trace import working_folder
 from ..deps.walk import Walk
 from ..errors import InvalidInput
@@ -105,10 +105,10 @@ class Key:
         values.are_arguments = True
         return other
 
-    def findings(self) -> Findings:
+    def collector(self) -> DependencyCollector:
         project, ignore = self.function.project, self.function.ignore
         given: Strings = {(v, name) for name, v in self._arguments.items() if type(v) is str}
-        return Findings(project, self.walk, self.values, ignore, self.covered, given)
+        return DependencyCollector(project, self.walk, self.values, ignore, self.covered, given)
 
     def walked(self, questions: Iterable[str] = ()) -> Walk:
         for _, each in self.function.depends:

@@ -19,14 +19,14 @@ from ..core.batches.items import Item, items_of
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..deps.code.project import ABSENT
-from ..deps.dependencies import NOTHING_TRACED, Traced
+from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.kinds import Dependency, Existence, Library
 from ..deps.unseen import allowed_by
 from ..errors import Miss, Unavailable, storage_errors
 from ..model.records import RefKind
 from ..model.refs import Address, Ref
+from .current import CHANGED, CurrentState
 from .keys import Key
-from .survey import CHANGED, Survey
 
 BUILT = "built"
 """The field of `meta` that has the time of the build, under `max_age`."""
@@ -44,7 +44,7 @@ class Match(enum.IntEnum):
 
 
 class Variant(NamedTuple):
-    traced: Traced = NOTHING_TRACED
+    traced: Dependencies = NOTHING_TRACED
     unseen: tuple[str, ...] = ()
     """What this use of it cannot check, besides what its build could not."""
     notes: tuple[str, ...] = ()
@@ -77,7 +77,7 @@ class Lookup:
     def __init__(self, resolver: Resolver, key: Key, *, using: bool) -> None:
         self._resolver, self._key, self._using = resolver, key, using
         self._max_age = key.function.options.max_age
-        self.survey = Survey(key)
+        self.current = CurrentState(key)
         self.expired = False
         """Whether a result was found that is older than `max_age`."""
 
@@ -93,13 +93,13 @@ class Lookup:
         """Return the variant with these facts, if they hold now or differ excusably."""
         if not facts:
             return _PLAIN
-        if (traced := Traced.of(facts)) is None:
+        if (traced := Dependencies.of(facts)) is None:
             return None
         unseen, notes, code = [], [], {}
         for question, then in traced.answers.items():
             if not (each := Dependency.of(question)).kind:
                 code[question] = then
-            elif (now := self.survey.answers[question]) == then:
+            elif (now := self.current.answers[question]) == then:
                 pass
             elif now == ABSENT and self._may_lack(each, traced):
                 unseen.append(
@@ -109,11 +109,11 @@ class Lookup:
                 notes.append(f"{each.subject}: {then} → {now}, which libraries='warn' allows")
             else:
                 return None
-        if self.survey.code_facts(traced.code)[0] != code:
+        if self.current.code_facts(traced.code)[0] != code:
             return None
         return Variant(traced, tuple(unseen), tuple(notes))
 
-    def _may_lack(self, absent: Dependency, traced: Traced) -> bool:
+    def _may_lack(self, absent: Dependency, traced: Dependencies) -> bool:
         """People delete raw data, or never copy it. That changes nothing unless the code asks."""
         if type(absent) is Library and self._resolver.settings.libraries == "warn":
             return True

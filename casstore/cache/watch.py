@@ -6,18 +6,18 @@ import sys
 from ..deps import unseen
 from ..deps.arguments.describer import Values
 from ..deps.code.project import ROOT
-from ..deps.dependencies import Traced
+from ..deps.dependencies import Dependencies
 from ..deps.kinds import Dependency, Variable
 from ..deps.trace import hooks, trace
+from .current import CHANGED, CurrentState
 from .keys import Key
-from .survey import CHANGED, Survey
 
 
 class Watch:
     """Open for the whole build. What happens inside `running()` is the build's doing."""
 
     def __init__(self, key: Key) -> None:
-        self._key, self._findings, self._environ = key, key.findings(), dict(os.environ)
+        self._key, self._collector, self._environ = key, key.collector(), dict(os.environ)
         key.description.check_sources()  # the wait for the lock may have been long
         function = key.function
         self._trace = trace.Trace(
@@ -29,7 +29,7 @@ class Watch:
         self._is_open = self._has_facts = False
 
     def __enter__(self) -> "Watch":
-        hooks.begin(self._trace, paths=self._findings.uses_libraries)
+        hooks.begin(self._trace, paths=self._collector.uses_libraries)
         self._is_open = True
         return self
 
@@ -48,26 +48,26 @@ class Watch:
 
     @property
     def saw_files(self) -> bool:
-        return bool(self._trace.has_files or self._findings.names_files or self._key.covered)
+        return bool(self._trace.has_files or self._collector.names_files or self._key.covered)
 
     def would_see_files(self, values: Values) -> bool:
         """Say whether a call with these arguments would depend on files that they name."""
-        return bool(values.inputs) or self._findings.would_name_files(values)
+        return bool(values.inputs) or self._collector.would_name_files(values)
 
-    def facts(self, *, holds_paths: bool) -> Traced:
+    def facts(self, *, holds_paths: bool) -> Dependencies:
         """`holds_paths` says that the result names the project's folder, and so fits no other."""
         self._has_facts = True
         if self._is_open:
             self._changed |= self._key.changed_state()
         if holds_paths:
             self._trace.questions.add(f"place {ROOT}")
-        self._findings.unseen.update(map(unseen.changing, self._changed))
+        self._collector.unseen.update(map(unseen.changing, self._changed))
         try:
-            traced = Survey(self._key, self._environ).traced(self._findings, self._trace)
+            traced = CurrentState(self._key, self._environ).traced(self._collector, self._trace)
         except OSError:  # it has deleted the folder that its paths begin in
-            return Traced({"file the working folder": CHANGED}, [], [])
+            return Dependencies({"file the working folder": CHANGED}, [], [])
         # What a build has loaded into a variable, later ones use without reading it again.
-        loaded, now = self._key.function.loaded, Survey(self._key).answers
+        loaded, now = self._key.function.loaded, CurrentState(self._key).answers
         if "None" in self._changed.values():
             loaded.update({question: traced.answers[question] for question in traced.questions})
         for question, then in list(loaded.items()):

@@ -9,7 +9,7 @@ from .kinds import Dependency
 from .walk import CODE_QUESTIONS
 
 
-class Traced(NamedTuple):
+class Dependencies(NamedTuple):
     """The `@traced` field of a result's description, and the whole of its record's."""
 
     answers: dict[str, str]
@@ -29,7 +29,7 @@ class Traced(NamedTuple):
 
     @staticmethod
     @lru_cache(maxsize=256)
-    def of(text: str) -> "Traced | None":
+    def of(text: str) -> "Dependencies | None":
         """Read an untrusted text, and return None unless it is well formed. Do not change it."""
         if not text:
             return NOTHING_TRACED
@@ -41,8 +41,8 @@ class Traced(NamedTuple):
                     and all(" " in name and name[0] != "$" for name in (*answers, *code))
                     and all(question.partition(" ")[0] in CODE_QUESTIONS for question in code)
                 ):
-                    return Traced(answers, code, unseen)
+                    return Dependencies(answers, code, unseen)
         return None
 
 
-NOTHING_TRACED = Traced({}, [], [])
+NOTHING_TRACED = Dependencies({}, [], [])

@@ -12,7 +12,7 @@ from ..cache.call import Call
 from ..cache.watch import Watch
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..deps.arguments.describer import Values
-from ..deps.dependencies import Traced
+from ..deps.dependencies import Dependencies
 from ..errors import Error
 from ..formats import arrays, codecs, results
 from ..formats.codec import Emit, Encoded
@@ -42,8 +42,8 @@ class Source(Protocol):
     def mismatch(self, item: Any) -> Exception: ...
     def watch(self, item: Any) -> Watch: ...
     def result_of(self, item: Any) -> Any: ...
-    def inherit(self, earlier: list[Traced]) -> None: ...
-    def with_inherited(self, traced: Traced) -> Traced: ...
+    def inherit(self, earlier: list[Dependencies]) -> None: ...
+    def with_inherited(self, traced: Dependencies) -> Dependencies: ...
 
 
 class Builder:
@@ -56,7 +56,7 @@ class Builder:
         self._watch: Watch | None = None
         self._family: Family | None = None
         self._facts, self._signature = "", object()
-        self._unchecked: list[Traced] = []
+        self._unchecked: list[Dependencies] = []
         self._next_check = 0.0
 
     def build(self, item: Any, key: bytes) -> Built:

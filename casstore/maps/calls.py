@@ -24,7 +24,7 @@ from ..deps.arguments.describer import Values
 from ..deps.arguments.text import record
 from ..deps.code.project import package_of
 from ..deps.code.syntax import Sources
-from ..deps.dependencies import NOTHING_TRACED, Traced
+from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.trace import trace
 from ..deps.unseen import allowed_by
 from ..errors import InvalidInput, SourceChanged
@@ -172,7 +172,7 @@ class Calls:
         """Say what could not be checked, and pass the facts on to an outer build."""
         for call, lookup in self._judges.values():
             for facts in table.facts:
-                if traced := Traced.of(facts):
+                if traced := Dependencies.of(facts):
                     call.conclude(lookup.judge(facts) or Variant(traced))
         for outer in trace.listeners():
             for path in self._paths:
@@ -224,17 +224,19 @@ class Calls:
         self._without_item = self._without_item or self.call(None).key
         return Watch(self._without_item.given(self.parameter, item))
 
-    def inherit(self, earlier: list[Traced]) -> None:
+    def inherit(self, earlier: list[Dependencies]) -> None:
         """Check whether the items with these facts have changed an argument that all share."""
         if changed := self._without_item.changed_arguments() if self._without_item else []:
             self._without_item = None
             answers = {name: each.answers[name] for each in earlier for name in each.questions}
             said = [allowed_by(name, f"it changes its argument {name}") for name in changed]
-            self._inherited = self.with_inherited(Traced(answers, [], said))
+            self._inherited = self.with_inherited(Dependencies(answers, [], said))
 
-    def with_inherited(self, traced: Traced) -> Traced:
+    def with_inherited(self, traced: Dependencies) -> Dependencies:
         answers, _, unseen = self._inherited
-        return Traced(answers | traced.answers, traced.code, sorted({*unseen, *traced.unseen}))
+        return Dependencies(
+            answers | traced.answers, traced.code, sorted({*unseen, *traced.unseen})
+        )
 
     def result_of(self, item: Any) -> Any:
         return self._function.target(*self._leading, item, **self._kwargs)

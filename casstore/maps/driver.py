@@ -27,7 +27,7 @@ from .progress import Bar
 from .results import Failure
 from .tasks import Group, Report, Task, described, refresh
 from .work import Work
-from .workers import Crew, Lost
+from .workers import Lost, WorkerPool
 from .writer import id_of_item
 
 _GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
@@ -62,7 +62,7 @@ class Driver:
         self._is_built = np.zeros(len(unique), bool)
         self._errors = {self._slots[position]: error for position, error in refused.items()}
 
-    def run(self, crew: Callable[[], Crew]) -> None:
+    def run(self, worker_pool: Callable[[], WorkerPool]) -> None:
         work = self._work
         self._look()
         if is_checking(work.settings):
@@ -72,7 +72,7 @@ class Driver:
             if log.isEnabledFor(logging.INFO):
                 log.info("building: %s", self._why(missing))
             bar = Bar(work.name, len(self._first), len(self._first) - len(missing))
-            with closing(bar), closing(crew()) as workers:
+            with closing(bar), closing(worker_pool()) as workers:
                 self._build(workers, bar)
 
     @property
@@ -136,34 +136,34 @@ class Driver:
 
     # Building
 
-    def _build(self, crew: Crew, bar: Bar) -> None:
+    def _build(self, worker_pool: WorkerPool, bar: Bar) -> None:
         pending, busy, suspects = deque(self._groups()), deque[Group](), deque[Group]()
         running, length, nested = 0, 1, bool(trace.listeners())
         self._show(bar)
         while pending or busy or suspects or running:
-            while running < crew.size and (queue := pending or suspects or busy):
-                count = min(length, -(-len(queue) // crew.size)) if queue is pending else 1
-                groups = [self._still_missing(queue.popleft(), crew) for _ in range(count)]
+            while running < worker_pool.size and (queue := pending or suspects or busy):
+                count = min(length, -(-len(queue) // worker_pool.size)) if queue is pending else 1
+                groups = [self._still_missing(queue.popleft(), worker_pool) for _ in range(count)]
                 if groups := [group for group in groups if group.positions]:
                     # It waits for a busy group only once there is nothing else to do.
                     seen, bookmarks = frozenset(self.index.seen), dict(self.index.bookmarks)
-                    crew.submit(Task(groups, seen, bookmarks, queue is not pending, nested))
+                    worker_pool.submit(Task(groups, seen, bookmarks, queue is not pending, nested))
                     running += 1
             if not running:
                 break
-            task, outcome = crew.finished()
+            task, outcome = worker_pool.finished()
             running -= 1
             self._refresh(task, outcome if isinstance(outcome, Report) else Report())
             if isinstance(outcome, Report):
                 for number, group in enumerate(task.groups[: outcome.done]):
                     if number in outcome.busy:
                         busy.append(group)
-                    elif self._still_missing(group, crew).positions:
+                    elif self._still_missing(group, worker_pool).positions:
                         suspects.append(group._replace(insists=True))
                 pending.extendleft(reversed(task.groups[outcome.done :]))
-                length = min(_most_locks(crew.size), max(1, 16 * outcome.done))
+                length = min(_most_locks(worker_pool.size), max(1, 16 * outcome.done))
             elif outcome.position is None:
-                suspects += self._halves(task, outcome, crew)
+                suspects += self._halves(task, outcome, worker_pool)
             else:
                 self._errors[self._slots[outcome.position]] = outcome.why, ""
                 pending.extendleft(reversed(task.groups))
@@ -178,19 +178,19 @@ class Driver:
             groups.append(Group(lock, run, None, None))
         return groups
 
-    def _still_missing(self, group: Group, crew: Crew) -> Group:
+    def _still_missing(self, group: Group, worker_pool: WorkerPool) -> Group:
         positions = np.asarray(group.positions, np.int64)
         slots = self._slots[positions]
         wanted = ~self.index.has(slots)
         if self._errors:
             wanted &= [slot not in self._errors for slot in slots.tolist()]
         missing = positions[wanted].tolist()
-        items = None if crew.has_the_items else [self._items[at] for at in missing]
+        items = None if worker_pool.has_the_items else [self._items[at] for at in missing]
         return group._replace(positions=missing, keys=self.index.keys[slots[wanted]], items=items)
 
-    def _halves(self, task: Task, lost: Lost, crew: Crew) -> list[Group]:
+    def _halves(self, task: Task, lost: Lost, worker_pool: WorkerPool) -> list[Group]:
         """Split a task whose worker died, until the item that is to blame is alone, and fails."""
-        left = [self._still_missing(group, crew) for group in task.groups]
+        left = [self._still_missing(group, worker_pool) for group in task.groups]
         if len(task.groups) > 1:
             return left
         [group], [tried] = left, task.groups

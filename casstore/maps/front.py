@@ -20,7 +20,7 @@ from .forking import why_not_fork
 from .publishing import published
 from .results import Failure, Results
 from .work import Work
-from .workers import Alone, Crew, Forked, OnExecutor
+from .workers import Alone, Forked, OnExecutor, WorkerPool
 
 
 def map_calls(
@@ -93,7 +93,7 @@ def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | N
     if not isinstance(executor, Executor | None):
         raise InvalidInput(f"{executor!r:.80} is not a concurrent.futures.Executor")
 
-    def crew() -> Crew:
+    def worker_pool() -> WorkerPool:
         if executor is not None:
             return OnExecutor(work, executor, workers)
         if workers > 1 and not (why := why_not_fork(work.libraries())):
@@ -104,7 +104,7 @@ def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | N
 
     driver = Driver(work, items)
     if len(items):
-        driver.run(crew)
+        driver.run(worker_pool)
     return driver
 
 

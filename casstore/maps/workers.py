@@ -29,7 +29,7 @@ class Lost(NamedTuple):
     position: int | None = None
 
 
-class Crew(Protocol):
+class WorkerPool(Protocol):
     """Runs a map's tasks, `size` of them at a time."""
 
     has_the_items: bool

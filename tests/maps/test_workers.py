@@ -35,17 +35,17 @@ def fragile(n, calls, how):
     return object() if n == 3 and how == "unstorable" else n * n
 
 
-CREWS = {
+POOLS = {
     "alone": lambda: None,
     "threads": lambda: ThreadPoolExecutor(2),
     "spawned": lambda: ProcessPoolExecutor(2, multiprocessing.get_context("spawn")),
 }
 
 
-@pytest.mark.parametrize("crew", [*CREWS, "forked"])
-def test_a_failure_is_reported_by_item_and_only_that_runs_again(store, calls, crew):
-    cached, executor = store.cached(ignore=["how"])(fragile), CREWS.get(crew, lambda: None)()
-    options = {"executor": executor, "workers": 3 if crew == "forked" else 1}
+@pytest.mark.parametrize("worker_pool", [*POOLS, "forked"])
+def test_a_failure_is_reported_by_item_and_only_that_runs_again(store, calls, worker_pool):
+    cached, executor = store.cached(ignore=["how"])(fragile), POOLS.get(worker_pool, lambda: None)()
+    options = {"executor": executor, "workers": 3 if worker_pool == "forked" else 1}
     try:
         with pytest.raises(ItemsFailed, match=r"item 1 \(3\): ValueError: three") as caught:
             cached.map(range(2, 40), {"calls": calls, "how": "raise"}, **options)
@@ -76,7 +76,7 @@ def test_a_worker_that_dies_fails_its_own_item_only(store, calls, how, error):
 
 
 def test_an_executor_that_breaks_fails_the_items_that_it_cannot_run(store, calls):
-    with CREWS["spawned"]() as executor:
+    with POOLS["spawned"]() as executor:
         kwargs = {"calls": calls, "how": "kill"}
         results = store.cached(fragile).map(range(8), kwargs, executor=executor, errors="skip")
     assert 3 in [each.index for each in results.failures]
@@ -224,7 +224,7 @@ def square(n):
 def test_what_only_a_workers_own_store_has_is_built_for_the_mirror(tmp_path, monkeypatch):
     Store(tmp_path / "node").cached(square).map(range(3))
     driver = Store(tmp_path / "driver", push_to=tmp_path / "mirror")
-    with CREWS["spawned"]() as executor:
+    with POOLS["spawned"]() as executor:
         with monkeypatch.context() as patch:
             patch.setenv("CASSTORE_DIR", str(tmp_path / "node"))
             list(executor.map(time.sleep, [0.5, 0.5]))

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import casstore
-from casstore.cache.survey import Survey
+from casstore.cache.current import CurrentState
 from casstore.deps.code.project import ROOT
 
 from . import sandbox
@@ -40,7 +40,7 @@ def answered(traced):
     _, project, function = _sandbox()
     absent = set(sandbox.DECOYS) - sys.modules.keys()
     with contextlib.chdir(project):
-        survey = Survey(function._call((), {}).key)
-        now = survey.answered(traced.questions, traced.code, traced.unseen)
+        current = CurrentState(function._call((), {}).key)
+        now = current.answered(traced.questions, traced.code, traced.unseen)
     assert absent.isdisjoint(sys.modules), "a list of facts imported a library"
     return now

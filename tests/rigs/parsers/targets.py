@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from casstore.config import documents, settings
 from casstore.core.provenance.recorder import ProvenanceRecorder
-from casstore.deps.dependencies import Traced
+from casstore.deps.dependencies import Dependencies
 from casstore.errors import Corrupt, InvalidInput, Unsupported
 from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout
@@ -269,7 +269,9 @@ TARGETS["bundle"] = Target(bundle, (Corrupt, Unsupported), forgery.Seeds())
 
 
 def fact_list(questions, code=()):
-    return Traced(dict.fromkeys(questions, "absent"), list(code), ["it uses the network"]).text
+    return Dependencies(
+        dict.fromkeys(questions, "absent"), list(code), ["it uses the network"]
+    ).text
 
 
 @target(
@@ -280,10 +282,10 @@ def fact_list(questions, code=()):
     fact_list(["library decoy_library"], ["module decoy_library", "code package.inner:deep"]),
 )
 def list_of_facts(data):
-    traced = Traced.of(as_text(data))
+    traced = Dependencies.of(as_text(data))
     if traced is None or not all(map(facts.stays_inside, [*traced.questions, *traced.code])):
         raise Refused
-    assert Traced.of(traced.text) == traced
+    assert Dependencies.of(traced.text) == traced
     assert facts.answered(traced).answers.keys() >= set(traced.questions)
 
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import casstore
-from casstore.deps.dependencies import CODE_QUESTIONS, Traced
+from casstore.deps.dependencies import CODE_QUESTIONS, Dependencies
 from casstore.deps.kinds import KINDS
 from casstore.model.calls import TRACED
 from casstore.model.decoding import text_of
@@ -73,7 +73,7 @@ def asking(question="value x", answer="wrong", code=None):
 
 
 def test_a_name_that_would_be_written_back_as_a_tag_is_malformed():
-    assert Traced.of(json.dumps(asking("value x"))) and not Traced.of(
+    assert Dependencies.of(json.dumps(asking("value x"))) and not Dependencies.of(
         json.dumps(asking("$value x"))
     )
 

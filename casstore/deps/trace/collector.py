@@ -37,7 +37,7 @@ _LIKE_A_FILE = re.compile(r"/|\.[a-z]{1,8}$")
 _IMPORTING = {"import_module", "__import__", "modules"}
 
 
-class Findings:
+class DependencyCollector:
     """Begins before a build and ends after it. `call` has described the call's arguments.
 
     `given` has those that are strings, each with its name.
