@@ -10,7 +10,7 @@ PYTEST_OPTIONS = -m pytest -q --timeout 900 --dist worksteal
 QUICK_OPTIONS = $(PYTEST_OPTIONS) -n auto --maxprocesses 8 -m "not server"
 PYTEST = $(BIN)/python $(PYTEST_OPTIONS)
 QUICK = $(BIN)/python $(QUICK_OPTIONS)
-SHARING_TESTS = tests/mirror tests/teams
+SHARING_TESTS = tests/mirror tests/teams tests/lockfiles
 CLI_TESTS = tests/cli tests/test_docs.py tests/test_examples.py
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
 ALL_TESTS = $(sort $(wildcard tests/test_*.py) $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py))))
@@ -62,7 +62,7 @@ test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%)
 		$(PYTEST) -n 2 $(ACROSS_PYTHONS)
 
 # All three trace alike, so only the newest runs more. `make soak` runs more on each.
-test-python3.%: TESTS = tests/cache
+test-python3.%: TESTS = tests/cache tests/deps
 test-python3.14: TESTS = $(MAIN_TESTS) tests/rigs/edits/test_random.py
 test-python3.%: $(VENV)/python3.%/.test
 	$(VENV)/python3.$*/bin/python $(QUICK_OPTIONS) $(TESTS)

@@ -21,9 +21,10 @@ from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..core.unstored import REFUSALS, warn_once
 from ..deps import unseen
-from ..deps.code.project import ABSENT, name_of
+from ..deps.code.project import name_of
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.kinds import BY_STAT, Dependency, FileContent, Library
+from ..deps.libraries import ABSENT
 from ..deps.trace import trace
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log

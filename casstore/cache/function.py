@@ -15,9 +15,10 @@ from ..deps.arguments.inspection import innermost
 from ..deps.arguments.skips import Skip, add_field
 from ..deps.code.annotations import resolved
 from ..deps.code.naming import Naming, naming
-from ..deps.code.project import Project, Scope
+from ..deps.code.project import Project
 from ..deps.code.returns import classes_in, outline
 from ..deps.code.syntax import syntax_of
+from ..deps.libraries import Scope
 from ..deps.walk import Walk
 from ..errors import InvalidInput
 from ..events import log

@@ -18,9 +18,9 @@ from ..core.artifact import Artifact
 from ..core.batches.items import Item, items_of
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
-from ..deps.code.project import ABSENT
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.kinds import Dependency, Existence, Library
+from ..deps.libraries import ABSENT
 from ..deps.unseen import allowed_by
 from ..errors import Miss, Unavailable, storage_errors
 from ..model.records import RefKind

@@ -21,7 +21,8 @@ from ..sources.snapshot import Snapshot
 from ..sources.walk import Stamp, stamp
 from .arguments.rules import LARGEST
 from .arguments.text import digest
-from .code.project import ABSENT, Project, version_of
+from .code.project import Project
+from .libraries import ABSENT, version_of
 from .patterns import KERNEL_FOLDERS, Matches, base_of, is_bounded
 
 BY_STAT = "by stat"

@@ -35,9 +35,10 @@ from .code.classes import (
     is_special,
     reflection_of,
 )
-from .code.project import Project, Scope, name_of, package_of
+from .code.project import Project, name_of
 from .code.syntax import nested_in, syntax_of
 from .code.uses import SCOPE_LOOKUPS, Import, Use, looks_up_members, seeds_a_generator, uses_of
+from .libraries import Scope, package_of
 
 CODE_QUESTIONS = ("import", "code", "attribute", "data", "module")
 """They are asked in this order: whole modules come last, when more is known."""

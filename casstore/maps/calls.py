@@ -22,9 +22,9 @@ from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..deps.arguments.describer import Values
 from ..deps.arguments.text import record
-from ..deps.code.project import package_of
 from ..deps.code.syntax import Sources
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
+from ..deps.libraries import package_of
 from ..deps.trace import trace
 from ..deps.unseen import allowed_by
 from ..errors import InvalidInput, SourceChanged

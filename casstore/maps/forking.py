@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..deps.code.project import is_exempt, is_installed
+from ..deps.libraries import is_exempt, is_installed
 
 _DEADLOCK = 1.5  # seconds for which each of a worker's threads must have waited for another
 _LIKELY_DEADLOCK = 30.0  # the same, if one of those waits has a time limit, and so might end it

@@ -31,9 +31,10 @@ from ...model.secret import looks_secret
 from ...sources.inputs import InputCheck, recalled
 from ...sources.walk import stamp
 from ..code.annotations import as_files, file_fields
-from ..code.project import ROOT, Project, name_of, package_of
+from ..code.project import ROOT, Project, name_of
 from ..code.syntax import syntax_of
 from ..code.uses import KEY, uses_of
+from ..libraries import package_of
 from . import rules
 from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
 from .skips import Skip

@@ -9,7 +9,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from ..code.project import package_of
+from ..libraries import package_of
 
 NUMBERS = {type(None), bool, int, float}
 SCALARS = {*NUMBERS, str, bytes, complex}

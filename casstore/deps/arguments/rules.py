@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import BuiltinFunctionType, MethodType
 from typing import Any
 
-from ..code.project import package_of
+from ..libraries import package_of
 
 _NOT_INPUTS = {
     "_thread": {"lock", "RLock"},

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...model.secret import looks_secret
-from ..code.project import package_of
+from ..libraries import package_of
 from .inspection import attributes_of
 from .rules import ancestry
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...model.file import File
 from ...model.secret import Secret
-from .project import Scope
+from ..libraries import Scope
 
 _PATHS = (str, bytes, os.PathLike)
 

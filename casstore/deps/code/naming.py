@@ -10,7 +10,8 @@ from enum import IntEnum
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .project import Project, Scope, package_of
+from ..libraries import Scope, package_of
+from .project import Project
 from .syntax import syntax_of
 
 

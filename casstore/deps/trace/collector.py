@@ -9,8 +9,9 @@ from glob import escape
 from ...model.credentials import Hint, hint_of, is_credential
 from .. import unseen
 from ..arguments.describer import Values
-from ..code.project import Project, distributions_of, is_exempt, normalised, package_of
+from ..code.project import Project
 from ..kinds import Dependency
+from ..libraries import distributions_of, is_exempt, normalised, package_of
 from ..patterns import base_of
 from ..walk import Walk
 from .files import Files, Strings

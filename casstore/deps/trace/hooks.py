@@ -17,7 +17,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...posix.interrupts import guard
-from ..code.project import Project, name_of, package_of
+from ..code.project import Project, name_of
+from ..libraries import package_of
 from .trace import Trace, by_deaf_thread, listeners, open_traces
 
 _monitoring: Any = getattr(sys, "monitoring", None)

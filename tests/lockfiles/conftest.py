@@ -1,0 +1,1 @@
+from tests.teams.conftest import alice, allowed, cli, here, host, mallory, url, warnings  # noqa: F401
