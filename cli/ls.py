@@ -1,4 +1,4 @@
-"""`ls` lists refs. It has a module of its own, so that it imports neither numpy nor rich."""
+"""`ls` lists refs. It has a module of its own, so that it imports no numpy."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A progress bar appears on stderr if that is a terminal, once the work has proved long."""
+"""Long work shows the library's messages, and on a terminal its progress."""
 
 import logging
 import sys
@@ -6,86 +6,57 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import casstore
 from casstore.model.units import format_size
+from casstore.progress import Bar
 
 from .output import warn
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
 _QUIET_SECONDS = 0.3
-_REDRAW_SECONDS = 0.1
 
 
-class _Bar:
+class _Listener(logging.Handler):
+    """Draws a bar for each task once the work has proved long, and prints messages in its place."""
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._display: Progress | None = None
-        self._next = time.monotonic() + _QUIET_SECONDS
+        super().__init__()
+        self._lock, self._quiet_until = threading.Lock(), time.monotonic() + _QUIET_SECONDS
+        self._bar = Bar("working", None)
         self.begin("working", None, "bytes")
 
     def begin(self, task: str, total: int | None, unit: str) -> None:
         self.hide()
-        self._task, self._total, self._unit, self._done = task, total, unit, 0
+        self._bar = Bar(task, total, delay=self._quiet_until - time.monotonic())
+        self._total, self._unit, self._done = total, unit, 0
 
     def advance(self, amount: int) -> None:
         with self._lock:
             self._done += amount
-            if time.monotonic() >= self._next:
-                self._next = time.monotonic() + _REDRAW_SECONDS
-                self._draw()
+            self._bar.update(self._done, self._amounts)
 
-    def _draw(self) -> None:
-        if self._display is None:
-            from rich import console, progress
+    def _amounts(self) -> str:
+        spell = format_size if self._unit == "bytes" else lambda n: f"{n:,} {self._unit}"
+        return " of ".join(spell(n) for n in (self._done, self._total) if n is not None)
 
-            columns = progress.BarColumn(), "{task.fields[amount]}", progress.TimeRemainingColumn()
-            self._display = progress.Progress(
-                "{task.description}",
-                *columns,
-                console=console.Console(stderr=True),
-                transient=True,
-                auto_refresh=False,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._row = self._display.add_task(self._task, total=self._total, amount="")
-            self._display.start()
-        amount = " of ".join(self._amount(n) for n in (self._done, self._total) if n is not None)
-        self._display.update(self._row, completed=self._done, amount=amount, refresh=True)
-
-    def _amount(self, number: int) -> str:
-        return format_size(number) if self._unit == "bytes" else f"{number:,} {self._unit}"
+    def emit(self, record: logging.LogRecord) -> None:
+        self.hide()
+        warn(record.getMessage())
 
     def hide(self) -> None:
         with self._lock:
-            if self._display:
-                self._display.stop()
-                self._display = None
-
-
-class _Messages(logging.Handler):
-    def __init__(self, bar: _Bar) -> None:
-        super().__init__()
-        self._bar = bar
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._bar.hide()
-        warn(record.getMessage())
+            self._bar.close(erase=True)
 
 
 @contextmanager
 def working() -> Iterator[None]:
     """Show the library's progress and messages for the calls in this block."""
-    bar, logger = _Bar(), logging.getLogger("casstore")
+    listener, logger = _Listener(), logging.getLogger("casstore")
     logger.setLevel(logging.INFO)
-    logger.addHandler(messages := _Messages(bar))
+    logger.addHandler(listener)
     try:
-        with casstore.reporting(bar if sys.stderr.isatty() else None):
+        with casstore.reporting(listener if sys.stderr.isatty() else None):
             yield
     finally:
-        bar.hide()
-        logger.removeHandler(messages)
+        listener.hide()
+        logger.removeHandler(listener)

@@ -22,8 +22,8 @@ from ..events import log
 from ..local.repository import TOUCH_EVERY
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
+from ..progress import Bar
 from .index import Index
-from .progress import Bar
 from .results import Failure
 from .tasks import Group, Report, Task, described, refresh
 from .work import Work
@@ -71,7 +71,7 @@ class Driver:
             require_building(work.resolver, work.settings, lambda: self._why(missing))
             if log.isEnabledFor(logging.INFO):
                 log.info("building: %s", self._why(missing))
-            bar = Bar(work.name, len(self._first), len(self._first) - len(missing))
+            bar = Bar(work.name, len(self._first), start=len(self._first) - len(missing))
             with closing(bar), closing(worker_pool()) as workers:
                 self._build(workers, bar)
 
@@ -222,5 +222,7 @@ class Driver:
         self._errors.update({self._slots[at]: error for at, error in report.failed.items()})
 
     def _show(self, bar: Bar) -> None:
-        built = self.built
-        bar.update(int(self.index.has().sum()) - built, built, len(self._errors))
+        if not trace.is_open():  # or else this map is a part of a build, perhaps in a worker
+            found, built, failed = int(self.index.has().sum()), self.built, len(self._errors)
+            text = f"{found - built:,} reused, {built:,} built, {failed:,} failed"
+            bar.update(found + failed, lambda: text)
