@@ -41,8 +41,7 @@ if TYPE_CHECKING:
     from .core.transaction import Transaction
     from .core.trust import Signature
     from .events import Progress, reporting
-    from .formats.codec import Codec, Encoded
-    from .formats.codecs import register_codec
+    from .formats.codecs import Codec, Encoded, register_codec
     from .maps.concatenated import Concatenated
     from .maps.results import Failure, Results
     from .mirror.api import Mirror
@@ -82,8 +81,7 @@ _LAZY = {
     "core.transaction": "Transaction",
     "core.trust": "Signature",
     "events": "Progress reporting",
-    "formats.codec": "Encoded Codec",
-    "formats.codecs": "register_codec",
+    "formats.codecs": "Codec Encoded register_codec",
     "mirror.api": "Mirror",
     "mirror.upload": "Receipt Upload",
     "model.canonical": "Opaque Record",

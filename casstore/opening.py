@@ -11,10 +11,13 @@ from .core.repository import Readable, Repository
 from .core.resolver import Resolver, trust_for
 from .errors import SPELLING, ReadOnly, StorageError, Unsupported
 from .local import layout
+from .local.reftable.table import TABLE
 from .local.repository import LocalRepository
 from .local.store import LocalStore
-from .model.formatfile import MIRROR, STORE
+from .model.formatfile import FORMAT_FILE, MIRROR, STORE
+from .model.ids import object_id
 from .posix import filesystems
+from .posix.filesystems import private_folder
 
 
 def open_resolver(
@@ -30,9 +33,8 @@ def open_resolver(
     def workspace() -> LocalStore:
         if own and own.writable:
             return own
-        from .local.scratch import scratch_store
 
-        return scratch_store(
+        return _scratch_store(
             settings.root,
             rehash=rehash,
             lock_timeout=settings.lock_timeout,
@@ -48,7 +50,7 @@ def open_resolver(
     push_to: Repository | None = None
     for place in dict.fromkeys([*settings.mirrors, settings.push_to]):
         if place and place != settings.root:
-            from .mirror.opening import open_readable
+            from .mirror.live_store import open_readable
             from .mirror.repository import MirrorRepository
 
             if place == settings.push_to:
@@ -125,3 +127,16 @@ def _could_create(path: str) -> bool:
     while not os.path.exists(path):
         path = os.path.dirname(path)
     return os.access(path, os.W_OK, effective_ids=True)
+
+
+def _scratch_store(
+    root: str, *, rehash: bool, lock_timeout: float, cache_size: int | None = None
+) -> LocalStore:
+    """Open a private store on this host's disk, for a user whose root cannot serve.
+
+    It has no refs, so deleting it when idle loses nothing.
+    """
+    folder = f"{private_folder()}/{object_id(os.fsencode(os.path.realpath(root)))[:16]}"
+    if not all(os.path.exists(f"{folder}/{name}") for name in (FORMAT_FILE, TABLE)):
+        layout.create(folder, lock_timeout, sync=True, disposable=True)
+    return LocalStore(folder, rehash=rehash, lock_timeout=lock_timeout, cache_size=cache_size)

@@ -18,7 +18,7 @@ from casstore.model.units import format_size, format_time
 
 from . import selecting
 from .context import Json, commands, open_store
-from .listing import told_apart
+from .ls import told_apart
 from .output import emit, ref_fields, say, shown_json, table
 from .progress import working
 from .selecting import DescriptionFile, Fields, Name, Readable, description_from, glob_advice

@@ -16,7 +16,7 @@ from casstore.model.units import count, first_few, format_duration, format_size,
 
 from . import selecting
 from .context import Json, commands, open_store
-from .hidden import warn_of_hidden
+from .ls import warn_of_hidden
 from .output import artifact_fields, emit, say, shown_json, table
 from .selecting import DescriptionFile, Fields, Readable, description_from
 

@@ -24,7 +24,7 @@ _COMMANDS = {
     "ls": "ls",
     **dict.fromkeys(("show", "diff"), "inspect"),
     **dict.fromkeys(("log", "lineage"), "history"),
-    "du": "du",
+    "du": "maintain",
     **dict.fromkeys(("run", "why"), "run"),
     **dict.fromkeys(("tag", "rollback", "pin", "unpin"), "refs"),
     "rm": "rm",

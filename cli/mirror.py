@@ -10,13 +10,12 @@ from casstore.model.units import count, format_size
 
 from . import rm as removal
 from .context import DryRun, Json, LockFile, MirrorUrl, Pattern, Prefix, commands
-from .du import print_usage
 from .history import print_log
-from .listing import list_refs
+from .ls import list_refs
+from .maintain import print_freed, print_usage, print_verified
 from .output import emit, say
 from .progress import working
 from .refs import refs_to_pin
-from .reports import print_freed, print_verified
 from .selecting import DescriptionFile, Fields, MaybeName, Name, choose, description_from
 
 app = commands("Look after a mirror.\n\n\b\nExample:\n  casstore mirror ls /shared/caches")

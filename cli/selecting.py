@@ -17,8 +17,7 @@ from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
 from casstore.model.refs import PLAIN_KEY
 
-from .completion import complete_ref
-from .context import Json, open_store
+from .context import Json, complete_ref, open_store
 
 _NAME = {"metavar": "NAME", "help": "A ref: NAME, or NAME@KEYPREFIX."}
 Name = Annotated[str, typer.Argument(**_NAME, autocompletion=complete_ref)]

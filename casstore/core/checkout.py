@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from .. import events
 from ..errors import REPAIR, Corrupt, InvalidInput, Unsupported
-from ..formats.codec import Emit
+from ..formats.codecs import Emit
 from ..local import hashing
 from ..local.layout import VIEWS
 from ..local.staging import Staging

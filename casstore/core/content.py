@@ -18,8 +18,8 @@ from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, FOLDER, NO_HEAD, Entry, Manifest, attributes_text, make_head
 from ..model.names import check_count, check_member_name
 from ..sources.files import LocalSource
+from ..sources.listing import LeaveOut
 from ..sources.snapshot import Snapshot
-from ..sources.walk import LeaveOut
 from .artifact import Artifact
 
 _CHUNKED = {"arrow", "pandas", "bundle"}

@@ -43,7 +43,7 @@ def ingest(
             path, tolerate="nobody", leave_out=resolver.writes_to, has_marker=ready is not None
         )
     else:
-        from ..sources.remote import RemoteSource
+        from ..sources.urls import RemoteSource
 
         source = RemoteSource(str(place), storage_options or {})
     remembered = memos.load(resolver.memos(), source.identity)

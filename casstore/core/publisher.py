@@ -18,8 +18,7 @@ from ..errors import (
     storage_errors,
 )
 from ..events import log
-from ..local.staging import Staging
-from ..local.supply import Supply
+from ..local.staging import Staging, Supply
 from ..model.attestation import NOTHING, Attestation
 from ..model.calls import companions
 from ..model.ids import ObjectId, is_id

@@ -13,7 +13,7 @@ from ..model.refs import Address, Change, Ref, Version
 
 if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
     from ..local.leases import Lease
-    from ..local.supply import Supply
+    from ..local.staging import Supply
     from ..model.manifest import Entry, Manifest
     from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 

@@ -22,7 +22,7 @@ from ..model.manifest import ARRAY, FILE, Entry, Manifest, attributes_text, make
 from ..model.names import check_member_name
 from ..posix import disk
 from ..posix.interrupts import uninterrupted, uninterrupted_methods
-from ..sources.walk import Moving, walk
+from ..sources.listing import Moving, walk
 from .artifact import Artifact
 from .content import Known, part_for
 from .describe import Description, freeze
@@ -98,7 +98,7 @@ class Stage:
         """Return a writable, zeroed array. Its space is taken now, so filling it cannot fail."""
         import numpy as np
 
-        from ..formats import arrays, mapping
+        from ..formats import arrays, memory_maps
 
         try:
             item = np.dtype(dtype)
@@ -125,7 +125,7 @@ class Stage:
                 raise
             finally:
                 os.close(fd)
-            pages = mapping.writable(path, size)
+            pages = memory_maps.writable(path, size)
         attributes = arrays.attributes_of(item, full, False, len(header))
         self._arrays[member] = _Array(path, pages, attributes)
         self._names.add(member)
@@ -182,10 +182,10 @@ class Stage:
 
     def _seal_arrays(self) -> None:
         for member, (path, pages, attributes) in self._arrays.items():
-            from ..formats import arrays, mapping
+            from ..formats import arrays, memory_maps
 
             arrays.zero_padding(arrays.over(pages, attributes))
-            mapping.detach(pages, path)
+            memory_maps.detach(pages, path)
             id, size = self._staging.adopt(path)
             self._entries.append(Entry(member, ARRAY, id, size, attributes_text(attributes)))
 

@@ -17,8 +17,8 @@ from ..local.store import LocalStore
 from ..model.file import File, absolute
 from ..sources import memos
 from ..sources.inputs import InputCheck, recalled
+from ..sources.listing import Stamp, stamp
 from ..sources.snapshot import Snapshot
-from ..sources.walk import Stamp, stamp
 from .arguments.rules import LARGEST
 from .arguments.text import digest
 from .code.project import Project

@@ -11,7 +11,7 @@ from ..local.layout import is_root
 from ..model.ids import object_id
 from ..model.manifest import FILE
 from ..sources.files import LocalSource
-from ..sources.walk import Item, Listing, stamp
+from ..sources.listing import Item, Listing, stamp
 
 KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/fd/")
 """What passes for a regular file in these may never end, or be changed by a read."""

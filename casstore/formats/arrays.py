@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..errors import InvalidInput
 from ..model.manifest import ARRAY
-from . import dtypes, mapping
-from .codec import Emit, Encoded, Pages
+from . import dtypes, memory_maps
+from .codecs import Emit, Encoded, Pages
 
 MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
@@ -64,7 +64,7 @@ def over(pages: Pages, attributes: dict[str, Any]) -> NDArray[Any]:
 
 def reader(attributes: dict[str, Any]) -> Callable[[str, int], NDArray[Any]]:
     layout = Layout.of(attributes)
-    return lambda path, size: layout.over(mapping.read_only(path, size))
+    return lambda path, size: layout.over(memory_maps.read_only(path, size))
 
 
 def write_items(array: NDArray[Any], emit: Emit) -> None:

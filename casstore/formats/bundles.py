@@ -12,9 +12,8 @@ from typing import Any
 from ..errors import InvalidInput, Unsupported
 from ..model.manifest import ARRAY, FILE, JSON
 from ..posix.interrupts import calling_out, uninterrupted
-from . import mapping, tree
-from .codec import Codec, Emit, Encoded
-from .codecs import built_in, registered
+from . import memory_maps, tree
+from .codecs import Codec, Emit, Encoded, built_in, registered
 
 KIND = "bundle"
 
@@ -107,7 +106,7 @@ def encode_leaf(codec: Codec, value: Any) -> Encoded:
 @uninterrupted
 def decode(path: str, size: int, attributes: dict[str, Any], classes: tree.Classes | None) -> Any:
     # Tensors and sparse matrices must be writable, so the one map for all the leaves is private.
-    return over(memoryview(mapping.copy_on_write(path, size)), attributes, classes)
+    return over(memoryview(memory_maps.copy_on_write(path, size)), attributes, classes)
 
 
 def over(pages: memoryview, attributes: dict[str, Any], classes: tree.Classes | None) -> Any:

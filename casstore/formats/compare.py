@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from .forms import form_for
-from .records import field_names
+from .instances import field_names
 
 
 def same(one: Any, other: Any) -> bool:

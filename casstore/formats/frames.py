@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InvalidInput
-from . import mapping, tables
-from .codec import Encoded, Pages
+from . import memory_maps, tables
+from .codecs import Encoded, Pages
 from .compare import same
 
 _SAMPLE = 2  # rows
@@ -32,7 +32,7 @@ class PandasCodec:
         return tables.encode(_table_of(value))
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
-        return over(mapping.read_only(path, size), attributes)
+        return over(memory_maps.read_only(path, size), attributes)
 
 
 def over(pages: Pages, attributes: dict[str, Any]) -> Any:
@@ -64,7 +64,7 @@ def why_unreadable(path: str, size: int) -> str | None:
     """Say why pandas cannot read a frame. Only `as_arrow` proves that it can."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            _frame_of(tables.over(mapping.read_only(path, size)).slice(0, _SAMPLE), {})
+            _frame_of(tables.over(memory_maps.read_only(path, size)).slice(0, _SAMPLE), {})
     except (OSError, MemoryError):
         raise
     except Exception as error:

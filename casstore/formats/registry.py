@@ -12,8 +12,7 @@ from ..model.ids import object_id
 from ..model.manifest import ARRAY, FILE, JSON, Entry
 from ..posix.interrupts import calling_out, uninterrupted
 from . import bundles, tree
-from .codec import Encoded
-from .codecs import BUILT_IN, FRAME, built_in, codec_for, registered
+from .codecs import BUILT_IN, FRAME, Encoded, built_in, codec_for, registered
 from .forms import form_for
 
 _SMALL = (

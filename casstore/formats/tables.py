@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InvalidInput
-from . import mapping, soundness
-from .codec import Emit, Encoded, Pages
+from . import memory_maps, soundness
+from .codecs import Emit, Encoded, Pages
 
 # Pinned, so that neither a newer default nor an ARROW_* variable changes an id.
 _OPTIONS = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V5)
@@ -68,7 +68,7 @@ class ArrowCodec:
         return encode(value if isinstance(value, pa.Table) else pa.Table.from_batches([value]))
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
-        return over(mapping.read_only(path, size))
+        return over(memory_maps.read_only(path, size))
 
     def over(self, pages: Pages, attributes: dict[str, Any]) -> Any:
         return over(pages)

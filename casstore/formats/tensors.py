@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from ..errors import InvalidInput
-from . import arrays, mapping
-from .codec import Encoded, Pages
+from . import arrays, memory_maps
+from .codecs import Encoded, Pages
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -52,7 +52,7 @@ class TensorCodec:
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> Any:
         # Torch has no read-only tensors: on read-only pages, `tensor += 1` would be a crash.
-        return self.over(mapping.copy_on_write(path, size), attributes)
+        return self.over(memory_maps.copy_on_write(path, size), attributes)
 
     def over(self, pages: Pages, attributes: dict[str, Any]) -> Any:
         return as_tensor(arrays.over(pages, attributes), attributes)

@@ -17,9 +17,8 @@ from typing import Any
 from ..errors import InvalidInput
 from ..model.canonical import Record
 from ..model.secret import Secret
-from . import records
-from .codec import Codec
-from .codecs import FRAME, codec_for, registered
+from . import instances
+from .codecs import FRAME, Codec, codec_for, registered
 from .compare import same
 from .forms import STANDARD, form_for, form_named
 from .forms.form import Form
@@ -118,7 +117,7 @@ class Splitter:
             return ["dict", pairs]
         if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
             return ["scalar", self.keep(numpy.asarray(value), path)]
-        if isinstance(value, enum.Enum) or records.field_names(kind) is not None:
+        if isinstance(value, enum.Enum) or instances.field_names(kind) is not None:
             return self._instance(value, path, depth)
         form = form_for(value)
         if not (form and form.join and form.takes(value)):
@@ -137,7 +136,7 @@ class Splitter:
                 advice=f"return it from a cached function that is annotated `-> {name}`",
             )
         if not isinstance(value, enum.Enum):
-            fields = records.fields_of(value).items()
+            fields = instances.fields_of(value).items()
             return ["record", name, [[n, self.node(v, f"{path}.{n}", depth)] for n, v in fields]]
         if value.name not in kind.__members__:
             raise InvalidInput("is a combination of flags", advice="use its .value")
@@ -193,5 +192,5 @@ def join(tree: Any, leaf: Callable[[Any], Any], classes: Classes | None) -> Any:
             fields = {field: value(item) for field, item in pairs}
             if classes is None:
                 return Record(name, fields)
-            return records.rebuilt(classes[name], fields)
+            return instances.rebuilt(classes[name], fields)
     raise ValueError(f"unknown node {tree!r:.60}")

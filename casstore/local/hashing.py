@@ -11,7 +11,7 @@ from functools import cache
 from blake3 import blake3
 
 from .. import events
-from ..formats.codec import Emit
+from ..formats.codecs import Emit
 from ..model.ids import ObjectId
 from ..posix.interrupts import checkpoint
 

@@ -24,8 +24,7 @@ from .store import LocalStore
 if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
     from ..model.manifest import Entry, Manifest
     from ..model.reports import Finding, GcReport, Transfer, VerifyReport
-    from .staging import Staging
-    from .supply import Supply
+    from .staging import Staging, Supply
 
 TOUCH_EVERY = 3600.0
 """Last use is recorded at most this often, so that hits almost never write."""

@@ -24,7 +24,7 @@ from .. import events
 from ..errors import ReadOnly
 from ..model.ids import object_id
 from ..posix import disk, filesystems
-from ..posix.private import private_folder
+from ..posix.filesystems import private_folder
 from . import hashing
 
 CHEAP = 16 << 20

@@ -13,8 +13,9 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from .. import events
 from ..errors import InvalidInput
@@ -333,3 +334,16 @@ class Staging:
                 if stat.S_ISDIR(os.lstat(target).st_mode):
                     disk.remove_all(target)
             disk.rename(source, target)
+
+
+class Supply(NamedTuple):
+    """A supply says where a commit finds its objects. Each repository takes the cheapest way."""
+
+    locate: Callable[[ObjectId], str] = str
+    """This returns a local file with an object's bytes, for a mirror to copy."""
+    staging: Staging | None = None
+    """A store renames its new objects from here. Without it, the caller has leased them all."""
+    upload: str | None = None
+    """This is the token of an open upload, whose workers have written to the mirror already."""
+    places: Mapping[ObjectId, Sequence[object]] = {}
+    """This has what those workers' receipts say of where in the mirror each object lies."""

@@ -10,7 +10,7 @@ from ..core.repository import Repository
 from ..core.resolver import Resolver, trust_for
 from ..core.versions import first_version, pin_address
 from ..errors import Miss
-from ..local.supply import Supply
+from ..local.staging import Supply
 from ..model.attestation import NOTHING
 from ..model.ids import Key, ObjectId, short
 from ..model.records import pins_of

@@ -15,7 +15,7 @@ from ..deps.arguments.describer import Values
 from ..deps.dependencies import Dependencies
 from ..errors import Error
 from ..formats import arrays, codecs, results
-from ..formats.codec import Emit, Encoded
+from ..formats.codecs import Emit, Encoded
 from ..formats.registry import Ready
 from ..model.calls import Fields
 from ..model.manifest import ARRAY, make_head

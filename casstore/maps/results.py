@@ -14,7 +14,7 @@ from ..core.batches.reader import Reader
 from ..core.batches.table import Table
 from ..core.describe import Description
 from ..core.provenance.origins import Origin
-from ..formats.records import field_names
+from ..formats.instances import field_names
 from ..formats.tree import Classes
 from ..model.canonical import Opaque, tagged
 from ..model.credentials import Hint, is_credential

@@ -14,7 +14,7 @@ from ..core.repository import commit
 from ..core.resolver import signer_for
 from ..core.versions import log_of
 from ..errors import InvalidInput, Miss, storage_errors
-from ..local.supply import Supply
+from ..local.staging import Supply
 from ..model.names import Glob, check_prefix
 from ..model.records import RefKind, listed, owner_of
 from ..model.refs import Address, Change, Ref

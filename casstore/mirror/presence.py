@@ -8,7 +8,7 @@ from ..model.ids import ObjectId
 from ..posix import threads
 from . import blobs
 from .backends.base import Backend
-from .places import ObjectRecord, Span
+from .object_record import ObjectRecord, Span
 
 
 def spans_of(backend: Backend, id: str, record: ObjectRecord) -> list[Span]:

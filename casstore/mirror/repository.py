@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NoReturn
 from ..core.repository import OpenArtifact
 from ..core.versions import log_of, pin_address, version_in
 from ..errors import Corrupt, Error, Miss
+from ..local.staging import Supply
 from ..local.store import LocalStore
-from ..local.supply import Supply
 from ..model.attestation import NOTHING, Attestation
 from ..model.ids import ObjectId, short
 from ..model.manifest import Manifest
@@ -23,8 +23,8 @@ from ..model.reports import Finding, GcReport, Transfer, VerifyReport
 from .index import Index, reserve
 from .index.btree import LostNode
 from .index.generation import Generation
-from .index.records import RefRecord
-from .places import ObjectRecord
+from .index.ref_record import RefRecord
+from .object_record import ObjectRecord
 from .read.fetched import FetchedArtifact
 from .read.mapped import MappedArtifact, has_members
 

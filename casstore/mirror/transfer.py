@@ -23,7 +23,7 @@ from ..model.records import RefKind
 from ..model.refs import Address, Change, Version, key_of
 from ..model.reports import Transfer
 from .chunks import nearby
-from .opening import open_readable
+from .live_store import open_readable
 from .read.fetched import FetchedArtifact
 from .repository import MirrorRepository
 

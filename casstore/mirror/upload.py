@@ -19,7 +19,7 @@ from ..errors import Error, InvalidInput, Unavailable, storage_errors
 from ..formats import registry
 from ..formats.files import file_entry
 from ..local.hashing import hash_file, hash_stream
-from ..local.supply import Supply
+from ..local.staging import Supply
 from ..model.attestation import Attestation
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Entry, Manifest, attributes_text, make_head
@@ -27,17 +27,17 @@ from ..model.refs import Change
 from ..posix.interrupts import interruptibly, uninterrupted_methods
 from ..public import public
 from ..sources.files import LocalSource
+from ..sources.listing import Moving
 from ..sources.snapshot import Snapshot, until_still
-from ..sources.walk import Moving
 from . import blobs
 from .chunks.cutting import Items
 from .chunks.packing import Source
 from .chunks.reading import Recipe, read_packed, read_ranges
 from .index.generation import Generation
-from .places import ObjectRecord
+from .object_record import ObjectRecord
 from .repository import MirrorRepository
 from .write import commit as write
-from .write.sending import send
+from .write.objects import send
 
 _IN_MEMORY = 64 << 20
 

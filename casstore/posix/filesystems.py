@@ -1,8 +1,12 @@
-"""These functions find out what kind of filesystem a path is on."""
+"""What kind of filesystem a path is on, and where this user has a local one to write to."""
 
 import os
 import re
+import stat
 import sys
+from contextlib import suppress
+
+from ..errors import ReadOnly
 
 _NETWORK = re.compile(
     r"nfs4?|lustre|gpfs|beegfs|ceph|cifs|smb3|smbfs|afs|afpfs|webdav|9p|virtiofs|glusterfs|gfs2"
@@ -54,3 +58,28 @@ def _mounts() -> list[tuple[str, str]]:
         return re.findall(r" on (.+) \((\w+)", listing.stdout)
     except OSError:
         return []
+
+
+def private_folder() -> str:
+    """Return this user's own place on this host's disk, whatever the store's root."""
+    # Not TMPDIR first: schedulers give each job its own, and then two jobs would both build.
+    chosen = os.environ.get("CASSTORE_SCRATCH")
+    for parent in (
+        [chosen] if chosen else ["/var/tmp", "/tmp", os.environ.get("TMPDIR"), "/dev/shm"]
+    ):
+        if not parent or is_network(type_of(parent)):
+            continue
+        folder = f"{os.path.abspath(parent)}/casstore-{os.geteuid()}"
+        with suppress(OSError):
+            os.makedirs(folder, 0o700, exist_ok=True)
+            status = os.lstat(folder)  # anyone could have made it first
+            if (
+                stat.S_ISDIR(status.st_mode)
+                and status.st_uid == os.geteuid()
+                and not status.st_mode & 0o077
+            ):
+                return folder
+    raise ReadOnly(
+        "this needs a private folder on the node's own disk, and found none",
+        advice="point CASSTORE_SCRATCH at a local folder that you can write to",
+    )

@@ -14,7 +14,7 @@ from ..local.staging import Staging
 from ..model.manifest import FILE, Entry
 from ..posix import fresh
 from ..posix.interrupts import checkpoint
-from .walk import Item, LeaveOut, Listing, Moving, stamp_of, walk
+from .listing import Item, LeaveOut, Listing, Moving, stamp_of, walk
 from .writers import Writers, is_telling, outwait_tick
 
 _STAMP = struct.Struct("<QqqqI")

@@ -14,9 +14,9 @@ from ..model.manifest import FILE, Manifest
 from ..public import public
 from . import memos
 from .files import LocalSource
+from .listing import Listing, Moving, Stamp
 from .memos import Memo
 from .snapshot import Snapshot, until_still
-from .walk import Listing, Moving, Stamp
 
 _NEWEST, _ENTRIES = 8, 200_000  # these bound the guesses of `added_since`
 _RECENT = 1024

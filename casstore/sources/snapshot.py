@@ -16,8 +16,8 @@ from ..local.staging import Staging
 from ..model.ids import ObjectId
 from ..model.manifest import NO_OBJECT, Entry, Manifest
 from ..posix.backoff import Backoff
+from .listing import Moving
 from .memos import Memo
-from .walk import Moving
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from glob import glob
 
 from ..posix import disk, filesystems
 from ..posix.interrupts import interruptibly
-from .walk import Item, Stamp
+from .listing import Item, Stamp
 
 Identity = tuple[int, int]
 """A file's device and inode."""

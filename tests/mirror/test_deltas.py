@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import casstore
 from casstore.mirror.chunks import cutting, frames
-from casstore.mirror.places import LARGEST_FRAME
+from casstore.mirror.object_record import LARGEST_FRAME
 from tests.kit import fingerprint, tree
 from tests.mirror.conftest import PACKED
 from tests.mirror.samples import MiB, noise, offsets, stored, tokens

@@ -9,8 +9,8 @@ import casstore
 from casstore.mirror import blobs
 from casstore.mirror.index import Edit, Index
 from casstore.mirror.index.generation import Generation, file_of
-from casstore.mirror.index.records import RefRecord
-from casstore.mirror.places import ObjectRecord
+from casstore.mirror.index.ref_record import RefRecord
+from casstore.mirror.object_record import ObjectRecord
 from casstore.model.ids import object_id
 from casstore.model.refs import PLAIN_KEY
 

@@ -15,8 +15,8 @@ from casstore.mirror.chunks.cutting import LARGEST, Chunk
 from casstore.mirror.chunks.packing import Source
 from casstore.mirror.index import Edit, Index
 from casstore.mirror.index.generation import Generation, file_of
-from casstore.mirror.index.records import RefRecord
-from casstore.mirror.places import ObjectRecord, RecipeFile, Span
+from casstore.mirror.index.ref_record import RefRecord
+from casstore.mirror.object_record import ObjectRecord, RecipeFile, Span
 from casstore.model.ids import object_id
 from casstore.model.refs import PLAIN_KEY
 from tests.kit import python

@@ -9,7 +9,7 @@ import pytest
 import casstore
 from casstore.mirror.backends import retries
 from casstore.mirror.index import Edit, Index
-from casstore.mirror.index.records import ref_key
+from casstore.mirror.index.ref_record import ref_key
 from casstore.model.refs import Address, key_of
 from tests.kit import eventually, objects, running
 from tests.support import servers

@@ -14,7 +14,7 @@ import pytest
 import urllib3
 
 import casstore
-from casstore.mirror.backends import credentials, replies, retries
+from casstore.mirror.backends import logins, replies, retries
 from tests.support import servers
 from tests.support.loopback import LoopbackServer
 from tests.support.needs import need_program
@@ -178,7 +178,7 @@ def test_another_hosts_credentials_need_https(log_in):
     header = log_in("hush", "mirror.invalid")
     for scheme, wanted in (("https", {"Authorization": header}), ("http", {})):
         url = urlsplit(f"{scheme}://mirror.invalid/m")
-        assert credentials.authorization(url, is_proxied=False) == wanted
+        assert logins.authorization(url, is_proxied=False) == wanted
 
 
 def test_credentials_do_not_follow_a_redirect_to_another_server(host, served, start_proxy, log_in):

@@ -9,7 +9,7 @@ import pytest
 
 import casstore
 from casstore.posix import disk, filesystems, fresh, libc
-from casstore.sources.walk import walk
+from casstore.sources.listing import walk
 
 
 def refusing(command, code):

@@ -4,7 +4,7 @@ import tempfile
 
 import casstore
 from casstore.mirror.index import Index, btree
-from casstore.mirror.places import LARGEST_FRAME
+from casstore.mirror.object_record import LARGEST_FRAME
 from casstore.mirror.presence import spans_of
 
 from .contents import description, read

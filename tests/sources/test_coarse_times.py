@@ -9,7 +9,7 @@ import fsspec
 import pytest
 
 import casstore
-from casstore.sources import files, walk
+from casstore.sources import files, listing
 from tests.kit import need_remembered_hashes
 
 NOON = datetime.datetime(2026, 1, 2, 12, tzinfo=datetime.UTC)
@@ -98,10 +98,10 @@ def stop_the_clock(tmp_path, monkeypatch):
         (tmp_path / "d" / name).write_bytes(b"old")
 
     def stop(seconds):
-        def stamp_of(status, real=walk.stamp_of):
+        def stamp_of(status, real=listing.stamp_of):
             return real(status)._replace(mtime=seconds * 10**9, ctime=seconds * 10**9)
 
-        for module in (walk, files):
+        for module in (listing, files):
             monkeypatch.setattr(module, "stamp_of", stamp_of)
 
     monkeypatch.setattr(time, "sleep", lambda seconds: None)

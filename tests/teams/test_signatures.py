@@ -11,7 +11,7 @@ import pytest
 import casstore
 from casstore.local.reftable import rows
 from casstore.mirror.index import Edit, Index
-from casstore.mirror.index.records import ref_key
+from casstore.mirror.index.ref_record import ref_key
 from casstore.model.refs import Address
 from tests.kit import eventually, flip, never, objects
 from tests.teams.conftest import make_key

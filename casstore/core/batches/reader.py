@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import Corrupt, storage_errors
-from ...formats import mapping, registry, results
+from ...formats import memory_maps, registry, results
 from ...formats.arrays import Layout
 from ...formats.tree import Classes
 from ...model.ids import ObjectId, object_id
@@ -67,7 +67,9 @@ class Reader:
             if (pages := self.table.loose.get(id := self.table.packs[number])) is None:
                 holder, entry = self._holder(id)
                 with storage_errors("read a batch"):
-                    pages = holder._read(entry, lambda _, path: mapping.read_only(path, entry.size))
+                    pages = holder._read(
+                        entry, lambda _, path: memory_maps.read_only(path, entry.size)
+                    )
             if len(self._packs) >= self.maps_to_keep:
                 self._packs.clear()
             self._packs[number] = pages

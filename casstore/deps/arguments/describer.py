@@ -29,7 +29,7 @@ from ...model.file import File
 from ...model.ids import object_id
 from ...model.secret import looks_secret
 from ...sources.inputs import InputCheck, recalled
-from ...sources.walk import stamp
+from ...sources.listing import stamp
 from ..code.annotations import as_files, file_fields
 from ..code.project import ROOT, Project, name_of
 from ..code.syntax import syntax_of

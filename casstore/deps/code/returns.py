@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...errors import InvalidInput
-from ...formats.records import field_names, is_model
+from ...formats.instances import field_names, is_model
 from .annotations import evaluated
 
 

@@ -16,7 +16,7 @@ from itertools import islice, product
 
 from ...events import STARTED
 from ...local.layout import is_root
-from ...sources.walk import Stamp, stamp
+from ...sources.listing import Stamp, stamp
 from ..code.project import Project
 from ..libraries import is_installed
 from ..patterns import base_of, matches_of

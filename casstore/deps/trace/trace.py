@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...model.secret import Secret
-from ...sources.walk import Stamp, stamp
+from ...sources.listing import Stamp, stamp
 from .. import unseen
 from ..code.project import Project
 

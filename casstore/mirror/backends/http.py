@@ -17,7 +17,7 @@ from urllib3 import BaseHTTPResponse, exceptions
 from ...errors import Error, ReadOnly, Unavailable
 from ...posix.threads import THREADS
 from ...version import USER_AGENT
-from . import credentials, replies
+from . import logins, replies
 from .base import Listed, Pieces, Transient, Withheld, range_header
 from .clients import Clients
 
@@ -50,7 +50,7 @@ def _new_pool(route: _Route) -> urllib3.PoolManager:
     proxy = urlsplit(route.proxy if "://" in route.proxy else f"http://{route.proxy}")
     return urllib3.ProxyManager(
         f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
-        proxy_headers=credentials.proxy_authorization(proxy),
+        proxy_headers=logins.proxy_authorization(proxy),
         maxsize=2 * THREADS,
         ssl_context=context,
     )
@@ -116,8 +116,8 @@ class HttpBackend:
         try:
             for _ in range(_REDIRECTS):
                 route, sent = _Route.to(url), headers
-                if credentials.may_follow(mirror, url):
-                    sent = headers | credentials.authorization(url, is_proxied=bool(route.proxy))
+                if logins.may_follow(mirror, url):
+                    sent = headers | logins.authorization(url, is_proxied=bool(route.proxy))
                 with _exchange(route, method, url, sent) as reply:
                     if not (target := reply.get_redirect_location()):
                         self._require_success(reply, name)
@@ -137,7 +137,7 @@ class HttpBackend:
             raise _transient(error) from None
         raise Unavailable(
             f"the mirror {self.location} redirects without end, perhaps to a login",
-            advice=credentials.ADVICE,
+            advice=logins.ADVICE,
         )
 
     def _require_success(self, reply: BaseHTTPResponse, name: str) -> None:
@@ -150,7 +150,7 @@ class HttpBackend:
         if status not in (200, 203, 206, 416):
             error = Unavailable(
                 f"the mirror {self.location} answered HTTP {status} for {name}",
-                advice=credentials.ADVICE if status in (401, 403) else "",
+                advice=logins.ADVICE if status in (401, 403) else "",
             )
             raise Withheld(error) if status == 403 else error
         encoding = reply.headers.get("Content-Encoding", "").lower()

@@ -22,7 +22,7 @@ from ...local.store import LocalStore
 from ...model.ids import ObjectId, is_id, object_id
 from ...model.manifest import Entry
 from ...posix import atomic
-from ..places import LARGEST_FRAME, Span
+from ..object_record import LARGEST_FRAME, Span
 from . import recipes
 from .cutting import Buffer, Chunk, Items
 from .packing import Source

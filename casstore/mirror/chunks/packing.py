@@ -13,7 +13,7 @@ from ...model.ids import ObjectId, object_id, short
 from ...posix import threads
 from .. import blobs
 from ..backends.base import Backend
-from ..places import LARGEST_FRAME, RecipeFile, Span
+from ..object_record import LARGEST_FRAME, RecipeFile, Span
 from . import cutting, recipes
 from .cutting import Buffer, Chunk, Items
 from .frames import Encoder

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from ...model.ids import object_id
 from .. import blobs
 from ..backends.base import Backend
-from ..places import LARGEST_FRAME, Span
+from ..object_record import LARGEST_FRAME, Span
 from .cutting import Buffer
 
 RUN = 8 << 20

@@ -13,7 +13,7 @@ from ...posix import threads
 from ...posix.interrupts import checkpoint
 from .. import blobs
 from ..backends.base import Backend
-from ..places import ObjectRecord, Span
+from ..object_record import ObjectRecord, Span
 from . import ranges, recipes
 from .cutting import LARGEST, Buffer, Chunk
 from .recipes import Head, Listing, Page, Piece

@@ -29,7 +29,7 @@ from typing import NamedTuple
 
 from ...model.ids import ObjectId, object_id
 from .. import blobs
-from ..places import Span, is_size
+from ..object_record import Span, is_size
 from . import frames
 from .cutting import LARGEST, SMALLEST, Buffer, Chunk
 

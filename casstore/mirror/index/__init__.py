@@ -22,12 +22,12 @@ from ...posix import disk, threads
 from .. import blobs
 from ..backends import open_backend
 from ..blobs import Vanished
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 from . import btree, creation, generation, reserve
 from .generation import Generation
 from .heads import Head, Heads
 from .race import Race
-from .records import RefRecord, ref_key, split_ref_key
+from .ref_record import RefRecord, ref_key, split_ref_key
 from .rewrite import Rewrite
 from .salvage import changes_of
 

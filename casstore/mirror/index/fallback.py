@@ -11,7 +11,7 @@ from ...errors import Corrupt, ReadOnly
 from ...model.units import count
 from .. import blobs
 from ..backends.base import Backend
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 from .btree import Hole, Trees, file_of
 from .generation import Generation, Tree
 from .salvage import OUTDATED, Salvage

@@ -17,9 +17,9 @@ from ...model.formatfile import CHUNKS, MIRROR, PACKS, check_format, format_line
 from ...model.ids import object_id
 from ...model.jsonvalue import compact_unsorted
 from ..blobs import generation_of, is_token
-from ..places import is_size
+from ..object_record import is_size
 from .btree import Pointer, Trees, is_pointer
-from .records import is_time
+from .ref_record import is_time
 
 Tree = Literal["refs", "objects", "hooks"]
 

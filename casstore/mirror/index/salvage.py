@@ -39,7 +39,7 @@ from .btree import (
 )
 from .generation import Generation, Tree
 from .heads import Heads
-from .records import RefRecord
+from .ref_record import RefRecord
 
 OUTDATED = "outdated"
 """As a key's version, this stands for a change whose value is not known."""

@@ -27,7 +27,7 @@ from ..chunks import nearby, ranges
 from ..chunks.cutting import Buffer, Chunk
 from ..chunks.nearby import Nearby
 from ..chunks.reading import Recipe, gather, only_piece, wrong_recipe
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 
 
 def downloads_folder(store: LocalStore) -> str:
@@ -36,7 +36,7 @@ def downloads_folder(store: LocalStore) -> str:
     return folder
 
 
-class Fetcher:
+class Downloader:
     """Downloads objects into a store's cache, or without `to_cache`, for a pull, into the store.
 
     The caller's lease or claim must keep them there. `spared` has the bytes of each that did not

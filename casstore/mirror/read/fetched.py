@@ -22,7 +22,7 @@ from ...model.manifest import Entry, Manifest
 from ..blobs import Vanished
 from ..index import Index
 from ..index.generation import Generation
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 from .mapped import has_members, records_of
 
 T = TypeVar("T")
@@ -151,14 +151,14 @@ class FetchedArtifact:
             if path == self._cache.objects.path(entry.id):
                 self._cache.mark_used(entry.id)
         if absent := [entry for entry, path in zip(entries, paths, strict=True) if not path]:
-            from .download import Fetcher
+            from .download import Downloader
 
-            fetcher = Fetcher(index.backend, store, to_cache=not self._for_refs)
+            downloader = Downloader(index.backend, store, to_cache=not self._for_refs)
             with self._noting_failure(absent[0].id if len(absent) == 1 else ""):
                 self._consistently(
-                    lambda head: fetcher.fetch(records_of(index, head, absent), self.manifest.id)
+                    lambda head: downloader.fetch(records_of(index, head, absent), self.manifest.id)
                 )
-            self.spared |= fetcher.spared
+            self.spared |= downloader.spared
         objects = store.objects if self._for_refs else self._cache.objects
         return [path or objects.path(entry.id) for entry, path in zip(entries, paths, strict=True)]
 

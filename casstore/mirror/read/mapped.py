@@ -15,7 +15,7 @@ from .. import blobs, presence
 from ..blobs import Vanished
 from ..index import Index
 from ..index.generation import Generation
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 
 
 def records_of(

@@ -16,7 +16,7 @@ from ...model.reports import Evicted
 from ...model.units import format_size
 from ..index import Edit, Index
 from ..index.generation import Generation
-from ..index.records import RefRecord, ref_key
+from ..index.ref_record import RefRecord, ref_key
 
 
 class Listed(NamedTuple):

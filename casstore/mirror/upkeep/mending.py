@@ -29,9 +29,9 @@ from ..index import Edit, Index, btree, creation
 from ..index.btree import Hole, Node
 from ..index.generation import Generation, Tree
 from ..index.heads import Head
-from ..index.records import RefRecord, split_ref_key
+from ..index.ref_record import RefRecord, split_ref_key
 from ..index.salvage import OUTDATED, Gap, Salvage, Salvaged
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 
 _TREES: tuple[Tree, ...] = ("refs", "objects", "hooks")
 

@@ -20,11 +20,11 @@ from .. import blobs
 from ..backends.base import Listed
 from ..index import Edit, Index, btree, generation, heads
 from ..index.generation import Generation
-from ..index.records import RefRecord
+from ..index.ref_record import RefRecord
 from ..write import build_lock
-from ..write.sending import object_of
+from ..write.objects import object_of
+from .needs import Needs, Usage
 from .repack import repack, thin_packs
-from .usage import Needs, Usage
 
 
 class Keeping(NamedTuple):

@@ -1,4 +1,9 @@
-"""A pack in which many frames are orphans has the others copied out, so that it can be deleted."""
+"""A pack in which many frames are orphans has the others copied out, so that it can be deleted.
+
+Repacking and upgrading both write objects anew, and then swap their records in one commit. The old
+files are then named by no generation, so prune deletes them after the grace time. Until then,
+readers that hold the old records go on as before.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -15,11 +20,12 @@ from ..chunks.cutting import Buffer
 from ..chunks.packing import Pack, write_recipe
 from ..chunks.reading import Recipe, only_piece
 from ..chunks.recipes import Piece
-from ..index import Index
-from ..places import ObjectRecord, Span
+from ..index import Edit, Index
+from ..index.generation import Generation
+from ..index.ref_record import RefRecord
+from ..object_record import ObjectRecord, Span
 from ..write.commit import open_upload
-from ..write.sending import Sent
-from .moving import commit_moves
+from ..write.objects import Sent
 
 _WASTE = 0.1
 """A pack stays until orphans are this share of it. So no more is wasted, and to free a byte, at
@@ -108,4 +114,38 @@ def _copy(backend: Backend, token: str, load: list[list[_Frame]]) -> dict[Span, 
             moved |= {frame.span: pack.add(data) for frame, data in read}
     if moved:
         pack.write(backend)
+    return moved
+
+
+def commit_moves(
+    index: Index,
+    token: str,
+    old: Mapping[ObjectId, ObjectRecord],
+    new: Mapping[ObjectId, Sent],
+) -> list[ObjectId]:
+    """Give objects their new places and close the upload. Return those that were moved.
+
+    An object stays if its record has changed meanwhile, because the new one may rest on files that
+    only the old one kept. If prune has closed the upload, all stay.
+    """
+    moved: list[ObjectId] = []
+
+    def edit_for(head: Generation) -> Edit | None:
+        moved.clear()
+        if token not in head.uploads:
+            return None
+        edit = Edit(close={token})
+        for id in sorted(new):
+            record = index.object(head, id)
+            if record and record.lies_as(old[id]) and new[id].holds_in(index, head):
+                new[id].add_to(edit, head, id, is_manifest=record.is_manifest)
+                moved.append(id)
+        if any(record and record.is_manifest for record in edit.objects.values()):
+            for key, value in index.trees.items(head.refs):
+                ref = RefRecord.parse(value, key.partition("\0")[2])
+                if manifest := edit.objects.get(ref.id):
+                    edit.refs[key] = ref._replace(manifest=manifest)
+        return edit
+
+    index.commit(edit_for)
     return moved

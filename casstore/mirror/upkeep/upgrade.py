@@ -21,10 +21,10 @@ from ..chunks.cutting import Items
 from ..chunks.packing import Source, write_recipe
 from ..index import Edit, Index, creation
 from ..index.generation import Generation
-from ..places import LARGEST_FRAME, ObjectRecord
+from ..object_record import LARGEST_FRAME, ObjectRecord
 from ..write.commit import BORROWING_ROUNDS, EXPIRIES, ROUNDS, kept_overtaking, open_upload
-from ..write.sending import Sent, send
-from .moving import commit_moves
+from ..write.objects import Sent, send
+from .repack import commit_moves
 from .verify import damage_of_file
 
 _BATCH_BYTES, _BATCH_OBJECTS = 1 << 30, 20_000  # a killed upgrade loses no more work than this

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from ... import events
 from ...errors import Corrupt
-from ...formats.codec import Emit
+from ...formats.codecs import Emit
 from ...local import seals
 from ...local.hashing import LARGE, hash_stream, stream_of
 from ...model.ids import short
@@ -22,8 +22,8 @@ from ..chunks.reading import only_piece, read_in_order
 from ..chunks.recipes import Piece
 from ..index import Edit, Index
 from ..index.generation import Generation
-from ..index.records import RefRecord
-from ..places import ObjectRecord
+from ..index.ref_record import RefRecord
+from ..object_record import ObjectRecord
 from . import mending
 
 _RECIPE = "its recipe is damaged"

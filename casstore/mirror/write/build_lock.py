@@ -22,7 +22,7 @@ from ...posix import threads
 from ...posix.backoff import Backoff
 from .. import blobs
 from ..backends.base import Backend
-from ..index.records import ref_key
+from ..index.ref_record import ref_key
 
 FOLDER = "claims"
 

@@ -9,7 +9,7 @@ from itertools import compress
 from ... import events
 from ...core.trust import Trust, is_signed_with
 from ...errors import Conflict, Corrupt, Error, Unavailable
-from ...local.supply import Supply
+from ...local.staging import Supply
 from ...model.ids import ObjectId, object_id
 from ...model.manifest import Entry
 from ...model.refs import KEY_PREFIX, Change
@@ -22,9 +22,9 @@ from ..chunks.packing import Source
 from ..chunks.reading import Recipe
 from ..index import Edit, Index
 from ..index.generation import Generation
-from ..index.records import INLINE_DESCRIPTION, INLINE_PROVENANCE, RefRecord, ref_key
-from ..places import ObjectRecord
-from .sending import Sent, indexed_samples, send
+from ..index.ref_record import INLINE_DESCRIPTION, INLINE_PROVENANCE, RefRecord, ref_key
+from ..object_record import ObjectRecord
+from .objects import Sent, indexed_samples, send
 
 # Prune spares any upload for the grace time, so the first needs no expiry of its own. Each time
 # that prune closes one all the same, the push opens another that expires later.

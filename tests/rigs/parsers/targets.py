@@ -30,8 +30,8 @@ from casstore.local import layout
 from casstore.local.reftable import journal
 from casstore.mirror import blobs as mirror_files
 from casstore.mirror.chunks import cutting, frames, recipes
-from casstore.mirror.index import btree, generation, records
-from casstore.mirror.places import ObjectRecord, Span
+from casstore.mirror.index import btree, generation, ref_record
+from casstore.mirror.object_record import ObjectRecord, Span
 from casstore.model import canonical, decoding, difference, units
 from casstore.model.formatfile import FORMAT_FILE, MIRROR, STORE, format_line
 from casstore.model.ids import is_id, object_id
@@ -320,8 +320,8 @@ def mirror_index_node(data):
         if node.level:
             name = btree.file_of(value)
         elif "\0" in key:
-            address = Address(*records.split_ref_key(key))
-            record = records.RefRecord.parse(value, address.key)
+            address = Address(*ref_record.split_ref_key(key))
+            record = ref_record.RefRecord.parse(value, address.key)
             name = mirror_files.file_name(record.ref(address).id, record.manifest.token)
             assert record.after(record).attestation.message(*address.identity, record.id)
             assert all(map(is_id, record.texts_apart(address.key)))

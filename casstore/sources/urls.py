@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from .. import events
 from ..config.locations import without_secrets
 from ..errors import Error, InvalidInput, Unavailable, Unsupported, missing_extra
-from ..formats.codec import Emit
+from ..formats.codecs import Emit
 from ..formats.files import file_entry
 from ..local.hashing import hash_stream, stream_of
 from ..local.staging import Staging
@@ -25,7 +25,7 @@ from ..model.manifest import FOLDER, MAX_ATTRIBUTES, Entry
 from ..model.names import check_member_name
 from ..posix.interrupts import interruptibly
 from . import hdfs, web
-from .walk import Moving
+from .listing import Moving
 
 try:
     import fsspec

@@ -12,7 +12,7 @@ from ...model.ids import Key, ObjectId, is_id
 from ...model.names import check_ref_name
 from ...model.refs import Address, Ref, key_of
 from ..blobs import malformed
-from ..places import ObjectRecord, is_size
+from ..object_record import ObjectRecord, is_size
 
 INLINE_DESCRIPTION = 512
 """A longer description is an object of its own, whose hash is the key."""

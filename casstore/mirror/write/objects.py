@@ -26,7 +26,7 @@ from ..chunks.reading import Recipe
 from ..chunks.recipes import Head, sample_hashes
 from ..index import Edit, Index
 from ..index.generation import Generation
-from ..places import LARGEST_FRAME, ObjectRecord, Span, is_size
+from ..object_record import LARGEST_FRAME, ObjectRecord, Span, is_size
 
 _SAME_SAMPLE = 64  # objects compared for one sample hash; versions of one file share most of those
 

@@ -13,7 +13,7 @@ from ...posix import threads
 from .. import blobs, presence
 from ..index import Index, btree
 from ..index.generation import Generation
-from ..places import ObjectRecord
+from ..object_record import ObjectRecord
 
 _Frames = dict[str, NDArray[np.uint64]]
 """For each file, this has the offset and the length of each frame, joined in one number."""
