@@ -4,6 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .harness import Contender, Result, race, ratio
 from .small import sample, times
 
 WORDS = "words.txt"
+MAPPED = "was mapped over 3,000 items"
 
 
 def square(number: int) -> int:
@@ -47,10 +49,13 @@ def hits(scratch: Path) -> list[Result]:
         "returns an array of 1 KiB": (sample, 7),
         "read a file": (reads_a_file, 7),
         "takes a `File`": (takes_a_file, WORDS),
+        MAPPED: (sample, 1234),
     }.items():
+        calls: dict[str, Any] = _both(scratch, function)
+        if title == MAPPED:
+            calls["casstore"].map(range(3000))
         contenders = [
-            Contender(name, times(200, lambda call=call, given=argument: call(given)))
-            for name, call in _both(scratch, function).items()
+            Contender(name, times(200, partial(call, argument))) for name, call in calls.items()
         ]
         timings = race(contenders, 41, per=200)
         figures = [ratio(timings, "joblib", 1)]

@@ -21,6 +21,8 @@ CHART = FULL_PAGE.with_suffix(".png")
 # The summary's figures, each by its case's title and its own label.
 HEADLINES = (
     ("Warm hit of a function with 20 helpers in 5 modules", "time against joblib"),
+    ("Warm hit of a function that read a file", "time against joblib"),
+    ("Miss of a function that returns an array of 1 KiB, durably", "time against joblib"),
     ("Warm hit: `get` and map three arrays", 'time against 3 × np.load(mmap_mode="r")'),
     ("Build of call-heavy Python 3.11", "time against uncached"),
     ("Map of 5,000 results of 2 KiB, cold", "time against exca"),

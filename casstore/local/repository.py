@@ -172,6 +172,8 @@ class LocalRepository:
         with self._store.reading() as txn:
             file = os.stat(table.path)
             now = (os.uname().nodename, file.st_dev, file.st_ino), table.position(txn)
+        if since == now:
+            return [], now
         if isinstance(since, tuple) and since[0] == now[0]:
             with suppress(journal.Gap):  # it was compacted
                 edits = journal.edits_between(table.journal, since[1], now[1])

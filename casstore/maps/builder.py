@@ -47,8 +47,10 @@ class Source(Protocol):
 
 
 class Builder:
-    """Finding a build's facts costs a millisecond. So items share a watch, and its facts, for as
-    long as none of them does anything that it had not seen.
+    """Builds a map's items in one worker.
+
+    Finding a build's dependencies costs a millisecond. So items share a watch, and what it has
+    found, for as long as none of them does anything that it had not seen.
     """
 
     def __init__(self, calls: Source, watches: ExitStack, recorder: ProvenanceRecorder) -> None:

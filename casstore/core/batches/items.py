@@ -129,22 +129,34 @@ _listings: dict[tuple[str, ...], _Remembered] = {}
 
 
 def _listing(resolver: Resolver, name: str) -> tuple[Listing, list[Ref]]:
-    """Return the batches of a name, and the current ones. A long history is listed only once."""
+    """Return the batches of a name, and the current ones. List them anew only if need be."""
     place = name, *(each.location for each in resolver.repositories)
     if known := _listings.pop(place, None):
+        before = dict(known.bookmarks)
         news = new_batches(resolver, name, known.bookmarks)
-        is_same = all(mark_of(ref.key) in known.listing.refs for ref in news)
-        # A removal is no news. It matters only if it takes a batch that is current.
-        if is_same and all(_exists(resolver, ref) for ref in known.current):
+        is_untouched = known.bookmarks == before and not news
+        if before and (is_untouched or _still_holds(resolver, known, news)):
             _listings[place] = known
             return known.listing, known.current
-    listing = Listing(batches(resolver, name))
+        bookmarks = Bookmarks()
+        listing = Listing(new_batches(resolver, name, bookmarks))
+    else:  # bookmarks cost a little, and most functions have no batch
+        bookmarks, listing = {}, Listing(batches(resolver, name))
     current = listing.current()
-    if len(current) <= _FEW < len(listing.refs):
+    if current:
         if len(_listings) >= _REMEMBERED:
             _listings.clear()
-        _listings[place] = _Remembered(listing, current, {})  # the next call takes its bookmarks
+        _listings[place] = _Remembered(listing, current, bookmarks)
     return listing, current
+
+
+def _still_holds(resolver: Resolver, known: _Remembered, news: list[Ref]) -> bool:
+    """A removal is no news. It matters only if it takes a batch that is current."""
+    return (
+        len(known.current) <= _FEW < len(known.listing.refs)
+        and all(mark_of(ref.key) in known.listing.refs for ref in news)
+        and all(_exists(resolver, ref) for ref in known.current)
+    )
 
 
 def _exists(resolver: Resolver, batch: Ref) -> bool:
