@@ -55,7 +55,8 @@ def print_log(repositories: Sequence[Repository], text: str, described: Any, as_
         for each in repositories:
             pinned = (unpinned(pin).ref for pin in each.versions(name + RefKind.PIN.value))
             refs |= {ref.key: ref for ref in (*pinned, *each.refs(name, exact=True))}
-        chosen = sorted((r for r in refs.values() if r.key.startswith(prefix)), key=_newest_first)
+        chosen = [ref for ref in refs.values() if ref.key.startswith(prefix)]
+        chosen.sort(key=lambda ref: -ref.created)
         for ref in chosen:
             rows.append([(v, each) for each in repositories for v in log_of(each, name, ref.key)])
     if not any(rows):
@@ -91,10 +92,6 @@ def print_log(repositories: Sequence[Repository], text: str, described: Any, as_
             lines.append((version.id[:12], format_size(version.size), when, ", ".join(notes)))
         table(lines, "<><<")
     return True
-
-
-def _newest_first(ref: Ref) -> float:
-    return -ref.created
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """The `mirror` commands look after a mirror, and need no store."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -110,8 +110,24 @@ def _absent(target: Mirror, name: str) -> Miss:
     return Miss(f"there is no ref {name} in {target.url}", advice="`casstore mirror ls` lists them")
 
 
-@app.command()
-def pin(
+_PIN = """Keep a ref's current version, or a lock file's versions, through overwrites and prunes.
+
+\b
+Example:
+  casstore mirror pin s3://team/caches --lock run.lock
+"""
+_UNPIN = """Release all of a ref's pinned versions, or a lock file's.
+
+\b
+Example:
+  casstore mirror unpin s3://team/caches corpus
+"""
+
+
+@app.command("unpin", help=_UNPIN)
+@app.command("pin", help=_PIN)
+def set_pinned(
+    context: typer.Context,
     mirror: MirrorUrl,
     name: MaybeName = None,
     description: DescriptionFile = None,
@@ -119,36 +135,8 @@ def pin(
     lock: LockFile = None,
     as_json: Json = False,
 ) -> None:
-    """Keep a ref's current version, or a lock file's versions, through overwrites and prunes.
-
-    \b
-    Example:
-      casstore mirror pin s3://team/caches --lock run.lock
-    """
-    _set_pinned(Mirror(mirror), name, description_from(description, fields), lock, True, as_json)
-
-
-@app.command()
-def unpin(
-    mirror: MirrorUrl,
-    name: MaybeName = None,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    lock: LockFile = None,
-    as_json: Json = False,
-) -> None:
-    """Release all of a ref's pinned versions, or a lock file's.
-
-    \b
-    Example:
-      casstore mirror unpin s3://team/caches corpus
-    """
-    _set_pinned(Mirror(mirror), name, description_from(description, fields), lock, False, as_json)
-
-
-def _set_pinned(
-    target: Mirror, name: str | None, described: Any, lock: str | None, pinned: bool, as_json: bool
-) -> None:
+    target, described = Mirror(mirror), description_from(description, fields)
+    pinned = context.info_name == "pin"
     refs_named = partial(refs_to_pin, target.iter_refs, pinned)
     ref = () if name is None else choose(name, described, refs_named)
     if ref is None:

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from casstore import Ref, Store
+from casstore import Ref
 from casstore.model.records import RefKind
 
 from . import selecting
 from .context import Json, LockFile, Overwrite, commands, open_store
 from .output import emit, print_id
 from .progress import working
-from .selecting import Chosen, DescriptionFile, Fields, MaybeName, description_from, ref_command
+from .selecting import Chosen, DescriptionFile, Fields, MaybeName, Name, description_from
 
 app = commands()
 
@@ -46,19 +46,42 @@ def tag(
     print_id(tagged, as_json)
 
 
-@ref_command(app)
-def rollback(store: Store, ref: Chosen, as_json: bool) -> None:
+@app.command()
+def rollback(
+    context: typer.Context,
+    name: Name,
+    description: DescriptionFile = None,
+    fields: Fields = None,
+    as_json: Json = False,
+) -> None:
     """Make the previous version current again, and print its id.
 
     \b
     Example:
       casstore rollback corpus/latest
     """
+    store = open_store(context)
+    ref = selecting.own_ref(store, name, description_from(description, fields))
     print_id(store.rollback(*ref), as_json)
 
 
-@app.command()
-def pin(
+_PIN = """Keep a ref's current version, or a lock file's, through overwrites, `rm` and `gc`.
+
+\b
+Example:
+  casstore pin corpus/latest
+"""
+_UNPIN = """Release a ref's pinned versions, or a lock file's.
+
+\b
+Example:
+  casstore unpin corpus/latest
+"""
+
+
+@app.command("unpin", help=_UNPIN)
+@app.command("pin", help=_PIN)
+def set_pinned(
     context: typer.Context,
     name: MaybeName = None,
     description: DescriptionFile = None,
@@ -66,46 +89,8 @@ def pin(
     lock: LockFile = None,
     as_json: Json = False,
 ) -> None:
-    """Keep a ref's current version, or a lock file's, through overwrites, `rm` and `gc`.
-
-    \b
-    Example:
-      casstore pin corpus/latest
-    """
-    _set_pinned(
-        open_store(context), name, description_from(description, fields), lock, True, as_json
-    )
-
-
-@app.command()
-def unpin(
-    context: typer.Context,
-    name: MaybeName = None,
-    description: DescriptionFile = None,
-    fields: Fields = None,
-    lock: LockFile = None,
-    as_json: Json = False,
-) -> None:
-    """Release a ref's pinned versions, or a lock file's.
-
-    \b
-    Example:
-      casstore unpin corpus/latest
-    """
-    _set_pinned(
-        open_store(context), name, description_from(description, fields), lock, False, as_json
-    )
-
-
-def refs_to_pin(refs: Callable[..., Iterable[Ref]], pinned: bool, name: str) -> list[Ref]:
-    """List a name's refs. One that was removed may still have versions to unpin."""
-    pins = () if pinned else refs(name + RefKind.PIN.value)
-    return list({ref.key: ref for ref in (*pins, *refs(name, exact=True))}.values())
-
-
-def _set_pinned(
-    store: Store, name: str | None, described: Any, lock: str | None, pinned: bool, as_json: bool
-) -> None:
+    store, described = open_store(context), description_from(description, fields)
+    pinned = context.info_name == "pin"
     ref: Chosen | tuple[()] = ()
     if name is not None:
         known = selecting.choose(name, described, partial(refs_to_pin, store.iter_refs, pinned))
@@ -114,3 +99,9 @@ def _set_pinned(
         (store.pin if pinned else store.unpin)(*ref, lock=lock)
     if as_json:
         emit({"name": ref[0] if ref else None, "pinned": pinned})
+
+
+def refs_to_pin(refs: Callable[..., Iterable[Ref]], pinned: bool, name: str) -> list[Ref]:
+    """List a name's refs. One that was removed may still have versions to unpin."""
+    pins = () if pinned else refs(name + RefKind.PIN.value)
+    return list({ref.key: ref for ref in (*pins, *refs(name, exact=True))}.values())

@@ -17,7 +17,7 @@ from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
 from casstore.model.refs import PLAIN_KEY
 
-from .context import Json, complete_ref, open_store
+from .context import complete_ref
 
 _NAME = {"metavar": "NAME", "help": "A ref: NAME, or NAME@KEYPREFIX."}
 Name = Annotated[str, typer.Argument(**_NAME, autocompletion=complete_ref)]
@@ -150,24 +150,6 @@ def _locked_refs(store: Store, name: str) -> Iterable[Ref]:
     with storage_errors(f"look up {name}"):
         found = [first_version(store._resolver.repositories, name, *each) for each in ids.items()]
     return [version.ref for version, _ in filter(None, found) if version.ref.key in ids]
-
-
-def ref_command(app: typer.Typer) -> Callable[[Callable[[Store, Chosen, bool], None]], None]:
-    """Return a decorator that makes a command of a function of one of the store's own refs."""
-
-    def register(action: Callable[[Store, Chosen, bool], None]) -> None:
-        @app.command(action.__name__, help=action.__doc__)
-        def command(
-            context: typer.Context,
-            name: Name,
-            description: DescriptionFile = None,
-            fields: Fields = None,
-            as_json: Json = False,
-        ) -> None:
-            store = open_store(context)
-            action(store, own_ref(store, name, description_from(description, fields)), as_json)
-
-    return register
 
 
 def artifact(store: Store, text: str, description: Any = None) -> Artifact:

@@ -1,4 +1,7 @@
-"""An artifact can be laid out as a folder: either as a copy, or as a view made of links."""
+"""An artifact can be laid out as a folder: either as a copy, or as a view made of links.
+
+Names are used relative to the open folder, so that the longest still fit in a path.
+"""
 
 import os
 import unicodedata
@@ -51,7 +54,7 @@ def view_in(manifest: Manifest, locate: Locate, store: LocalStore) -> str:
     def fill(temporary: str) -> None:
         store.modes.mkdir(temporary)
         store.modes.share_with_tools(temporary)
-        with _folder_fd(temporary) as fd:
+        with disk.opened(temporary, os.O_DIRECTORY) as fd:
             _make_view(manifest, paths, fd, store.modes.folder)
 
     store.let_gc_notice()
@@ -60,7 +63,9 @@ def view_in(manifest: Manifest, locate: Locate, store: LocalStore) -> str:
             store.modes.ensure_folder(os.path.dirname(view), via=staging.folder)
             if atomic.place(view, fill, prefix=f"{staging.folder}/"):
                 return view
-    with _folder_fd(view) as fd:  # views are never synced, so a power cut may have taken some links
+    with disk.opened(
+        view, os.O_DIRECTORY
+    ) as fd:  # views are never synced, so a power cut may have taken some links
         _mend_view(manifest, paths, fd, store.modes.folder)
     return view
 
@@ -81,16 +86,6 @@ def _folders(manifest: Manifest) -> list[bytes]:
     return sorted(map(names.to_bytes, found))
 
 
-@contextmanager
-def _folder_fd(folder: str) -> Iterator[int]:
-    """Open a folder. Names are used relative to it, so that the longest still fit in a path."""
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
 def _create(folder: str, fill: Callable[[int], None]) -> None:
     """Fill a hidden sibling, which then takes the place of a missing or empty folder."""
     target = os.path.realpath(folder)
@@ -106,7 +101,7 @@ def _create(folder: str, fill: Callable[[int], None]) -> None:
 
     def make(temporary: str) -> None:
         os.mkdir(temporary)
-        with _folder_fd(temporary) as fd:
+        with disk.opened(temporary, os.O_DIRECTORY) as fd:
             fill(fd)
 
     os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -128,10 +123,8 @@ def _copy(entry: Entry, path: str, folder: int) -> None:
 
     with open(path, "rb", buffering=0) as source:
         target = os.open(names.to_bytes(entry.name), flags, mode, dir_fd=folder)
-        try:
+        with disk.closing(target):
             found, _ = hashing.hash_stream(copy)
-        finally:
-            os.close(target)
     if found != entry.id:
         raise Corrupt(f"the member {entry.name!r} does not match its hash", advice=REPAIR)
 

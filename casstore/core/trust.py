@@ -96,20 +96,17 @@ class Trust:
     def _replayed(self, ref: Ref, signed: float) -> str | None:
         """Note a version as seen, or say that a newer one was."""
         store, name = self.workspace(), object_id(f"{ref.name}\0{ref.key}".encode())
-        folder, staging = f"{store.root}/{SEEN}", f"{store.root}/staging"
 
         def newest() -> tuple[float, str]:
             with suppress(FileNotFoundError, ValueError):
-                time, id = read_file(f"{folder}/{name}", 200).decode().split()
+                time, id = read_file(f"{store.root}/{SEEN}/{name}", 200).decode().split()
                 return float(time), id
             return 0.0, ""
 
         if newest()[0] < signed:
             with store.locks.hold(f"seen {name}", f"checking {ref}"):
                 if newest()[0] < signed:
-                    modes, data = store.modes, f"{signed!r} {ref.id}".encode()
-                    modes.ensure_folder(folder, via=staging)
-                    modes.place(f"{folder}/{name}", data, modes.immutable, via=staging)
+                    store.note(SEEN, name, f"{signed!r} {ref.id}".encode())
         time, id = newest()
         if time > signed and id != ref.id:
             return (

@@ -100,9 +100,7 @@ def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
             return calling_out(codec.decode, path, entry.size, entry.attributes)
         data = (_remembered if entry.size <= _SMALL else _contents)(path, entry.id, entry.size)
         return json.loads(data.decode()) if entry.kind == JSON else data
-    except Error:
-        raise
-    except (OSError, MemoryError):
+    except (Error, OSError, MemoryError):
         raise
     except Exception as error:  # each library has its own ways to refuse what it cannot read
         if is_handlers(error):

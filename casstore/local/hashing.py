@@ -13,6 +13,7 @@ from blake3 import blake3
 from .. import events
 from ..formats.codecs import Emit
 from ..model.ids import ObjectId
+from ..posix import disk
 from ..posix.interrupts import checkpoint
 
 Stream = Callable[[Emit], object]
@@ -80,11 +81,8 @@ def stream_of(pieces: Generator[bytes | memoryview, None, None]) -> Stream:
 
 def hash_file(path: str) -> tuple[ObjectId, int]:
     """Return the hash and the size of an object, or of a staged file."""
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
+    with disk.opened(path, os.O_NONBLOCK) as fd:
         return hash_stream(stream_of(map_pieces(fd, 0, os.fstat(fd).st_size)))
-    finally:
-        os.close(fd)
 
 
 def read_pieces(fd: int, start: int, end: int) -> Generator[memoryview, None, None]:

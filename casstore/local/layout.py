@@ -14,9 +14,8 @@ from .reftable import journal, table
 
 LOCKS = ("table", "turnstile", "leases", "work")
 FOLDERS = ("locks", "objects", *(f"objects/{shard:x}" for shard in range(16)), "staging")
-VIEWS, MEMOS, DOWNLOADS, CACHE = "views", "memos", "downloads", "cache"  # made when first needed
-SEEN = "seen"  # likewise
-
+ON_DEMAND = VIEWS, MEMOS, DOWNLOADS, CACHE, SEEN = "views", "memos", "downloads", "cache", "seen"
+"""These folders are made when they are first needed."""
 _UNFINISHED = "casstore.json.new"
 _HARMLESS = {"lost+found", ".DS_Store"}
 

@@ -118,6 +118,12 @@ class LocalStore:
                 via = f"{self.root}/staging"
                 self.modes.place(path, b"", self.modes.mutable, via=via, if_absent=True)
 
+    def note(self, folder: str, name: str, data: bytes) -> None:
+        """Put a whole file, unsynced, in one of the folders that are made when first needed."""
+        via = f"{self.root}/staging"
+        self.modes.ensure_folder(f"{self.root}/{folder}", via=via)
+        self.modes.place(f"{self.root}/{folder}/{name}", data, self.modes.immutable, via=via)
+
     def reading(self) -> Txn:
         return self.table.reading(self.lock_timeout)
 

@@ -14,12 +14,13 @@ from ..model.formatfile import FORMAT_FILE, STORE, format_line
 from ..model.ids import ObjectId, object_id, short
 from ..model.manifest import Manifest
 from ..model.reports import Problem, VerifyReport
+from ..posix import disk
 from ..posix.interrupts import checkpoint
 from . import layout, repair
 from .cache import Cache
 from .gc import compaction
 from .hashing import LARGE, hash_file
-from .reftable import audit, journal, rows
+from .reftable import audit, rows
 from .reftable.table import JOURNAL, TABLE
 from .store import GC_LOCK, LocalStore
 
@@ -40,15 +41,7 @@ def verify(store: LocalStore, *, mend: bool) -> VerifyReport:
 
 def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
     """Yield the path of everything but the objects, with the mode that it should have."""
-    for name in (
-        *layout.FOLDERS,
-        layout.VIEWS,
-        layout.MEMOS,
-        layout.DOWNLOADS,
-        layout.CACHE,
-        layout.SEEN,
-        repair.QUARANTINE,
-    ):
+    for name in (*layout.FOLDERS, *layout.ON_DEMAND, repair.QUARANTINE):
         yield f"{store.root}/{name}", store.modes.folder
     for name in (FORMAT_FILE, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
         yield f"{store.root}/{name}", store.modes.mutable
@@ -110,14 +103,11 @@ class _Verification:
         """Pass an ordinary object in four system calls, and leave any doubt to `_check_object`."""
         checkpoint()
         try:
-            fd = self._store.objects.open(id)
-            try:
+            with disk.closing(self._store.objects.open(id)) as fd:
                 status = os.fstat(fd)
                 if (size := status.st_size) >= LARGE or not stat.S_ISREG(status.st_mode):
                     return False
                 found = object_id(os.read(fd, size + 1))
-            finally:
-                os.close(fd)
         except OSError:
             return False
         if found != id or self._store.modes.problem(status, self._store.modes.immutable):
@@ -192,11 +182,7 @@ class _Verification:
         return True
 
     def _check_journal(self) -> None:
-        with self._store.reading() as txn:
-            version = txn.version
-        replay = journal.Replay(self._store.table.journal)
-        replay.skim()
-        if not replay.whole or replay.version < version:
+        if compaction.has_gaps(self._store):
             if self._mend:
                 compaction.compact(self._store)
             detail = "has lost records, so it could not bring every name back"

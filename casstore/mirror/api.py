@@ -57,8 +57,7 @@ class Mirror:
         return f"Mirror({self.url!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {} if self._authorship == (None, None) else {"_authorship": self._authorship}
-        return Mirror, (self.url,), state or None
+        return Mirror, (self.url,), {"_authorship": self._authorship}
 
     def create(self, packed: bool | None = None) -> Self:
         """Make an empty mirror, to choose its layout. If it exists so, nothing changes.

@@ -31,12 +31,9 @@ def lost_files(backend: Backend, spans: Iterable[Span]) -> set[str]:
     ends: dict[str, int] = {}
     for span in spans:
         ends[span.file] = max(span.end, ends.get(span.file, 0))
-    sizes = threads.each(lambda file: blobs.size_of(backend, file), ends)
-    return {
-        file
-        for (file, end), size in zip(ends.items(), sizes, strict=True)
-        if size < end or (size > end and not blobs.is_pack(file))
-    }
+    sizes = threads.by_item(lambda file: blobs.size_of(backend, file), ends)
+    misfits = (file for file, end in ends.items() if sizes[file] != end)
+    return {file for file in misfits if sizes[file] < ends[file] or not blobs.is_pack(file)}
 
 
 def lost_objects(backend: Backend, records: Mapping[ObjectId, ObjectRecord]) -> set[ObjectId]:
@@ -49,8 +46,7 @@ def lost_objects(backend: Backend, records: Mapping[ObjectId, ObjectRecord]) -> 
             return None
 
     needs = {id: last_spans(id) for id, record in records.items() if not record.recipe}
-    large = [id for id in records if id not in needs]
-    needs.update(zip(large, threads.each(last_spans, large), strict=True))
+    needs |= threads.by_item(last_spans, [id for id in records if id not in needs])
     lost = lost_files(backend, (span for spans in needs.values() for span in spans or ()))
     gone = {id for id, spans in needs.items() if not spans or any(s.file in lost for s in spans)}
     return gone | _written_to(backend, records)

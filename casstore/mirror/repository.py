@@ -37,10 +37,6 @@ a miss. In a larger one it is `Corrupt` when it is read, and a miss from then on
 _LONGEST_PROVENANCE = 64 << 20
 
 
-def _has(index: Index, id: ObjectId, head: Generation) -> bool:
-    return index.object(head, id) is not None
-
-
 class MirrorRepository:
     """`workspace` returns the store that a remote mirror's members are fetched into.
 
@@ -143,7 +139,7 @@ class MirrorRepository:
         return has_members(self.index, ref.id)
 
     def refs(self, prefix: str = "", *, exact: bool = False) -> Iterator[Ref]:
-        return self.index.refs(prefix + "\0" if exact else prefix)
+        return (ref for _, ref, _ in self.index.listed(prefix + "\0" if exact else prefix))
 
     def news(self, name: str, since: object = None) -> tuple[list[Ref], object]:
         """The bookmark is the leaves that held the name's refs. A commit replaces only a few."""
@@ -165,7 +161,7 @@ class MirrorRepository:
         for head, ref, record in self.index.listed(f"{prefix}\0{key}" if key else prefix):
             yield Version(ref, self._whole(head, record.attestation), True)
             for id, size, created, replaced, attestation in record.older:
-                has = self.index.reading(partial(_has, self.index, id), head)
+                has = self.index.reading(partial(self.index.object, id=id), head)
                 damage = None if has else "pruned"
                 old = Ref(ref.name, ref.key, id, size, created, replaced, False, damage, ref.text)
                 yield Version(old, self._whole(head, attestation), False)

@@ -74,12 +74,7 @@ class Upload:
         self._head: Generation | None = None  # which shows the mirror's layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        authorship = self._sign_with, self._recorder is not None
-        return Upload, (
-            self.location,
-            self.token,
-            *(() if authorship == (None, True) else authorship),
-        )
+        return Upload, (self.location, self.token, self._sign_with, self._recorder is not None)
 
     def __enter__(self) -> Self:
         return self

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from .ids import is_id, object_id
 
 
-def seconds_in(value: object) -> Any:
-    """Return an untrusted value if it can be a time or a duration, and otherwise None."""
-    return value if isinstance(value, int | float) and 0 <= value < 2**37 else None
+def is_time(value: object) -> bool:
+    """Say whether an untrusted value can be a time or a duration."""
+    return isinstance(value, int | float) and 0 <= value < 2**37
 
 
 class Attestation(NamedTuple):
@@ -45,7 +45,7 @@ class Attestation(NamedTuple):
             )
             if is_text and (apart == "" or is_id(apart)):
                 text = "" if apart else provenance
-                return cls(text, float(seconds_in(signed) or 0), signature, apart)
+                return cls(text, float(signed) if is_time(signed) else 0.0, signature, apart)
         return cls()
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from ..public import public
-from .attestation import Attestation, seconds_in
+from .attestation import Attestation, is_time
 from .ids import is_id
 from .refs import label
 
@@ -59,7 +59,7 @@ class Provenance:
 
         return cls(
             **{name: typed(name, str) or None for name in _TEXTS},
-            **{name: seconds_in(fields.get(name)) for name in ("time", "seconds")},
+            **{name: fields[name] for name in ("time", "seconds") if is_time(fields.get(name))},
             dirty=typed("dirty", bool) if "dirty" in fields else None,
             libraries={k: v for k, v in typed("libraries", dict).items() if isinstance(v, str)},
             inputs=tuple(each for each in typed("inputs", list) if isinstance(each, str)),

@@ -11,7 +11,7 @@ import stat
 import struct
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeAlias
 
 from . import libc
@@ -24,6 +24,19 @@ _NOT_OFFERED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
 MANY_FILES = 64
 """From this many files on, one `syncfs` replaces an `fsync` each. It is several times faster for
 small files, but also waits for other people's data, so small batches do without it."""
+
+
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def opened(path: AnyPath, flags: int = 0, dir_fd: int | None = None) -> AbstractContextManager[int]:
+    """Open a file or a folder for reading, and give its descriptor."""
+    return closing(os.open(path, os.O_RDONLY | flags, dir_fd=dir_fd))
 
 
 def write_all(fd: int, data: bytes | bytearray | memoryview) -> None:
@@ -59,17 +72,8 @@ def sync(fd: int, *, data_only: bool = False) -> None:
 
 def sync_path(path: AnyPath, *, dir_fd: int | None = None) -> None:
     """Sync a file's content, or the entries of a folder."""
-    with _opened(path, dir_fd) as fd:
+    with opened(path, dir_fd=dir_fd) as fd:
         sync(fd)
-
-
-@contextmanager
-def _opened(path: AnyPath, dir_fd: int | None) -> Iterator[int]:
-    fd = os.open(path, os.O_RDONLY, dir_fd=dir_fd)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def sync_paths(paths: Collection[AnyPath], folder: int) -> None:
@@ -84,7 +88,7 @@ def sync_paths(paths: Collection[AnyPath], folder: int) -> None:
             sync_path(path, dir_fd=folder)
     elif paths:  # there `fsync` hands a file to the drive, and one `sync` empties the drive's cache
         for path in paths:
-            with _opened(path, folder) as fd:
+            with opened(path, dir_fd=folder) as fd:
                 os.fsync(fd)
         sync(folder)
 

@@ -26,6 +26,22 @@ def is_network(filesystem: str) -> bool:
     return bool(_NETWORK.fullmatch(filesystem)) and not _LOCAL_FUSE.fullmatch(filesystem)
 
 
+def is_on_network(path: str) -> bool:
+    return is_network(type_of(path))
+
+
+class Devices:
+    """Remembers which devices are network filesystems, because each look-up reads every mount."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, bool] = {}
+
+    def is_network(self, status: os.stat_result, path: str) -> bool:
+        if status.st_dev not in self._known:
+            self._known[status.st_dev] = is_on_network(path)
+        return self._known[status.st_dev]
+
+
 def type_in(mounts: list[tuple[str, str]], path: str) -> str:
     found, length = "unknown", -1
     for point, filesystem in mounts:  # a later mount hides an earlier one
@@ -67,7 +83,7 @@ def private_folder() -> str:
     for parent in (
         [chosen] if chosen else ["/var/tmp", "/tmp", os.environ.get("TMPDIR"), "/dev/shm"]
     ):
-        if not parent or is_network(type_of(parent)):
+        if not parent or is_on_network(parent):
             continue
         folder = f"{os.path.abspath(parent)}/casstore-{os.geteuid()}"
         with suppress(OSError):

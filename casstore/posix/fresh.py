@@ -15,7 +15,7 @@ from stat import S_IFDIR, S_IFMT, S_IFREG
 from . import filesystems, libc
 
 _stat = posix.stat  # `os.stat` is wrapped while a cached function is built
-_is_network: dict[int, bool] = {}  # by device, because on macOS each look-up starts a program
+_devices = filesystems.Devices()
 
 
 def stat(path: str) -> os.stat_result:
@@ -43,9 +43,7 @@ def may_be_cached(status: os.stat_result, path: str) -> bool:
     """
     if sys.platform == "linux":
         return os.major(status.st_dev) == 0
-    if status.st_dev not in _is_network:
-        _is_network[status.st_dev] = filesystems.is_network(filesystems.type_of(path))
-    return _is_network[status.st_dev]
+    return _devices.is_network(status, path)
 
 
 def refresh(path: str, folder: int | None = None) -> None:

@@ -106,13 +106,10 @@ class Modes:
     def write(
         self, path: str, data: bytes | bytearray | memoryview, mode: int, *, sync: bool
     ) -> None:
-        fd = self.create(path, mode)
-        try:
+        with disk.closing(self.create(path, mode)) as fd:
             disk.write_all(fd, data)
             if sync:
                 disk.sync(fd)
-        finally:
-            os.close(fd)
 
     def place(
         self,
@@ -130,11 +127,8 @@ class Modes:
 
     def mkdir(self, path: str) -> None:
         os.mkdir(path, self.folder)
-        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
+        with disk.opened(path, os.O_DIRECTORY | os.O_NOFOLLOW) as fd:
             self.apply(fd, self.folder)
-        finally:
-            os.close(fd)
 
     def ensure_folder(self, path: str, *, via: str) -> None:
         """Create a folder if it is missing, so that nobody sees it without its mode."""

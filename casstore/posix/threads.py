@@ -102,3 +102,7 @@ def _result(reply: SimpleQueue[Any]) -> Any:
 
 def every(function: Callable[[T], R], items: Collection[T]) -> list[R]:
     return list(each(function, items))
+
+
+def by_item(function: Callable[[T], R], items: Collection[T]) -> dict[T, R]:
+    return dict(zip(items, every(function, items), strict=True))

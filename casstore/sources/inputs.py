@@ -61,7 +61,7 @@ class InputCheck:
         """
         source = _source(self.file)
         with suppress(Moving, InvalidInput, OSError):
-            now = Snapshot(source, Memo._make(self._memo) if self._memo else None).attempt(None)
+            now = self._read_again(source)
             items = sorted(source.listing.items, key=lambda item: -item.stamp.ctime)
             names = [item.name for item in items if item.name in now.entries]
             guesses = [names[:count] for count in range(2, min(len(names), _NEWEST) + 1)]
@@ -85,16 +85,15 @@ class InputCheck:
                 advice="run it again",
             )
 
+    def _read_again(self, source: LocalSource) -> Manifest:
+        return Snapshot(source, Memo._make(self._memo) if self._memo else None).attempt(None)
+
     def _is_unchanged(self) -> bool:
         source = _source(self.file)
         if self.file.by == "stat":
             source.versions()
-        else:
-            manifest = Snapshot(source, Memo._make(self._memo) if self._memo else None).attempt(
-                None
-            )
-            if _content(manifest, source.listing) != self.value:
-                return False
+        elif _content(self._read_again(source), source.listing) != self.value:
+            return False
         # A file that was changed and changed back has its old hash, yet the build may have
         # read it in between. So a write counts by itself; only a chmod or a new link is excused.
         return writes_in(source.listing) == self._writes

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..errors import InvalidInput
 from ..model import names
 from ..model.manifest import FILE, FOLDER, LINK, Entry, attributes_text
-from ..posix import filesystems, fresh
+from ..posix import disk, filesystems, fresh
 from ..posix.interrupts import checkpoint
 
 LeaveOut = Callable[[str], bool]
@@ -117,15 +117,15 @@ class _Walker:
         self._leave_out = leave_out
         self.items: list[Item] = []
         self.pending: list[_Folder] = []
-        self._is_network: dict[int, bool] = {}
+        self._devices = filesystems.Devices()
 
     def read(self, folder: _Folder) -> None:
         before = len(self.items) + len(self.pending)
         start, prefix, followed = os.path.join(folder.path, ""), folder.prefix, folder.followed
         own = folder.parents[-1]
         local = None if self._is_on_network(own, folder.path) else own.st_dev
-        fd = os.open(folder.path, os.O_RDONLY | os.O_DIRECTORY)  # which refreshes its names
-        try:  # through the descriptor, the kernel need not resolve the folder for each file
+        # Through the descriptor, the kernel need not resolve the folder for each file.
+        with disk.opened(folder.path, os.O_DIRECTORY) as fd:  # which refreshes its names
             for child in os.listdir(fd):
                 status = os.lstat(child, dir_fd=fd)
                 if status.st_dev != local:
@@ -136,19 +136,12 @@ class _Walker:
                     self.items.append(tuple.__new__(Item, fields))
                 else:
                     self._other(folder, name, start + child, status)
-        finally:
-            os.close(fd)
         if folder.prefix and before == len(self.items) + len(self.pending):
             self.items.append(Item(folder.prefix[:-1], FOLDER, folder.path))
         names.check_count(len(self.items))
 
     def _is_on_network(self, status: os.stat_result, path: str) -> bool:
-        if status.st_dev not in self._is_network:
-            is_cached = fresh.may_be_cached(status, path)
-            self._is_network[status.st_dev] = is_cached and filesystems.is_network(
-                filesystems.type_of(path)
-            )
-        return self._is_network[status.st_dev]
+        return fresh.may_be_cached(status, path) and self._devices.is_network(status, path)
 
     def _refreshed(self, status: os.stat_result, path: str, folder: int) -> os.stat_result:
         """Ask the server about a file, because a write in place leaves its folder unchanged."""

@@ -77,8 +77,5 @@ def save(store: LocalStore | None, source: str, memo: Memo) -> None:
         return
     lines = "\n".join([memo.versions.get(name, "") for name in memo.manifest.entries])
     body = _MAGIC + lines.encode() + b"\0" + memo.manifest.data
-    folder, via = f"{store.root}/{MEMOS}", f"{store.root}/staging"
     with suppress(OSError):
-        store.modes.ensure_folder(folder, via=via)
-        path, data = f"{folder}/{_file_name(source)}", blake3(body).digest() + body
-        store.modes.place(path, data, store.modes.immutable, via=via)
+        store.note(MEMOS, _file_name(source), blake3(body).digest() + body)

@@ -31,7 +31,7 @@ def outwait_tick(items: Iterable[Item], root: str) -> None:
     coarse = [ctime for ctime in ctimes if not ctime % _SECOND]
     tick = _COARSE_TICK if coarse else _TICK
     remaining = max(max(ctimes) + _TICK, max(coarse, default=0) + tick) - time.time_ns()
-    if remaining < tick and filesystems.is_network(filesystems.type_of(root)):
+    if remaining < tick and filesystems.is_on_network(root):
         remaining = tick  # the server's clock is not ours, so only elapsed time counts
     if remaining > 0:
         interruptibly(time.sleep, min(remaining, tick) / 1e9)
@@ -47,7 +47,7 @@ class Writers:
 
     def __init__(self) -> None:
         self._open_in = cache(_open_for_writing)
-        self._is_network: dict[int, bool] = {}
+        self._devices = filesystems.Devices()
 
     def any(self, fd: int, path: str) -> bool | None:
         """Say whether anyone has the file open for writing, or None if nothing here can tell.
@@ -56,7 +56,7 @@ class Writers:
         proves nothing. In those cases, and on macOS, search the processes.
         """
         known = disk.has_writer(fd)
-        if known and self._is_on_network(fd, path):
+        if known and self._devices.is_network(os.fstat(fd), path):
             known = None
         if known is None and (files := self._open_in(None)) is not None:
             return _identity(os.fstat(fd)) in files
@@ -64,11 +64,6 @@ class Writers:
 
     def this_process(self, fd: int) -> bool:
         return _identity(os.fstat(fd)) in (self._open_in(os.getpid()) or ())
-
-    def _is_on_network(self, fd: int, path: str) -> bool:
-        if (device := os.fstat(fd).st_dev) not in self._is_network:
-            self._is_network[device] = filesystems.is_network(filesystems.type_of(path))
-        return self._is_network[device]
 
 
 def _identity(status: os.stat_result) -> Identity:

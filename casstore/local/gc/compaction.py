@@ -12,9 +12,11 @@ from ..store import LocalStore
 
 
 def is_due(store: LocalStore, live_bytes: int) -> bool:
+    return journal.size(store.table.journal) > live_bytes * 3 // 2 + 4096 or has_gaps(store)
+
+
+def has_gaps(store: LocalStore) -> bool:
     replay = journal.Replay(store.table.journal)
-    if journal.size(store.table.journal) > live_bytes * 3 // 2 + 4096:
-        return True
     with store.reading() as txn:
         version = txn.version
     replay.skim()

@@ -42,8 +42,7 @@ class FolderBackend:
         with self._reading():
             if fresh:
                 self._revalidate(name)
-            fd = os.open(f"{self._root}/{name}", os.O_RDONLY | os.O_NONBLOCK)
-            try:
+            with disk.opened(f"{self._root}/{name}", os.O_NONBLOCK) as fd:
                 status = os.fstat(fd)
                 if not stat.S_ISREG(status.st_mode):
                     raise Corrupt(f"{self._root}/{name} is not a file", advice="remove it")
@@ -51,8 +50,6 @@ class FolderBackend:
                 while piece := os.pread(fd, min(4 << 20, max(0, end - start)), start):
                     start += len(piece)
                     yield piece
-            finally:
-                os.close(fd)
 
     def _revalidate(self, name: str) -> None:
         """NFS remembers for up to a minute that a name was missing, unless its folder is opened."""
@@ -130,8 +127,7 @@ class FolderBackend:
 
 def _write_file(path: str, source: bytes | str, modes: Modes, id: str | None) -> None:
     """Write a file. An object's, which has an `id`, is sealed as a copy: it was not hashed here."""
-    fd = modes.create(path, modes.immutable)
-    try:
+    with disk.closing(modes.create(path, modes.immutable)) as fd:
         if isinstance(source, bytes):
             disk.write_all(fd, source)
         else:
@@ -139,8 +135,6 @@ def _write_file(path: str, source: bytes | str, modes: Modes, id: str | None) ->
         if id:
             seals.seal(fd, id, hashed_here=False)
         disk.sync(fd)
-    finally:
-        os.close(fd)
 
 
 def _copy(source: str, fd: int) -> None:

@@ -54,14 +54,11 @@ def remember(
     chunks: Sequence[Chunk],
     places: Mapping[ObjectId, Span] | None = None,
 ) -> None:
-    folder, staging = f"{store.root}/{MEMOS}", f"{store.root}/staging"
     with suppress(OSError):
-        store.modes.ensure_folder(folder, via=staging)
-        data = b"".join(recipes.pack(chunks, places))
-        store.modes.place(_memo(store, id), data, store.modes.immutable, via=staging)
+        store.note(MEMOS, f"{id}.chunks", b"".join(recipes.pack(chunks, places)))
+        link, prefix = partial(os.symlink, f"{id}.chunks"), f"{store.root}/staging/"
         for sample in recipes.sample_hashes(chunks)[:_LINKS]:
-            link = partial(os.symlink, f"{id}.chunks")
-            atomic.place(f"{folder}/{sample}.hook", link, prefix=f"{staging}/")
+            atomic.place(f"{store.root}/{MEMOS}/{sample}.hook", link, prefix=prefix)
 
 
 def learn(store: LocalStore, entries: Iterable[Entry]) -> None:
@@ -88,17 +85,11 @@ class Memos:
     def pages_of(self, id: ObjectId) -> KnownPages:
         with suppress(Error, OSError):
             return KnownPages({page.key: data for _, page, data in _pages(self._store(), id)})
-        return KnownPages({})
+        return KnownPages()
 
 
-class KnownPages:
-    """This keeper has some pages of recipes, and takes nothing more."""
-
-    def __init__(self, pages: Mapping[str, Buffer]) -> None:
-        self._pages = pages
-
-    def get(self, key: str) -> Buffer | None:
-        return self._pages.get(key)
+class KnownPages(dict[str, Buffer]):
+    """A keeper that has some pages of recipes, and takes nothing more."""
 
     def keep(self, fetched: Mapping[str, Buffer]) -> None:
         return None

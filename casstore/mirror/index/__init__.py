@@ -327,9 +327,6 @@ class Index:
         )
         return replace(ref, pinned=True) if any(pin.id == ref.id for *_, pin in pins) else ref
 
-    def refs(self, prefix: str = "") -> Iterator[Ref]:
-        return (ref for _, ref, _ in self.listed(prefix))
-
     def listed(self, prefix: str = "") -> Iterator[tuple[Generation, Ref, RefRecord]]:
         """Yield the refs by name and key. If prune overtakes that, go on in a newer generation."""
         start = ""

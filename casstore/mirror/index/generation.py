@@ -13,13 +13,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from ...errors import Corrupt, Unsupported
+from ...model.attestation import is_time
 from ...model.formatfile import CHUNKS, MIRROR, PACKS, check_format, format_line
 from ...model.ids import object_id
 from ...model.jsonvalue import compact_unsorted
 from ..blobs import generation_of, is_token
 from ..object_record import is_size
 from .btree import Pointer, Trees, is_pointer
-from .ref_record import is_time
 
 Tree = Literal["refs", "objects", "hooks"]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...errors import InvalidInput
-from ...model.attestation import Attestation
+from ...model.attestation import Attestation, is_time
 from ...model.ids import Key, ObjectId, is_id
 from ...model.names import check_ref_name
 from ...model.refs import Address, Ref, key_of
@@ -20,10 +20,6 @@ INLINE_PROVENANCE = 4096
 """So is a longer provenance."""
 
 _HISTORY_BYTES = 32 << 10  # about 50 versions; a record must stay well within a node
-
-
-def is_time(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value < 2**37
 
 
 def ref_key(address: Address) -> str:

@@ -189,7 +189,7 @@ class Downloader:
             events.advance(chunk.size if found else 0)
             return found
 
-        try:
+        with disk.closing(fd):
             for slab in recipe.slabs():
                 lacking = [piece for piece in slab if not is_written(piece.chunk)]
                 write = partial(_write_chunk, fd, self._store.durable)
@@ -200,20 +200,16 @@ class Downloader:
                     raise wrong_recipe(self._backend, id)
             self._finish(staging, id, size, path, fd)
             self.spared[id] = size - travelled
-        finally:
-            os.close(fd)
 
     def _stream(self, staging: Staging, id: ObjectId, record: ObjectRecord, path: str) -> None:
         backend, name = self._backend, blobs.file_name(id, record.token)
         rereads = RereadPolicy(backend, cheap=False)
         while True:
             fd, have = self._open(path, id, record.size)
-            try:
+            with disk.closing(fd):
                 found = self._read_rest(name, record.size, fd, have, fresh=bool(rereads))
                 if found == id:
                     return self._finish(staging, id, record.size, path, fd)
-            finally:
-                os.close(fd)
             if found is None:
                 if rereads.settled("missing"):
                     raise Vanished(f"{backend.location}/{name} is missing")

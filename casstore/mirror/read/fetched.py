@@ -101,14 +101,11 @@ class FetchedArtifact:
 
     @contextmanager
     def _noting_failure(self, note: str) -> Iterator[None]:
-        from .download import downloads_folder
-
         try:
             yield
         except Corrupt:
             with suppress(OSError):
-                modes, via = self._store.modes, downloads_folder(self._store)
-                modes.place(self._failed, note.encode(), modes.immutable, via=via)
+                self._store.note(DOWNLOADS, os.path.basename(self._failed), note.encode())
             raise
 
     def _consistently(self, read: Callable[[Generation], T]) -> T:

@@ -4,6 +4,7 @@ A ref that may have been replaced must not be served, and may yet be the only co
 *set aside*, under `lost+found/`.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -293,11 +294,8 @@ class _Mender:
         return [node for node in self._nodes_in(files).values() if not node.level]
 
     def _nodes_in(self, files: list[Listed]) -> dict[btree.Pointer, Node]:
-        return {
-            f"{blobs.id_in(file.name)}.{blobs.token_in(file.name)}": node
-            for file, node in zip(files, threads.each(self._node_in, files), strict=True)
-            if node
-        }
+        nodes = threads.by_item(self._node_in, files)
+        return {os.path.basename(file.name): node for file, node in nodes.items() if node}
 
     def _node_in(self, file: Listed) -> Node | None:
         with suppress(FileNotFoundError, Corrupt):

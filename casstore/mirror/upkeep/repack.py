@@ -88,7 +88,7 @@ def repack(index: Index, thin: set[str], records: Mapping[ObjectId, ObjectRecord
                 return Sent(record._replace(token=token, recipe=recipe))
         return None
 
-    new = zip(records, threads.every(rewritten, records), strict=True)
+    new = threads.by_item(rewritten, records).items()
     commit_moves(index, token, records, {id: sent for id, sent in new if sent})
 
 

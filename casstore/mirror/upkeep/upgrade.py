@@ -125,12 +125,12 @@ def _move(index: Index, batch: _Todo, damaged: set[ObjectId], round: int) -> lis
     token, head = open_upload(index, EXPIRIES[min(round, len(EXPIRIES) - 1)]), index.head()
     old = {id: record for id, (record, _) in batch.items()}
     with tempfile.TemporaryDirectory(prefix="casstore-") as folder:
-        copies = threads.every(lambda id: _checked_copy(index, id, old[id], folder), old)
-        damaged.update(id for id, path in zip(old, copies, strict=True) if not path)
+        copies = threads.by_item(lambda id: _checked_copy(index, id, old[id], folder), old)
+        damaged.update(id for id, path in copies.items() if not path)
         sources = [
             Source(id, record.size, path, entry and Items.of(entry))
-            for (id, (record, entry)), path in zip(batch.items(), copies, strict=True)
-            if path
+            for id, (record, entry) in batch.items()
+            if (path := copies[id])
         ]
         new: Mapping[ObjectId, Sent] = {}
         with suppress(FileNotFoundError):  # prune has taken a file; the next round will not ask

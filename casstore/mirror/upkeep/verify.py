@@ -55,8 +55,7 @@ def _verify(
     events.begin("verifying", sum(record.size for _, record in unchecked))
     checked.update(dict.fromkeys(_sound_frames(index.backend, dict(unchecked))))
     unchecked = [each for each in unchecked if each not in checked]
-    found = threads.each(lambda each: _damage(index.backend, *each), unchecked)
-    checked.update(zip(unchecked, found, strict=True))
+    checked |= threads.by_item(lambda each: _damage(index.backend, *each), unchecked)
     damaged = {id: why for id, record in objects.items() if (why := checked[id, record])}
     problems, refs = [], 0
     lost = {id: why for id, why in damaged.items() if why != _RECIPE}

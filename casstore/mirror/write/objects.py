@@ -91,12 +91,11 @@ def send(
         return Sent(record, source.size)
 
     if not head.is_packed:
-        return {
-            s.id: sent for s, sent in zip(sources, threads.every(send_whole, sources), strict=True)
-        }
+        return {source.id: sent for source, sent in threads.by_item(send_whole, sources).items()}
+
     small = [source for source in sources if source.size < LARGEST_FRAME]
     large = [source for source in sources if source.size >= LARGEST_FRAME]
-    cut = dict(zip(large, threads.each(Source.chunks, large), strict=True))
+    cut = threads.by_item(Source.chunks, large)
     loans = _loans(index, head, cut.values(), memos) if borrow else {}
     resent = {source.id for source in large if loans and index.object(head, source.id)}
     # A small object's record can name only a pack of its own token, so it borrows nothing.
@@ -125,7 +124,7 @@ def send(
         id: Sent(ObjectRecord(token, size, False, written[id]), written[id].length)
         for id, size, *_ in small
     }
-    return sent | {s.id: each for s, each in zip(large, threads.every(finish, large), strict=True)}
+    return sent | {source.id: each for source, each in threads.by_item(finish, large).items()}
 
 
 class _BaseObject(NamedTuple):
