@@ -18,7 +18,7 @@ from ..local.staging import Staging
 from ..model.attestation import Attestation
 from ..model.calls import CallDescription, companions, fields_of, mark_of
 from ..model.manifest import Manifest
-from ..model.refs import Address, Change, Ref
+from ..model.refs import Address, Change, Ref, key_of
 from ..posix.interrupts import uninterrupted
 from .index import Index
 from .results import id_of
@@ -134,7 +134,9 @@ def _publish(
     with Staging(workspace) as staging:
         if len((rest := Table.joined([each.rest for each in earlier])).rows):
             manifest = gathered(rest, staging)
-            address = shared.as_batch(manifest.id, leftover=True, recorded=False).address(name)
+            # It names its sources, or it could be an equal rest that one of those supersedes.
+            sources = mark_of(key_of(str(more["supersedes"])))
+            address = shared.as_batch(manifest.id, leftover=sources, recorded=False).address(name)
             add(rest, manifest, address, _provenance_of(work, rest, ()))
             more["rest"] = mark_of(address.key)
         manifest = gathered(table, staging)

@@ -159,3 +159,11 @@ def test_a_map_needs_few_descriptors_and_no_room_if_all_hits(tmp_path):
         assert [*cached.map(range(3)), cached(5)] == [0, 1, 2, 5]
     """
     python(code, tmp_path)
+
+
+def test_an_item_that_is_left_out_twice_is_kept(root):
+    cached = root.cached(padded)
+    for items in (range(20), range(1, 20), range(21), range(1, 21)):
+        cached.map(items)
+    root.gc(keep_history=0)
+    assert cached.explain(0).hit
