@@ -25,6 +25,7 @@ from .results import id_of
 from .work import Work
 
 _MOST = 0.75  # of an earlier map's items; a map that has so many is its next version
+_FULL_REST = 128  # rows, or as many as the map has; a rest that grew for ever would never age
 _FEW = 4  # batches; to spare a look-up no more than these, a map is not published again
 
 
@@ -94,7 +95,8 @@ def _earlier(work: Work, index: Index, location: str) -> list[_Earlier]:
         if not call or ref.name != name or call.shared.fields != fields:
             continue
         is_lacking = ~index.has_rows(table)
-        is_next = call.is_rest or (call.is_map and is_lacking.mean() <= 1 - _MOST)
+        has_room = call.is_rest and is_lacking.sum() < max(_FULL_REST, len(index.keys))
+        is_next = has_room or (call.is_map and is_lacking.mean() <= 1 - _MOST)
         if not is_lacking.any() or (is_next and table.places() == {location}):
             found.append(_Earlier(ref, table.select(is_lacking)))
     # The rest of other maps is rewritten only to take more.

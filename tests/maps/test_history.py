@@ -1,6 +1,7 @@
 """A map that is run again and again, with a few other items each time, stays as one that is new."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -167,3 +168,15 @@ def test_an_item_that_is_left_out_twice_is_kept(root):
         cached.map(items)
     root.gc(keep_history=0)
     assert cached.explain(0).hit
+
+
+def test_gc_evicts_by_age_what_a_sliding_map_left_long_ago(store):
+    cached = store.cached(padded)
+    for start in range(0, 180, 20):
+        cached.map(range(start, start + 100), {"size": 10})
+    long_ago = time.time()
+    cached.map(range(180, 280), {"size": 10})
+    later = time.time()
+    store._resolver.workspace().clock = lambda: later
+    store.gc(older_than=later - long_ago)
+    assert [cached.explain(n, 10).hit for n in (0, 170, 200)] == [False, True, True]
