@@ -134,7 +134,8 @@ def _publish(
             changes.append(Change(each, manifest, attestation=attestation, sign=resolver.signer()))
 
     with Staging(workspace) as staging:
-        if len((rest := Table.joined([each.rest for each in earlier])).rows):
+        rest = Table.joined([each.rest for each in earlier], newest=work.max_age is not None)
+        if len(rest.rows):
             manifest = gathered(rest, staging)
             # It names its sources, or it could be an equal rest that one of those supersedes.
             sources = mark_of(key_of(str(more["supersedes"])))

@@ -180,3 +180,12 @@ def test_gc_evicts_by_age_what_a_sliding_map_left_long_ago(store):
     store._resolver.workspace().clock = lambda: later
     store.gc(older_than=later - long_ago)
     assert [cached.explain(n, 10).hit for n in (0, 170, 200)] == [False, True, True]
+
+
+def test_a_rest_keeps_the_rebuild_of_an_item_that_had_expired(store, monkeypatch):
+    cached, now = store.cached(max_age=1000)(padded), time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() - 2000)
+        cached.map(range(20)), cached.map(range(2, 20))
+    cached.map(range(1, 20)), cached.map(range(2, 20)[::-1])
+    assert cached.explain(1).hit

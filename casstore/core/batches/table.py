@@ -86,12 +86,12 @@ class Table:
         return table
 
     @classmethod
-    def joined(cls, tables: Sequence["Table"]) -> "Table":
-        """Return the rows of all, without those that repeat a key and its facts."""
+    def joined(cls, tables: Sequence["Table"], *, newest: bool = False) -> "Table":
+        """Return the rows of all. Of those with one key and facts, keep the first or the newest."""
         whole, start = cls(np.zeros(sum(len(each.rows) for each in tables), ROW)), 0
         for each in tables:
             whole.take(each, slice(start, start := start + len(each.rows)), each.rows)
-        whole = whole.select(...)
+        whole = whole.select(whole.rows["built"].argsort()[::-1] if newest else ...)
         return whole.select(np.unique(whole.rows[["key", "facts"]], return_index=True)[1])
 
     @classmethod
