@@ -27,10 +27,11 @@ from ..model.records import RefKind
 from ..model.refs import Address, Change
 from ..model.units import count, first_few
 from .artifact import Artifact
+from .batches.items import items_at
 from .content import EMPTY, Content, Copy, Parts
 from .describe import Description
 from .provenance.recorder import ProvenanceRecorder
-from .removal import going_with, without_item
+from .removal import going_with, without_items
 from .repository import OpenArtifact, Repository, commit
 from .resolver import Resolver
 from .versions import version_in
@@ -79,6 +80,7 @@ class Publisher:
         self._tolerant = tolerant  # whether an unreachable mirror counts as empty
         self._staging: Staging | None = None
         self._drafts: dict[tuple[str, str], _Draft] = {}
+        self._removed: list[Address] = []
 
     def __enter__(self) -> Self:
         return self
@@ -154,12 +156,12 @@ class Publisher:
         home, earlier = self.resolver.alone(), self._drafts.pop(address.identity, None)
         for companion in companions(address):
             self._drafts.pop(companion.identity, None)
-        changes = without_item(home, address, partial(self.staging, f"remove {address}"))
-        if home.home.ref(address) or not (earlier or changes):
-            changes.append(Change(address, None))
-        changes += [Change(each, None) for each in going_with(home.home, address)]
-        for change in changes:
-            self._drafts[change.address.identity] = _Draft(change, is_pushed=False)
+        gone = going_with(home.home, address)
+        self._removed += [address, *gone]
+        if home.home.ref(address) or not (earlier or any(items_at(home, address, every=True))):
+            gone.insert(0, address)
+        for each in gone:
+            self._drafts[each.identity] = _Draft(Change(each, None), is_pushed=False)
 
     def _draft(self, change: Change, content: Content, description: Description | None) -> _Draft:
         resolver, address = self.resolver, change.address
@@ -209,6 +211,13 @@ class Publisher:
         return change._replace(manifest=manifest)
 
     def commit(self) -> None:
+        if self._removed:  # all at once, since one batch may have several of them
+            with storage_errors(action := f"remove {self._removed[0]}"):
+                staging = partial(self.staging, action)
+                for change in without_items(self.resolver.alone(), self._removed, staging):
+                    self._drafts.setdefault(
+                        change.address.identity, _Draft(change, is_pushed=False)
+                    )
         changes, resolver = [draft.change for draft in self._drafts.values()], self.resolver
         if not changes:
             return

@@ -95,10 +95,11 @@ class Mirror:
         """Unpublish a ref. Its files stay until `prune`."""
         with storage_errors(f"write to {self.url}"):
             addresses = _frozen(description).addresses(name)
-            from ..core.removal import going_with
+            from ..core.removal import going_with, orphans
 
             found = [*filter(self._repository.ref, addresses)] or addresses[:1]
             hidden = [each for address in found for each in going_with(self._repository, address)]
+            hidden += orphans(self._repository, found)
             changes = [Change(each, None) for each in (*found, *hidden)]
             commit(self._repository, changes, Supply())
 

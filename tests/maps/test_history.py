@@ -189,3 +189,40 @@ def test_a_rest_keeps_the_rebuild_of_an_item_that_had_expired(store, monkeypatch
         cached.map(range(20)), cached.map(range(2, 20))
     cached.map(range(1, 20)), cached.map(range(2, 20)[::-1])
     assert cached.explain(1).hit
+
+
+def test_one_transaction_removes_several_items_of_a_batch(root):
+    cached = root.cached(padded)
+    cached.map(range(10))
+    with root.transaction() as transaction:
+        for n in (1, 2):
+            transaction.remove("padded", cached.describe(n))
+    assert [n for n in range(10) if not cached.explain(n).hit] == [1, 2]
+
+
+def test_an_item_is_removed_after_gc_has_dropped_batches_that_a_call_listed(root):
+    cached = root.cached(padded)
+    for count in range(20, 26):
+        cached.map(range(count))
+    cached(3), root.gc(keep_history=0)
+    root.remove("padded", cached.describe(3))
+    assert cached.map(range(25)).built == 1
+
+
+def test_a_removed_map_takes_the_items_that_later_maps_left_out(root):
+    cached = root.cached(padded)
+    first, *_ = [cached.map(range(start, 20)).description for start in range(4)]
+    root.remove("padded", first)
+    assert [n for n in range(20) if not cached.explain(n).hit] == [0]
+
+
+@pytest.mark.parametrize("kind", [Store, Mirror])
+def test_the_last_map_takes_what_was_left_of_the_earlier_ones(tmp_path, kind):
+    store = Store(tmp_path / "root", shared=kind is Mirror)
+    cached = store.cached(padded)
+    *_, last = [cached.map(range(start, 20)).description for start in range(3)]
+    other = cached.map(range(3), {"size": 10})
+    store.gc(keep_history=0)
+    kind(store.root).remove("padded", last)
+    assert not any(cached.explain(n).hit for n in range(20))
+    assert cached.map(range(3), {"size": 10}).reused == len(other)

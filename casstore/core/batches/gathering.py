@@ -37,12 +37,13 @@ def gathered(table: Table, staging: Staging, *, exact: bool = False) -> Manifest
     return manifest_of(Table(rows, packs, table.facts).select(...), sizes, staging)
 
 
-def batch_of(table: Table, source: Ref, staging: Staging) -> Change:
+def batch_of(table: Table, source: Ref, staging: Staging, **more: object) -> Change:
     """Stage a batch of just these rows of another, and return the change that publishes it."""
     manifest = gathered(table, staging, exact=True)
     stage_lacking(manifest, table, staging)
     staging.add_bytes(manifest.data)
-    described = CallDescription(fields_of(source.text)).shared.as_batch(manifest.id, recorded=False)
+    shared = CallDescription(fields_of(source.text)).shared
+    described = shared.as_batch(manifest.id, recorded=False, **more)
     return Change(described.address(source.name), manifest)
 
 
