@@ -61,7 +61,7 @@ class Dependency:
     @lru_cache(maxsize=4096)
     def of(question: str) -> "Dependency":
         kind, _, subject = question.partition(" ")
-        return _KINDS.get(kind, Dependency)(subject)
+        return KINDS.get(kind, Dependency)(subject)
 
     @property
     def question(self) -> str:
@@ -186,7 +186,7 @@ class Library(Dependency):
         return version_of(self.subject) if self.subject.isidentifier() else UNREADABLE
 
 
-_KINDS = {
+KINDS = {
     each.kind: each
     for each in (Existence, FileTime, FileContent, Glob, Listing, Variable, Place, Library)
 }
