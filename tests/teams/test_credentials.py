@@ -9,6 +9,7 @@ import pytest
 
 import casstore
 from casstore import Store
+from casstore.cache import keys
 from tests.kit import never
 
 URL, OTHER = (f"postgresql://etl:{each}@db.invalid/sales" for each in ("hush1", "hush22"))
@@ -35,6 +36,7 @@ def in_clear(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr("casstore.core.describe.concealed", lambda text: text)
             patch.setattr("casstore.core.describe._clean", set())
+            patch.setattr("casstore.cache.keys._concealed", keys._concealed.__wrapped__)
             for module in ("cache.keys", "maps.calls"):
                 patch.setattr(f"casstore.{module}.concealed_field", lambda _, text: text)
             return function(*args, **kwargs)
