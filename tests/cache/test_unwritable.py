@@ -73,8 +73,10 @@ def warnings_in(printed):
     "fault", ["no room", "deleted", "deleted by the build", "a file in its place"]
 )
 def test_the_result_is_returned_with_one_warning(tmp_path, kind, fault):
-    (warning,) = warnings_in(python(PROGRAM, tmp_path / "store", kind, fault, "local"))
+    warning, *more = warnings_in(python(PROGRAM, tmp_path / "store", kind, fault, "local"))
     assert ("too large" if fault == "no room" else "deleted") in warning
+    # A worker that finds the store gone before the driver does says so too.
+    assert not more or (kind, fault) == ("workers", "deleted by the build")
 
 
 @pytest.mark.parametrize("kind", ["call", "map"])

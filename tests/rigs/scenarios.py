@@ -13,7 +13,7 @@ import numpy as np
 import casstore
 from tests.mirror.samples import make_unchunked
 
-from .contents import description, members, noise, read
+from .contents import description, members, noise
 
 MISS = ("a miss",)
 """In place of a history: the ref is listed, but has lost an object."""
@@ -101,7 +101,7 @@ def build(store):
     with mock.patch("casstore.cache.build.warn_once", lambda _, refusal: heard.append(refusal)):
         artifact = store.get_or_build("c", description("c"), lambda: members("c1"))
     for refusal in heard:
-        assert read(artifact) == "c1"
+        assert all(np.array_equal(artifact[name], each) for name, each in members("c1").items())
         raise refusal
 
 
