@@ -1,6 +1,5 @@
 """Megatron's datasets with their indexes in a store, always judged against stock Megatron."""
 
-import errno
 import itertools
 import multiprocessing
 import os
@@ -343,14 +342,14 @@ def test_building_changes_neither_the_config_nor_the_log(store, jobs, caplog):
     assert "path_to_cache is None" not in caplog.text
 
 
-def test_a_full_store_is_reported_as_such_and_not_as_path_to_cache(store, jobs):
+def test_a_full_store_costs_a_warning_and_not_the_job(store, jobs, caplog):
     def build_with_no_room(rank):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
-        jobs["gpt"].build(store)
+        return len(jobs["gpt"].build(store)[0]), caplog.text
 
-    with pytest.raises(casstore.StorageError) as raised:
-        on_ranks(1, build_with_no_room)
-    assert raised.value.errno == errno.EFBIG
+    [(samples, said)] = on_ranks(1, build_with_no_room)
+    assert samples and "too large" in said and "path_to_cache" not in said
+    assert not store.refs()
 
 
 @pytest.mark.parametrize("name", ARRAYS)

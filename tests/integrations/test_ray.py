@@ -105,7 +105,8 @@ def expected_rows(salt=0):
 
 
 def bytes_below(root):
-    return sum(path.stat().st_size for path in (root / "objects").rglob("*") if path.is_file())
+    paths = (path for folder in ("objects", "cache") for path in (root / folder).rglob("*"))
+    return sum(path.stat().st_size for path in paths if path.is_file())
 
 
 def test_a_failed_stock_write_leaves_part_of_a_dataset_that_reads_as_whole(tmp_path):
