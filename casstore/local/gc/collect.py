@@ -73,11 +73,13 @@ class _Collection:
     def run(self, plan: Plan) -> bool:
         """Carry out a plan, and return whether the disk had room to delete every doomed row."""
         store, marks = self._store, plan.marks
-        self._kept = marks.size
         leftovers.clear_staging(store, self.tally)
         leftovers.clear_downloads(store, self.tally)
         self._stuck = None
         self._delete_rows(plan)
+        if plan.has_records:
+            marks.records()
+        self._kept = marks.size
         events.begin("deleting", unit="objects")
         if self.tally.dry_run:
             for id in marks.unused():

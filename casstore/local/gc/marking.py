@@ -9,6 +9,7 @@ from contextlib import suppress
 from ...errors import REPAIR, Corrupt
 from ...model.ids import ObjectId
 from ...model.manifest import Manifest
+from ...model.records import RefKind
 from ..reftable import journal, rows
 from ..staging import CLAIMS, token_of
 from ..store import LocalStore
@@ -116,6 +117,11 @@ class Marks:
                 advice=REPAIR,
             ) from None
         self._position = position
+
+    def records(self) -> None:
+        for _, value in self._store.table.rows(self._store.lock_timeout, rows.REF):
+            if b"/." in value and RefKind.of((ref := rows.unpack(value)).name) is RefKind.RECORD:
+                self.artifact_if_whole(ref.id)
 
     def leases(self) -> None:
         for prefix in self.probe.artifacts() - self._leases_seen:

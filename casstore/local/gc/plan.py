@@ -35,6 +35,8 @@ class Plan:
     marks: Marks
     doomed: list[Doomed] = field(default_factory=list)
     row_bytes: int = 0
+    has_records: bool = False
+    """Records go with their results, so they are marked once the doomed rows are gone."""
 
 
 class _Hashes:
@@ -113,10 +115,12 @@ class Planner:
             ref = rows.unpack(value)
             self._attested.add(rows.attestation_key(ref))
             stale = policy.older_than is not None and self._now - ref.used >= policy.older_than
-            if (
+            if (kind := RefKind.of(ref.name)) is RefKind.RECORD:
+                self._plan.has_records = True
+            elif (
                 ref.pinned
                 or self._has_pin(ref)
-                or not RefKind.of(ref.name).has_results  # it goes with its result, or is a pin
+                or not kind.has_results
                 or not (stale or policy.max_size is not None or ref.key in self._obsolete)
                 or self._marks.probe.artifact(ref.id)
             ):
