@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from ..deps.trace import trace
+from ..deps.trace.hearing import hook
 from ..errors import Unsupported
 from ..posix import locks, threads
 from ..posix.interrupts import Cancelled, cancellation
@@ -118,4 +119,5 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
 
 
 async def _awaited(body: Body) -> Any:
+    hook.follow_this_thread()
     return await value if inspect.isawaitable(value := body()) else value

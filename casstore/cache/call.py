@@ -4,8 +4,8 @@ import math
 import operator
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -21,11 +21,11 @@ from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..core.unstored import REFUSALS, warn_once
 from ..deps import unseen
-from ..deps.code.project import name_of
-from ..deps.dependencies import NOTHING_TRACED, Dependencies
+from ..deps.dependencies import CHANGED, NOTHING_TRACED, Dependencies
 from ..deps.kinds import BY_STAT, Dependency, FileContent, Library
-from ..deps.libraries import ABSENT
+from ..deps.libraries import ABSENT, PYTHON
 from ..deps.trace import trace
+from ..deps.trace.observer import pass_on
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
@@ -37,14 +37,16 @@ from ..model.difference import compare
 from ..model.manifest import Manifest, make_head
 from ..model.refs import Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
-from .current import CHANGED
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
 from .function import Function
 from .keys import Key
-from .lookup import BUILT, Hit, Lookup, Variant
+from .lookup import BUILT, Lookup, Variant
+from .prediction import ResultClasses, observer_of
 from .streams import Batches, batched
 from .watch import Watch
 
+_FRESH = 0.05  # seconds for which the values that one look-up has described serve the next
+_SAMPLE = 1000  # refs
 _MEND = "name what the result depends on in depends=[...]"
 
 
@@ -65,20 +67,23 @@ class Call:
         self.key = Key(function, function.bind(args, kwargs), resolver.memos())
         self.address = self.key.address
         self._built: tuple[Any, ...] = ()
+        self._now, self._looked = self.key.now, math.inf
+        self._met: Mapping[int, Any] = {}
         self._variant = Variant()
         """The one that was last found or built."""
 
     # Looking
 
     def look(self, *, using: bool = True) -> Artifact | Miss:
-        self._lookup = Lookup(self.resolver, self.key, using=using)
-        found = self._lookup.find()
-        if isinstance(found, Miss) and (other := self.key.unconcealed()) is not self.key:
-            former = Lookup(self.resolver, other, using=using).find()
-            found = former if isinstance(former, Hit) else found
+        if time.monotonic() - self._looked > _FRESH:  # it has waited for another builder
+            self._now = self._now.next()
+        self._lookup = Lookup(self.resolver, self.key, self._now, using=using)
+        found, self._looked = self._lookup.find(), time.monotonic()
         if isinstance(found, Miss):
             return found
         self._variant = found.variant
+        if not using and (own := found.artifact._address) and found.artifact._origin[0] != own:
+            items.note_key(self.resolver, own.key, self.address.key)
         return found.artifact
 
     def locked(self) -> Artifact:
@@ -95,7 +100,7 @@ class Call:
         with suppress(Unavailable):
             if isinstance(self.look(using=False), Artifact):
                 traced = self._variant.traced
-        traced = traced or self._lookup.current.predicted()
+        traced = traced or observer_of(self.key).predicted()
         return freeze(self.key.unconcealed().variant(traced.text))
 
     def facts_for_a_batch(self) -> str:
@@ -106,21 +111,18 @@ class Call:
         """Report, and make this call's facts those of the builds that it is a part of."""
         self._variant = variant or self._variant
         self.report()
-        project, entry, variant = self._function.project, self._function.entry, self._variant
+        self.pass_on(self._variant.traced, self._unseen)
+
+    def pass_on(self, traced: Dependencies, said: Iterable[str] = ()) -> None:
+        """Give facts to the builds that have made this call. They need those of a failure too."""
         for outer in trace.listeners():
-            outer.unseen.update(self._unseen)
+            outer.unseen.update(said)
             max_age = self._function.options.max_age
             if max_age is not None and (outer.max_age is None or outer.max_age > max_age):
                 outer.unseen.add(unseen.expiring(self._function.name))
-            for question in variant.traced.questions:
-                outer.questions.add(Dependency.of(question).located(project).question)
-            for question in variant.traced.code:
-                kind, _, subject = question.partition(" ")
-                module, colon, member = subject.partition(":")
-                outer.asked.add((kind, module or project.module, colon + member))
+            pass_on(traced, self._now, outer)
             for each in self.key.values.inputs:
                 outer.note_input(str(each.file))
-            outer.started[entry.__code__] = name_of(entry.__globals__)
 
     # Explaining
 
@@ -140,6 +142,26 @@ class Call:
             if function.options.strict:
                 raise InvalidInput(f"{function.name} is strict, and {reason}", advice=_MEND)
             function.warn(f"{reason}; {_MEND}")
+
+    def warn_of_unobserved(self) -> None:
+        """Say why a call is built that has a result from a version which recorded too little."""
+        function, resolver = self._function, self.resolver
+        if function.unobserved is None:
+            function.unobserved = set()
+            with suppress(Error, OSError):
+                refs = islice(resolver.refs(function.name, exact=True), _SAMPLE)
+                calls = (CallDescription.parse(concealed(ref.text)) for ref in refs)
+                found = (each.shared for each in calls if each and not each.is_observed)
+                function.unobserved.update(each.identity for each in found)
+        if function.unobserved:
+            ours = CallDescription(fields_of(self.address.text))
+            if function.unobserved & {
+                it.identity for it in (ours, *map(ours.without, ours.arguments))
+            }:
+                function.warn(
+                    "building again what casstore 0.2.0 cached with too few facts to trust; "
+                    f"to keep those results, run once with CASSTORE_ACCEPT={function.name}"
+                )
 
     def why(self, miss: Miss) -> str:
         return self._explained(miss).reason
@@ -173,15 +195,17 @@ class Call:
     # Building
 
     def measure(self, stored: Artifact) -> Manifest:
-        classes = self.classes()
         content: Content
-        with Watch(self.key):
+        watch, classes = self._watch(), self.classes()
+        with watch:
             if self._function.is_generator:
                 batches = Batches(classes, None, self.folder)
-                deque(batched(self._run(), batches, nullcontext), maxlen=0)
+                deque(batched(self._run(), batches, watch.running), maxlen=0)
                 content = Parts([batches])
             else:
-                result = calling_out(self._run)
+                with watch.running():
+                    result = calling_out(self._run)
+                watch.facts(self._now.next())  # for what it has loaded
                 # An equal value may have other members, such as a table in other chunks.
                 read = partial(stored._with_classes, classes=classes)
                 if same(result, results.join(stored.manifest.result, read, classes)):
@@ -190,22 +214,32 @@ class Call:
         with storage_errors("hash the rebuilt members"):
             return content.manifest(None)
 
+    def _watch(self) -> Watch:
+        watch = Watch(self.key, self._now)
+        self._met = watch.met
+        return watch
+
+    def _failed(self, watch: Watch) -> None:
+        """Later builds use what a failed one has loaded, and an outer one may catch its error."""
+        traced = watch.facts(self._now.next())
+        self.pass_on(traced, unseen.not_allowed(traced.unseen, self._function.ignore))
+
     @contextmanager
     def built(self) -> Iterator[Callable[[], Artifact]]:
-        recorder, watch = self.recorder("cached"), Watch(self.key)
+        self.warn_of_unobserved()
+        recorder, watch = self.recorder("cached"), self._watch()
         try:
             with watch, watch.running(), recorder.running():
                 result = calling_out(self._run)
         except Exception:
-            with suppress(Error):  # what a failed build has loaded, later ones use
-                watch.facts(holds_paths=False)
+            self._failed(watch)
             raise
         try:
             content = self._content(split := results.split(result, self.classes()), self._meta())
         except InvalidInput as error:
             refusal = InvalidInput(f"{self._function.name}: {error.reason}", advice=error.advice)
             raise refusal.carrying(result) from error.__cause__
-        traced = watch.facts(holds_paths=split.mentions(self.folder))
+        traced = watch.facts(self._now.next(), holds_paths=split.mentions(self.folder))
         self._built = result, traced
         # Tolerant: a mirror that went away during the build must not cost the build.
         with Publisher(self.resolver, recorder, tolerant=True) as publisher:
@@ -224,6 +258,7 @@ class Call:
     def streamed(self) -> Generator[Any, None, Any]:
         """Yield a generator's items as it makes them, and publish them if it comes to its end."""
         recorder = self.recorder("cached")
+        self.warn_of_unobserved()
         recorder.seconds = 0.0  # the consumer's time between the items does not count
 
         @contextmanager
@@ -233,12 +268,17 @@ class Call:
 
         with Publisher(self.resolver, recorder, tolerant=True) as publisher:
             staging = partial(uninterrupted(publisher.staging), f"build {self.address}")
+            watch = self._watch()
             batches = Batches(self.classes(), staging, self.folder)
-            with Watch(self.key) as watch:
-                with running():
-                    items = self._run()
-                returned = yield from batched(items, batches, running)
-            traced = watch.facts(holds_paths=batches.mentions_folder)
+            try:
+                with watch:
+                    with running():
+                        items = self._run()
+                    returned = yield from batched(items, batches, running)
+            except Exception:
+                self._failed(watch)
+                raise
+            traced = watch.facts(self._now.next(), holds_paths=batches.mentions_folder)
             content = Parts([batches], make_head(self._meta()))
             self._variant = Variant(traced)
             try:
@@ -263,13 +303,13 @@ class Call:
         """Add the files and libraries that a build was seen to use to its provenance."""
         for question, answer in traced.answers.items():
             each = Dependency.of(question)
-            if type(each) is Library:
+            if type(each) is Library and answer != ABSENT and each.subject != PYTHON:
                 recorder.libraries[each.subject] = answer
             elif type(each) is FileContent and answer != ABSENT:
                 recorder.add_inputs([each.located(self._function.project).subject])
 
-    def classes(self) -> dict[str, type]:
-        return self.key.classes()
+    def classes(self) -> ResultClasses:
+        return ResultClasses([self.key], [self._variant.traced], self._met)
 
     @property
     def folder(self) -> str:
@@ -284,11 +324,11 @@ class Call:
 
     def _publish(self, publisher: Publisher, content: Content, traced: Dependencies) -> Artifact:
         notes = tuple(
-            f"{Dependency.of(question).subject} {CHANGED}, so this result will not be used again"
+            f"{_why_not_again(question)}, so this result will not be used again"
             for question, answer in traced.answers.items()
             if answer == CHANGED
         )
-        description = self.key.variant(traced.text)
+        description = self.key.variant(facts := traced.text)
         name = self.address.name
         self.note_facts(publisher.recorder, traced)
         try:
@@ -300,6 +340,7 @@ class Call:
                 publisher.publish(record.name, Description(record.text), EMPTY).close()
             raise
         self._variant = Variant(traced, notes=notes)
+        self._function.remember(self.address.key, facts)
         return artifact
 
     # Accepting
@@ -311,9 +352,9 @@ class Call:
         current = self._lookup.current
         with storage_errors(f"look up {self.address}"):
             opened, old = self._closest(before)
-            new = current.predicted()
-            code = sorted({*old.code, *new.code})
-            traced = current.answered({*old.questions, *new.questions}, code, old.unseen)
+            new = observer_of(self.key).predicted(is_accepted=True)
+            answers = {each: current.answers[each] for each in old.questions} | new.answers
+            traced = Dependencies(answers, sorted({*old.unseen, *new.unseen}), new.catches)
         is_foreign = opened.repository is not self.resolver.home
         for question in old.questions:
             # A mirror's questions may be about private files, so their answers must not go back.
@@ -353,3 +394,9 @@ class Call:
                 )
                 return found._opened if isinstance(found, Artifact) else found, traced
         raise Miss(f"{self.address} has no result to accept", advice="call it to build one")
+
+
+def _why_not_again(question: str) -> str:
+    if question.startswith("watched "):
+        return f"casstore has not fully {question}"
+    return f"{Dependency.of(question).subject.lstrip(':')} {CHANGED}"

@@ -4,30 +4,34 @@ import functools
 import inspect
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from ..core.describe import encoded
 from ..deps import unseen
-from ..deps.arguments.inspection import innermost
+from ..deps.arguments.describer import Values
 from ..deps.arguments.skips import Skip, add_field
 from ..deps.code.annotations import resolved
+from ..deps.code.meaning import meaning_of
 from ..deps.code.naming import Naming, naming
 from ..deps.code.project import Project
 from ..deps.code.returns import classes_in, outline
-from ..deps.code.syntax import syntax_of
-from ..deps.libraries import Scope
-from ..deps.walk import Walk
+from ..deps.inspection import innermost
+from ..deps.loading import Scope, notice_imports
+from ..deps.program import Program
 from ..errors import InvalidInput
 from ..events import log
-from ..local.store import LocalStore
+from ..model.calls import OBSERVED
 from ..model.canonical import encode
 from ..model.file import File
 
 _PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
-_WALKS, _CALLS = 16, 1024
+_CALLS = 1024
+
+OUTERMOST = "<decorated>"
+"""In the closure, this stands for the function's decorators or its instance."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Function:
             )
         self.entry: FunctionType = entry
         self.project = Project(entry.__globals__)
+        self.program = Program(self.project, entry, self.closure)
+        notice_imports()
         self.version = None if options.version is None else encoded(options.version)
         self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
         self.depends = [(_label(item, at), item) for at, item in enumerate(options.depends)]
@@ -74,14 +80,12 @@ class Function:
         """The arguments, and the fields of arguments, that `ignore` names."""
         for field in set(options.ignore) - set(self.ignore):
             add_field(self.skip, field.split("."))
-        self.earlier: dict[tuple[str, str], str] = {}
-        """For a fact and an answer that our own builds have brought about, the answer before."""
-        self.loaded: dict[str, str] = {}
-        """The facts of the builds that have filled a variable which was None."""
         self.last_facts: dict[str, str] = {}
-        """For the key of a call, the facts of the variant that it last hit."""
+        """By the key of a call, the facts of its last variant. Under "" are those of any call."""
+        self.unobserved: set[str] | None = None
+        """The identities of some calls that have results with too few facts."""
+        self.predictions: dict[tuple[int, ...], Any] = {}
         self._signed: tuple[Any, ...] = ()
-        self._walks: dict[tuple[object, ...], Walk] = {}
         self._warned: set[str] = set()
         self._read_signature()
         parameters = self._signature.parameters
@@ -117,8 +121,10 @@ class Function:
     def _find_fields(self) -> dict[str, str]:
         """Return the fields of a description that are the same in every call."""
         ignored = sorted(each for each in self.ignore if not each.startswith(unseen.PREFIX))
+        meaning = meaning_of(self.entry.__code__, self.entry.__globals__, is_entry=True)
         fields = {
-            "@code": f'{{"$code":"{syntax_of(self.entry).digest}"}}',
+            "@code": f'{{"$code":"{meaning}"}}',
+            OBSERVED: "true",
             "@version": self.version and self.version.text,
             "@returns": self.classes() and encode(outline(self.classes())),
             "@ignore": ignored and encode(ignored),
@@ -145,23 +151,17 @@ class Function:
             return self.project.relative(os.path.normpath(file))
         return file.path.name if naming is Naming.NAME else None
 
-    def walk(
-        self, store: LocalStore | None, roots: dict[int, Any], questions: Iterable[str] = ()
-    ) -> Walk:
-        """Return the walk from this function and `roots`: an earlier one, if it still holds."""
-        key = (*roots, *questions)
-        if (walk := self._walks.get(key)) is None or not walk.is_current():
-            if len(self._walks) >= _WALKS:
-                self._walks.clear()
-            walk = Walk(self.project, store, self.entry, self.ignore, roots.values(), questions)
-            self._walks[key] = walk
-        return walk
+    def closure(self) -> dict[str, Any]:
+        """Return what the function reads of the variables that it closes over, by dotted name."""
+        variables = Values(self.project, None).closure(self.entry) if self.entry.__closure__ else {}
+        return (
+            variables if self.outermost is self.entry else variables | {OUTERMOST: self.outermost}
+        )
 
     def remember(self, key: str, facts: str) -> None:
-        if facts:
-            if len(self.last_facts) >= _CALLS:
-                self.last_facts.clear()
-            self.last_facts[key] = facts
+        if len(self.last_facts) >= _CALLS:
+            self.last_facts.clear()
+        self.last_facts[key] = self.last_facts[""] = facts
 
     def warn(self, message: str) -> None:
         """Say something once in a process."""

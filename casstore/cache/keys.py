@@ -1,24 +1,26 @@
-"""The description of one call: its arguments, and the facts that the walk finds."""
+"""The description of one call: its arguments, its function's code, and its closure."""
 
 import os
 from collections.abc import Iterable
 from copy import copy
 from functools import lru_cache, partial
-from types import ModuleType
+from itertools import product
+from types import FunctionType
 from typing import Any
+from urllib.parse import quote
 
 from ..core.describe import Description
 from ..deps import unseen
 from ..deps.arguments.describer import Values
-from ..deps.arguments.inspection import attributes_of
-from ..deps.arguments.rules import ORIGINS
-from ..deps.arguments.skips import Skip, skipped
+from ..deps.arguments.skips import Skip, fields_in, skipped
 from ..deps.arguments.text import hashed, record
+from ..deps.arguments.variables import Variables
 from ..deps.code.annotations import as_files
-from ..deps.trace.collector import DependencyCollector
-from ..deps.trace.files import Strings
-from ..deps.trace.trace import working_folder
-from ..deps.walk import Walk
+from ..deps.code.places import Guards, Place, place_of
+from ..deps.loading import attributes_of, notice_imports
+from ..deps.program import Moment
+from ..deps.trace.mentions import Strings
+from ..deps.trace.trace import listeners, working_folder
 from ..errors import InvalidInput
 from ..local.store import LocalStore
 from ..model.calls import TRACED
@@ -28,7 +30,8 @@ from ..model.records import RefKind
 from ..model.refs import Address, key_of
 from ..model.secret import looks_secret
 from ..sources.inputs import InputCheck
-from .function import Function
+from .function import OUTERMOST, Function
+from .prediction import reads_origins
 
 _CALLS = 256
 
@@ -53,17 +56,21 @@ class Key:
         given = self._facts(function.depends) if function.depends else {}
         self._inputs = tuple(values.inputs)
         self.covered += map(_path_of, self._inputs)
-        self._roots = dict(values.found)
-        self.closure = self._closure(values)
-        self.walk = self.walked()
-        self.unseen += self.walk.unseen
-        if values.origins and ORIGINS & self.walk.names:
+        notice_imports()
+        self.now = Moment(function.program, store)
+        self.closure = self._closure()
+        """The question about each variable that the function closes over, by its name as a fact."""
+        self.nameless: Variables | None = None
+        if values.found:
+            given |= self._nameless_code()
+        if values.origins and reads_origins(self):
             given |= self._facts([("where an argument came from", tuple(values.origins))])
         fields |= function.fields()
         if self.closure:
-            fields["@closure"] = self._text(self.closure)
-        is_plain = not (given or function.earlier)
-        fields["@depends"] = self.walk.text if is_plain else self._text(self.walk.facts | given)
+            fields["@closure"] = encode(
+                {k: self.now.answer(each) for k, each in self.closure.items()}
+            )
+        fields["@depends"] = encode(given) if given else "{}"
         self.in_clear = fields
         """The fields with any credentials. In `fields`, which are stored, those are hashed."""
         self.fields, self.address = _concealed(function.name, *fields.items())
@@ -73,17 +80,12 @@ class Key:
         return Description(self.address.text, self._inputs)
 
     def unconcealed(self) -> "Key":
-        """Return the key with its credentials, under which a store may have the call's result."""
+        """Return the key with its credentials, of which a lock file has the hash."""
         if self.fields == self.in_clear:
             return self
         other = copy(self)
         other.fields, other.address = self.in_clear, _address(self.function.name, self.in_clear)
         return other
-
-    def classes(self) -> dict[str, type]:
-        """Return the classes that the result may hold: those that the code reaches or names."""
-        named = self.function.classes()
-        return self.walk.classes | named if named else self.walk.classes
 
     def describe_another(self, name: str, value: Any) -> tuple[str, Values]:
         """Return one argument's text, in clear, if it had another value, and what that holds."""
@@ -96,7 +98,6 @@ class Key:
         other._argument(name, value)
         other._inputs = tuple(other.values.inputs)
         other.covered += [*self.covered, *map(_path_of, other._inputs)]
-        other.walk = other.walked()
         return other
 
     def _fork(self, values: Values) -> "Key":
@@ -105,21 +106,13 @@ class Key:
         values.are_arguments = True
         return other
 
-    def collector(self) -> DependencyCollector:
-        project, ignore = self.function.project, self.function.ignore
-        given: Strings = {(v, name) for name, v in self._arguments.items() if type(v) is str}
-        return DependencyCollector(project, self.walk, self.values, ignore, self.covered, given)
-
-    def walked(self, questions: Iterable[str] = ()) -> Walk:
-        for _, each in self.function.depends:
-            if isinstance(each, ModuleType) and id(each) in self._roots:
-                questions = [*questions, f"module {each.__name__}"]
-        return self.function.walk(self.store, self.values.found, questions)
+    @property
+    def strings(self) -> Strings:
+        """The arguments that are strings, each with its name."""
+        return {(value, name) for name, value in self._arguments.items() if type(value) is str}
 
     def address_with(self, facts: str) -> Address:
         """Return the address of the variant whose `@traced` field has this text."""
-        if not facts:
-            return self.address
         return _with_facts(self.function.name, facts, *self.fields.items())
 
     def variant(self, facts: str) -> Description:
@@ -133,31 +126,6 @@ class Key:
     def changed_arguments(self) -> list[str]:
         now = Key(self.function, self._arguments, self.store).fields
         return [name for name in self._arguments if now.get(name) != self.fields.get(name)]
-
-    def changed_state(self) -> dict[str, str]:
-        """Return the old answer of each variable that a build has just changed, and remember it.
-
-        State such as a counter would otherwise give every call in this process a key of its own.
-        """
-        function = self.function
-        before = {**self.closure, **self.walk.facts}
-        now = {
-            **self._closure(Values(function.project, self.store, function.entry), quiet=True),
-            **self.walked().facts,
-        }
-        changed = [
-            name for name in before if name.startswith("value ") and now.get(name) != before[name]
-        ]
-        for name in changed:
-            if name in now:
-                function.earlier[name, now[name]] = function.earlier.get(
-                    (name, before[name]), before[name]
-                )
-        return {name.removeprefix("value "): before[name] for name in changed}
-
-    def _text(self, facts: dict[str, str]) -> str:
-        earlier = self.function.earlier
-        return encode({name: earlier.get((name, answer), answer) for name, answer in facts.items()})
 
     def _argument(self, name: str, value: Any) -> str | None:
         function, values = self.function, self.values
@@ -177,6 +145,8 @@ class Key:
         values.path_text, refused = partial(function.path_text, name), len(values.refused)
         text = values.text(value, skip)
         if reasons := values.refused[refused:]:
+            for outer, path in product(listeners(), values.unreadable):  # it may catch this
+                outer.on_stat(True, path, is_test=True)
             raise InvalidInput(
                 f"the argument {name} of {function.name}: {reasons[0]}",
                 advice=values.advice
@@ -200,28 +170,46 @@ class Key:
         )
         return Description(hashed(value))
 
-    def _closure(self, values: Values, *, quiet: bool = False) -> dict[str, str]:
-        function = self.function
-        variables = values.closure(function.entry)
-        if function.outermost is not function.entry:
-            variables["its decorators or its instance"] = function.outermost
-        return self._facts(variables.items(), values, quiet=quiet) if variables else {}
+    def _closure(self) -> dict[str, str]:
+        questions = {}
+        for name in self.function.closure():
+            if (skip := skipped(name, self.function.ignore)) is not None:
+                label = "its decorators or its instance" if name == OUTERMOST else name
+                path = tuple(quote(name, safe="<>").split("."))
+                question = Place("", path, tuple(fields_in(skip))).question("closure")
+                questions[f"value {label}"], values = question, self.now.read(question).values
+                self._refused(label, values.refused)
+                self.values.origins += values.origins
+                self.values.found |= {} if values.by_name else values.found
+        return questions
 
-    def _facts(
-        self,
-        variables: Iterable[tuple[str, Any]],
-        values: Values | None = None,
-        *,
-        quiet: bool = False,
-    ) -> dict[str, str]:
-        values, facts = values or self.values, {}
+    def _nameless_code(self) -> dict[str, str]:
+        """Describe the classes and functions among the arguments that no question could name."""
+        project, guards = self.function.project, Guards()
+        things = [
+            each
+            for each in self.values.found.values()
+            if (issubclass(type(each), type) and not place_of(project, each, guards))
+            or (type(each) is FunctionType and project.module_of(each.__globals__) is None)
+        ]
+        if not things:
+            return {}
+        self.nameless = Variables(project, self.store, self.function.entry, guards)
+        answer = self.nameless.answer(things)
+        self._refused(things[0].__name__, self.nameless.refused)
+        return {f"code {things[0].__qualname__}": answer}
+
+    def _facts(self, variables: Iterable[tuple[str, Any]]) -> dict[str, str]:
+        facts = {}
         for name, value in variables:
             if (skip := skipped(name, self.function.ignore)) is not None:
-                refused = len(values.refused)
-                facts[f"value {name}"] = values.answer(value, skip)
-                for why in () if quiet else values.refused[refused:]:
-                    self.unseen.append(unseen.allowed_by(f"global:{name}", f"{name}: {why}"))
+                refused = len(self.values.refused)
+                facts[f"value {name}"] = self.values.answer(value, skip)
+                self._refused(name, self.values.refused[refused:])
         return facts
+
+    def _refused(self, name: str, reasons: list[str]) -> None:
+        self.unseen += [unseen.allowed_by(f"global:{name}", f"{name}: {why}") for why in reasons]
 
 
 def _address(name: str, fields: dict[str, str]) -> Address:

@@ -11,21 +11,22 @@ import enum
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ..core.artifact import Artifact
 from ..core.batches.items import Item, items_of
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
-from ..deps.dependencies import NOTHING_TRACED, Dependencies
+from ..deps.dependencies import CHANGED, NOTHING_TRACED, Dependencies
 from ..deps.kinds import Dependency, Existence, Library
 from ..deps.libraries import ABSENT
+from ..deps.program import Moment
 from ..deps.unseen import allowed_by
 from ..errors import Miss, Unavailable, storage_errors
 from ..model.records import RefKind
 from ..model.refs import Address, Ref
-from .current import CHANGED, CurrentState
+from .current import CurrentState
 from .keys import Key
 
 BUILT = "built"
@@ -62,7 +63,7 @@ class Hit(NamedTuple):
 
 class _Candidate(NamedTuple):
     facts: str
-    """The text of its `@traced` field, or nothing."""
+    """The text of its `@traced` field."""
     open: Callable[[Address], Artifact | Miss]
 
 
@@ -74,10 +75,10 @@ def is_decided(match: Match, results: Collection[object]) -> bool:
 class Lookup:
     """One call's look-up. Without `using`, it leaves the store as it is."""
 
-    def __init__(self, resolver: Resolver, key: Key, *, using: bool) -> None:
+    def __init__(self, resolver: Resolver, key: Key, now: Moment, *, using: bool) -> None:
         self._resolver, self._key, self._using = resolver, key, using
         self._max_age = key.function.options.max_age
-        self.current = CurrentState(key)
+        self.current = CurrentState(key, now)
         self.expired = False
         """Whether a result was found that is older than `max_age`."""
 
@@ -91,15 +92,11 @@ class Lookup:
 
     def judge(self, facts: str) -> Variant | None:
         """Return the variant with these facts, if they hold now or differ excusably."""
-        if not facts:
-            return _PLAIN
         if (traced := Dependencies.of(facts)) is None:
             return None
-        unseen, notes, code = [], [], {}
-        for question, then in traced.answers.items():
-            if not (each := Dependency.of(question)).kind:
-                code[question] = then
-            elif (now := self.current.answers[question]) == then:
+        unseen, notes = [], []
+        for question, then, each in _about_the_world(facts):
+            if (now := self.current.answers[question]) == then:
                 pass
             elif now == ABSENT and self._may_lack(each, traced):
                 unseen.append(
@@ -109,7 +106,7 @@ class Lookup:
                 notes.append(f"{each.subject}: {then} → {now}, which libraries='warn' allows")
             else:
                 return None
-        if self.current.code_facts(traced.code)[0] != code:
+        if not self.current.code.holds(facts, traced):
             return None
         return Variant(traced, tuple(unseen), tuple(notes))
 
@@ -117,7 +114,7 @@ class Lookup:
         """People delete raw data, or never copy it. That changes nothing unless the code asks."""
         if type(absent) is Library and self._resolver.settings.libraries == "warn":
             return True
-        asks = Existence(absent.subject).question in traced.answers or self._key.walk.catches_errors
+        asks = Existence(absent.subject).question in traced.answers or traced.catches
         return absent.may_be_absent and not asks and traced.answers[absent.question] != CHANGED
 
     def _find_in(self, resolver: Resolver) -> Hit | Miss:
@@ -136,17 +133,24 @@ class Lookup:
         best = min(inexact, key=lambda hit: hit.variant.match, default=None)
         if best and is_decided(best.variant.match, {hit.artifact.id for hit in inexact}):
             return best
-        assert miss
-        return miss
+        return miss or self._absence(resolver)
+
+    def _absence(self, resolver: Resolver) -> Miss:
+        """No variant holds. A mirror may be away, or the call's refs may not be trusted."""
+        found = resolver.find(self._key.address)
+        if isinstance(found, Miss):
+            return found
+        found.close()  # no build has published that, as it has no facts
+        return Miss(f"there is no ref {self._key.address}")
 
     def _candidates(self, resolver: Resolver) -> Iterator[_Candidate]:
-        """Yield the call's variants. That of its last hit comes first, which saves two listings."""
+        """Yield the call's variants. The last hits' come first, which saves two listings."""
         call, function = self._key.address, self._key.function
         open_ref, tried = partial(self._open_ref, resolver), {"": None}
-        if last := function.last_facts.get(call.key):
-            tried[last] = None
-            yield _Candidate(last, open_ref)
-        yield _Candidate("", open_ref)
+        for last in map(function.last_facts.get, (call.key, "")):
+            if last and last not in tried:
+                tried[last] = None
+                yield _Candidate(last, open_ref)
         for repository in resolver.repositories:
             records: list[Ref] = []
             with suppress(Unavailable):  # the look-up of the call's own address has dealt with that
@@ -183,4 +187,9 @@ class Lookup:
         return Miss(reason, gone=True)
 
 
-_PLAIN = Variant()
+@lru_cache(maxsize=256)
+def _about_the_world(facts: str) -> list[tuple[str, str, Dependency]]:
+    answers = (Dependencies.of(facts) or NOTHING_TRACED).answers
+    return [
+        (name, then, each) for name, then in answers.items() if (each := Dependency.of(name)).kind
+    ]

@@ -1,49 +1,62 @@
 """Watches one build of a cached call, and says in the end what it depended on."""
 
-import os
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from ..deps import unseen
 from ..deps.arguments.describer import Values
 from ..deps.code.project import ROOT
-from ..deps.dependencies import Dependencies
-from ..deps.kinds import Dependency, Variable
-from ..deps.trace import hooks, trace
-from .current import CHANGED, CurrentState
+from ..deps.dependencies import CHANGED, Dependencies
+from ..deps.kinds import Answers, Dependency, Variable
+from ..deps.program import Moment
+from ..deps.trace import hooks
+from ..deps.trace.hearing import hook
+from ..errors import is_handlers
+from ..events import log
 from .keys import Key
+from .prediction import observer_of
 
 
 class Watch:
-    """Open for the whole build. What happens inside `running()` is the build's doing."""
+    """Open for the whole build. What happens inside `running()` is the build's doing.
 
-    def __init__(self, key: Key) -> None:
-        self._key, self._collector, self._environ = key, key.collector(), dict(os.environ)
+    `now` has the values as they are before it.
+    """
+
+    def __init__(self, key: Key, now: Moment) -> None:
+        self._key, self._now, self._observer = key, now, observer_of(key, now)
         key.description.check_sources()  # the wait for the lock may have been long
-        function = key.function
-        self._trace = trace.Trace(
-            function.project, pauses=function.is_generator, max_age=function.options.max_age
-        )
-        self.running = self._trace.running
+        self._trace, self._collector = self._observer.trace, self._observer.collector
         self.check_sources = key.description.check_sources
-        self._changed: dict[str, str] = {}
-        self._is_open = self._has_facts = False
+        self._stack, self._losses = ExitStack(), 0
+        self.running = self._trace.running if hook.reaches_every_thread else self._profiled
 
     def __enter__(self) -> "Watch":
-        hooks.begin(self._trace, paths=self._collector.uses_libraries)
-        self._is_open = True
+        self._stack.enter_context(hooks.opened(self._trace))
+        self._losses = hook.losses()
+        self._note_losses()  # something may be in the hook's way already
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_open = False
-        hooks.end(self._trace)
-        late = self._key.changed_state()
-        for name in late.keys() - self._changed.keys() if self._has_facts else ():
-            self._key.function.warn(f"a hit cannot be checked in full: {unseen.changing(name)}")
-        self._changed |= late
+        self._note_losses()
+        self._stack.close()
+
+    def _note_losses(self) -> None:
+        if self._trace.is_open and hook.losses() != self._losses:
+            self._trace.is_blind = True
+
+    @contextmanager
+    def _profiled(self) -> Iterator[None]:
+        hook.follow_this_thread()
+        with self._trace.running():
+            yield
+        hook.leave_this_thread()
 
     @property
     def signature(self) -> object:
         """This changes whenever the build does something that `facts` has not yet accounted for."""
+        self._note_losses()
         return self._trace.size, len(sys.modules)
 
     @property
@@ -54,27 +67,37 @@ class Watch:
         """Say whether a call with these arguments would depend on files that they name."""
         return bool(values.inputs) or self._collector.would_name_files(values)
 
-    def facts(self, *, holds_paths: bool) -> Dependencies:
-        """`holds_paths` says that the result names the project's folder, and so fits no other."""
-        self._has_facts = True
-        if self._is_open:
-            self._changed |= self._key.changed_state()
+    @property
+    def may_have_filled(self) -> bool:
+        """Whether it has read or imported something for a variable that later builds will use."""
+        code = self._observer.code
+        return bool(self._trace.held or code.imported.keys() - code.preloaded)
+
+    @property
+    def met(self) -> Mapping[int, Any]:
+        """The project's functions and classes that the build has come upon."""
+        return self._observer.code.found
+
+    def facts(self, after: Moment | None, *, holds_paths: bool = False) -> Dependencies:
+        """`holds_paths` says that the result names the project's folder, and so fits no other.
+
+        Without `after`, the build is taken to have left its values as they were.
+        """
+        key = self._key
+        self._note_losses()
         if holds_paths:
             self._trace.questions.add(f"place {ROOT}")
-        self._collector.unseen.update(map(unseen.changing, self._changed))
         try:
-            traced = CurrentState(self._key, self._environ).traced(self._collector, self._trace)
-        except OSError:  # it has deleted the folder that its paths begin in
-            return Dependencies({"file the working folder": CHANGED}, [], [])
-        # What a build has loaded into a variable, later ones use without reading it again.
-        loaded, now = self._key.function.loaded, CurrentState(self._key).answers
-        if "None" in self._changed.values():
-            loaded.update({question: traced.answers[question] for question in traced.questions})
-        for question, then in list(loaded.items()):
-            traced.answers.setdefault(question, then if now[question] == then else CHANGED)
-        if self._key.function.is_async or self._key.function.is_generator:
+            traced = self._observer.facts(after)
+        except Exception as error:  # such as if it has deleted the folder that its paths begin in
+            if is_handlers(error):
+                raise
+            log.debug("%s could not be watched", key.function.name, exc_info=True)
+            return Dependencies({f"watched its build ({type(error).__name__})": CHANGED}, [])
+        if key.function.is_async or key.function.is_generator:
             # Other code has run meanwhile, so the body may have seen other values than the key.
-            moved = [f"value {name}" for name in self._key.changed_arguments()]
+            now = Answers(key.function.project, key.store)
+            moved = [f"value {name}" for name in key.changed_arguments()]
             asked = [each for each in traced.questions if type(Dependency.of(each)) is Variable]
             moved += [each for each in asked if now[each] != traced.answers[each]]
             traced.answers.update(dict.fromkeys(moved, CHANGED))

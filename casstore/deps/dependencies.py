@@ -6,43 +6,46 @@ from typing import NamedTuple
 from ..model.calls import fields_of
 from ..model.canonical import encode
 from .kinds import Dependency
-from .walk import CODE_QUESTIONS
+
+CHANGED = "changed after it was read"
+"""The answer for what a build may have seen in two states. No look-up ever gives it."""
 
 
 class Dependencies(NamedTuple):
     """The `@traced` field of a result's description, and the whole of its record's."""
 
     answers: dict[str, str]
-    """For each question, its answer; and for the code that `code` names, its facts."""
-    code: list[str]
-    """The questions for a `Walk`."""
+    """For each question, the answer that the build got."""
     unseen: list[str]
+    catches: bool = False
+    """Whether the code catches errors, so that it may do without a file that it has read."""
 
     @property
     def text(self) -> str:
-        """Its canonical text, or nothing if it is empty."""
-        return encode(self._asdict()) if any(self) else ""
+        return encode(self._asdict())
 
     @property
     def questions(self) -> list[str]:
+        """Those about the world outside the code."""
         return [name for name in self.answers if Dependency.of(name).kind]
+
+    @property
+    def code(self) -> dict[str, str]:
+        """The other questions, with their answers."""
+        return {name: each for name, each in self.answers.items() if not Dependency.of(name).kind}
 
     @staticmethod
     @lru_cache(maxsize=256)
     def of(text: str) -> "Dependencies | None":
         """Read an untrusted text, and return None unless it is well formed. Do not change it."""
-        if not text:
-            return NOTHING_TRACED
-        match fields_of(text):
-            case {"answers": dict(answers), "code": list(code), "unseen": list(unseen)}:
-                texts = [*answers, *answers.values(), *code, *unseen]
-                if (
-                    all(isinstance(text, str) and text.isprintable() for text in texts)
-                    and all(" " in name and name[0] != "$" for name in (*answers, *code))
-                    and all(question.partition(" ")[0] in CODE_QUESTIONS for question in code)
+        match fields := fields_of(text):
+            case {"answers": dict(answers), "unseen": list(unseen)}:
+                texts = [*answers, *answers.values(), *unseen]
+                if all(isinstance(text, str) and text.isprintable() for text in texts) and all(
+                    " " in name and name[0] != "$" for name in answers
                 ):
-                    return Dependencies(answers, code, unseen)
+                    return Dependencies(answers, unseen, fields.get("catches") is not False)
         return None
 
 
-NOTHING_TRACED = Dependencies({}, [], [])
+NOTHING_TRACED = Dependencies({}, [])

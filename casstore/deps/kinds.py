@@ -7,6 +7,7 @@ It may come from a mirror, so answering one reads regular files only, and runs n
 import glob
 import os
 import stat
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,9 +20,9 @@ from ..sources import memos
 from ..sources.inputs import InputCheck, recalled
 from ..sources.listing import Stamp, stamp
 from ..sources.snapshot import Snapshot
-from .arguments.rules import LARGEST
 from .arguments.text import digest
 from .code.project import Project
+from .known import LARGEST, SETTINGS
 from .libraries import ABSENT, version_of
 from .patterns import KERNEL_FOLDERS, Matches, base_of, is_bounded
 
@@ -36,20 +37,20 @@ class Answers:
         self, project: Project, store: LocalStore | None, environ: Mapping[str, str] = os.environ
     ) -> None:
         self.project, self.store, self.environ = project, store, environ
-        self._known: dict[str, str] = {}
+        self.known: dict[str, str] = {}
 
     def __getitem__(self, question: str) -> str:
-        if question not in self._known:
+        if question not in self.known:
             try:
-                self._known[question] = Dependency.of(question).answer(self)
+                self.known[question] = Dependency.of(question).answer(self)
             except (Error, OSError, ValueError):
-                self._known[question] = UNREADABLE
-        return self._known[question]
+                self.known[question] = UNREADABLE
+        return self.known[question]
 
 
 @dataclass(frozen=True)
 class Dependency:
-    """Something that a build used. This base stands for the kinds that the walk answers."""
+    """Something that a build used. This base stands for code and its values, as in `reader.py`."""
 
     subject: str
 
@@ -168,7 +169,7 @@ class Variable(Dependency):
         return ABSENT if value is None else digest(now.project.relative(value))
 
 
-class Place(Dependency):
+class ProjectFolder(Dependency):
     """A hash of the project's path, for a result that holds such paths."""
 
     kind = "place"
@@ -178,7 +179,7 @@ class Place(Dependency):
 
 
 class Library(Dependency):
-    """The public version of the library that is imported by this name."""
+    """The public version of the library that is imported by this name, or Python's minor one."""
 
     kind, may_be_absent = "library", True
 
@@ -186,7 +187,32 @@ class Library(Dependency):
         return version_of(self.subject) if self.subject.isidentifier() else UNREADABLE
 
 
+class ProcessSetting(Dependency):
+    """A hash of what has been changed among a library's options."""
+
+    kind = "setting"
+
+    def answer(self, now: Answers) -> str:
+        if not (setting := SETTINGS.get(self.subject)):
+            return UNREADABLE
+        try:
+            changed = (module := sys.modules.get(setting.module)) and setting.changed(module)
+        except (AttributeError, LookupError):  # the library has moved them
+            return UNREADABLE
+        return digest(ascii(changed)) if changed else "default"
+
+
 KINDS = {
     each.kind: each
-    for each in (Existence, FileTime, FileContent, Glob, Listing, Variable, Place, Library)
+    for each in (
+        Existence,
+        FileTime,
+        FileContent,
+        Glob,
+        Listing,
+        Variable,
+        ProjectFolder,
+        Library,
+        ProcessSetting,
+    )
 }

@@ -1,6 +1,7 @@
 """Builds a cached function's items one after the other, and finds the facts of each."""
 
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,10 +14,12 @@ from ..cache.watch import Watch
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..deps.arguments.describer import Values
 from ..deps.dependencies import Dependencies
+from ..deps.program import Moment
 from ..errors import Error
 from ..formats import arrays, codecs, results
 from ..formats.codecs import Emit, Encoded
 from ..formats.registry import Ready
+from ..formats.tree import Classes
 from ..model.calls import Fields
 from ..model.manifest import ARRAY, make_head
 from ..posix.interrupts import uninterrupted
@@ -38,10 +41,14 @@ class Family:
 class Source(Protocol):
     """What a builder needs of `Calls`."""
 
+    now: Moment
+
     def described(self, item: Any) -> tuple[bytes, Family, Values | None]: ...
     def mismatch(self, item: Any) -> Exception: ...
     def watch(self, item: Any) -> Watch: ...
     def result_of(self, item: Any) -> Any: ...
+    def failed(self, traced: Dependencies) -> None: ...
+    def classes(self, met: Mapping[int, Any]) -> Classes: ...
     def inherit(self, earlier: list[Dependencies]) -> None: ...
     def with_inherited(self, traced: Dependencies) -> Dependencies: ...
 
@@ -59,6 +66,7 @@ class Builder:
         self._family: Family | None = None
         self._facts, self._signature = "", object()
         self._unchecked: list[Dependencies] = []
+        self._classes: Classes = {}
         self._next_check = 0.0
 
     def build(self, item: Any, key: bytes) -> Built:
@@ -74,14 +82,16 @@ class Builder:
         try:
             with watch.running():
                 result = self._calls.result_of(item)
-            stored, holds_paths = _as_item(result, family.call)
+            stored, holds_paths = _as_item(result, family.call, self._classes)
             is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
             if holds_paths or is_due or watch.signature != self._signature:
                 self._conclude(watch, holds_paths)
         except Exception:
             with suppress(Error):  # what a failed item has loaded, later ones use
                 self._next_check = 0
-                self._conclude(watch, holds_paths=False)
+                traced = self._conclude(watch, holds_paths=False)
+                self._end()
+                self._calls.failed(traced)
             self._end()
             raise
         return Built(family.fields, stored, self._facts)
@@ -91,24 +101,29 @@ class Builder:
         self._end()
         self._watch = self._watches.enter_context(self._calls.watch(item))
         self._family, self._signature = family, None
+        self._classes = self._calls.classes(self._watch.met)
         return self._watch
 
     @uninterrupted
-    def _conclude(self, watch: Watch, holds_paths: bool) -> None:
+    def _conclude(self, watch: Watch, holds_paths: bool) -> Dependencies:
         began = time.monotonic()
         watch.check_sources()
-        self._unchecked.append(traced := watch.facts(holds_paths=holds_paths))
+        is_due = began >= self._next_check or watch.may_have_filled
+        after = self._calls.now.next() if is_due else None
+        self._unchecked.append(traced := watch.facts(after, holds_paths=holds_paths))
+        self._calls.now = after or self._calls.now
         if self._family:
             self._family.call.note_facts(self._recorder, traced)
         if began >= self._next_check:
             self._calls.inherit(self._unchecked)
             self._unchecked.clear()
-            # That hashes the other arguments, which may take a fiftieth of the time at most.
+            # That hashes globals and other arguments, for a fiftieth of the time at most.
             self._next_check = began + 50 * (time.monotonic() - began)
         traced = self._calls.with_inherited(traced)
         self._facts, self._signature = traced.text, watch.signature
         if watch.saw_files:  # they are this item's alone
             self._end()
+        return traced
 
     @uninterrupted
     def _end(self) -> None:
@@ -116,7 +131,7 @@ class Builder:
         self._watches.close()
 
 
-def _as_item(result: Any, call: Call) -> tuple[Item, bool]:
+def _as_item(result: Any, call: Call, classes: Classes) -> tuple[Item, bool]:
     """Return a result ready for a batch, and whether it holds the project's paths."""
     is_plain = type(result) is np.ndarray and result.dtype.char in "?bhilqBHILQefd"
     if (
@@ -133,7 +148,7 @@ def _as_item(result: Any, call: Call) -> tuple[Item, bool]:
             arrays.write_items(result, emit)
 
         return Item(head, {"result": Ready(ARRAY, Encoded(write, attributes))}), False
-    split = results.split(result, call.classes())
+    split = results.split(result, classes)
     return Item(make_head(None, split.tree), split.members), split.mentions(call.folder)
 
 

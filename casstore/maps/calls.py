@@ -1,17 +1,17 @@
 """A cached function's calls as the work of a map."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-import numpy as np
 from blake3 import blake3
 
 from ..cache.call import Call
 from ..cache.function import Function
 from ..cache.keys import Key
 from ..cache.lookup import Lookup, Match, Variant
+from ..cache.prediction import ResultClasses, prediction_for
 from ..cache.watch import Watch
 from ..config.locations import location
 from ..config.settings import Settings
@@ -24,20 +24,20 @@ from ..deps.arguments.describer import Values
 from ..deps.arguments.text import record
 from ..deps.code.syntax import Sources
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
-from ..deps.libraries import package_of
+from ..deps.program import Moment
 from ..deps.trace import trace
 from ..deps.unseen import allowed_by
 from ..errors import InvalidInput, SourceChanged
 from ..model.calls import CallDescription, Fields, fields_of
-from ..model.concealing import concealed, concealed_field
+from ..model.concealing import concealed_field
 from ..model.decoding import text_of
 from ..model.difference import compare
-from ..model.refs import KEY_PREFIX, key_of
+from ..model.refs import KEY_PREFIX
 from ..posix.interrupts import uninterrupted
 from .builder import Builder, Family
-from .index import Index
 from .work import Built
 
+_VARIANTS = 64  # whose facts are searched for a class
 _HOLE = "\0"
 _CHANGED = "the item has changed since the map began, perhaps by the hand of an earlier one"
 
@@ -61,13 +61,17 @@ class Calls:
             raise InvalidInput(f"{self.name} has no parameter for the item", advice="give it one")
         self.parameter = name
         self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
-        self._conceals = False
-        """Whether some call's arguments hold a credential."""
         self.families: dict[str, Fields] = {}
         self._families: dict[object, Family] = {}
         self._judges: dict[str, tuple[Call, Lookup]] = {}
         self._expected: str | None = None
         self._paths: list[str] = []
+        self._facts: list[str] = []
+        self._failed: list[Dependencies] = []
+        """The facts of the items that have failed in this process."""
+        self._refusals = 0
+        self.now = Moment(self._function.program, self.resolver.memos())
+        """The values that the items' builds name. A builder renews it now and then."""
         self._without_item: Key | None = None
         self._inherited = NOTHING_TRACED
         """What items have read into an argument that they changed. Later items depend on it too."""
@@ -84,7 +88,11 @@ class Calls:
     # Keys
 
     def key_of(self, item: Any) -> bytes:
-        key, _, values = self.described(item)
+        try:
+            key, _, values = self.described(item)
+        except InvalidInput:
+            self._refusals += 1
+            raise
         if values and values.inputs and trace.is_open():
             self._paths += [str(each.file) for each in values.inputs]
         return key
@@ -97,8 +105,7 @@ class Calls:
         else:
             known = next(iter(self._families.values()), None) or self._family(item)
             text, values = known.call.key.describe_another(self.parameter, item)
-            in_clear, text = text, concealed_field(self.parameter, text)
-            self._conceals |= text != in_clear
+            text = concealed_field(self.parameter, text)
             reach = frozenset({*values.found, *values.libraries, *values.origins}) or None
         family = self._families.get(reach) or self._families.setdefault(reach, self._family(item))
         hasher = family.start.copy()
@@ -108,7 +115,6 @@ class Calls:
     def _family(self, item: Any) -> Family:
         call = uninterrupted(self.call)(item)
         call.report()
-        self._conceals |= call.key.fields != call.key.in_clear
         texts = {**call.key.fields}
         if self.parameter in texts:
             texts[self.parameter] = _HOLE
@@ -119,7 +125,7 @@ class Calls:
         if name not in self._judges:
             self._judges[name] = (
                 call,
-                Lookup(self.resolver, call.key, using=False),
+                Lookup(self.resolver, call.key, call.key.now, using=False),
             )
         return Family(call, fields, blake3(KEY_PREFIX + start.encode()), end.encode())
 
@@ -129,32 +135,14 @@ class Calls:
         return variant.match if (variant := self._judges[family][1].judge(facts)) else Match.NO
 
     def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
-        for find in (self._under_keys_in_clear, self._singles):
-            if table := find(missing):
-                yield table
-
-    def _under_keys_in_clear(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
-        """Find the items that batches have under keys which were made of their credentials."""
-        ours = {}
-        for key, item in missing().items() if self._conceals else ():
-            family = self.described(item)[1].call.key
-            fields = dict(family.in_clear)
-            if self.parameter in fields:
-                fields[self.parameter], _ = family.describe_another(self.parameter, item)
-            ours[short_key(key_of(record(fields))).rstrip(b"\0")] = key
-        if not ours:
-            return None
-        index = Index(self.resolver, np.sort(np.array([*ours], "S16")), self.judge, self.max_age)
-        index.refresh(list(self.families))
-        table = index.table.select(index.has())
-        table.rows["key"] = [ours[each] for each in table.rows["key"].tolist()]
-        return table if len(table.rows) else None
+        if table := self._singles(missing):
+            yield table
 
     def _singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
         keys, ask_all = set(), self._cached._is_accepting()
         for ref in self.resolver.refs(self.name, exact=True):
-            call = CallDescription.parse(concealed(ref.text) if self._conceals else ref.text)
-            if call and not call.is_batch:
+            call = CallDescription.parse(ref.text)
+            if call and call.is_observed and not call.is_batch:
                 keys.add(short_key(call.with_facts("").key))
         found = []
         for key, item in missing().items() if keys or ask_all else ():
@@ -168,8 +156,9 @@ class Calls:
     def why(self, item: Any) -> str:
         return self.call(item).explain().reason
 
-    def conclude(self, table: Table) -> None:
+    def conclude(self, table: Table, failures: int) -> None:
         """Say what could not be checked, and pass the facts on to an outer build."""
+        self._facts = list(table.facts)
         for call, lookup in self._judges.values():
             for facts in table.facts:
                 if traced := Dependencies.of(facts):
@@ -177,18 +166,22 @@ class Calls:
         for outer in trace.listeners():
             for path in self._paths:
                 outer.note_input(path)
+            if failures > len(self._failed) + self._refusals:
+                outer.fault = f"an item of {self.name} failed in another process"
+        for call, _ in self._judges.values():
+            for traced in self._failed:
+                call.pass_on(traced)
 
     def libraries(self) -> set[str]:
         """Return the packages that the code names, or whose values it is given."""
-        found: set[str] = set()
-        for key in (family.call.key for family in self._families.values()):
-            found |= key.values.libraries | key.walk.values.libraries
-            found |= {package_of(each.module) for each in key.walk.imports}
-        return found
+        return {name for key in self._keys() for name in prediction_for(key).packages}
 
-    def classes(self) -> dict[str, type]:
-        every = [family.call.classes() for family in self._families.values()]
-        return {name: kind for classes in every for name, kind in classes.items()}
+    def _keys(self) -> list[Any]:
+        return [family.call.key for family in self._families.values()]
+
+    def classes(self, met: Mapping[int, Any] | None = None) -> ResultClasses:
+        facts = list(filter(None, map(Dependencies.of, self._facts[:_VARIANTS])))
+        return ResultClasses(self._keys(), facts, met)
 
     # Building
 
@@ -221,8 +214,13 @@ class Calls:
         return hasher.update(CallDescription(fields).identity.encode()).hexdigest()
 
     def watch(self, item: Any) -> Watch:
-        self._without_item = self._without_item or self.call(None).key
-        return Watch(self._without_item.given(self.parameter, item))
+        if not self._without_item:
+            self._without_item = (call := self.call(None)).key
+            call.warn_of_unobserved()
+        return Watch(self._without_item.given(self.parameter, item), self.now)
+
+    def failed(self, traced: Dependencies) -> None:
+        self._failed += [traced] * trace.is_open()
 
     def inherit(self, earlier: list[Dependencies]) -> None:
         """Check whether the items with these facts have changed an argument that all share."""
@@ -230,12 +228,12 @@ class Calls:
             self._without_item = None
             answers = {name: each.answers[name] for each in earlier for name in each.questions}
             said = [allowed_by(name, f"it changes its argument {name}") for name in changed]
-            self._inherited = self.with_inherited(Dependencies(answers, [], said))
+            self._inherited = self.with_inherited(Dependencies(answers, said))
 
     def with_inherited(self, traced: Dependencies) -> Dependencies:
-        answers, _, unseen = self._inherited
+        answers, unseen, _ = self._inherited
         return Dependencies(
-            answers | traced.answers, traced.code, sorted({*unseen, *traced.unseen})
+            answers | traced.answers, sorted({*unseen, *traced.unseen}), traced.catches
         )
 
     def result_of(self, item: Any) -> Any:
@@ -252,8 +250,7 @@ class Calls:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        walks = [family.call.key.walk for family in self._families.values()]
-        files = {code.co_filename for walk in walks for code in walk.codes}
+        files = {file for key in self._keys() for file in prediction_for(key).sources}
         expected = text_of(dict(next(iter(self.families.values()), {})))
         arguments = Sources(files), self._cached, self._leading, self._kwargs
         return _after_its_sources, arguments, (expected, os.environ.get("CASSTORE_DIR"))
@@ -271,6 +268,7 @@ class Calls:
                 self._cached._store._unpickle(settings._asdict()), self._function
             )
             self.resolver = self._cached._store._resolver
+            self.now = Moment(self._function.program, self.resolver.memos())
 
 
 def _after_its_sources(_: None, *arguments: Any) -> Calls:

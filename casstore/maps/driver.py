@@ -79,6 +79,10 @@ class Driver:
     def built(self) -> int:
         return int(self._is_built.sum())
 
+    @property
+    def failed(self) -> int:
+        return len(self._errors)
+
     def table(self) -> Table:
         """Return the rows of the items that did not fail."""
         return self.index.table.select(self._slots[self.index.has(self._slots)])

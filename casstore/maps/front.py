@@ -46,7 +46,7 @@ def map_calls(
     if calls.settings.lock and len(listed):
         return _locked(calls, listed, errors)
     driver = drive(calls, listed, workers, executor)
-    calls.conclude(table := driver.table())
+    calls.conclude(table := driver.table(), driver.failed)
     artifact = published(calls, driver.index, table, listed) if driver.is_stored else None
     results = Results[Any](
         table if artifact is None else Table.of(artifact), calls.classes(), artifact

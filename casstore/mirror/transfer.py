@@ -107,20 +107,19 @@ def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Tra
 
 
 def _push_items(resolver: Resolver, target: MirrorRepository, label: str) -> Transfer | None:
-    """Push the items of maps whose calls' keys start so. They go as a batch of their own."""
+    """Push the items of maps whose keys start so. They go as a batch of their own."""
     from ..core.batches.gathering import batch_of
-    from ..core.batches.items import batches_of
+    from ..core.batches.items import batches_of, call_keys
     from ..core.batches.table import table_at
     from ..local.staging import Staging
 
     (name, _, key), home, changes = label.partition("@"), resolver.alone(), []
+    starts = call_keys(home, key.lower())
     with Staging(resolver.workspace()) as staging:
         for batch in batches_of(home, name):
             if table := table_at(home, batch):
                 keys = (each.ljust(16, b"\0").hex() for each in table.rows["key"].tolist())
-                if chosen := [
-                    at for at, each in enumerate(keys) if each.startswith(key.lower()[:32])
-                ]:
+                if chosen := [at for at, each in enumerate(keys) if each.startswith(starts)]:
                     change = batch_of(table.select(chosen), batch, staging)
                     changes.append(change._replace(sign=resolver.signer()))
         return commit(target, changes, supply_from([], staging)) if changes else None

@@ -3,8 +3,9 @@
 Besides a field for each argument, whose name cannot start with `@`, it has:
 
     @code         the hash of the function's syntax tree
-    @depends      the facts that are known before the call; `@closure` has those of its closure
-    @traced       the facts that only its build could show
+    @depends      the values that `depends` names; `@closure` has those of its closure
+    @traced       the facts that its build showed
+    @observed     says that those are of the code that ran. A result without it is only accepted
     @version, @returns, @ignore
 
 A look-up cannot know `@traced` in advance. So beside such a result goes a *record*: an empty
@@ -32,7 +33,7 @@ from .jsonvalue import compact_unsorted
 from .records import RefKind
 from .refs import Address, Ref, key_of
 
-TRACED = "@traced"
+TRACED, OBSERVED = "@traced", "@observed"
 SUPERSEDED = "superseded by a later map, which has its items"
 
 ORDER = "@order"
@@ -42,7 +43,7 @@ Fields = Mapping[str, Any]
 """The fields of a description, as JSON."""
 
 OF_A_BATCH = ("@batch", "@map", "@items", "@supersedes", "@rest", "@recorded", "@leftover")
-_FACTS = ("@code", "@depends", "@ignore", TRACED)
+_FACTS = ("@code", "@depends", "@ignore", OBSERVED, TRACED)
 _MARK = 16  # digits of a key
 
 
@@ -83,6 +84,10 @@ class CallDescription:
 
     def without(self, *names: str) -> "CallDescription":
         return CallDescription({k: each for k, each in self.fields.items() if k not in names})
+
+    @property
+    def is_observed(self) -> bool:
+        return OBSERVED in self.fields
 
     @property
     def identity(self) -> str:

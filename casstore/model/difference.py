@@ -7,7 +7,7 @@ from typing import Any
 
 from ..public import public
 from . import facts
-from .calls import ORDER, CallDescription
+from .calls import OBSERVED, ORDER, CallDescription
 from .concealing import concealed
 from .decoding import decode, tag_of, text_of
 from .units import first_few, printable
@@ -40,8 +40,13 @@ def compare(old: str, new: str, name_files: NameFiles | None = None) -> list[Dif
     """Return the differences between two canonical texts."""
     before, after = json.loads(concealed(old)), json.loads(concealed(new))
     changes = []
-    if CallDescription.parse(old) and CallDescription.parse(new):
+    if (then := CallDescription.parse(old)) and (now := CallDescription.parse(new)):
         changes = facts.changes(facts.take_facts(before), facts.take_facts(after))
+        if now.is_observed and not then.is_observed:
+            changes = [("its facts", facts.TOO_FEW)]
+            before, after = (
+                CallDescription(each).without("@code", OBSERVED).fields for each in (before, after)
+            )
     found = [*_fields(before, after, name_files), *(Difference(*change) for change in changes)]
     return [Difference(printable(each.field), printable(each.change)) for each in found]
 
@@ -57,6 +62,7 @@ def distance(old: str, new: str) -> tuple[int, int]:
         then = facts.take_facts(before)
         edits = sum(then.get(name) != each for name, each in facts.take_facts(after).items())
         edits += before.pop("@code", None) != after.pop("@code", None)
+        edits += before.pop(OBSERVED, None) != after.pop(OBSERVED, None)
     return len(_fields(before, after)), edits
 
 
@@ -129,6 +135,8 @@ def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Ite
         change = "content changed"
     elif tags == {"$stat"}:
         change = "path, size or modification time changed"
+    elif tags == {"$function"} and _render(old) == _render(new):
+        change = f"{_render(new)} was edited"
     elif tags == {"$code"}:
         change = "the function was edited"
     else:

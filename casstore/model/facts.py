@@ -1,6 +1,6 @@
 """How the facts in two descriptions of a cached call differ, in words.
 
-A fact is named by a kind and a subject, as in `code helpers.clean`, `value MIN_LEN` or `file
+A fact is named by a kind and a subject, as in `code helpers:clean`, `value :MIN_LEN` or `file
 vocab.txt`. Its answer is a number, a version, a word, or `#` and a hash, which a function's label
 or a count of files may precede.
 """
@@ -13,6 +13,20 @@ from .units import count
 VERBS = ("was edited", "changed", "appeared", "is gone", "is now used", "is no longer used")
 """The changes that follow their subject without a colon."""
 
+TOO_FEW = "they are those of casstore 0.2.0, and too few to trust; accept() keeps that result"
+
+_OF_CODE = {
+    **dict.fromkeys(("code", "value", "class", "module", "import"), "{}"),
+    "members": "a name in {}",
+    "patches": "a patch to {}",
+    "made": "the statement that makes {}",
+    "touched": "a statement that changes {}",
+    "setup": "what {} sets up in a library",
+    "doc": "the docstring of {}",
+    "hints": "an annotation of {}",
+    "origin": "the origin of {}",
+}
+
 
 def take_facts(fields: dict[str, Any]) -> dict[str, str]:
     """Remove the facts from a cached call's description, and return them."""
@@ -23,7 +37,7 @@ def take_facts(fields: dict[str, Any]) -> dict[str, str]:
         isinstance(traced, dict) and traced.get("answers"),
     ]
     return {
-        name: str(answer)
+        name: str(answer).partition(" ~")[0]
         for part in parts
         if isinstance(part, dict)
         for name, answer in part.items()
@@ -40,29 +54,41 @@ def changes(old: dict[str, str], new: dict[str, str]) -> list[tuple[str, str]]:
     ]
     if not found:
         found = [
-            (name.partition(" ")[2], "is now used" if name in new else "is no longer used")
+            (_subject(name), "is now used" if name in new else "is no longer used")
             for name in sorted(old.keys() ^ new.keys())
         ]
     return sorted(dict.fromkeys(found), key=lambda each: each[1] != "was edited")
 
 
-def _fact(name: str, old: str, new: str) -> tuple[str, str]:
+def _subject(name: str) -> str:
     kind, _, subject = name.partition(" ")
-    subject = re.sub(r"^(<project>/|depends\[\d+\]: )| \(\d+\)$", "", subject)
+    if kind in _OF_CODE and (found := re.fullmatch(r"([\w.-]*):(\S*) ?(\S*)", subject)):
+        module, path, names = found.groups()
+        last = path or (names.partition(",")[0] if kind in ("made", "touched") else "")
+        return _OF_CODE[kind].format(".".join(filter(None, [module, last])) or "its module")
+    return re.sub(r"^(<project>/|depends\[\d+\]: )| \(\d+\)$", "", subject)
+
+
+def _fact(name: str, old: str, new: str) -> tuple[str, str]:
+    kind, subject = name.partition(" ")[0], _subject(name)
     (before, *_), (after, *_) = old.partition(" "), new.partition(" ")
     if kind == "place":
         return "the project's folder, whose paths the result holds,", "changed"
     if kind in ("glob", "list"):
         subject = re.sub(r"(/\*+)+$", "", subject)
-    if kind == "code" or (kind == "value" and " #" in old and before == after):
-        return subject if kind == "code" else before, "was edited"
+    if kind in ("code", "class", "module", "import"):
+        return subject, "was edited"
+    if kind == "value" and " #" in old and before == after:
+        return before, "was edited"
+    if kind == "library":
+        return subject, f"{old} → {new}" if before != after else "changed"
     if kind in ("file", "time", "exists", "glob", "list", "env") and "absent" in (old, new):
         return subject, "appeared" if old == "absent" else "is gone"
     if kind in ("glob", "list") and before.isdigit() and after.isdigit() and before != after:
         return subject, files_added(int(after) - int(before))
     if kind == "value" and " #" in old and " #" in new:
         return subject, f"{before} → {after}"
-    return subject, "changed" if "#" in old + new else f"{old} → {new}"
+    return subject, "changed" if "#" in old + new or kind == "patches" else f"{old} → {new}"
 
 
 def files_added(number: int) -> str:

@@ -138,23 +138,23 @@ print(loop.run_until_complete(started.wait()))
     assert python(code, store.root) == "True"
 
 
-def test_a_crowd_of_misses_is_quiet_and_no_build_hears_the_others(store, caplog, monkeypatch):
-    from casstore.deps.trace.trace import Trace
-
-    asked, may_use, count = [], Trace.may_use, 100
-    monkeypatch.setattr(Trace, "may_use", lambda *args: asked.append(1) or may_use(*args))
+def test_a_crowd_of_misses_is_quiet_and_no_build_hears_the_others(store, caplog, here):
+    count = 100
+    for x in range(count):
+        (here / f"{x}.txt").write_text(str(x))
 
     @store.cached(ignore=["everyone"])
     async def double(x, everyone):
         await everyone.wait()  # so all the builds are open at once
-        return x * 2
+        with open(f"{x}.txt") as file:
+            return int(file.read()) * 2
 
     async def main():
         everyone = asyncio.Barrier(count)
         return await asyncio.gather(*(double(x % count, everyone) for x in range(count + 10)))
 
     assert asyncio.run(main()) == [x % count * 2 for x in range(count + 10)]
-    assert len(asked) < count
+    assert {ref.text.count('"file ') for ref in store.refs()} == {1}
     assert not [each for each in caplog.records if each.levelname == "WARNING"]
 
 

@@ -114,21 +114,19 @@ def f(x):
 
 
 def test_editing_the_code_misses_and_editing_anything_else_hits(store, tmp_path):
-    def key(body, version=1, prefix=""):
+    def load(body, version=1, prefix=""):
         path = tmp_path / f"module{len(list(tmp_path.iterdir()))}.py"
         path.write_text(prefix + MODULE.format(body=body, version=version))
-        return runpy.run_path(str(path), {"root": store.root})["f"].describe(1).key
+        return runpy.run_path(str(path), {"root": store.root})["f"]
 
-    original = key("return f'{x:>4}' + 'a'")
-    assert original == key(
-        '"""Now documented."""\n    return (f"{x:>4}"  # why\n + "a")', prefix="\n\n"
-    )
-    others = {
-        key("return f'{x:>5}' + 'a'"),
-        key("return f'{x:>4}' + 'b'"),
-        key("return f'{x:>4}' + 'a'", 2),
-    }
-    assert len(others - {original}) == 3
+    load("return f'{x:>4}' + 'a'")(1)
+    same = load('"""Now documented."""\n    return (f"{x:>4}"  # why\n + "a")', prefix="\n\n")
+    others = [
+        load("return f'{x:>5}' + 'a'"),
+        load("return f'{x:>4}' + 'b'"),
+        load("return f'{x:>4}' + 'a'", 2),
+    ]
+    assert [each.explain(1).hit for each in (same, *others)] == [True, False, False, False]
 
 
 def test_a_function_without_source_is_keyed_by_its_bytecode(store):

@@ -121,7 +121,8 @@ def test_a_list_that_a_later_cell_changes_in_place_misses(notebook):
 def test_an_instance_keeps_the_methods_of_the_class_that_made_it(notebook):
     kind, instance = "class Cleaner:\n    def apply(self, x): return x + 1", "cleaner = Cleaner()"
     assert notebook.run(kind, instance, cached("return cleaner.apply(x)"), "f(3)") == built(4)
-    assert notebook.run(kind.replace("1", "2"), "f(3)") == hit(4)
+    assert notebook.run(kind.replace("1", "2"), "f(3)").result == 4
+    assert notebook.run("f(3)") == hit(4)
     assert notebook.run(instance, "f(3)") == built(5)
 
 

@@ -9,9 +9,11 @@ import contextlib
 import hashlib
 import importlib.util
 import json
+import os
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import casstore
 from casstore.model.records import pins_of
@@ -77,6 +79,20 @@ def check_refs(store, versions):
             assert artifact.id == ref.id and artifact.provenance.how, ref.name
 
 
+def check_calls_are_only_accepted(program, folder, kind, node):
+    """Release 0.2.0 recorded too few facts for a hit. Another store adopts its results."""
+    try:
+        program.check_calls(reader(folder, kind, node))
+    except casstore.Miss as miss:
+        assert "too few to trust" in str(miss), miss
+    else:
+        raise AssertionError("a result with too few facts was a hit")
+    adopter = casstore.Store(folder / f"adopting {node}", mirrors=[folder / kind], no_build=True)
+    with mock.patch.dict(os.environ, CASSTORE_ACCEPT="index,lookup,bundled,lines,tokens,position"):
+        program.check_calls(adopter)
+    program.check_calls(casstore.Store(adopter.root, no_build=True))
+
+
 def check_release(release, kind, folder):
     extract(release / "stored.tar.xz", folder, kind, "project", "allowed_signers")
     versions = json.loads((folder / f"{kind}.json").read_text())
@@ -85,7 +101,7 @@ def check_release(release, kind, folder):
 
     def check_hits(node):
         program.check_descriptions(reader(folder, kind, node))
-        program.check_calls(reader(folder, kind, node))
+        check_calls_are_only_accepted(program, folder, kind, node)
         program.check_lock(reader(folder, kind, node, lock=folder / f"{kind}.lock"))
 
     with contextlib.chdir(folder / "project"):
@@ -98,7 +114,6 @@ def check_release(release, kind, folder):
         if kind in MIRRORS and importlib.util.find_spec("cryptography"):
             wary = reader(folder, kind, "wary node", trust=folder / "allowed_signers")
             program.check_descriptions(wary)
-            program.check_calls(wary)
             assert wary.get("versions").signature
 
         report = owner.prune(grace=0) if kind in MIRRORS else owner.gc(keep_history=0)

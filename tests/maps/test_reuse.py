@@ -244,7 +244,7 @@ def test_what_one_item_loads_into_a_shared_argument_counts_for_the_others(store,
     for text in ("a", "bb"):
         Path("0.txt").write_text(text)
         assert list(cached.map(range(3), {"model": Lazy()})) == [f"{n}{text}" for n in range(3)]
-    assert "it changes its argument model" in warnings()[0]
+    assert not warnings()
 
 
 def test_removing_a_map_removes_the_items_that_no_other_map_has(store, calls, run):

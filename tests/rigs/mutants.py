@@ -36,6 +36,10 @@ def interleaving(pair):
     return f"test_interleavings.py::test_every_interleaving_ends_well[{pair}]"
 
 
+def edits(row):
+    return f"edits/test_table.py::test_an_edit_that_changes_the_result_misses_and_is_named[{row}]"
+
+
 def offers(test):
     return f"test_offers.py::test_{test}"
 
@@ -234,25 +238,39 @@ MUTANTS = [
     Mutant("exit: a finaliser waits for a frozen thread",
            plain("exit", "finaliser_does_not_wait_for_a_daemon_thread_that_is_frozen_in_a_commit"),
            "posix/interrupts.py", "def uninterrupted(", "guard._at_fork_reinit()"),
-    Mutant("facts: nothing that a helper uses", EDITS, "deps/walk.py", "def _function",
-           'use.scope == "global"', 'use.scope == "global" and function is self._entry'),
-    Mutant("facts: no global's value", EDITS, "deps/walk.py", "def _value",
-           'self._note(f"value {label}", ', "("),
-    Mutant("facts: no import inside a function", EDITS, "deps/walk.py", "def _function",
-           "self.imports.add(Import(name, members))"),
-    Mutant("facts: no class attribute", EDITS, "deps/walk.py", "def _class",
-           "not is_field(value, kind), not callable(value)", "False, False"),
-    Mutant("facts: no helper's closure", EDITS, "deps/arguments/describer.py", "def _function",
+    Mutant("facts: no code that ran", EDITS, "deps/trace/hearing.py", "def _hear_ours",
+           "trace.code.heard(code, scope)", "True"),
+    Mutant("facts: no global's value", EDITS, "deps/trace/code.py", "    def use(",
+           'use.scope == "global" and', "False and"),
+    Mutant("facts: no statement of an imported module", EDITS, "deps/code/statements.py",
+           "def hash_of_statements", "each.form for", "0 for"),
+    Mutant("facts: no class attribute", EDITS, "deps/trace/code.py", "def ask_members",
+           "vars(owner.kind).keys() & names", "()"),
+    Mutant("facts: no new override", edits("a new override"), "deps/trace/conclusion.py",
+           "def facts", "answers.update(self._members(each))"),
+    Mutant("facts: no name that hides a builtin", edits("a new global that hides a builtin"),
+           "deps/trace/code.py", "def follow", "[name] * (module is not None)", "[]"),
+    Mutant("facts: nothing behind a warm cache", edits("a helper behind a warm lru_cache"),
+           "deps/trace/completion.py", "def complete", "self._follow_caches(is_alone)"),
+    Mutant("facts: nothing that a worker ran", edits("a helper in a spawned pool"),
+           "deps/trace/observer.py", "def facts", "trace.is_blind or trace.has_workers", "False"),
+    Mutant("facts: nothing of an opaque global", edits("an opaque global"),
+           "deps/trace/completion.py", "def complete", "self.makers.follow_opaque()"),
+    Mutant("facts: nothing of what filled a variable", "../deps/test_globals.py",
+           "deps/trace/code.py", "def _read(", "= filling.work,", "= type(filling.work)(),"),
+    Mutant("facts: no library that only another names", "../deps/test_libraries.py",
+           "deps/trace/hearing.py", "def _hear_a_library", "mentions.packages |= packages"),
+    Mutant("facts: no helper's closure", EDITS, "deps/arguments/variables.py", "def _parts_of",
            "self.closure(function)", "None"),
-    Mutant("facts: nothing that is looked up by name", EDITS, "deps/trace/collector.py",
-           "def code_questions", "walk.looks_up_members", "False"),
+    Mutant("facts: nothing that is looked up by name", edits("a constant by getattr"),
+           "deps/trace/completion.py", "def _open_up", "self._open_module(scope)"),
     Mutant("facts: no file that was read", EDITS, "deps/trace/files.py", "def _read",
            "read.add(path)"),
     Mutant("facts: no folder that was listed", EDITS, "deps/trace/files.py", "def questions",
-           "in trace.listed", "in ()"),
+           "in list(trace.listed)", "in ()"),
     Mutant("facts: no variable that was read", EDITS, "deps/trace/collector.py", "def questions",
            "trace.variables | ", ""),
-    Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def conclude",
+    Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def pass_on",
            "trace.listeners()", "()"),
     Mutant("chunks: a frame is not checked",
            mirror("partial_reads", "a_damaged_chunk_fails_its_own_range_and_makes_the_ref_a_miss"),

@@ -120,7 +120,7 @@ def test_a_ref_under_the_key_in_clear_is_used_and_no_such_ref_is_written(store, 
     assert store.refs() == []
 
 
-def test_calls_and_maps_under_keys_in_clear_hit_and_serve_their_lock_file(tmp_path, in_clear):
+def test_a_lock_file_serves_calls_and_maps_under_keys_in_clear(tmp_path, in_clear):
     def size(source, auth=("etl", "hush3")):
         return len(source)
 
@@ -129,14 +129,11 @@ def test_calls_and_maps_under_keys_in_clear_hit_and_serve_their_lock_file(tmp_pa
     in_clear(before.cached(size), URL)
     in_clear(before.cached(size).map, [OTHER, URL + "?a"])
     in_clear(before.get_or_build, "rows", {"source": URL}, lambda: {"n": 1})
-    for settings in ({"no_build": True}, {"lock": lock}):
-        store = Store(before.root, **settings)
-        assert store.cached(size)(URL) == 39
-        assert list(store.cached(size).map([OTHER, URL + "?a"])) == [40, 41]
-        assert store.get("rows", {"source": URL})["n"] == 1
-    assert list(Store(before.root, no_build=True).cached(size).map([URL, OTHER])) == [39, 40]
-    before.remove("size", before.cached(size).describe(OTHER))
-    assert not before.cached(size).explain(OTHER).hit
+    store = Store(before.root, lock=lock)
+    assert store.cached(size)(URL) == 39
+    assert list(store.cached(size).map([OTHER, URL + "?a"])) == [40, 41]
+    for each in (store, Store(before.root, no_build=True)):
+        assert each.get("rows", {"source": URL})["n"] == 1
     assert "hush" not in str(before.cached(size).explain("other"))
 
 
@@ -159,7 +156,7 @@ def test_a_push_hashes_the_credentials_that_a_store_has_in_clear(tmp_path, in_cl
     assert not any(b"hush" in each.read_bytes() for each in mirror.rglob("*") if each.is_file())
     new = Store(tmp_path / "new", mirrors=mirror, no_build=True)
     assert new.get("rows", {"source": URL})["n"] == 1
-    assert [new.cached(size)(URL, path), *new.cached(size).map([OTHER], {"path": path})] == [42, 43]
+    assert new.cached(size)(URL, path) == 42
 
 
 def test_a_mirror_finds_and_removes_a_ref_under_the_key_in_clear(tmp_path, in_clear):

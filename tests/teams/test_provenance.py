@@ -194,7 +194,7 @@ def slow(n):
 def test_gc_and_usage_say_what_a_rebuild_would_cost(store):
     store.cached("one")(slow)(1)
     store.cached("many")(slow).map(range(3))
-    store.publish("written", {})
+    store.publish("written", {"n": 1})
     costs = {each.name: each.seconds for each in store.usage().names}
     assert (costs["one"] >= 0.05, costs["many"] >= 0.15, costs["written"]) == (True, True, None)
     evicted = {each.name: each.seconds for each in store.gc(max_size=0).evicted}

@@ -1,10 +1,12 @@
 """Finds one call's results among the batches: for a single call, `get`, `pin` and the like."""
 
+import glob
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import Corrupt, Miss
+from ...local.layout import MEMOS
 from ...model.calls import CallDescription, fields_of, mark_of
 from ...model.ids import ObjectId
 from ...model.records import RefKind
@@ -59,6 +61,22 @@ class Item(NamedTuple):
 
 def short_key(key: str) -> bytes:
     return bytes.fromhex(key[:32])
+
+
+def note_key(resolver: Resolver, result: str, call: str) -> None:
+    """An index has only the key of an item's call. Remember it for one whose own key is shown."""
+    if (store := resolver.memos()) and store.writable:
+        with suppress(OSError):
+            store.note(MEMOS, f"{result}.{call[:32]}.item", b"")
+
+
+def call_keys(resolver: Resolver, prefix: str) -> tuple[str, ...]:
+    """Return how the call's key may start, for an item whose own key starts with a prefix."""
+    pattern = f"{glob.escape(prefix)}*.item"
+    names = (
+        glob.glob(pattern, root_dir=f"{store.root}/{MEMOS}") if (store := resolver.memos()) else ()
+    )
+    return prefix[:32], *(name.split(".")[1] for name in names)
 
 
 def items_of(

@@ -2,7 +2,7 @@
 
 A description that a user writes is forgiving: a tuple is a list, and a dict has no order. This is
 not, and it takes functions, classes and plain objects too. Nothing here is ever turned back into a
-value. The project's code that a value refers to is collected, for a `Walk` to follow.
+value. The project's code that a value refers to is collected, for a build to follow.
 """
 
 import enum
@@ -30,18 +30,18 @@ from ...model.ids import object_id
 from ...model.secret import looks_secret
 from ...sources.inputs import InputCheck, recalled
 from ...sources.listing import stamp
+from .. import known
 from ..code.annotations import as_files, file_fields
+from ..code.places import MISSING, qualified_name
 from ..code.project import ROOT, Project, name_of
-from ..code.syntax import syntax_of
+from ..code.syntax import as_written
 from ..code.uses import KEY, uses_of
-from ..libraries import package_of
-from . import rules
-from .inspection import NUMBERS, SCALARS, attributes_of, innermost, only_adds
+from ..inspection import NUMBERS, SCALARS, innermost, only_adds
+from ..libraries import is_exempt, package_of
+from ..loading import attributes_of
 from .skips import Skip
-from .state import GIVEN, loose_attributes, shown_fields, state_of
+from .state import GIVEN, loose_attributes, recomputable, shown_fields, state_of
 from .text import digest, hashed, note_order, record, tag
-
-MISSING: Any = object()
 
 _LONGEST = 4096  # characters; a longer text is replaced by its hash
 _DEEPEST = 20  # levels of text, for the same
@@ -61,16 +61,21 @@ class Values:
         self.found: dict[int, Any] = {}
         """The project's functions, classes and modules that the values refer to, by `id`."""
         self.libraries: set[str] = set()
+        self.foreign: dict[int, type] = {}
+        """The libraries' classes among them, by `id`."""
         self.strings: set[tuple[str, str | None]] = set()
         """The strings and paths, which may name files, each with the field that holds it."""
         self.memoized: list[Any] = []
-        self.kinds: set[str] = set()
-        """The names of the classes that were left out as not being inputs."""
+        self.hidden: list[FunctionType] = []
+        """The functions that a library has wrapped. It may compile them, or keep their results."""
+        self.properties: list[tuple[Any, str, FunctionType]] = []
+        """Each `cached_property` of the project's, with its instance and its name."""
         self.ignored: set[str] = set()
         """What the cached functions among the values were told to ignore."""
         self.origins: list[str] = []
         """Where tokenizers and images were loaded from, which counts only for code that asks."""
         self.inputs: list[InputCheck] = []
+        self.unreadable: list[str] = []
         self.refused: list[str] = []
         """Why some parts could not be described. Each stands in the text as its type alone."""
         self.advice = ""
@@ -80,6 +85,7 @@ class Values:
         self.are_arguments = False
         self._field: str | None = None
         self._parents: list[int] = []
+        self._is_in_library = self._is_hidden = False
         self._known: dict[int, tuple[Any, str]] = {}
 
     def copy(self) -> "Values":
@@ -106,16 +112,20 @@ class Values:
             return repr(value) if kind is int else encode(value)
         if id(value) in self._parents:
             return tag("cycle", str(self._parents[::-1].index(id(value))))
+        if self._is_hidden and kind is FunctionType and self._project.owns(value.__globals__):
+            self.hidden.append(value)
         if not skip and id(value) in self._known:
             return self._known[id(value)][1]
         self._parents.append(id(value))
+        outside = self._is_in_library, self._is_hidden
         try:
             text = self._compound(value, kind, skip or {})
         except Exception as error:  # it may have run any of the value's own code
             if isinstance(error, RecursionError) and len(self._parents) > 1:
                 raise
-            text = self._refuse(kind, f"cannot be described ({type(error).__name__})")
+            text = self._undescribed(kind, error)
         finally:
+            self._is_in_library, self._is_hidden = outside
             self._parents.pop()
         if len(text) > _LONGEST or len(self._parents) == _DEEPEST:
             text = hashed(text)
@@ -126,9 +136,7 @@ class Values:
     def label(self, thing: Any) -> str:
         """Name a function or a class, and note its code or its library as a dependency."""
         if type(thing) is FunctionType:
-            module, name = name_of(thing.__globals__), thing.__code__.co_qualname
-            if "__autoreload" in name:
-                name = thing.__qualname__
+            module, name = name_of(thing.__globals__), qualified_name(thing)
             ours = self._project.owns(thing.__globals__)
         else:
             module = str(getattr(thing, "__module__", None) or "builtins")
@@ -138,6 +146,8 @@ class Values:
             self.found[id(thing)] = thing
             return self._project.label(module, name)
         self.libraries.add(package := package_of(module))
+        if issubclass(type(thing), type) and not is_exempt(package):
+            self.foreign[id(thing)] = thing
         inner = [part for part in module.split(".")[1:] if not part.startswith("_")]
         return ".".join([package.lstrip("_"), *inner, name])  # private modules come and go
 
@@ -156,7 +166,7 @@ class Values:
             own, kind = attributes_of(value), type(value)
             if name.startswith(KEY):
                 own, name = value if kind is dict else {}, name.removeprefix(KEY)
-            elif hasattr(kind, name) or rules.is_no_input(value):
+            elif hasattr(kind, name) or known.is_no_input(value):
                 return
             if name not in own:
                 return
@@ -203,6 +213,14 @@ class Values:
             return tag("inside", encode(relative))
         return quote(text) if text.isascii() else encode(text)
 
+    def _undescribed(self, kind: type, error: Exception) -> str:
+        return self._refuse(kind, f"cannot be described ({type(error).__name__})")
+
+    def _enter(self, module: object, *, is_callable: bool = True) -> None:
+        """Note that what follows is a part of a value from this module, if that is a library's."""
+        if not is_exempt(package_of(module)):
+            self._is_in_library, self._is_hidden = True, self._is_hidden or is_callable
+
     def _refuse(self, kind: type, why: str) -> str:
         self.refused.append(f"a {kind.__name__} {why}")
         return tag("unseen", quote(kind.__name__))
@@ -239,15 +257,14 @@ class Values:
             return tag("path", quote(self.label(kind)), self._string(str(value)))
         if issubclass(kind, enum.Enum):
             return tag("enum", quote(self.label(kind)), encode(value.name), self.text(value.value))
-        if (inner := rules.wrapped_by(value)) is not None:
+        if (inner := known.wrapped_by(value)) is not None:
             return self.text(inner, skip)
-        if rules.is_unreadable_file(value) and (self.are_arguments or value.closed):
+        if known.is_unreadable_file(value) and (self.are_arguments or value.closed):
             if isinstance(path := getattr(value, "name", None), str | bytes | PurePath):
                 return tag("handle", self._string(os.fsdecode(path)), encode(value.closed))
-            if self.are_arguments and (value.closed or rules.is_on_disk(value)):
+            if self.are_arguments and (value.closed or known.is_on_disk(value)):
                 return self._refuse(kind, "cannot be read, and has no name")
-        if rules.is_no_input(value):
-            self.kinds.add(kind.__name__)
+        if known.is_no_input(value):
             return tag("unused")
         return (
             self._callable(value, kind)
@@ -298,28 +315,30 @@ class Values:
             return tag("entry")
         label, wrapped = self.label(function), vars(function).get("__wrapped__")
         if id(function) in self.found:
-            parts = [
-                syntax_of(function).digest,
-                function.__defaults__,
-                function.__kwdefaults__,
-                self.closure(function),
-            ]
-            if self.are_arguments:  # of a global, the walk follows just those that are used
-                parts.append({k: v for k, v in vars(function).items() if not k.startswith("__")})
+            parts = self._parts_of(function)
             return tag("function", quote(label), hashed(self.text(parts)))  # a cell may be a key
         if "<locals>" not in function.__code__.co_qualname:
             return tag("function", quote(label))
         # A library made this one. Its cells hold its settings, among much that is its own affair.
-        cells = [item for item in self.closure(function).values() if _is_setting(item)]
+        cells = [item for item in self.closure(function).values() if is_setting(item)]
+        self._enter(name_of(function.__globals__))
         if registry := vars(function).get("registry"):  # of `functools.singledispatch`
             return tag("wrapper", self.text(wrapped), self.text(dict(registry)))
         if wrapped and package_of(name_of(function.__globals__)) in sys.stdlib_module_names:
             return tag("wrapper", self.text(wrapped))
         return tag("wrapper", quote(label), self.text(wrapped), hashed(self.text(cells)))
 
+    def _parts_of(self, function: FunctionType) -> list[Any]:
+        """Return what tells one of the project's functions from another."""
+        parts: list[Any] = [as_written(function), function.__defaults__, function.__kwdefaults__]
+        parts.append(self.closure(function))
+        if self.are_arguments:
+            parts.append({k: v for k, v in vars(function).items() if not k.startswith("__")})
+        return parts
+
     def _callable(self, value: Any, kind: type) -> str | None:
         """Describe the library objects that stand for a function, and return None for others."""
-        if draw := rules.global_draw(value):
+        if draw := known.global_draw(value):
             return tag("function", quote(draw))
         if kind is MethodType:
             return tag("method", self.text(value.__func__), self.text(value.__self__))
@@ -338,10 +357,12 @@ class Values:
             return None
         if callable(value) and (inner := attributes_of(value).get("__wrapped__")) is not None:
             self.memoized += [value] if hasattr(kind, "cache_info") else []
+            self._enter(kind.__module__)
             return tag("wrapper", quote(self.label(kind)), self.text(inner))
         if kind.__name__ == "ufunc" and value.__name__.endswith("(vectorized)"):
             return tag("wrapper", quote("ufunc"), self.text(gc.get_referents(value)[:1]))
         if kind.__name__ in _BUILT_IN_CALLABLES:
+            self.libraries.add(package_of(getattr(value, "__module__", None) or "builtins"))
             return tag(
                 "function",
                 quote(self.label(value) if kind is BuiltinFunctionType else value.__name__),
@@ -349,11 +370,11 @@ class Values:
         return None
 
     def _module(self, module: ModuleType) -> str:
-        if not self._project.owns(vars(module)):
-            self.libraries.add(package_of(module.__name__))
-            return tag("module", quote(module.__name__))
+        if not self._project.owns(scope := attributes_of(module)):
+            self.libraries.add(package_of(name_of(scope)))
+            return tag("module", quote(name_of(scope)))
         self.found[id(module)] = module
-        return tag("module", quote(self._project.label(name_of(vars(module)), "")))
+        return tag("module", quote(self._project.label(name_of(scope), "")))
 
     def _file(self, file: File) -> str:
         try:
@@ -364,6 +385,7 @@ class Values:
                 getattr(error, "reason", None) or f"{file} cannot be read ({error})"
             )
             self.advice = getattr(error, "advice", "") or "check the path"
+            self.unreadable.append(str(file))
             return tag("unseen", encode(self._project.relative(str(file))))
         self.inputs.append(check)
         path = "null" if (shown := self.path_text(file)) is None else encode(shown)
@@ -371,8 +393,8 @@ class Values:
 
     def _library_value(self, value: Any, kind: type, skip: Skip) -> str | None:
         """Describe the values that casstore knows by kind, and return None for others."""
-        package, bases = package_of(kind.__module__), rules.ancestry(kind)
-        if rules.is_generator(kind) and self.are_arguments:
+        package, bases = package_of(kind.__module__), known.ancestry(kind)
+        if known.is_generator(kind) and self.are_arguments:
             self.advice = "pass a seed in its place"
             return self._refuse(kind, "would not be advanced by a hit")
         if hasattr(kind, "__next__"):
@@ -385,15 +407,15 @@ class Values:
             name = "Union" if "Union" in str(origin) else origin
             return tag("hint", self.text(name), self.text(typing.get_args(value)))
         if ("omegaconf", "Container") in bases:
-            return self.text(rules.resolved_config(value), skip)
-        if rules.is_lazy(kind):
+            return self.text(known.resolved_config(value), skip)
+        if known.is_lazy(kind):
             self.advice = "pass its files in its place"
             return self._refuse(kind, "has not read its data yet")
-        for name in sorted(rules.ORIGINS & attributes_of(value).keys()):
+        for name in sorted(known.ORIGINS & attributes_of(value).keys()):
             self.origins.append(self._project.relative(str(getattr(value, name))))
         if text := self._by_form(value, kind):
             return text
-        if (state := rules.tokenizer_state(value)) is not None:
+        if (state := known.tokenizer_state(value)) is not None:
             return hashed(self.label(kind) + self.text(state))
         if package in _STANDARD or kind in (complex, range):
             with suppress(Error):
@@ -403,8 +425,8 @@ class Values:
                     if zone or getattr(value, "fold", 0)
                     else encode(value)
                 )
-        is_huge = kind.__name__ == "memmap" and value.nbytes > rules.LARGEST
-        if is_huge and not self.are_arguments and (part := rules.mapped_part(value)):
+        is_huge = kind.__name__ == "memmap" and value.nbytes > known.LARGEST
+        if is_huge and not self.are_arguments and (part := known.mapped_part(value)):
             return tag("mapped", self.text(part))
         if package in ("numpy", "torch") or codec_for(value):
             with suppress(Error):  # an array of objects is described as any object is
@@ -413,7 +435,7 @@ class Values:
                     package == "numpy" and "DType" in kind.__name__
                 )
                 if hasattr(value, "requires_grad"):
-                    text += "," + self.text(rules.about_a_tensor(value))
+                    text += "," + self.text(known.about_a_tensor(value))
                 return text if plain else tag("typed", quote(self.label(kind)), text)
         return None
 
@@ -427,14 +449,17 @@ class Values:
             if not form.takes_subclasses and kind not in form.kinds:
                 own = attributes_of(value).items()
                 parts.append({k: v for k, v in own if k in getattr(kind, "_metadata", (k,))})
-            parts += rules.about_a_tensor(value) if form.name.startswith("torch.") else []
+            parts += known.about_a_tensor(value) if form.name.startswith("torch.") else []
             return hashed(self.label(kind) + self.text(parts))
         return None
 
     def _object(self, value: Any, kind: type, skip: Skip) -> str:
         """Describe an instance by its class and its state."""
         shown, files, fields = shown_fields(value), file_fields(kind), {}
-        for name, item in state_of(value, self.is_ours).items():
+        state = self._state(value)
+        if not self.is_ours(kind):
+            self._enter(kind.__module__, is_callable=callable(value))
+        for name, item in state.items():
             if skip.get(name, MISSING) is None:
                 continue
             if name == GIVEN:
@@ -444,10 +469,18 @@ class Values:
         note_order(fields, loose_attributes(value, self.is_ours))
         return tag("record", quote(self.label(kind)), record(fields))
 
+    def _state(self, value: Any) -> dict[str, Any]:
+        state = state_of(value, self.is_ours)
+        for name, function in recomputable(type(value), self._project).items():
+            state.pop(name, None)
+            if self._project.owns(function.__globals__):
+                self.properties.append((value, name, function))
+        return state
 
-def _is_setting(value: Any) -> bool:
+
+def is_setting(value: Any) -> bool:
     if type(value) in (list, tuple, set, frozenset):
-        return all(map(_is_setting, value))
+        return all(map(is_setting, value))
     if type(value) is dict:
-        return _is_setting(list(value.items()))
+        return is_setting(list(value.items()))
     return type(value) in {*SCALARS, FunctionType, MethodType, functools.partial, type}

@@ -30,3 +30,12 @@ def skipped(label: str, ignore: Iterable[str]) -> Skip | None:
                     return None
                 add_field(skip, wanted[shared:])
     return skip
+
+
+def fields_in(skip: Skip) -> list[str]:
+    """Return the dotted name of each field that is left out."""
+    return [
+        f"{name}.{each}".rstrip(".")
+        for name, inner in sorted(skip.items())
+        for each in ([""] if inner is None else fields_in(inner))
+    ]

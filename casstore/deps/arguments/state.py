@@ -2,14 +2,20 @@
 
 import copyreg
 import dataclasses
+import re
 import sys
 from collections.abc import Callable, Iterable
+from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 from ...model.secret import looks_secret
+from ..code.project import Project
+from ..code.syntax import text_of
+from ..code.writes import MUTATORS
+from ..known import ancestry
 from ..libraries import package_of
-from .inspection import attributes_of
-from .rules import ancestry
+from ..loading import attributes_of, loaded
 
 GIVEN = "@given"
 """The field that names those which a pydantic model was given, since `exclude_unset` can tell."""
@@ -31,6 +37,44 @@ def state_of(value: Any, is_ours: Callable[[type], bool]) -> dict[str, Any]:
         slots = copyreg._slotnames(kind)  # type: ignore[attr-defined]
         return {**state, **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
     return _reduced(value, state, keep=is_ours(kind))
+
+
+def recomputable(kind: type, project: Project) -> dict[str, FunctionType]:
+    """Return a class's `cached_property`s, whose values are no part of what an instance is.
+
+    One that the code nearby may assign to, or change in place, is an attribute like any other.
+    """
+    found = {}
+    for name, function in _cached_properties(kind).items():
+        scopes = function.__globals__, project.scope, loaded("__main__") or {}
+        texts = [_text_of(each.get("__file__"), id(each.get("__spec__"))) for each in scopes]
+        texts += project.scope.get("_ih", ())  # a notebook's cells
+        if not any(_may_change(name, text) for text in texts if name in text):
+            found[name] = function
+    return found
+
+
+@lru_cache(maxsize=64)
+def _text_of(file: object, version: int) -> str:
+    return text_of(str(file))
+
+
+@lru_cache(maxsize=1024)
+def _cached_properties(kind: type) -> dict[str, FunctionType]:
+    members = {name: each for base in kind.__mro__[::-1] for name, each in vars(base).items()}
+    return {
+        name: function
+        for name, each in members.items()
+        if type(each).__name__ == "cached_property"
+        and type(function := attributes_of(each).get("func")) is FunctionType
+    }
+
+
+@lru_cache(maxsize=256)
+def _may_change(name: str, text: str) -> bool:
+    stored = r"(\[.*\]|\.\w+)*\s*[-+*/|&^]?=(?!=)"
+    method = rf"(\[.*\])?\.({'|'.join(MUTATORS)}|fill|\w+_)\("
+    return bool(re.search(rf"\.{name}({stored}|{method})|[\"']{name}[\"']\s*(,\s*\w|\]\s*=)", text))
 
 
 def loose_attributes(value: Any, is_ours: Callable[[type], bool]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...model.file import File
 from ...model.secret import Secret
-from ..libraries import Scope
+from ..loading import Scope
 
 _PATHS = (str, bytes, os.PathLike)
 

@@ -1,10 +1,17 @@
 """Tells what a class's author wrote from what Python and libraries have added to it."""
 
+import _abc  # type: ignore[import-not-found]  # only this shows a class's virtual subclasses
 import dataclasses
 import enum
 import inspect
-from types import FunctionType
+import re
+from abc import ABCMeta
+from types import CodeType, FunctionType
 from typing import Any
+
+from ..inspection import innermost
+from .project import Project
+from .syntax import text_of
 
 _GENERATED = {"_abc_impl", "_is_protocol", "_is_runtime_protocol", "_fields", "_field_defaults"}
 _AUTOMATIC = {
@@ -35,15 +42,49 @@ def is_field(member: Any, owner: type) -> bool:
     return kind.__name__ in _FIELD_TYPES or kind.__module__ == "enum" or is_own_value
 
 
-def is_generated(method: FunctionType) -> bool:
+def is_generated(code: CodeType) -> bool:
     """Say whether `dataclass` or its kin wrote a method, which then differs between Pythons."""
-    code = method.__code__
-    if code.co_name == "__annotate__":
+    if code.co_name == "__annotate__" or code.co_name.startswith("<generic"):
         return True
     return code.co_qualname.startswith("__create_fn__") or "generated" in code.co_filename[:20]
 
 
-def declared_fields(kind: type) -> Any:
+def counted_members(kind: type, project: Project) -> dict[str, Any]:
+    """Return the members of a class, without those that Python or a library has put there."""
+    found, text = {}, None
+    if any(project.is_a_library(base.__module__) for base in (*kind.__mro__, type(kind))):
+        scopes = project.scope_of(kind.__module__) or {}, project.scope
+        texts = [
+            text_of(str(each.get("__file__"))) or "\n".join(each.get("_ih", ())) for each in scopes
+        ]
+        text = "\n".join(texts) if texts[0] else None
+    for name, member in sorted(vars(kind).items()):
+        if function := innermost(member):
+            is_ours = project.owns(function.__globals__) and not is_generated(function.__code__)
+            counts = is_ours or not is_special(name) or name == "__call__"
+        elif is_special(name):
+            counts = is_authored(name, member) or name == "__call__"
+        else:
+            is_written = text is None or re.search(rf"\b{re.escape(name)}\b", text) is not None
+            counts = is_written and not is_field(member, kind)
+        if counts:
+            found[name] = member
+    return found
+
+
+def grows(kind: type) -> bool:
+    """Say whether asking an instance for a missing attribute makes another, as with tokens."""
+    getter = getattr(kind, "__getattr__", None)
+    names = getter.__code__.co_names if type(getter) is FunctionType else ()
+    return "setattr" in names and kind.__name__ in names
+
+
+def outline_of(kind: type) -> list[Any]:
+    registered = [each() for each in _abc._get_dump(kind)[0]] if isinstance(kind, ABCMeta) else []
+    return [kind.__bases__, type(kind), _declared_fields(kind), set(filter(None, registered))]
+
+
+def _declared_fields(kind: type) -> Any:
     """Return what a class declares in a form that a library turns into code."""
     if issubclass(kind, enum.Enum):
         return [
@@ -65,12 +106,10 @@ def declared_fields(kind: type) -> Any:
     return None
 
 
-def reflection_of(thing: Any) -> Any:
-    """Return the docstring and annotations of a function or a class, for code that reads them."""
+def hints_of(thing: Any) -> Any:
+    """Return the annotations of a function or a class, for code that reads them."""
     fields = vars(thing).get("__dataclass_fields__", {}).values()
-    hints = inspect.get_annotations(thing)
-    metadata = [dict(each.metadata) for each in fields]
-    return [inspect.cleandoc(thing.__doc__ or ""), str(hints), metadata]
+    return [str(inspect.get_annotations(thing)), [dict(each.metadata) for each in fields]]
 
 
 def _pydantic_model(kind: Any) -> list[Any]:

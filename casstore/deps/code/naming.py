@@ -10,9 +10,10 @@ from enum import IntEnum
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..libraries import Scope, package_of
+from ..libraries import package_of
+from ..loading import Scope
 from .project import Project
-from .syntax import syntax_of
+from .syntax import tree_of
 
 
 class Naming(IntEnum):
@@ -47,7 +48,7 @@ _DEEPEST = 8  # calls
 
 def naming(function: FunctionType, parameter: str, project: Project, depth: int = 0) -> Naming:
     """Follow a parameter through a function. Any use that is not plainly a read counts in full."""
-    tree = syntax_of(function).tree
+    tree = tree_of(function.__code__, function.__globals__)
     if tree is None or depth > _DEEPEST:
         return Naming.PATH
     return _Flow(function, tree, project, depth).into(ast.Name(parameter, ast.Store()))

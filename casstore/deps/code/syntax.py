@@ -5,7 +5,8 @@ import __future__
 import ast
 import linecache
 import warnings
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Collection, Container, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ...model.canonical import encode
 from ...model.ids import object_id
+from ..loading import Scope
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -21,12 +23,8 @@ _FUTURE = __future__.annotations.compiler_flag
 
 _sent: list[str] = []
 """The names in `linecache` of the sources that another process has sent."""
-
-
-class Syntax(NamedTuple):
-    digest: str
-    tree: Definition | None
-    """None without source that compiles to the loaded code. The digest is then the bytecode's."""
+_texts: dict[str, tuple[list[str], str]] = {}
+"""Each file's lines in `linecache`, and their text, which is joined and hashed once."""
 
 
 class Sources(NamedTuple):
@@ -46,54 +44,82 @@ def _remember(sources: dict[str, list[str]]) -> None:
         if (name := f"<sent {hash(text := ''.join(lines))}>") not in _sent:
             linecache.cache[name] = len(text), None, lines, name
             _sent.append(name)
-            _syntax_of.cache_clear()
+            _tree_of.cache_clear()
 
 
-def syntax_of(function: FunctionType) -> Syntax:
-    return _syntax_of(
-        function.__code__, function.__code__.co_filename, function.__globals__.get("__file__")
-    )
+def tree_of(code: CodeType, scope: Scope) -> Definition | None:
+    """Return a function's syntax tree, or None without source that compiles to its code."""
+    return _tree_of(code, code.co_filename, scope.get("__file__"))
 
 
 @lru_cache(maxsize=4096)
-def _syntax_of(code: CodeType, file: str, module_file: str | None) -> Syntax:
+def _tree_of(code: CodeType, file: str, module_file: str | None) -> Definition | None:
     # `%autoreload` compiles an edited function under another name than its file's.
     files = dict.fromkeys([file, module_file, *reversed(_sent)])
-    trees = (_definition(code, each) for each in files if each)
-    tree = next(filter(None, trees), None)
-    form = _compiled(code) if tree is None else [_syntax(tree.args), _syntax(tree.body)]
-    return Syntax(object_id(ascii(form).encode()), tree)
+    return next(filter(None, (_definition(code, each) for each in files if each)), None)
+
+
+def as_written(function: FunctionType) -> str:
+    """Return the hash of a function's parameters and body, by which an argument is described."""
+    return _as_written(function.__code__, tree_of(function.__code__, function.__globals__))
+
+
+@lru_cache(maxsize=4096)
+def _as_written(code: CodeType, tree: Definition | None) -> str:
+    return hash_of(compiled(code) if tree is None else [dump(tree.args), dump(tree.body)])
+
+
+def hash_of(form: object) -> str:
+    return object_id(ascii(form).encode())
+
+
+def text_of(file: str) -> str:
+    linecache.checkcache(file)
+    lines, known = linecache.getlines(file), _texts.get(file)
+    if known is None or known[0] is not lines:
+        known = _texts[file] = lines, "".join(lines)
+    return known[1]
+
+
+@lru_cache(maxsize=128)
+def parsed(text: str) -> list[ast.stmt]:
+    """Return a text's statements. Those of one that cannot be parsed are the text, as a tuple."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        return ast.parse(text, _quiet_name()).body
+    return [ast.Expr(ast.Tuple([ast.Constant(text)], ast.Load()))]
+
+
+def _quiet_name() -> str:
+    """Python has warned of a text's faults already. `catch_warnings` would silence all threads."""
+    warnings.filterwarnings("ignore", module="<casstore>")
+    return "<casstore>"
 
 
 def _definition(code: CodeType, file: str) -> Definition | None:
     """Find the source that compiles to `code`. The file may have been edited since its import."""
-    linecache.checkcache(file)
-    text, wanted = "".join(linecache.getlines(file)), _compiled(code)
+    text, wanted = text_of(file), compiled(code)
     # A module is compiled whole, and a notebook's cell statement by statement.
     for whole in (True, False):
         twins = _compile(text, code.co_flags & _FUTURE, whole).get(code.co_name, [])
         for twin, statements in sorted(
             twins, key=lambda t: t[0].co_firstlineno != code.co_firstlineno
         ):
-            if _compiled(twin) == wanted and (tree := _node_of(twin, statements)):
+            if compiled(twin) == wanted and (tree := _node_of(twin, statements)):
                 return tree
     return None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 def _compile(
     text: str, flags: int, whole: bool
 ) -> dict[str, list[tuple[CodeType, list[ast.stmt]]]]:
     """Return all the code in a text by name, each with the statements that it was compiled from."""
     found: dict[str, list[tuple[CodeType, list[ast.stmt]]]] = {}
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    with (
-        suppress(SyntaxError, ValueError, RecursionError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        body = ast.parse(text).body
+    body, name = parsed(text), _quiet_name()
+    with suppress(SyntaxError, TypeError, ValueError, RecursionError):
         for statements in [body] if whole else [[statement] for statement in body]:
-            module = compile(ast.Module(statements, []), "", "exec", flags, dont_inherit=True)
+            module = compile(ast.Module(statements, []), name, "exec", flags, dont_inherit=True)
             for code in nested_in(module):
                 found.setdefault(code.co_name, []).append((code, statements))
     return found
@@ -112,10 +138,9 @@ def _node_of(code: CodeType, statements: list[ast.stmt]) -> Definition | None:
     spans = [(row, column) for row, _, column, end in code.co_positions() if row and end]
     found: Definition | None = None
     for statement in statements:
-        for node in ast.walk(statement) if (statement.end_lineno or line) >= line else ():
+        for node in _nodes_at(line, statement):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                first = min(each.lineno for each in (node, *node.decorator_list))
-                if (node.name, first) == (code.co_name, line):
+                if (node.name, first_line(node)) == (code.co_name, line):
                     return node
             elif isinstance(node, ast.Lambda) and (code.co_name, line) == ("<lambda>", node.lineno):
                 # Of the lambdas on one line, it is the innermost that holds all the instructions.
@@ -128,19 +153,42 @@ def _node_of(code: CodeType, statements: list[ast.stmt]) -> Definition | None:
     return found
 
 
-def _syntax(node: Any) -> Any:
+def _nodes_at(line: int, statement: ast.stmt) -> Iterator[ast.AST]:
+    """Walk a statement, outer nodes first, and pass over the statements on other lines."""
+    pending: deque[ast.AST] = deque([statement])
+    while pending:
+        node = pending.popleft()
+        if not isinstance(node, ast.stmt) or first_line(node) <= line <= (node.end_lineno or line):
+            yield node
+            pending += ast.iter_child_nodes(node)
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def dump(node: Any, omit: Container[ast.AST] = ()) -> Any:
     """Dump a tree, without what varies between versions: empty fields and f-string pieces."""
     if isinstance(node, list):
-        return [_syntax(item) for item in node if not _is_inert(item)]
+        return [dump(item, omit) for item in node if item not in omit and not _is_inert(item)]
     if isinstance(node, ast.Constant):
         return "..." if node.value is ... else encode(node.value)
     if isinstance(node, ast.JoinedStr):
         return ["JoinedStr", *_pieces(node)]
     if not isinstance(node, ast.AST):
         return node
-    fields = [(name, value) for name, value in ast.iter_fields(node) if name not in _IGNORED]
-    kept = [[name, _syntax(value)] for name, value in fields if value is not None and value != []]
-    return [type(node).__name__, *sorted(kept, key=lambda field: field[0])]
+    if isinstance(node, ast.AnnAssign) and node.annotation in omit and node.value:
+        node = ast.Assign([node.target], node.value)
+    kept = [
+        [name, dumped]
+        for name in sorted(node._fields)
+        if name not in _IGNORED
+        and (value := getattr(node, name, None)) is not None
+        and value != []
+        and (type(value) is list or value not in omit)
+        and ((dumped := dump(value, omit)) != [] or not omit)
+    ]
+    return [type(node).__name__, *kept]
 
 
 def _is_inert(node: Any) -> bool:
@@ -158,16 +206,16 @@ def _pieces(node: ast.JoinedStr) -> list[Any]:
         if isinstance(part, ast.Constant):
             pieces[-1] += part.value
         else:
-            pieces += [_syntax(part), ""]
+            pieces += [dump(part), ""]
     return pieces
 
 
-def _compiled(code: CodeType) -> Any:
+def compiled(code: CodeType) -> Any:
     """Dump code without its file and lines. Bytecode varies with Python's version."""
 
     def constant(value: Any) -> Any:
         if isinstance(value, CodeType):
-            return _compiled(value)
+            return compiled(value)
         if isinstance(value, tuple):
             return [constant(item) for item in value]
         return sorted(map(ascii, value)) if isinstance(value, frozenset) else ascii(value)

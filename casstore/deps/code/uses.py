@@ -5,12 +5,12 @@ import dis
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Literal, NamedTuple
 
-from .syntax import nested_in, syntax_of
-
-SCOPE_LOOKUPS = {"globals", "eval", "exec"}
+from ..loading import Scope
+from .meaning import last_name
+from .syntax import nested_in, tree_of
 
 KEY = "["
 """Among the attributes of a `Use`, this marks a literal key, as in `CONFIG["size"]`."""
@@ -20,21 +20,17 @@ _STORES = {
     "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR", "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF",
 }  # fmt: skip
 _LOOKUPS = {"attrgetter", "methodcaller", "__dict__", "getmembers", "__getattribute__"}
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_NAME", "LOAD_GLOBAL")
 _PADDING = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 
 
 class Use(NamedTuple):
     """A name, with the attributes that are taken from it at once, as in `helpers.Rules.clean`."""
 
-    scope: Literal["global", "closure"]
+    scope: Literal["global", "closure", "import"]
     name: str
+    """For an import in the function, that is a module, with a dot for each relative level."""
     attributes: tuple[str, ...]
-
-
-class Import(NamedTuple):
-    module: str
-    """It has a leading dot for each level of a relative import."""
-    names: tuple[str, ...]
 
 
 @dataclass
@@ -44,7 +40,8 @@ class Uses:
     reads: dict[Use, None] = field(default_factory=dict)
     writes: set[tuple[str, str]] = field(default_factory=set)
     """The scope and name of each variable that is assigned to, or whose parts are."""
-    imports: dict[Import, None] = field(default_factory=dict)
+    modules: set[str] = field(default_factory=set)
+    """What it imports."""
     names: set[str] = field(default_factory=set)
     """Every global and attribute that is mentioned."""
     strings: set[str] = field(default_factory=set)
@@ -53,25 +50,33 @@ class Uses:
     computed_variables: int = 0
     """How often it uses the environment in any other way."""
     catches_errors: bool = False
+    stores: bool = False
+    """Whether it assigns to anything but its local variables."""
 
 
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
     uses = Uses()
-    _scan(code, set(code.co_freevars) - {"__class__"}, uses)  # only some Pythons load that
+    _scan(code, set(code.co_freevars) - {"__class__"}, {}, uses)  # only some Pythons load that
     for each in nested_in(code):
         uses.names.update(each.co_names)
     uses.catches_errors |= "suppress" in uses.names
     return uses
 
 
-def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
+def _scan(code: CodeType, closure: set[str], imported: dict[str, list[Use]], uses: Uses) -> None:
     """`closure` has the variables of this code that come from outside the scanned function."""
     ops = [op for op in dis.get_instructions(code) if op.opname not in _PADDING]
+    imported = imported | _imports(ops, uses)
     # In `counts[word] += 1`, the load of `counts` starts where the store does, and is no input.
     stores = {_start(op) for op in ops if op.opname in _STORES} - {None}
     for at, op in enumerate(ops):
         scope = _scope_of(op, closure)
+        uses.stores |= op.opname in _STORES
+        for name, after in _variables_loaded(op):
+            for module in imported.get(name, ()):
+                steps = module.attributes + (tuple(_steps(ops, at + 1)) if after else ())
+                uses.reads[module._replace(attributes=steps)] = None
         uses.computed_variables += op.opname != "LOAD_CONST" and op.argval in ("environ", "getenv")
         if scope and (op.opname in _STORES or _start(op) in stores):
             uses.writes.add((scope, op.argval))
@@ -79,9 +84,6 @@ def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
             uses.reads[Use(scope, op.argval, tuple(_steps(ops, at + 1)))] = None
         elif op.opname == "PUSH_EXC_INFO":  # it also begins the clean-up of a `with`
             uses.catches_errors |= ops[at + 1].opname != "WITH_EXCEPT_START"
-        elif op.opname == "IMPORT_NAME":
-            level, names = ops[at - 2].argval, ops[at - 1].argval
-            uses.imports[Import("." * level + op.argval, names or ())] = None
         elif op.opname == "LOAD_CONST":
             parts = op.argval if isinstance(op.argval, tuple | frozenset) else [op.argval]
             before = [each.argval for each in ops[max(0, at - 2) : at]]
@@ -93,7 +95,33 @@ def _scan(code: CodeType, closure: set[str], uses: Uses) -> None:
     for inner in code.co_consts:
         # Annotations are left out, because only some Pythons compile them to code of their own.
         if isinstance(inner, CodeType) and inner.co_name != "__annotate__":
-            _scan(inner, closure & set(inner.co_freevars), uses)
+            _scan(inner, closure & set(inner.co_freevars), imported, uses)
+
+
+def _imports(ops: list[dis.Instruction], uses: Uses) -> dict[str, list[Use]]:
+    """Return what each variable that an import binds may stand for."""
+    found: dict[str, list[Use]] = {}
+    for at in (at for at, op in enumerate(ops) if op.opname == "IMPORT_NAME"):
+        module, names = "." * ops[at - 2].argval + ops[at].argval, ops[at - 1].argval
+        uses.modules.add(module)
+        stores = (op for op in ops[at:] if op.opname.startswith("STORE_"))
+        is_aliased = ops[at + 1].opname == "IMPORT_FROM"  # as in `import a.b as c`
+        sources = [Use("import", module, (name,)) for name in names or ()] or [
+            Use("import", module if is_aliased else module.partition(".")[0], ())
+        ]
+        for source, store in zip(sources, stores, strict=False):
+            name = store.argval if isinstance(store.argval, str) else store.argval[0]
+            found.setdefault(name, []).append(source)
+    return found
+
+
+def _variables_loaded(op: dis.Instruction) -> list[tuple[str, bool]]:
+    """Return each variable that an instruction loads, and whether the next one acts on it."""
+    if not any(word in op.opname for word in _LOADS):
+        return []
+    if isinstance(op.argval, str):
+        return [(op.argval, True)]
+    return [(op.argval[0], False)] * op.opname.startswith("LOAD") + [(op.argval[1], True)]
 
 
 def _steps(ops: list[dis.Instruction], at: int) -> Iterator[str]:
@@ -125,13 +153,13 @@ def _start(op: dis.Instruction) -> tuple[int | None, int] | None:
     return None if where is None or where.col_offset is None else (where.lineno, where.col_offset)
 
 
-def looks_up_members(function: FunctionType) -> bool:
+def looks_up_members(code: CodeType, scope: Scope) -> bool:
     """Say whether a function can reach a member of a class or a module without naming it."""
-    uses, tree = uses_of(function.__code__), syntax_of(function).tree
+    uses = uses_of(code)
     names = {use.name for use in uses.reads}
-    if _LOOKUPS & uses.names or {"vars", "dir", *SCOPE_LOOKUPS} & names:
+    if _LOOKUPS & uses.names or {"vars", "dir", "globals"} & names:
         return True
-    if tree is None or names.isdisjoint({"getattr", "hasattr"}):
+    if names.isdisjoint({"getattr", "hasattr"}) or (tree := tree_of(code, scope)) is None:
         return "getattr" in names
     computed = 0
     for node in ast.walk(tree):
@@ -143,11 +171,30 @@ def looks_up_members(function: FunctionType) -> bool:
     return computed > 0
 
 
-def seeds_a_generator(function: FunctionType) -> bool:
+def arguments_in(code: CodeType, scope: Scope) -> set[tuple[str, str]]:
+    """For each argument of a function's calls, return the callee's first name, and its own."""
+    return _arguments_in(tree) if (tree := tree_of(code, scope)) else set()
+
+
+@lru_cache(maxsize=4096)
+def _arguments_in(tree: ast.AST) -> set[tuple[str, str]]:
+    return {
+        (
+            next((it.id for it in ast.walk(call.func) if isinstance(it, ast.Name)), ""),
+            last_name(each),
+        )
+        for call in ast.walk(tree)
+        if isinstance(call, ast.Call)
+        for each in (*call.args, *(keyword.value for keyword in call.keywords))
+        if not isinstance(each, ast.Call)
+    }
+
+
+def seeds_a_generator(code: CodeType, scope: Scope) -> bool:
     """Say whether a function calls one such as `random.seed` or `seed_everything`."""
-    if not any("seed" in name for name in uses_of(function.__code__).names):
+    if not any("seed" in name for name in uses_of(code).names):
         return False
-    if (tree := syntax_of(function).tree) is None:
+    if (tree := tree_of(code, scope)) is None:
         return True
     called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     return any("seed" in getattr(each, "attr", getattr(each, "id", "")) for each in called)

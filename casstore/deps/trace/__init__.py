@@ -1,1 +1,1 @@
-"""What a cached call depends on: found by a walk and a trace, and checked on each hit."""
+"""Watches a build: the code that it runs, and the files and variables that it reads."""

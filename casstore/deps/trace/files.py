@@ -19,12 +19,11 @@ from ...local.layout import is_root
 from ...sources.listing import Stamp, stamp
 from ..code.project import Project
 from ..libraries import is_installed
+from ..loading import loaded
 from ..patterns import base_of, matches_of
 from ..unseen import allowed_by, hidden
-from ..walk import Walk
+from .mentions import Mentions, Strings
 from .trace import Trace
-
-Strings = set[tuple[str, str | None]]
 
 _FOLDER_READERS = {"pyarrow", "pandas", "polars", "xarray"}
 _FROM_HERE = {"abspath", "absolute", "cwd", "getcwd"}
@@ -45,12 +44,13 @@ class Files:
     """
 
     def __init__(
-        self, project: Project, walk: Walk, strings: Strings, covered: Iterable[str]
+        self, project: Project, mentions: Mentions, strings: Strings, covered: Iterable[str]
     ) -> None:
-        self._project, self._walk, self._strings = project, walk, strings
+        self._project, self._mentions, self._strings = project, mentions, strings
         self.covered = set(map(os.path.abspath, covered))
         self._is_store, self._folders = cache(is_root), {""}
-        self.named = {text: stamp(os.path.expanduser(text)) for text in self._candidates(walk)}
+        self.named = {text: stamp(os.path.expanduser(text)) for text in self._candidates()}
+        self._first: dict[str, Stamp | None] = {}
         self.unseen: set[str] = set()
         self.moved: set[str] = set()
         """The files that changed after the build had opened them."""
@@ -58,16 +58,22 @@ class Files:
         self.guessed = False
         """Whether some input is known only from a string that names it."""
 
+    def note_names(self, texts: Iterable[str]) -> None:
+        """Look at the files that more code names, before that code can write to them."""
+        for text in texts:
+            if not text.isidentifier() and text not in self._first and _may_be_a_path(text):
+                self._first[text] = stamp(os.path.expanduser(text))
+
     def are_named_by(self, strings: Strings) -> bool:
         """Say whether one of these strings names something, alone or in a folder that is named."""
         return any(
             ("*" in text and "/" in text)
             or any(stamp(os.path.expanduser(each + text)) for each in self._folders)
             for text, _ in strings
-            if 0 < len(text) < 1024 and text.isprintable()
+            if _may_be_a_path(text)
         )
 
-    def questions(self, trace: Trace, walk: Walk, *, guess: bool, whole_folders: bool) -> set[str]:
+    def questions(self, trace: Trace, *, guess: bool, whole_folders: bool) -> set[str]:
         """Without `guess`, nothing could have read a file unseen, and only arguments count by name.
 
         With `whole_folders`, a folder that is only named counts too, with all that it holds.
@@ -75,11 +81,11 @@ class Files:
         read = self._read(trace)
         listed = {
             (kind, pattern)
-            for kind, pattern in trace.listed
+            for kind, pattern in list(trace.listed)
             if self._counts(base_of(pattern), trace, direct=pattern in trace.direct)
         }
         folders, guessed_folders = [], []
-        for path, (before, library) in trace.handled.items():
+        for path, (before, library) in list(trace.handled.items()):
             if (
                 before
                 and stamp(path) == before
@@ -92,7 +98,7 @@ class Files:
             elif not before and "*" in path and library in _FOLDER_READERS:
                 listed.add(("glob", path))
         known = len(read) + len(listed)
-        for text, now in self._still_named(trace, walk):
+        for text, now in self._still_named(trace):
             if not guess and (text, None) not in self._strings:
                 continue
             if now is None:
@@ -100,7 +106,7 @@ class Files:
             elif stat.S_ISREG(now.mode):
                 self.guessed_files.update([] if text in read else [text])
                 read.add(text)
-            elif whole_folders and stat.S_ISDIR(now.mode) and self._is_modest(text, walk):
+            elif whole_folders and stat.S_ISDIR(now.mode) and self._is_modest(text):
                 guessed_folders.append(text)
         self.guessed = bool(guessed_folders) or len(read) + len(listed) > known
         # A folder is only a place, and no input, if it holds the project or something is written
@@ -111,7 +117,7 @@ class Files:
         listed |= {("glob", f"{escape(folder.rstrip('/'))}/**") for folder in folders}
         measured, tested = (
             {path for path in paths if self._counts(path, trace, direct=True)}
-            for paths in (trace.measured, trace.tested)
+            for paths in (list(trace.measured), list(trace.tested))
         )
         # A variable may hold either a key's path or the key itself.
         if keys := {each for each in tested & set(os.environ.values()) if not stamp(each)}:
@@ -131,7 +137,7 @@ class Files:
         return {
             *(f"{kind} {pattern}" for kind, pattern in listed),
             *(f"file {path}" for path in single | self.moved),
-            *(f"time {path}" for path in measured if _TIMES & walk.names),
+            *(f"time {path}" for path in measured if _TIMES & self._mentions.names),
             *(f"exists {path}" for path in tested if os.path.normpath(path) not in matched),
         }
 
@@ -144,11 +150,11 @@ class Files:
                 self.moved.add(text)
 
     def remember_what_caches_hold(self, trace: Trace) -> None:
-        _opened.update({os.path.abspath(path): then for path, then in trace.read.items()})
+        _opened.update({os.path.abspath(path): then for path, then in list(trace.read.items())})
 
-    def _is_modest(self, folder: str, walk: Walk) -> bool:
+    def _is_modest(self, folder: str) -> bool:
         """Say whether a named folder is likely an input, and small enough to check on a guess."""
-        if folder in walk.literals and "/" not in folder:
+        if folder in self._mentions.literals and "/" not in folder:
             return False  # it may be any word
         if os.path.abspath(folder) in (tempfile.gettempdir(), os.path.expanduser("~")):
             return False
@@ -160,7 +166,7 @@ class Files:
     def _read(self, trace: Trace) -> set[str]:
         """Return the inputs that the build opened, or tried to."""
         read = set()
-        for path, before in trace.read.items():
+        for path, before in list(trace.read.items()):
             if not self._is_input(path, direct=path in trace.direct):
                 continue
             if not _is_under(os.path.abspath(path), trace.written):
@@ -176,19 +182,22 @@ class Files:
             read.update([path] if stamp(path) and self._is_input(path, direct=True) else [])
         return read
 
-    def _still_named(self, trace: Trace, walk: Walk) -> Iterator[tuple[str, Stamp | None]]:
+    def _still_named(self, trace: Trace) -> Iterator[tuple[str, Stamp | None]]:
         """Yield the named inputs that the build has left unchanged. A pattern has no stamp."""
-        late = set() if walk is self._walk else self._candidates(walk)
-        for text in late | self.named.keys():
+        before = self._first | self.named
+        for text in self._candidates() | self.named.keys():
             now = stamp(os.path.expanduser(text))
-            if self.named.get(text, now) == now and self._counts(text, trace, direct=True):
+            if before.get(text, now) == now and self._counts(text, trace, direct=True):
                 yield text, now
 
-    def _candidates(self, walk: Walk) -> set[str]:
+    def _candidates(self) -> set[str]:
         """Return the strings that name something, also as a folder's path joined to a literal."""
-        every = _readable(self._strings | walk.values.strings, walk) | walk.literals
-        texts = {text for text in every if 0 < len(text) < 1024 and text.isprintable()}
-        sources = {code.co_filename for code in walk.codes} & texts - walk.literals  # `__file__`
+        every = (
+            _readable(self._strings | self._mentions.strings, self._mentions)
+            | self._mentions.literals
+        )
+        texts = {text for text in every if _may_be_a_path(text)}
+        sources = self._mentions.sources & texts - self._mentions.literals  # `__file__`
         found = {t for t in texts - sources if t.strip("./~") and stamp(os.path.expanduser(t))}
         folders = list(filter(os.path.isdir, found))
         folders += map(os.path.dirname, sources)
@@ -196,7 +205,7 @@ class Files:
         pairs = list(product(folders, texts)) if len(folders) * len(texts) <= _MANY else []
         joined = {f"{folder.rstrip('/')}/{text.strip('/')}": text for folder, text in pairs}
         joined = {path: text for path, text in joined.items() if os.path.isfile(path)}
-        if walk.names.isdisjoint(_FROM_HERE):
+        if self._mentions.names.isdisjoint(_FROM_HERE):
             # In `ROOT / "vocab.txt"`, the literal alone names that file only by coincidence.
             halves = {text for path, text in joined.items() if path == os.path.abspath(text)}
             found -= halves - {text for text, _ in self._strings}
@@ -220,17 +229,29 @@ class Files:
             return False
         if not (direct or is_ours) and f"{path}/".startswith(_homes_of_libraries()):
             return False
-        if path.endswith(".pyc") or _is_under(path, self.covered):
+        if path.endswith(".pyc") or "/__pycache__/" in path or _is_under(path, self.covered):
             return False
+        if not direct and path.endswith(".py") and _is_a_module(path):
+            return False  # a compiler has read it, and the code that matters is a fact
         return not any(map(self._is_store, _parents(path)))
 
 
-def _readable(strings: Strings, walk: Walk) -> set[str]:
+def _is_a_module(path: str) -> bool:
+    return any((loaded(name) or {}).get("__file__") == path for name in list(sys.modules))
+
+
+def _may_be_a_path(text: str) -> bool:
+    return 0 < len(text) < 1024 and text.isprintable()
+
+
+def _readable(strings: Strings, mentions: Mentions) -> set[str]:
     """Leave out the fields that the code never mentions, such as a configuration's log file."""
     texts = {text for text, _ in strings}
-    if walk.looks_up_members or {"items", "values", "asdict"} & walk.names:
+    if mentions.looks_up_members or {"items", "values", "asdict"} & mentions.names:
         return texts
-    return {text for text, field in strings if not field or field in walk.names or field in texts}
+    return {
+        text for text, field in strings if not field or field in mentions.names or field in texts
+    }
 
 
 def _homes_of_libraries() -> tuple[str, ...]:

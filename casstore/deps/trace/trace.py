@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,23 +15,37 @@ from urllib.parse import unquote, urlsplit
 from ...model.secret import Secret
 from ...sources.listing import Stamp, stamp
 from .. import unseen
-from ..code.project import Project
+from .changes import IMPORTS
+from .code import CodeCollector
 
 
 class Trace:
     """What one build did. Paths are as it gave them, unless it has changed folder."""
 
     def __init__(
-        self, project: Project, *, pauses: bool = False, max_age: float | None = None
+        self, code: CodeCollector, *, pauses: bool = False, max_age: float | None = None
     ) -> None:
         """With `pauses`, other code runs between its steps, as it does for a generator."""
-        self.is_open, self.is_running, self.loop_thread = False, False, loop_thread.get()
-        self.deaf_to = None if pauses else self.loop_thread
-        """The thread that `may_use` always refuses."""
-        self.max_age, self._pauses = max_age, pauses
+        self.code, self.project, self.cwd = code, code.project, working_folder()
+        self.is_open, self.loop_thread = False, loop_thread.get()
+        self.max_age, self.pauses = max_age, pauses
         self.consumers: list[Trace] = []
-        self._consumer_thread: int | None = None
-        self.project, self.cwd = project, working_folder()
+        self.own_thread = self.loop_thread or threading.get_ident()
+        """An event loop's thread runs other tasks too, and a generator's runs its consumer."""
+        self.has_threads = False
+        self.has_helpers = False
+        """Whether it has given work to another thread."""
+        self.is_waiting = False
+        """Whether it waits for an inner build, and has nothing else running."""
+        self.is_alone = True
+        """Whether no other build has been running beside it."""
+        self.is_blind = False
+        """Whether some of its code may have run unheard."""
+        self.fault: str | None = None
+        """Why its facts are incomplete, if they are."""
+        self.heard: dict[int, CodeType] = {}
+        self.held: defaultdict[int, set[str]] = defaultdict(set)
+        """For each function that fills something, the paths and variables read for that."""
         self.read: dict[str, Stamp | None] = {}
         """Each file's stamp when it was first opened, or None if there was none."""
         self.direct: set[str] = set()
@@ -46,41 +61,23 @@ class Trace:
         self.read_back: set[str] = set()
         """The paths that it read after writing them."""
         self.variables: set[str] = set()
-        self.started: dict[CodeType, str] = {}
-        """The project's code that ran, with the name of its module."""
-        self.named: set[tuple[str, str]] = set()
-        """The modules and names that pickles referred to."""
-        self.asked: set[tuple[str, str, str]] = set()
-        """The code questions of inner cached calls, each as its kind, its module and the rest."""
         self.questions: set[str] = set()
         """What inner cached calls depended on, with absolute paths."""
         self.unseen: set[str] = set()
         self.listed_environment = False
-        self._generators, self._processes = _generator_states(), _process_count()
-        if pauses or self.loop_thread:
-            self._generators = {}
-        self.forked = False
-
-    def may_use(self, thread: int) -> bool:
-        """Say whether a thread that is inside no build may be working for this one.
-
-        An event loop's thread runs other tasks, and a paused generator's runs its consumer.
-        """
-        if self.is_running:
-            return thread != self.loop_thread
-        return self._consumer_thread not in (None, thread)
+        self._generators = {} if pauses or self.loop_thread else _generator_states()
+        self.has_workers = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        if self._pauses:
-            self._consumer_thread = threading.get_ident()
+        if self.pauses:
+            self.own_thread = threading.get_ident()
             self.consumers = [each for each in listeners() if each is not self]
-        token, self.is_running = _innermost.set(self), True
+        token = innermost.set(self)
         try:
             yield
         finally:
-            self.is_running = False
-            _innermost.reset(token)
+            innermost.reset(token)
 
     @property
     def has_files(self) -> bool:
@@ -90,12 +87,19 @@ class Trace:
     @property
     def size(self) -> object:
         """This changes whenever something new is noted."""
-        sets = self.started, self.variables, self.named, self.asked, self.unseen
-        return *map(len, sets), self.has_files, self.forked, self.listed_environment
+        sets = self.heard, self.variables, self.unseen, self.code.answers, self.code.inner
+        return (
+            *map(len, sets),
+            self.has_files,
+            self.has_workers,
+            self.is_blind,
+            self.fault,
+            self.listed_environment,
+        )
 
     @property
-    def had_workers(self) -> bool:
-        return self.forked or _process_count() != self._processes
+    def sees_draws(self) -> bool:
+        return bool(self._generators)
 
     def drew_from(self) -> list[str]:
         """Return the modules whose global random generators have moved since the build began."""
@@ -117,7 +121,15 @@ class Trace:
         if isinstance(path, Secret) or "://" in text:
             raise ValueError("it may hold a password")
         text = text if ".." in text else os.path.normpath(text)
-        return text if working_folder() == self.cwd else os.path.abspath(text)
+        return self.hold(text if working_folder() == self.cwd else os.path.abspath(text))
+
+    def hold(self, name: str) -> str:
+        """Note a path or a variable for each function on the stack that is filling something."""
+        if self.code.is_importing():
+            self.held[IMPORTS].add(name)
+        for function in self.code.filling_functions() if self.code.holders else ():
+            self.held[function].add(name)
+        return name
 
     def on_open(self, direct: bool, path: Any, _: object, flags: int) -> None:
         access, absolute = flags & os.O_ACCMODE, os.path.abspath(os.fsdecode(path))
@@ -175,11 +187,14 @@ class Trace:
         if direct and name is None:
             self.listed_environment = True
         elif direct and name and not self.listed_environment:
-            self.variables.add(name)
+            self.variables.add(self.hold(os.fsdecode(name)))
 
     def on_program(self, direct: bool, program: Any, *_: object) -> None:
         if direct:
             self.unseen.add(unseen.PROGRAMS)
+
+    def on_fork(self, direct: bool) -> None:
+        self.has_workers = True
 
     def on_connect(self, direct: bool, connection: Any, address: Any) -> None:
         if isinstance(address, tuple):
@@ -203,21 +218,21 @@ class Trace:
         self.direct.update([name] if direct else [])
 
     def on_class(self, direct: bool, module: str, name: str) -> None:
-        self.named.add((module, name.partition(".")[0]))
+        """A pickle names a class, of which no method need run."""
+        if (scope := self.project.scope_of(module)) is None:
+            self.code.pending[module, (name.partition(".")[0],)] = None
+        else:
+            self.code.follow(scope, (name.partition(".")[0],))
 
 
 open_traces: list[Trace] = []
-by_deaf_thread: dict[int | None, list[Trace]] = {}
-"""The same traces, so that an event on a loop need not be offered to each of its many builds."""
-_innermost: ContextVar[Trace | None] = ContextVar("casstore_trace", default=None)
+delegating: list[Trace] = []
+"""Those that have put something in a queue, which any thread may be serving."""
+innermost: ContextVar[Trace | None] = ContextVar("casstore_trace", default=None)
+serving = threading.local()
+"""`starters` has the builds that started this thread, and `traces` those that gave it its task."""
 loop_thread: ContextVar[int | None] = ContextVar("casstore_loop_thread", default=None)
 """In the call of an `async def`, the thread on which its body runs."""
-
-
-def _process_count() -> str:
-    """Return what moves when `multiprocessing` spawns a process, which raises no audit event."""
-    module = sys.modules.get("multiprocessing.process")
-    return repr(getattr(module, "_process_counter", "count(1)")).strip("'")
 
 
 def _generator_states() -> dict[str, object]:
@@ -243,12 +258,23 @@ def is_open() -> bool:
 
 
 def listeners() -> list[Trace]:
-    """Return the builds that this thread may be working for: its own, or else any that may use it.
+    """Return the builds that this thread is working for.
 
     A generator's build counts for its consumer's too, which may end before the generator does.
     """
-    if (trace := _innermost.get()) and trace.is_open:
+    if (trace := innermost.get()) and trace.is_open:
         return [trace, *(each for each in trace.consumers if each.is_open)]
-    thread = loop_thread.get() or threading.get_ident()
-    groups = [traces for deaf_to, traces in by_deaf_thread.copy().items() if deaf_to != thread]
-    return [each for traces in groups for each in traces if each.may_use(thread)]
+    if not open_traces or loop_thread.get():
+        return []
+    if submitters := [each for each in getattr(serving, "traces", ()) if each.is_open]:
+        return submitters
+    thread = threading.get_ident()
+    starters = [each for each in getattr(serving, "starters", ()) if each.is_open]
+    # A build that has started no thread of its own may be using one that another has started.
+    return starters + [
+        each
+        for each in list(delegating)
+        if each.own_thread != thread
+        and not (starters and each.has_threads)
+        and each not in starters
+    ]

@@ -7,8 +7,9 @@ of these, so it never chooses what is imported or run.
 
 import importlib
 import sys
+from abc import ABC
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Generic
 
 from ...errors import Unsupported
 from ...posix.interrupts import uninterrupted
@@ -16,7 +17,7 @@ from .form import Form
 
 STANDARD = "python"
 
-_FORMLESS = (object, type(None), bool, int, float, str, bytes, list, tuple, dict)
+_FORMLESS = (object, type(None), bool, int, float, str, bytes, list, tuple, dict, ABC, Generic)
 _LIBRARIES = {  # each one's package, and its file here
     "numpy": "numpy",
     "pandas": "pandas",

@@ -7,14 +7,17 @@ of any part that the call reaches changes the result.
 
 # ruff: noqa: E501
 
+import re
 import textwrap
 from dataclasses import dataclass, replace
+
+from .table import JIT, installed
 
 MODULES = ("base", "pkg.inner", "pkg.steps", "main")
 """Each may import those before it."""
 
 HEADER = """\
-import dataclasses, enum, functools, glob, importlib, os, types
+import compiler, dataclasses, enum, functools, glob, importlib, os, types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from caching import cached
@@ -26,7 +29,8 @@ class Kind:
     """`source` defines a part and `call` uses it. In both, `$` is its name.
 
     `BODY` becomes the statements that use other parts, and `MIX` the same as one expression.
-    `NUMBER` and `SETTING` change the result, and `SPARE` does not.
+    `NUMBER` and `SETTING` change the result, and `SPARE` does not. A line that starts with `EVEN`
+    is there only while the setting is even. `BUILTIN` is one that no other part uses.
     """
 
     source: str
@@ -59,6 +63,58 @@ def around_$(function):
 @around_$
 def $(x):
     BODY
+"""
+_OVERRIDE = """\
+class Base_$:
+    WIDTH = 0
+    def shift(self, x):
+        return x
+    def apply(self, x):
+        x = self.shift(x) + self.WIDTH + bool(self)
+        BODY
+class $(Base_$):
+    pass
+"""
+_DISPATCH = "@functools.singledispatch\n" + _function("BODY")
+_PLUGINS = """\
+class Base_$:
+    ALL = []
+    def __init_subclass__(cls):
+        cls.ALL.append(cls)
+def $(x):
+    x += len({})
+    BODY
+EVEN class Plugin_$(Base_$): pass
+"""
+_MEMOIZED = """\
+def memoize_$(function):
+    table = {}
+    def wrapper(x):
+        if x not in table:
+            table[x] = function(x)
+        return table[x]
+    return wrapper
+@memoize_$
+def $(x):
+    BODY
+"""
+_LAZY = """\
+def load_$(x):
+    BODY
+loaded_$ = None
+def $():
+    global loaded_$
+    if loaded_$ is None:
+        loaded_$ = load_$(SETTING)
+    return loaded_$
+"""
+_LAZY_PROPERTY = """\
+class Holder_$:
+    @functools.cached_property
+    def size(self):
+        x = SETTING
+        BODY
+$ = Holder_$()
 """
 _TEXT = ("data/$.txt", "NUMBER")
 
@@ -93,6 +149,22 @@ KINDS = {
     "bound method": Kind(_CLASS.replace("$", "Step_$") + _METHOD + "$ = Step_$().apply"),
     "dataclass": Kind("@dataclasses.dataclass\nclass $:\n    size: int = NUMBER", "$().size"),
     "enum": Kind("class $(enum.Enum):\n    FAST = NUMBER", "$.FAST.value"),
+    "new override": Kind(_OVERRIDE + "    EVEN def shift(self, x): return x + SETTING", "$().apply(x)"),
+    "new class attribute": Kind(_OVERRIDE + "    EVEN WIDTH = SETTING", "$().apply(x)"),
+    "new special method": Kind(_OVERRIDE + "    EVEN def __len__(self): return 0", "$().apply(x)"),
+    "new entry": Kind("def first_$(x):\n    BODY\n$ = {'a': first_$}\nEVEN $['b'] = lambda x: SETTING", "tuple(step(x) for step in $.values())"),
+    "new case": Kind(_DISPATCH + "EVEN $.register(int, lambda x: $.dispatch(object)(x + SETTING))"),
+    "new registered subclass": Kind(_PLUGINS.format("Base_$.ALL")),
+    "new subclass": Kind(_PLUGINS.format("Base_$.__subclasses__()")),
+    "hidden builtin": Kind(_function("x += BUILTIN(1) == 0", "BODY") + "EVEN def BUILTIN(x): return 0"),
+    "hidden function": Kind("def step_$(x): return x\nEVEN step_$ = lambda x: x + SETTING\n" + _function("x = step_$(x)", "BODY")),
+    "jitted function": Kind("@compiler.jit\n" + _function("BODY")),
+    "memoizer": Kind(_MEMOIZED),
+    "warm memoizer": Kind(_MEMOIZED + "$(3)", "$(3)"),
+    "lazy global": Kind(_LAZY, "$()"),
+    "filled global": Kind(_LAZY + "$()", "$()"),
+    "cached_property": Kind(_LAZY_PROPERTY, "$.size"),
+    "filled cached_property": Kind(_LAZY_PROPERTY + "$.size", "$.size"),
     "file": Kind(_function("with open('data/$.txt') as file:", "    return int(file.read())"), file=_TEXT),
     "file by a made name": Kind(_function("return int(Path('DATA/$.TXT'.lower()).read_text())"), file=_TEXT),
     "file read at import": Kind("$ = Path('data/$.txt').read_text()", "int($)", file=_TEXT),
@@ -117,6 +189,12 @@ WAYS = {
 DYNAMIC = {"method by getattr", "getattr", "import_module"}
 """The kinds and the ways that find code by a name which exists only when it runs."""
 
+LIBRARIES = installed("compiler", JIT)
+
+_BUILTINS = (
+    *("abs", "ascii", "bin", "bytes", "complex", "float", "format"),
+    *("hex", "oct", "range", "repr", "round", "slice"),
+)
 _ENTRY = Kind("@cached\n" + _function("print('BUILT')", "BODY"))
 
 
@@ -146,7 +224,8 @@ class Part:
     def fill(self, text):
         for word in ("number", "setting", "spare"):
             text = text.replace(word.upper(), str(getattr(self, word)))
-        return text.replace("$", self.name)
+        text = re.sub(r"(?m)^( *)EVEN (.*)", "" if self.setting % 2 else r"\1\2", text)
+        return text.replace("BUILTIN", _BUILTINS[self.index]).replace("$", self.name)
 
 
 def reached(project):
@@ -219,7 +298,7 @@ def _source(part, project):
         indent = line[: len(line) - len(line.lstrip())]
         lines += [f"{indent}# Remark {part.comment}."] if part.comment else []
         lines.append(textwrap.indent(body, indent) if line.strip() == "BODY" else line)
-        if part.docstring and line.lstrip().startswith(("def ", "class ")):
+        if part.docstring and re.fullmatch(r" *(def|class) .*:", line):
             lines.append(f'{indent}    """Wording {part.docstring}."""')
     if part.spare:
         lines.append("def unused_$():\n    return SPARE")

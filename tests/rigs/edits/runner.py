@@ -63,7 +63,7 @@ def _run(folder, path, variables):
             module.STARTED = time.time_ns()
     os.chdir(folder)
     os.environ.update(variables)
-    sys.path[:0] = [folder, path]
+    sys.path[:0] = [folder, path, f"{os.path.dirname(folder)}/site"]
     logging.basicConfig(level=logging.INFO, stream=(log := io.StringIO()))
     with contextlib.redirect_stdout(io.StringIO()) as output:
         try:

@@ -10,6 +10,7 @@ class Workspace:
     def __init__(self, run_script, folder):
         self._run_script, self._folder, self._files = run_script, folder, {}
         write(folder, {"with/caching.py": CASSTORE, "without/caching.py": UNCACHED})
+        write(folder / "project", projects.LIBRARIES)
 
     def show(self, project):
         """Write only what differs, as an editor would."""

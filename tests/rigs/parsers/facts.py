@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -13,8 +12,6 @@ from casstore.cache.current import CurrentState
 from casstore.deps.code.project import ROOT
 
 from . import sandbox
-
-_CHECKOUT = set(os.listdir(Path(__file__).parents[3])) - {"casstore"}
 
 
 @functools.cache
@@ -27,20 +24,18 @@ def _sandbox():
 
 
 def stays_inside(question):
-    """Keep a fuzzer away from the machine's own files, and from running this checkout's code."""
-    kind, _, subject = question.partition(" ")
-    if kind in ("code", "module", "data"):
-        return subject.partition(":")[0].partition(".")[0] not in _CHECKOUT
+    """Keep a fuzzer away from the machine's own files."""
+    subject = question.partition(" ")[2]
     path = subject.removeprefix(f"{ROOT}/")
     return not path.startswith(("/", "~", ROOT)) and ".." not in path
 
 
 def answered(traced):
-    """Return today's answers to a list's questions, which must import no decoy."""
+    """Return today's answers to a list's questions, which must import nothing."""
     _, project, function = _sandbox()
-    absent = set(sandbox.DECOYS) - sys.modules.keys()
+    absent = set(sandbox.UNIMPORTED) - sys.modules.keys()
     with contextlib.chdir(project):
-        current = CurrentState(function._call((), {}).key)
-        now = current.answered(traced.questions, traced.code, traced.unseen)
-    assert absent.isdisjoint(sys.modules), "a list of facts imported a library"
+        key = function._call((), {}).key
+        now = CurrentState(key, key.now).answered(traced)
+    assert absent.isdisjoint(sys.modules), "a list of facts imported a module"
     return now

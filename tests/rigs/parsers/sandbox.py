@@ -7,6 +7,7 @@ from ..edits.trial import write
 
 DECOYS = ("decoy_library", "colorsys")
 """An installed library and a part of Python that nothing imports, unless a list of facts does."""
+UNIMPORTED = (*DECOYS, "spare", "broken", "package")
 
 FILES = {
     "project/sandboxed.py": "LIMIT = 1\ndef read(): return open('vocab.txt').read()",

@@ -268,22 +268,21 @@ def bundle(data):
 TARGETS["bundle"] = Target(bundle, (Corrupt, Unsupported), forgery.Seeds())
 
 
-def fact_list(questions, code=()):
-    return Dependencies(
-        dict.fromkeys(questions, "absent"), list(code), ["it uses the network"]
-    ).text
+def fact_list(questions):
+    return Dependencies(dict.fromkeys(questions, "absent"), ["it uses the network"]).text
 
 
 @target(
     (Refused,),
     fact_list(["file <project>/vocab.txt", "time link", "exists loop", "file corpus/fifo"]),
     fact_list(["glob corpus/[[]odd]/*.txt", "list <project>/**", "env MODE", "library colorsys"]),
-    fact_list(["value LIMIT"], ["code spare:Cleaner", "attribute *", "data ", "module broken"]),
-    fact_list(["library decoy_library"], ["module decoy_library", "code package.inner:deep"]),
+    fact_list(["value :LIMIT", "code spare:Cleaner.apply", "members : *", "import broken: A,B"]),
+    fact_list(["library decoy_library", "module decoy_library:", "made package.inner: deep"]),
+    fact_list(["setting time zone", "patches os:path join", "doc :read", "class spare:Cleaner"]),
 )
 def list_of_facts(data):
     traced = Dependencies.of(as_text(data))
-    if traced is None or not all(map(facts.stays_inside, [*traced.questions, *traced.code])):
+    if traced is None or not all(map(facts.stays_inside, traced.questions)):
         raise Refused
     assert Dependencies.of(traced.text) == traced
     assert facts.answered(traced).answers.keys() >= set(traced.questions)

@@ -10,8 +10,9 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import casstore
-from casstore.deps.dependencies import CODE_QUESTIONS, Dependencies
+from casstore.deps.dependencies import Dependencies
 from casstore.deps.kinds import KINDS
+from casstore.deps.reader import CODE_KINDS
 from casstore.model.calls import TRACED
 from casstore.model.decoding import text_of
 
@@ -31,7 +32,7 @@ def f():
     return sandboxed.read()
 
 f.explain()
-print("RESULT", (f(), [name for name in {sandbox.DECOYS} if name in sys.modules]))
+print("RESULT", (f(), [name for name in {sandbox.UNIMPORTED} if name in sys.modules]))
 """
 
 
@@ -68,8 +69,8 @@ def victim(scratch):
         yield Victim(run_script, scratch)
 
 
-def asking(question="value x", answer="wrong", code=None):
-    return {"answers": {question: answer}, "code": [code] if code else [], "unseen": []}
+def asking(question="value x", answer="wrong"):
+    return {"answers": {question: answer}, "catches": False, "unseen": []}
 
 
 def test_a_name_that_would_be_written_back_as_a_tag_is_malformed():
@@ -90,12 +91,14 @@ TRAPS = {
     "a pattern that matches a FIFO": asking("list corpus/*"),
     "a pattern deeper than the stack": asking("glob " + "*/" * 3000),
     "a pattern that goes round and round": asking("glob " + "corpus/" + "../*/" * 40 + "nothing"),
-    "a library's code": asking(code="code decoy_library:fix"),
-    "a library's inner module": asking(code="module decoy_library.inner"),
-    "a library by a relative name": asking(code="module .decoy_library"),
-    "a part of Python": asking(code="data colorsys"),
+    "a library's code": asking("code decoy_library:fix"),
+    "a library's inner module": asking("module decoy_library.inner:"),
+    "a library by a relative name": asking("import .decoy_library:"),
+    "a part of Python": asking("value colorsys:ONE_THIRD"),
     "a library's version": asking("library decoy_library.inner"),
-    "a module that exits": asking(code="module broken"),
+    "a module that exits": asking("import broken:"),
+    "a module as deep as the stack": asking("module " + "package." * 3000 + "inner:"),
+    "a question of no kind": asking("nothing at all", "no question"),
 }
 
 
@@ -111,15 +114,29 @@ def joined(separator, *words):
 names = ("corpus", "fifo", "link", "loop", "dangling", "vocab.txt", "[odd]", "[[]odd]", "x" * 300)
 paths = joined("/", *names, "<project>", ".", "*", "**", "?", "[", "[z-a]", "[!]", "é", "\0", " ")
 modules = joined(".", *sandbox.DECOYS, "spare", "broken", "package", "inner", "os", "é", "", " ")
-members = st.sampled_from(["", ":", ":LIMIT", ":Cleaner", ":os", ":__builtins__", ":f", ":*", "::"])
+members = st.sampled_from(
+    [
+        "",
+        ":",
+        ": *",
+        ":f __subclasses__",
+        ":LIMIT",
+        ":Cleaner",
+        ":os",
+        ":__builtins__",
+        ":f",
+        ":*",
+        "::",
+    ]
+)
 questions = st.builds("{} {}".format, st.sampled_from([*KINDS, "value"]), paths | modules)
-code = st.builds("{} {}{}".format, st.sampled_from(CODE_QUESTIONS), modules, members)
+code = st.builds("{} {}{}".format, st.sampled_from(CODE_KINDS), modules, members)
 # A look-up stops at the first answer that differs, so most are "absent", which is often right.
 answers = st.sampled_from(["absent", "absent", "unreadable", "file", "", "1 by stat"])
 well_formed = st.fixed_dictionaries(
     {
-        "answers": st.dictionaries(questions, answers, max_size=3),
-        "code": st.lists(code, max_size=3),
+        "answers": st.dictionaries(questions | code, answers, max_size=3),
+        "catches": st.booleans(),
         "unseen": st.lists(st.sampled_from(["%s", "{}", ""]), max_size=1),
     }
 )
@@ -131,12 +148,12 @@ any_json = st.recursive(
 malformed = any_json | st.builds(
     lambda facts, field, value: facts | {field: value},
     well_formed,
-    st.sampled_from(["answers", "code", "unseen", "more"]),
+    st.sampled_from(["answers", "catches", "unseen", "more"]),
     any_json,
 )
 
 
-def test_no_list_of_facts_raises_hangs_or_imports_a_library(victim, tally):
+def test_no_list_of_facts_raises_hangs_or_imports_a_module(victim, tally):
     @seed(SEED)
     @settings(hypothesis_settings(100, 3000), suppress_health_check=list(HealthCheck))
     @given(st.integers(0, 4).flatmap(lambda n: well_formed if n else malformed))

@@ -1,15 +1,12 @@
 """Questions about any value, which are answered without running its code."""
 
 import functools
-import io
-import pickle
 from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
-from blake3 import blake3
-
-from ..libraries import package_of
+from .libraries import package_of
+from .loading import attributes_of
 
 NUMBERS = {type(None), bool, int, float}
 SCALARS = {*NUMBERS, str, bytes, complex}
@@ -34,15 +31,6 @@ def is_constant(value: Any) -> bool:
     )
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Return an instance's own attributes, without running any of its code."""
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return found if type(found) is dict else {}
-
-
 def only_adds(value: Any, attributes: tuple[str, ...]) -> bool:
     """Say whether these attributes only add to a container, as `calls.append` does."""
     return (
@@ -65,22 +53,3 @@ def innermost(value: Any) -> FunctionType | None:
         else:
             break
     return value if type(value) is FunctionType else None
-
-
-class _PlainPickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        raise TypeError("it holds more than built-in data")
-
-
-def fingerprint(value: Any) -> bytes | None:
-    """Return bytes that change if built-in data does, or None for any other value.
-
-    They hold within one process, and take a twentieth of the time of describing nested data.
-    """
-    if type(value) not in (list, dict, set, tuple):
-        return None
-    try:
-        _PlainPickler(file := io.BytesIO()).dump(value)
-    except (TypeError, RecursionError, pickle.PicklingError):
-        return None
-    return data if len(data := file.getvalue()) < 256 else blake3(data).digest()
