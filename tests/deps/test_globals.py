@@ -1,0 +1,136 @@
+"""A global client or model has one key in every process, and lazy loading is no change."""
+
+# ruff: noqa: E501
+
+import http.server
+import threading
+
+import pytest
+
+from tests.rigs.edits.table import edit, in_main
+from tests.rigs.edits.trial import Trial, write
+
+
+@pytest.fixture
+def server():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.send_header("Set-Cookie", f"visit={id(self)}")
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+CLIENTS = {
+    "botocore": (
+        "import botocore.session\nCLIENT = botocore.session.Session().create_client('s3', 'SETTING', "
+        "endpoint_url=URL, aws_access_key_id='a', aws_secret_access_key=os.environ['API_KEY'])",
+        "CLIENT.head_bucket(Bucket='bucket')",
+    ),
+    "requests": (
+        "import requests\nCLIENT = requests.Session()\nCLIENT.headers['Accept-Language'] = 'SETTING'"
+        "\nCLIENT.trust_env = False",
+        "CLIENT.get(URL)",
+    ),
+    "an object that holds one": (
+        "import urllib3\nclass Scorer:\n    def __init__(self, model):\n"
+        "        self.model, self.pool = model, urllib3.PoolManager()\nCLIENT = Scorer('SETTING')"
+        "\ndef use(client): return client.pool.request('GET', URL)",
+        "use(CLIENT)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CLIENTS)
+def test_a_client_has_one_key_before_and_after_use(tmp_path, server, name):
+    making, use = CLIENTS[name]
+    top = f"import os\nURL = {server!r}\n{making}\ncached = cached(ignore=['unseen:network'])"
+    top += f"\ndef warm(): os.environ.get('WARM') and {use}"
+    environments = {"API_KEY": "mine"}, {"API_KEY": "yours", "WARM": "1"}
+    call = "[warm(), f(1), f(2)][1:]"
+    trial = Trial(
+        edit(name, f"{use}\nreturn x", top=top, call=call, environment=environments), tmp_path
+    )
+    first = trial.run()
+    trial.apply()
+    second = trial.run()
+    assert (first.built, second.built) == (True, False), second.log
+    assert "WARNING" not in first.log + second.log
+    write(trial.project, in_main("SETTING", "other"))
+    assert trial.run().built
+
+
+LAZY = {
+    "a variable": "MODEL = None\ndef get(x):\n    global MODEL\n    if MODEL is None: MODEL = load()\n    return MODEL",
+    "a table": "TABLE = {}\ndef get(x):\n    if 'k' not in TABLE: TABLE['k'] = load()\n    return TABLE['k']",
+    "an attribute": "class Holder:\n    _text = None\n    def get(self, x):\n        if self._text is None: self._text = load()\n        return self._text\nget = Holder().get",
+    "a closure": "def memo(f):\n    table = {}\n    def wrapper():\n        if () not in table: table[()] = f()\n        return table[()]\n    return wrapper\nonce = memo(load)\ndef get(x): return once()",
+    "an lru_cache": "import functools\nonce = functools.cache(load)\ndef get(x): return once()",
+    "a cached_property": "import functools\nclass Holder:\n    text = functools.cached_property(lambda self: load())\nHOLDER = Holder()\ndef get(x): return HOLDER.text",
+    "an import": "def get(x):\n    import loader\n    return loader.TEXT",
+}  # fmt: skip
+LOAD = "def load(): return open('VOCAB.TXT'.lower()).read() + '!'\n"
+
+
+@pytest.mark.parametrize("name", LAZY)
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [({"vocab.txt": "new"}, "new!2"), ({"loading.py": ("'!'", "'?'")}, "a b?2")],
+    ids=["file", "code"],
+)
+def test_a_call_that_finds_it_loaded_has_the_facts_of_one_that_loads(
+    tmp_path, name, change, result
+):
+    calls = {"CALLS": "12"}, {"CALLS": "2"}
+    top, call = (
+        f"import os\nfrom loading import load\n{LAZY[name]}",
+        "[*map(f, os.environ['CALLS'])][-1]",
+    )
+    trial = Trial(edit(name, "return get(x) + x", top=top, call=call, environment=calls), tmp_path)
+    write(trial.project, {"loading.py": LOAD, "loader.py": "import loading\nTEXT = loading.load()"})
+    first = trial.run()
+    trial.apply()
+    alone = trial.run()
+    assert not alone.built and "WARNING" not in first.log + alone.log, first.log + alone.log
+    write(trial.project, change)
+    assert trial.run().result.strip() == repr(result)
+
+
+STATE = {
+    "a counter": "N = 0\ndef get(x):\n    global N\n    N += 1\n    return N",
+    "a vocabulary": "IDS = {}\ndef get(x):\n    if x not in IDS: IDS[x] = len(IDS)\n    return IDS[x]",
+    "what was seen": "SEEN = {}\ndef get(x):\n    if x in SEEN: return 0\n    SEEN[x] = True\n    return 1",
+    "a setting": "SIZE = None\ndef get(x):\n    global SIZE\n    if SIZE is None: SIZE = x\n    return SIZE",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", STATE)
+def test_other_state_is_a_change(tmp_path, name):
+    log = Trial(edit(name, "return get(x)", top=STATE[name]), tmp_path).run().log
+    assert "reads and also changes" in log
+
+
+def test_a_map_describes_a_global_once_and_not_for_each_file(store, here):
+    class Model:
+        def __casstore_describe__(self):
+            described.append(1)
+
+    described, paths = [], [here / f"{n}.txt" for n in range(60)]
+    for path in paths:
+        path.write_text(path.name)
+    scope = {"__name__": __name__, "MODEL": Model()}
+    exec("def size(path): return MODEL and len(open(path).read())", scope)
+    store.cached(ignore=["global:described"])(scope["size"]).map(list(map(str, paths)))
+    assert len(described) < 20
