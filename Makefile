@@ -14,11 +14,13 @@ SHARING_TESTS = tests/mirror tests/teams tests/lockfiles
 CLI_TESTS = tests/cli tests/test_docs.py tests/test_examples.py
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
 ALL_TESTS = $(sort $(wildcard tests/test_*.py) $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py))))
-OTHER_TESTS = $(SHARING_TESTS) $(CLI_TESTS) tests/rigs tests/guests tests/integrations
+OTHER_TESTS = $(SHARING_TESTS) $(CLI_TESTS) tests/rigs tests/guests tests/integrations \
+	tests/projects
 MAIN_TESTS = $(filter-out $(OTHER_TESTS),$(ALL_TESTS))
 EDITS = tests/rigs/edits/test_random.py tests/rigs/edits/test_table.py
 SOAKS = $(addprefix soak-,rigs values pythons crowd guests)
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
+PROJECT_PYTHONS ?= python3.11 python3.14
 OLD_PANDAS = 2.3.3
 LIGHT_EXTRAS = s3 remote sign arrow pandas
 LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.py \
@@ -27,7 +29,7 @@ LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.
 # Images often set this. Each interpreter that a test starts would then compile all it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-servers test-rigs test-pythons test-integrations
+.PHONY: demo test test-lowest test-servers test-rigs test-pythons test-integrations test-projects
 .PHONY: test-sharing test-cli test-pandas test-guests lint soak $(SOAKS) mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
@@ -79,6 +81,13 @@ test-pandas: $(VENV)/.test $(OLD_PANDAS:%=$(VENV)/pandas-%/.installed)
 			$(PYTEST) -n 2 tests/formats/test_pandas.py tests/formats/test_codecs.py || exit; \
 	done
 
+# Caches calls into real projects, installed as the user's own code. Needs PROJECT_PYTHONS on PATH.
+test-projects: $(PROJECT_PYTHONS:%=$(VENV)/projects-%/.installed)
+	for python in $(PROJECT_PYTHONS); do \
+		tests/support/isolated $(VENV)/projects-$$python/bin/python -m pytest -q --timeout 900 \
+			tests/projects || exit; \
+	done
+
 # Needs root, and micromamba and minio on PATH.
 test-integrations:
 	tests/integrations/run
@@ -113,8 +122,9 @@ mutants: $(VENV)/.test
 
 # Needs nginx, minio, s5cmd, rclone, rsync, casync, b3sum, curl and GNU time.
 # `make bench CASES="hit ingest"` runs only those.
-bench: $(VENV)/.bench
-	tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
+bench: $(VENV)/.bench $(VENV)/projects-python3.11/.installed
+	BENCH_PROJECTS=$(abspath $(VENV))/projects-python3.11 \
+		tests/support/isolated $(BIN)/python -m benchmarks $(CASES)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
@@ -152,4 +162,15 @@ $(VENV)/lowest/.test: $(PINS) | $(BIN)/python $(UV)
 $(VENV)/pandas-%/.installed: | $(BIN)/python $(UV)
 	rm -rf $(@D)
 	$(INSTALL) --python $(VENV) --no-deps --target $(@D) pandas==$* tzdata
+	touch $@
+
+# With their records beside them, the projects would be libraries. Some ask for their own version.
+$(VENV)/projects-%/.installed: $(PINS) $(wildcard tests/projects/*.txt) | $(UV)
+	$(NEW_VENV) --python $* $(@D)
+	$(INSTALL) --python $(@D) --constraint constraints.txt --editable . \
+		--requirement tests/projects/libraries.txt
+	$(INSTALL) --python $(@D) --no-deps --target $(@D)/projects \
+		--requirement tests/projects/projects.txt
+	mkdir $(@D)/records
+	mv $(@D)/projects/*.dist-info $(@D)/records
 	touch $@

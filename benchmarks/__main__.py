@@ -16,6 +16,7 @@ from . import (
     large,
     many,
     maps,
+    projects,
     report,
     scale,
     sharing,
@@ -41,6 +42,7 @@ CASES = {
         *(sharing.crowd, sharing.sweep, sharing.pushes),
         *(many.forks, many.misses, many.questions, scale.scale),
         *(calls.hits, calls.miss, cached.helpers, cached.build, edits.edits),
+        projects.projects,
         *(maps.items, maps.shards, maps.history, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
     )
