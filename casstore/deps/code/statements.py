@@ -24,6 +24,7 @@ _REGISTERING = re.compile(r"register|^add_|^setattr$")
 _PROCESS = {"os", "sys", "atexit", "logging", "warnings", "signal", "multiprocessing"}
 """What a script sets up in these is about its process, and not about its results."""
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 
 
 @dataclass(eq=False)
@@ -64,13 +65,21 @@ def making(text: str, names: Collection[str], *, with_imports: bool = True) -> l
 
 
 def binding(text: str, name: str) -> list[Statement]:
-    every = _statements(text, is_script=True)
+    """Return the statements that bind or change a variable which holds data."""
+    lines = text.split("\n")
+    body = [
+        node
+        for node in parsed(text)
+        if not isinstance(node, _DEFINITIONS)
+        and any(name in line for line in lines[node.lineno - 1 : node.end_lineno])
+    ]
+    every = _statements(text, is_script=True, only=tuple(body))
     return [each for each in every if name in each.binds or name in each.changes]
 
 
 def setting_up(text: str, packages: Collection[str]) -> list[Statement]:
     """Return the statements that store into these libraries or Python's, or register with them."""
-    every = _statements(text, is_script=True)
+    every = _statements(text, is_script=True, only=tuple(filter(_may_set_up, parsed(text))))
     imported = {
         name
         for each in every
@@ -82,6 +91,17 @@ def setting_up(text: str, packages: Collection[str]) -> list[Statement]:
         for each in every
         if any(chain[0] in imported and "options" not in chain for chain in each.sets_up if chain)
     ]
+
+
+def _may_set_up(node: ast.AST) -> bool:
+    if isinstance(node, _DEFINITIONS):
+        decorators = map(last_name, node.decorator_list)
+        inner = node.body if isinstance(node, ast.ClassDef) else []
+        return any(map(_REGISTERING.search, decorators)) or any(map(_may_set_up, inner))
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        return not all(isinstance(each, ast.Name) for each in targets)
+    return not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
 
 def is_configurable(package: str, packages: Collection[str]) -> bool:
@@ -129,7 +149,7 @@ def meanings_in(text: str, path: tuple[str, ...]) -> set[str]:
 
 def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, (*_FUNCTIONS, ast.ClassDef)):
+        if isinstance(child, _DEFINITIONS):
             yield child
         elif not isinstance(child, ast.expr):
             yield from _definitions(child)
@@ -147,10 +167,12 @@ def _slice(
         needed |= more
 
 
-@lru_cache(maxsize=128)
-def _statements(text: str, *, is_script: bool) -> list[Statement]:
-    module = ast.Module(body := parsed(text), [])
-    omit = set(inert := inert_parts(module, loggers_in(body)))
+@lru_cache(maxsize=512)
+def _statements(
+    text: str, *, is_script: bool, only: tuple[ast.stmt, ...] | None = None
+) -> list[Statement]:
+    module = ast.Module(body := parsed(text) if only is None else list(only), [])
+    omit = set(inert := inert_parts(module, loggers_in(parsed(text))))
     pending: list[ast.AST] = [module]
     while pending:
         for each in _definitions(pending.pop()):
@@ -227,7 +249,7 @@ class _Reader:
             omit = omit - (set(node.body) - self._inert)  # its decorator may leave no trace of it
         self.found.append(statement := self._statement([*headers, node], omit))
         statement.has_effects = isinstance(node, ast.Expr | ast.Raise | ast.Assert)
-        is_definition = isinstance(node, (*_FUNCTIONS, ast.ClassDef))
+        is_definition = isinstance(node, _DEFINITIONS)
         for each in nodes_of(node, self._omit):
             called = [*getattr(each, "decorator_list", ()), *getattr(each, "bases", ())]
             match each:
