@@ -233,6 +233,12 @@ def is_generator(kind: type) -> bool:
     return _is_among(kind, _GENERATORS)
 
 
+def is_undrawn(generator: Any) -> bool:
+    """Say whether a `random.Random` is as seeding leaves it."""
+    _, (first, *_, position), _ = generator.getstate()
+    return bool(first == 1 << 31 and position == 624)
+
+
 def resolved_config(config: Any) -> Any:
     """Return an OmegaConf node as plain data. A field that cannot be resolved stays as written."""
     omegaconf = sys.modules["omegaconf"]

@@ -76,6 +76,8 @@ LAZY = {
     "a variable": "MODEL = None\ndef get(x):\n    global MODEL\n    if MODEL is None: MODEL = load()\n    return MODEL",
     "a table": "TABLE = {}\ndef get(x):\n    if 'k' not in TABLE: TABLE['k'] = load()\n    return TABLE['k']",
     "an attribute": "class Holder:\n    _text = None\n    def get(self, x):\n        if self._text is None: self._text = load()\n        return self._text\nget = Holder().get",
+    "a private attribute": "class Holder:\n    def __init__(self): self.__texts = {}\n    def get(self, x):\n        if 'k' not in self.__texts: self.__texts['k'] = load()\n        return self.__texts['k']\nget = Holder().get",
+    "a function's attribute": "def get(x):\n    try: return get.text\n    except AttributeError: get.text = load()\n    return get.text",
     "a closure": "def memo(f):\n    table = {}\n    def wrapper():\n        if () not in table: table[()] = f()\n        return table[()]\n    return wrapper\nonce = memo(load)\ndef get(x): return once()",
     "an lru_cache": "import functools\nonce = functools.cache(load)\ndef get(x): return once()",
     "a cached_property": "import functools\nclass Holder:\n    text = functools.cached_property(lambda self: load())\nHOLDER = Holder()\ndef get(x): return HOLDER.text",
@@ -120,6 +122,22 @@ STATE = {
 def test_other_state_is_a_change(tmp_path, name):
     log = Trial(edit(name, "return get(x)", top=STATE[name]), tmp_path).run().log
     assert "reads and also changes" in log
+
+
+def test_a_generator_counts_by_its_state_only_if_it_is_drawn_from(tmp_path):
+    top = "import random\nSPARE, USED = random.Random(), random.Random(1)"
+    trial = Trial(edit("draw", "return (USED if x else SPARE).random()", top=top), tmp_path)
+    assert [trial.run().built, trial.run().built] == [True, False]
+    write(trial.project, in_main("Random(1)", "Random(2)"))
+    assert trial.run().built
+
+
+def test_each_number_of_a_large_table_counts(tmp_path):
+    top = "TABLE = {str(n): [n / 7, 1] for n in range(2000)}"
+    trial = Trial(edit("table", "return TABLE[str(x)]", top=top), tmp_path)
+    assert [trial.run().built, trial.run().built] == [True, False]
+    write(trial.project, in_main("7, 1]", "7, 1.0]"))
+    assert trial.run().built
 
 
 def test_a_map_describes_a_global_once_and_not_for_each_file(store, here):

@@ -6,14 +6,18 @@
 """
 
 import inspect
+import marshal
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import chain
 from json.encoder import encode_basestring_ascii as quote
 from operator import is_not
 from types import FunctionType
 from typing import Any
 
 from ...local.store import LocalStore
+from ...model.ids import object_id
 from ...model.secret import looks_secret
 from .. import known
 from ..code.classes import counted_members, grows, outline_of
@@ -22,7 +26,7 @@ from ..code.places import Guards, place_of
 from ..code.project import Project
 from ..code.syntax import nested_in
 from ..code.uses import uses_of
-from ..inspection import SCALARS, innermost, only_adds
+from ..inspection import NUMBERS, SCALARS, innermost, only_adds
 from ..libraries import is_exempt, package_of
 from ..loading import attributes_of
 from .describer import Values, is_setting
@@ -32,6 +36,11 @@ from .text import digest, hashed, tag
 Shapes = dict[tuple[int, str], tuple[Any, Any]]
 """Containers and instances, each with a shallow copy of its items or its attributes."""
 
+CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
+"""The names by which code says that it would compute a value again."""
+
+_ROWS = 1000
+_FLAT = 2  # the last of marshal's formats whose bytes do not depend on which objects are shared
 _ADDRESSES = ("url", "uri", "endpoint", "host")
 
 
@@ -202,6 +211,10 @@ class Variables(Values):
 
     def _container(self, value: Any, kind: type, skip: Skip) -> str:
         items = value if kind in (tuple, frozenset) else self._unfilled(value, "items", value)
+        if self.by_name and self.is_ordered and not skip and _is_a_table(items):
+            rows = [*items.values()] if kind is dict else items
+            keys = self.text([*items]) if kind is dict else ""
+            return hashed(keys + object_id(marshal.dumps(rows, _FLAT)))
         if self.is_ordered or kind in (set, frozenset):
             return super()._container(items, kind, skip)
         parts = [[key, each] for key, each in items.items()] if kind is dict else items
@@ -212,7 +225,7 @@ class Variables(Values):
             parts = map(list, value.items()) if hasattr(kind, "items") else value
             return tag("unordered", *sorted(map(self.text, parts)))
         if not self.is_ordered and kind.__name__ == "Pattern":
-            return self.text([value.flags, value.pattern])
+            return self.text([value.flags, sorted(value.pattern)])
         return super()._compound(value, kind, skip)
 
     def _string(self, text: str) -> str:
@@ -226,6 +239,8 @@ class Variables(Values):
         if grows(kind := type(value)):
             self.growing.add("" if kind.__module__ == self._project.module else kind.__module__)
             state = {name: each for name, each in state.items() if type(each) is not kind}
+        if kind.__module__ == "collections":  # what some code has hung on a container
+            state = {name: each for name, each in state.items() if not CACHE.search(name)}
         pairs = dict(state.pop("@pairs", ())) if issubclass(kind, dict) else None
         if "__wrapped__" in state:  # a decorator keeps what it has copied from its function
             text = getattr(innermost(value), "__doc__", None)
@@ -285,6 +300,17 @@ def is_unset(value: Any) -> bool:
     """Say whether a value is one of those that stand for something which is not loaded yet."""
     kind = type(value)
     return kind is object or (kind in (type(None), bool, str, list, dict, set) and not value)
+
+
+def _is_a_table(items: Any) -> bool:
+    """Say whether a container has many rows of numbers, which are then hashed at C's speed."""
+    rows = items.values() if type(items) is dict else items
+    return (
+        type(items) in (dict, list, tuple)
+        and len(items) >= _ROWS
+        and set(map(type, rows)) <= {list, tuple}
+        and set(map(type, chain.from_iterable(rows))) <= NUMBERS
+    )
 
 
 def _values(items: Any) -> Any:

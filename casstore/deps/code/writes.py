@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from .meaning import last_name
+from .places import path_of
 from .syntax import Definition, first_line
 
 _LOADING = {"update", "extend", "append", "add"}
@@ -29,8 +30,12 @@ class Writes:
 
 
 @lru_cache(maxsize=4096)
-def writes_of(tree: Definition) -> Writes:
-    return _Function(tree).writes
+def writes_of(tree: Definition, owner: str = "") -> Writes:
+    """In a method of the class `owner`, Python spells a private name with that of the class."""
+    writes = _Function(tree).writes
+    for names in (writes.fills, writes.parts, writes.others) if owner else ():
+        names |= {path_of(f"{owner}.{name}")[-1] for name in names}
+    return writes
 
 
 class _Function:

@@ -4,13 +4,12 @@ Lazy loading and memo tables are no change: the call would have given the same w
 counter is, and a hit would not repeat it.
 """
 
-import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 from weakref import finalize
 
-from ..arguments.variables import Variables, is_unset
+from ..arguments.variables import CACHE, Variables, is_unset
 from ..code.places import MISSING, Guards, Place
 from ..code.statements import EVERY
 from ..code.uses import uses_of
@@ -30,7 +29,6 @@ Held = Callable[[Collection[int]], dict[str, str]]
 """Returns the files and variables that were read under some functions, with their answers."""
 
 _MOST_HELD = 64  # files; each later call would depend on all that any earlier one has read
-_CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
 _COMPILING = {"exec", "compile", "eval"}
 _LOADING = {"__code__", "__class__", "__getattr__"}
 
@@ -94,7 +92,7 @@ class Changes:
 
     def _is_a_cache(self, name: str) -> bool:
         """Say whether the code does nothing to a variable but fill it, or calls it a cache."""
-        return (name in self._fillers and name not in self._others) or bool(_CACHE.search(name))
+        return (name in self._fillers and name not in self._others) or bool(CACHE.search(name))
 
     def _fillers_for(self, names: set[str]) -> set[int]:
         """Return the functions that write one of these, and those that had them do it."""

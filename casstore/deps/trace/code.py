@@ -156,7 +156,8 @@ class CodeCollector(Findings):
                     mentions.handed_over.add(name if name in named else EVERY)
         may_write = uses.stores or "setattr" in uses.names or MUTATORS & uses.names
         if may_write and (tree := tree_of(code, scope)):
-            self.writes[id(code)] = writes = writes_of(tree)
+            owner = "".join(path_of(code.co_qualname)[-2:-1])
+            self.writes[id(code)] = writes = writes_of(tree, owner)
             lines = {code.co_firstlineno + each for each in writes.lines}
             for each in nested_in(code) if lines else ():
                 self.holders.setdefault(id(each), (id(code), lines))
@@ -434,9 +435,11 @@ def _plain_steps(
     project: Project, value: Any, attributes: tuple[str, ...]
 ) -> tuple[list[str], Any]:
     """Follow attributes and keys through instances and dicts. Return their names, and the end."""
-    steps = []
+    steps: list[str] = []
     for attribute in attributes:
         name, kind = attribute.removeprefix(KEY), type(value)
+        if kind is FunctionType and attribute.isidentifier() and not hasattr(value, name):
+            return [*steps, name], MISSING  # it may be about to keep something there
         if (
             issubclass(kind, type | ModuleType)
             or (kind is dict) != attribute.startswith(KEY)

@@ -6,7 +6,7 @@ from collections.abc import Sized
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..code.classes import counted_members
+from ..code.classes import counted_members, is_special
 from ..code.places import (
     MISSING,
     Place,
@@ -41,13 +41,14 @@ class Completion:
         """What was read to fill the values that this build found filled, and the answers then."""
         self.has_warm_cache = False
         """Whether it used a cache of which nobody knows what was read to fill it."""
+        self.is_blind = False
         self._tried: set[int] = set()
         self.inherited: dict[int, Work] = {}
         self._opened: set[int] = set()
 
     def complete(self, world: Answers, *, is_blind: bool, is_alone: bool) -> None:
         """Gather what the trace could not show. If it `is_blind`, any code may have run unseen."""
-        code, size = self._code, None
+        code, size, self.is_blind = self._code, None, is_blind
         while size != (size := self._size()):
             code.settle()
             if is_blind:
@@ -154,7 +155,12 @@ class Completion:
                 is_whole = looks_up_members(each, scope)
                 for name in list(sys.modules):
                     is_named = name in texts or name.rpartition(".")[2] in texts
+                    is_for_its_file = name == "__main__" and "__file__" in uses.names
                     if is_named and (found := self._project.scope_of(name)):
+                        if is_for_its_file and not is_whole:
+                            for member in filter(lambda it: not is_special(it), uses.names):
+                                code.follow(found, (member,))
+                            continue
                         code.enter_module(found, is_whole=is_whole and name in texts - values)
                 if any(use.name == "__name__" for use in uses.reads):
                     code.enter_module(scope)

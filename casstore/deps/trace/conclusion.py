@@ -23,8 +23,8 @@ from ..code.statements import EVERY
 from ..code.syntax import nested_in
 from ..code.uses import uses_of
 from ..dependencies import CHANGED
-from ..known import ORIGINS
-from ..libraries import is_exempt, package_of
+from ..known import ORIGINS, is_undrawn
+from ..libraries import ABSENT, is_exempt, package_of
 from ..loading import loaded
 from ..reader import DATA, SUBCLASSES, UNLOADED
 from ..reading import MARK
@@ -35,6 +35,7 @@ from .findings import Class
 _DOCSTRINGS = {"__doc__", "getdoc", "model_json_schema"}
 _HINTS = {"__annotations__", "get_type_hints", "get_annotations", "annotation", "return_annotation"}
 _SIGNATURES = {"signature", "getfullargspec", "__defaults__", "__kwdefaults__", "__code__"}
+_COPYING = {"getstate", "deepcopy", "dump", "dumps"}
 _BINARY = tuple(EXTENSION_SUFFIXES)
 
 
@@ -51,6 +52,7 @@ class Conclusion:
             if question not in irrelevant and not question.startswith("closure ")
         }
         self._forget_order(answers)
+        self._forget_generators(answers)
         questions = {
             *self._bindings(answers),
             *self._definitions(),
@@ -84,6 +86,14 @@ class Conclusion:
             del answers[question]
             asked = Place.parse(question)[1].question("items")
             answers[asked] = self._code.now.answer(asked)
+
+    def _forget_generators(self, answers: dict[str, str]) -> None:
+        """An unseeded one differs in each process, which cannot matter if nothing draws from it."""
+        if self._completion.is_blind or _COPYING & self._mentions.names:
+            return
+        for question, generator in self._completion.makers.generators.items():
+            if is_undrawn(generator):
+                answers.pop(question, None)
 
     def _bindings(self, answers: dict[str, str]) -> list[str]:
         """Put into one fact for each module the globals of which only the name matters."""
@@ -149,6 +159,11 @@ class Conclusion:
             elif key in code.unparsed:
                 questions.add(Place(module, (), ("bytes",)).question("module"))
             elif place := place_of_code(project, each, name, scope, Guards()):
+                if (
+                    each.co_filename[:1] == "<"
+                    and code.answers.get(place.question("value")) == ABSENT
+                ):
+                    continue  # a build has made it from a string, and given it that name
                 questions.add(place.question("code"))
                 questions.add(place._replace(path=inner_path(each, place.path)).question("code"))
                 if (

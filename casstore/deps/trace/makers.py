@@ -9,6 +9,7 @@ import re
 import sys
 from contextlib import suppress
 from importlib.util import resolve_name
+from random import Random
 from typing import Any
 
 from ...model.secret import looks_secret
@@ -20,6 +21,7 @@ from ..code.statements import EVERY, SET, Statement, binding, importing, making,
 from ..code.syntax import text_of, tree_of
 from ..code.writes import writes_of
 from ..fillings import Code, Work, importings
+from ..known import is_undrawn
 from ..libraries import package_of
 from ..loading import Scope, loaded
 from ..reader import cells_since, texts_of
@@ -41,6 +43,8 @@ class Makers:
         """For each imported module, the globals that matter."""
         self.written_at_import: set[str] = set()
         self.unordered: set[str] = set()
+        self.generators: dict[str, Random] = {}
+        """Their statements stand for these, for as long as nothing has drawn from them."""
         self._sorted: set[str] = set()
         self._opaque: set[str] = set()
         self._followed: set[Statement] = set()
@@ -53,6 +57,8 @@ class Makers:
                 self._sorted.add(question)
                 self._follow_unordered(reading)
             is_opaque = reading.values.is_opaque or reading.values.has_clients
+            if type(reading.value) is Random and question not in self.generators:
+                self._follow_generator(reading)
             if is_opaque and question not in self._opaque:
                 self._opaque.add(question)
                 if question not in self._code.filled:  # or else a build has made it
@@ -71,6 +77,16 @@ class Makers:
             label = self._code.label(place)
             what = f"global {label} cannot be described, and no statement shows what made it"
             self._code.unseen.add(unseen.allowed_by(f"global:{label}", what))
+
+    def _follow_generator(self, reading: Reading) -> None:
+        kind, place = Place.parse(reading.question)
+        scope = self._project.scope_of(place.module) if kind == "value" else None
+        if (
+            scope
+            and is_undrawn(reading.value)
+            and self._account(scope, Place(place.module, (), place.path[:1]), "made")
+        ):
+            self.generators[reading.question] = reading.value
 
     def _follow_unordered(self, reading: Reading) -> None:
         kind, place = Place.parse(reading.question)
