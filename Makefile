@@ -58,14 +58,15 @@ test-guests: $(VENV)/.test
 	$(PYTEST) -n 2 --dist loadgroup tests/guests
 
 # What a cached call depends on is read from bytecode and from a trace, and both differ between
-# versions. Needs OTHER_PYTHONS on PATH, oldest first.
-test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%)
+# versions. Needs OTHER_PYTHONS on PATH, oldest first, and python3.15.
+test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%) test-python3.15
 	CASSTORE_TEST_PYTHONS="$(OTHER_PYTHONS:%=$(abspath $(VENV))/%/bin/python)" \
 		$(PYTEST) -n 2 $(ACROSS_PYTHONS)
 
-# All three trace alike, so only the newest runs more. `make soak` runs more on each.
+# They all trace alike, so only one runs more. `make soak` runs more on each.
 test-python3.%: TESTS = tests/cache tests/deps
 test-python3.14: TESTS = $(MAIN_TESTS) tests/rigs/edits/test_random.py
+test-python3.15: TESTS = tests/deps/test_hearing.py tests/deps/test_lazy_imports.py
 test-python3.%: $(VENV)/python3.%/.test
 	$(VENV)/python3.$*/bin/python $(QUICK_OPTIONS) $(TESTS)
 
@@ -147,6 +148,12 @@ $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(PINS) | $(BIN)/python 
 $(VENV)/python3.%/.test: $(PINS) | $(UV)
 	$(NEW_VENV) --python python3.$* $(@D)
 	$(INSTALL) --python $(@D) --constraint constraints.txt --editable ".[test]"
+	touch $@
+
+# Some of the pinned libraries have no build for it, so it gets the newest of a few.
+$(VENV)/python3.15/.test: $(PINS) | $(UV)
+	$(NEW_VENV) --python python3.15 $(@D)
+	$(INSTALL) --python $(@D) --editable . $$(grep -E '^(coverage|hypothesis|pytest)' constraints.txt)
 	touch $@
 
 # The lower bounds are resolved alone, or what only the tests need would raise them. That then

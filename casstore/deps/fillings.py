@@ -71,5 +71,7 @@ class Importing(NamedTuple):
 fillings: dict[str, Filling] = {}
 warmings: WeakKeyDictionary[object, Warming] = WeakKeyDictionary()
 importings: dict[str, Importing] = {}
+lazy_imports: dict[tuple[int, str], tuple[str, ...]] = {}
+"""By the `id` of a module's globals and a name, the target of a `lazy import` that a build met."""
 properties: dict[tuple[int, str], tuple[int, Work]] = {}
 """By an instance's `id` and a name, the `id` of what a build has put in that `cached_property`."""

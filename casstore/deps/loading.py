@@ -1,14 +1,18 @@
-"""Says whether a module's file may have changed since the module was imported."""
+"""What is loaded, and whether a module's file may have changed since it was imported."""
 
+import gc
 import os
 import sys
 import time
+import types
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 Scope = dict[str, Any]
 """A module's globals."""
+
+LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 
 _noticed: dict[str, tuple[object, int]] = {}
 """For each module, its spec, which a reload replaces, and a time by which it had been loaded."""
@@ -27,6 +31,27 @@ def attributes_of(value: Any) -> Scope:
 def loaded(name: str) -> Scope | None:
     """Return a module's globals. `vars` would make a lazy module load."""
     return None if (module := sys.modules.get(name)) is None else attributes_of(module)
+
+
+def target_of(lazy: object) -> tuple[str, ...]:
+    """Return the module that a `lazy import` will load, and the attributes that it will take.
+
+    Only the collector is shown them. The first has names to import, or else binds a package.
+    """
+    source, *taken = (it for it in gc.get_referents(lazy) if type(it) in (str, tuple, LAZY_IMPORT))
+    if type(source) is LAZY_IMPORT:
+        return *target_of(source), *taken
+    return (source if taken else source.partition(".")[0],)
+
+
+def stands_for(value: object, target: tuple[str, ...]) -> bool:
+    """Say whether a value is the lazy import of a target, or what that has given."""
+    if type(value) is LAZY_IMPORT:
+        return target_of(value) == target
+    found: object = sys.modules.get(target[0], target)
+    for name in target[1:]:
+        found = attributes_of(found).get(name, target)
+    return found is value
 
 
 def notice_imports() -> None:

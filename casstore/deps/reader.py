@@ -3,6 +3,7 @@
     code M:PATH          what the function of that name does
     value M:PATH [SKIP]  a global, a class's attribute, or a part of one
     items M:PATH [SKIP]  the same in any order, for one that has the order of a set
+    lazy M:NAME TARGET   whether a global is a lazy import of that, be it loaded or not
     class M:PATH         its bases and declared fields
     members M:PATH NAMES what these names stand for in a class or a module; or all of its names
     patches M:PATH NAMES which of these names in a library lead to the project's code
@@ -45,7 +46,7 @@ from .code.syntax import compiled, hash_of, text_of, tree_of
 from .inspection import innermost
 from .known import is_logger
 from .libraries import ABSENT
-from .loading import Scope, attributes_of, has_changed_since_import, loaded, unknown
+from .loading import Scope, attributes_of, has_changed_since_import, loaded, stands_for, unknown
 from .reading import Reading
 
 UNLOADED = "not imported"
@@ -116,6 +117,11 @@ class Reader:
         reading.describe(value)
         reading.say(reading.answer)
         reading.is_mutable, reading.check = True, bool
+
+    def _lazy(self, reading: Reading, place: Place) -> None:
+        if place.names and (value := self._find(reading, place)) is not MISSING:
+            reading.say("bound" if stands_for(value, place.names) else "rebound")
+            reading.is_mutable = True
 
     def _class(self, reading: Reading, place: Place) -> None:
         if (kind := self._find(reading, place)) is not MISSING:
@@ -292,7 +298,7 @@ _KINDS: dict[str, Callable[[Reader, Reading, Place], None]] = {
     kind: getattr(Reader, f"_{kind}")
     for kind in (
         *("code", "value", "items", "closure", "class", "members", "patches", "doc", "hints"),
-        *("origin", "made", "touched", "setup", "import", "module"),
+        *("lazy", "origin", "made", "touched", "setup", "import", "module"),
     )
 }
 CODE_KINDS = tuple(_KINDS)

@@ -16,7 +16,7 @@ VERBS = ("was edited", "changed", "appeared", "is gone", "is now used", "is no l
 TOO_FEW = "they are those of casstore 0.2.0, and too few to trust; accept() keeps that result"
 
 _OF_CODE = {
-    **dict.fromkeys(("code", "value", "class", "module", "import"), "{}"),
+    **dict.fromkeys(("code", "value", "items", "lazy", "class", "module", "import"), "{}"),
     "members": "a name in {}",
     "patches": "a patch to {}",
     "made": "the statement that makes {}",

@@ -30,11 +30,11 @@ from ..code.statements import EVERY
 from ..code.syntax import nested_in, tree_of
 from ..code.uses import KEY, Use, arguments_in, looks_up_members, seeds_a_generator, uses_of
 from ..code.writes import MUTATORS, writes_of
-from ..fillings import warmings
+from ..fillings import lazy_imports, warmings
 from ..inspection import innermost, only_adds
 from ..known import holds_a_connection, is_no_input
 from ..libraries import ABSENT, package_of
-from ..loading import Scope, attributes_of, loaded
+from ..loading import LAZY_IMPORT, Scope, attributes_of, loaded, stands_for, target_of
 from ..program import Moment
 from ..reading import Reading
 from .findings import Class, Findings, Memoized, Property
@@ -165,6 +165,8 @@ class CodeCollector(Findings):
     def _is_of_a_library(self, value: Any, code: CodeType, name: str) -> bool:
         if value is None:  # it may have been imported in the function
             return name in code.co_varnames and name in code.co_names
+        if type(value) is LAZY_IMPORT:
+            return self.project.is_a_library(target_of(value)[0])
         if issubclass(type(value), ModuleType):
             return self.project.is_a_library(name_of(attributes_of(value)))
         is_code = type(value) is FunctionType or issubclass(type(value), type)
@@ -181,6 +183,8 @@ class CodeCollector(Findings):
             return []
         if value is os.environ or name.startswith(KEY) or name == "__dict__":
             return []
+        if target := _lazy_target(scope, name):
+            return self._follow_target(scope, path, target, at_import)
         if rest[-1:] == ("__name__",) and not issubclass(type(value), ModuleType):
             rest = rest[:-1]
         steps, part = _plain_steps(self.project, value, rest)
@@ -239,6 +243,19 @@ class CodeCollector(Findings):
                 return self._follow_module(found, use.attributes, at_import)
             self.pending[name, use.attributes] = None
         return []
+
+    def _follow_target(
+        self, scope: Scope, path: tuple[str, ...], target: tuple[str, ...], at_import: bool
+    ) -> list[Any]:
+        """A global from a `lazy import` counts as if the function itself had that import."""
+        if target[:2] == (name_of(scope), path[0]):  # a package's own submodule
+            target = ".".join(target[:2]), *target[2:]
+        elif (module := self.project.module_of(scope)) is not None:
+            question = Place(module, path[:1], target).question("lazy")
+            self.answers.setdefault(question, self.now.answer(question))
+        return self._follow_import(
+            Use("import", target[0], target[1:] + path[1:]), scope, at_import
+        )
 
     def _follow_lazy(self, scope: Scope, path: tuple[str, ...], at_import: bool) -> list[Any]:
         """A package may yet gain a member: a submodule, or what `__getattr__` takes from one."""
@@ -453,6 +470,14 @@ def _plain_steps(
         steps.append(name)
         value = members[name]
     return steps, value
+
+
+def _lazy_target(scope: Scope, name: str) -> tuple[str, ...] | None:
+    """A global that an earlier build has loaded counts as it would in a fresh process."""
+    if type(value := scope.get(name)) is LAZY_IMPORT:
+        lazy_imports[id(scope), name] = target_of(value)
+    target = lazy_imports.get((id(scope), name))
+    return target if target and stands_for(value, target) else None
 
 
 def _things(reading: Reading | None) -> list[Any]:
