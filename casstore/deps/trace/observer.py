@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ...local.store import LocalStore
@@ -53,7 +53,7 @@ class Observer:
         self._completion = Completion(code)
         self._changes: Changes | None = None
         entry = now.reader.entry
-        functions = [each for each in call.found.values() if hasattr(each, "__code__")]
+        functions = [each for each in call.found.values() if type(each) is FunctionType]
         code.covered.update(
             id(it) for each in (entry, *functions) for it in nested_in(each.__code__)
         )
@@ -72,7 +72,9 @@ class Observer:
         """A function in `depends` need not run, and neither need any of a module."""
         for each in things:
             (values := Values(self.code.project, self._store)).text(each)
-            self.code.hidden |= {k: it for k, it in values.found.items() if hasattr(it, "__code__")}
+            self.code.hidden |= {
+                k: it for k, it in values.found.items() if type(it) is FunctionType
+            }
             classes = [it for it in values.found.values() if issubclass(type(it), type)]
             self._completion.assumptions.run_classes(classes)
             if issubclass(type(each), ModuleType) and values.found:
