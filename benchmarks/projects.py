@@ -11,9 +11,7 @@ import casstore
 from tests.projects.checkout import Checkout
 from tests.projects.table import EDITS
 
-from .harness import SCALE, Contender, Figure, Result, Timing, race, ratio
-
-ROUNDS = 3 if SCALE == 1 else 1
+from .harness import Contender, Figure, Result, Timing, race, ratio
 
 
 def nothing() -> None:
@@ -30,13 +28,10 @@ def _timing(samples: list[float]) -> Timing:
     return Timing(statistics.median(samples), min(samples), max(samples), 0)
 
 
-def _medians(checkout: Checkout, modes: tuple[str, ...], *arguments: str) -> list[float]:
-    """Each round begins with an empty store, so its first cached call builds."""
-    rounds = []
-    for _ in range(ROUNDS):
-        shutil.rmtree(checkout.store, ignore_errors=True)
-        rounds.append([checkout.run(mode, *arguments, script="timer.py") for mode in modes])
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+def _seconds(checkout: Checkout, modes: tuple[str, ...], *arguments: str) -> list[float]:
+    """It begins with an empty store, so the first cached call builds."""
+    shutil.rmtree(checkout.store, ignore_errors=True)
+    return [checkout.run(mode, *arguments, script="timer.py") for mode in modes]
 
 
 def _loop(scratch: Path) -> Result:
@@ -45,7 +40,7 @@ def _loop(scratch: Path) -> Result:
         Contender("casstore", lambda: cached(next(numbers))),
         Contender("uncached", lambda: empty_calls(0)),
     ]
-    timings = race(contenders, 2 * ROUNDS + 1)
+    timings = race(contenders, 7)
     title = "Build of a loop of empty calls, Python {}.{}".format(*sys.version_info)
     return Result(title, timings, [ratio(timings, "uncached", 1.5)])
 
@@ -58,10 +53,10 @@ def projects(scratch: Path) -> list[Result]:
         checkout = Checkout(project, scratch / project, Path(environment).absolute())
         entries = list(checkout.run("compare"))  # which also compiles what they import
         for entry in entries:
-            plain, build, hit = _medians(checkout, ("uncached", "cached", "cached"), entry)
+            plain, build, hit = _seconds(checkout, ("uncached", "cached", "cached"), entry)
             added[f"{project}.{entry}"], hits[f"{project}.{entry}"] = max(0, build - plain), hit
         count = str(checkout.run("count", entries[0], script="timer.py"))
-        plain, build = _medians(checkout, ("uncached-long", "cached-long"), entries[0], count)
+        plain, build = _seconds(checkout, ("uncached-long", "cached-long"), entries[0], count)
         ratios[project] = Figure(f"{project}: time against uncached", build / plain, 1.1)
         long[project] = _timing([build])
     return [
