@@ -34,7 +34,9 @@ def warn_once(root: str, refusal: Error, outcome: str = "results are not cached"
     is_gone = isinstance(refusal, Corrupt) or code in (errno.ESTALE, errno.ENOENT, errno.ENOTDIR)
     if (trouble := (root, "gone" if is_gone else code)) not in _told:
         _told.add(trouble)
-        log.warning("%s: %s", outcome, refusal)
+        # A write that races with a deletion meets whichever part of the store has gone first.
+        cause = ", so the store or a part of it was deleted" * (code == errno.ENOENT)
+        log.warning("%s: %s%s", outcome, refusal, cause)
 
 
 def is_vanishing(resolver: Resolver) -> bool:
