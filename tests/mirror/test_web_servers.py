@@ -14,7 +14,8 @@ import pytest
 import urllib3
 
 import casstore
-from casstore.mirror.backends import logins, replies, retries
+from casstore.mirror.backends import retries
+from casstore.transport import logins, timeouts
 from tests.support import servers
 from tests.support.loopback import LoopbackServer
 from tests.support.needs import need_program
@@ -37,7 +38,7 @@ def served(request, host, nginx):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(replies, "READ_TIMEOUT", 0.2)
+    monkeypatch.setattr(timeouts, "READ", 0.2)
     monkeypatch.setattr(retries, "OUTAGE", 0.5)
     monkeypatch.setattr(retries, "_NOTICEABLE", 0.1)
 

@@ -5,82 +5,17 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.client import HTTPException
-from typing import NamedTuple
-from urllib.parse import SplitResult, quote, urljoin, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import quote, urljoin, urlsplit
 
-import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
 from ...errors import Error, ReadOnly, Unavailable
-from ...posix.threads import THREADS
-from ...version import USER_AGENT
-from . import logins, replies
+from ...transport import logins
+from ...transport.http import REDIRECTS, Route, exchange, pools
+from . import replies
 from .base import Listed, Pieces, Transient, Withheld, range_header
-from .clients import Clients
-
-_REDIRECTS = 10
-_ERROR_PAGE = 64 << 10  # a longer one costs its connection instead of being read
-
-
-class _Route(NamedTuple):
-    """A pool is made anew when one of these changes. The proxy's URL may hold a password."""
-
-    scheme: str
-    proxy: str
-    certificates: tuple[str | None, ...]
-
-    @classmethod
-    def to(cls, url: SplitResult) -> _Route:
-        proxy = getproxies().get(url.scheme, "")
-        certificates = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-        return cls(url.scheme, "" if not proxy or proxy_bypass(url.netloc) else proxy, certificates)
-
-    def __repr__(self) -> str:
-        return f"<route by {self.scheme}>"
-
-
-def _new_pool(route: _Route) -> urllib3.PoolManager:
-    # One context serves all connections, since loading the certificates takes tens of milliseconds.
-    context = ssl.create_default_context() if route.scheme == "https" else None
-    if not route.proxy:
-        return urllib3.PoolManager(maxsize=2 * THREADS, ssl_context=context)
-    proxy = urlsplit(route.proxy if "://" in route.proxy else f"http://{route.proxy}")
-    return urllib3.ProxyManager(
-        f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}",
-        proxy_headers=logins.proxy_authorization(proxy),
-        maxsize=2 * THREADS,
-        ssl_context=context,
-    )
-
-
-_pools = Clients(_new_pool)
-
-
-@contextmanager
-def _exchange(
-    route: _Route, method: str, url: SplitResult, headers: dict[str, str]
-) -> Iterator[BaseHTTPResponse]:
-    with _pools.borrowed(route) as pool:
-        reply = pool.request(
-            method,
-            url.geturl(),
-            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity", **headers},
-            timeout=urllib3.Timeout(connect=replies.CONNECT_TIMEOUT, read=replies.READ_TIMEOUT),
-            retries=False,
-            redirect=False,
-            preload_content=False,
-        )
-        try:
-            if reply.status >= 300 or method == "HEAD":
-                with suppress(exceptions.HTTPError):  # two reads leave the connection fit for reuse
-                    _ = reply.read1(_ERROR_PAGE, False) and reply.read1(_ERROR_PAGE, False)
-            yield reply
-        finally:
-            reply.close()
-            reply.release_conn()
 
 
 def _transient(error: BaseException) -> Transient:
@@ -90,7 +25,7 @@ def _transient(error: BaseException) -> Transient:
     while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
         error = cause
     if isinstance(error, TimeoutError):
-        _pools.forget()  # a firewall may have dropped the other idle connections too
+        pools.forget()  # a firewall may have dropped the other idle connections too
         return Transient(f"{way}it did not answer", unreachable=True)
     reason = isinstance(error, OSError) and error.strerror
     is_hopeless |= isinstance(error, ssl.SSLCertVerificationError)
@@ -114,11 +49,11 @@ class HttpBackend:
         """Follow redirects here, so that each step gets its own proxy, and credentials if any."""
         url = mirror = urlsplit(f"{quote(self.location, safe=':/%[]~@')}/{name}{query}")
         try:
-            for _ in range(_REDIRECTS):
-                route, sent = _Route.to(url), headers
+            for _ in range(REDIRECTS):
+                route, sent = Route.to(url), headers
                 if logins.may_follow(mirror, url):
                     sent = headers | logins.authorization(url, is_proxied=bool(route.proxy))
-                with _exchange(route, method, url, sent) as reply:
+                with exchange(route, method, url, sent) as reply:
                     if not (target := reply.get_redirect_location()):
                         self._require_success(reply, name)
                         self._has_compressed |= _is_compressed(reply)

@@ -11,12 +11,11 @@ from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, InvalidHeader
 
 from ...errors import Unavailable
+from ...transport import timeouts
 from .base import Pieces, Transient, Withheld
 
-CONNECT_TIMEOUT = 10.0
-READ_TIMEOUT = 20.0
 SLOWEST = 1024
-"""A reply counts as stalled if it brings fewer bytes a second than this, over `READ_TIMEOUT`."""
+"""A reply counts as stalled if it brings fewer bytes a second than this, over `timeouts.READ`."""
 
 _PIECE = 1 << 20
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z]+\d?[\s>])", re.IGNORECASE)
@@ -74,7 +73,7 @@ def _arrivals(reply: BaseHTTPResponse, decode: bool) -> Iterator[bytes]:
             while size < _PIECE // 4 and (part := reply.read1(_PIECE, decode_content=decode)):
                 parts.append(part)
                 size += len(part)
-                if (seconds := time.monotonic() - began) > READ_TIMEOUT:
+                if (seconds := time.monotonic() - began) > timeouts.READ:
                     if size < SLOWEST * seconds:
                         raise Transient(
                             f"it sent {size} bytes in {seconds:.0f} s", unreachable=True

@@ -1,51 +1,33 @@
-"""A mirror in an S3 bucket, through botocore and the usual AWS settings.
-
-botocore reads every source of credentials that the AWS tools do, starts no threads, and works
-in a forked DataLoader worker, where obstore 0.12 hangs. Its messages can quote a request, so only
-error codes get out, and nothing that it logs for us at DEBUG.
-"""
+"""A mirror in an S3 bucket. botocore's messages can quote a request, so only codes get out."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import logging
 import os
-import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from ...config.settings import flag
 from ...errors import Error, InvalidInput, ReadOnly, Unavailable, Unsupported, missing_extra
 from ...posix.interrupts import checkpoint
-from ...posix.threads import THREADS
-from ...version import USER_AGENT
 from . import replies
 from .base import Listed, Pieces, Transient, Withheld, range_header
-from .clients import Clients
 from .retries import retry
 
 try:
     import botocore.parsers
-    import botocore.session
-    import botocore.utils
     from botocore import exceptions
-    from botocore.config import Config
     from urllib3.exceptions import HTTPError
+
+    from ...transport.s3 import Settings, clients
 except ImportError as error:
     raise missing_extra("an s3:// mirror", "s3") from error
 
 _PART = 16 << 20  # each thread holds one in memory
-_UNASKED = 64 << 10  # so much fits in the socket's buffer, even if the server refuses it unread
 _MAX_PARTS = 10_000
 _CLIENT_HAS_GONE = 499
 """Once MinIO has wrongly concluded this, it says so to every later request on that connection."""
-_SETTINGS_FILES = {
-    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
-    "AWS_CONFIG_FILE": "~/.aws/config",
-}
 _TRY_AGAIN = {
     "SlowDown",
     "RequestTimeout",
@@ -54,80 +36,6 @@ _TRY_AGAIN = {
     "IncompleteBody",
     "XAmzContentSHA256Mismatch",
 }
-
-
-class _Settings(NamedTuple):
-    """A client is made anew when one of these changes."""
-
-    variables: int
-    """This is a hash, so that no traceback can show a key."""
-    files: tuple[object, ...]
-
-    @classmethod
-    def current(cls) -> _Settings:
-        variables = {name: text for name, text in os.environ.items() if name.startswith("AWS_")}
-        files = []
-        for variable, default in _SETTINGS_FILES.items():
-            with suppress(OSError):  # a log-in helper rewrites these when the keys expire
-                status = os.stat(os.path.expanduser(variables.get(variable, default)))
-                files.append((status.st_ino, status.st_size, status.st_ctime_ns))
-        return cls(hash(tuple(variables.items())), tuple(files))
-
-
-def _may_be_logged(record: logging.LogRecord) -> bool:
-    """botocore's DEBUG log has session tokens and keys. Drop what it says during our own calls."""
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return record.levelno > logging.DEBUG or all(f.f_globals is not globals() for f in callers)
-
-
-def _new_client(_: _Settings) -> Any:
-    for name in list(logging.root.manager.loggerDict):  # a filter does not cover its children
-        if name.partition(".")[0] == "botocore":
-            logging.getLogger(name).addFilter(_may_be_logged)
-    session = botocore.session.Session()
-    is_anonymous = flag("AWS_NO_SIGN_REQUEST") or not session.get_credentials()
-    config = Config(
-        retries={"total_max_attempts": 1},
-        signature_version=botocore.UNSIGNED if is_anonymous else None,
-        connect_timeout=replies.CONNECT_TIMEOUT,
-        read_timeout=replies.READ_TIMEOUT,
-        max_pool_connections=2 * THREADS,
-        # Content-MD5 guards uploads on every server; the newer checksums don't.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-        # The signature covers Content-MD5, and so the body. botocore relies on that over HTTPS.
-        s3={"payload_signing_enabled": False},
-        user_agent=USER_AGENT,  # botocore's own is a fifth of a request
-    )
-    # The other AWS tools prefer this variable, and botocore reads only AWS_DEFAULT_REGION.
-    client = session.create_client("s3", os.environ.get("AWS_REGION") or None, config=config)
-    client.meta.events.register("before-sign.s3", _send_body_at_once)
-    client.meta.events.register("after-call.s3.GetObject", _expose_reply)
-    if os.environ.get("AWS_REQUEST_PAYER"):
-        client.meta.events.register("before-parameter-build.s3", _agree_to_pay)
-    return client
-
-
-_clients = Clients(_new_client)
-
-
-def _expose_reply(http_response: Any, parsed: dict[str, Any], **_: object) -> None:
-    """Hand over urllib3's own reply, since botocore's wrapper drops the end of a cut one."""
-    parsed["Reply"] = http_response.raw
-
-
-def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
-    params["RequestPayer"] = "requester"
-
-
-def _send_body_at_once(request: Any, **_: object) -> None:
-    """Spare a small upload the round trip in which it would ask whether its body is welcome."""
-    if "Expect" in request.headers and _length(request.body) <= _UNASKED:
-        del request.headers["Expect"]
-
-
-def _length(body: Any) -> int:
-    return int(botocore.utils.determine_content_length(body) or 0)
 
 
 def _status(response: dict[str, Any]) -> int:
@@ -151,7 +59,7 @@ class S3Backend:
     @contextmanager
     def _calling(self, *, writing: bool = False) -> Iterator[Any]:
         try:
-            with _clients.borrowed(_Settings.current()) as client:
+            with clients.borrowed(Settings.current()) as client:
                 yield client
         except exceptions.ClientError as error:
             if _status(error.response) == _CLIENT_HAS_GONE:
@@ -163,7 +71,7 @@ class S3Backend:
                 f"{self.location} does not name a bucket", advice="write s3://bucket/prefix"
             ) from None
         except (exceptions.ReadTimeoutError, exceptions.ConnectTimeoutError):
-            _clients.forget()  # a firewall may have dropped the other idle connections too
+            clients.forget()  # a firewall may have dropped the other idle connections too
             raise Transient("it did not answer", unreachable=True) from None
         except exceptions.EndpointConnectionError as error:
             raise Transient(type(error).__name__, unreachable=True) from None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from ...posix.interrupts import uninterrupted
+from ..posix.interrupts import uninterrupted
 
 S = TypeVar("S", bound=Hashable)
 T = TypeVar("T")

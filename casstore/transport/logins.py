@@ -11,8 +11,8 @@ from ipaddress import ip_address
 from netrc import NetrcParseError, netrc
 from urllib.parse import SplitResult, unquote
 
-from ...errors import InvalidInput
-from ...events import log
+from ..errors import InvalidInput
+from ..events import log
 
 TOKENS = "CASSTORE_HTTP_TOKENS"
 ADVICE = (

@@ -1,0 +1,1 @@
+"""The connections to web servers and buckets, for mirrors and for remote files alike."""

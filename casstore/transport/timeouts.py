@@ -1,0 +1,4 @@
+"""How many seconds a server may take."""
+
+CONNECT = 10.0
+READ = 20.0
