@@ -5,7 +5,8 @@ BIN = $(VENV)/bin
 UV ?= $(BIN)/uv
 INSTALL = $(UV) pip install --quiet --system-certs
 NEW_VENV = $(UV) venv --quiet --clear --no-project --no-managed-python
-PINS = pyproject.toml constraints.txt
+# An install compiles the C, so that is among what it is made from.
+PINS = pyproject.toml constraints.txt $(wildcard casstore/deps/*/*.c casstore/deps/world/c/*)
 PYTEST_OPTIONS = -m pytest -q --timeout 900 --dist worksteal
 QUICK_OPTIONS = $(PYTEST_OPTIONS) -n auto --maxprocesses 8 -m "not server"
 PYTEST = $(BIN)/python $(PYTEST_OPTIONS)

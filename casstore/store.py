@@ -32,6 +32,7 @@ from .posix.interrupts import uninterrupted, uninterrupted_items, uninterrupted_
 from .public import public
 
 if TYPE_CHECKING:
+    from .cache.command import Run
     from .cache.explain import Explanation
     from .core.artifact import Artifact
     from .core.describe import Description
@@ -80,6 +81,7 @@ class Store:
         trust: Place | None = None,
         record: Place | None = None,
         lock: Place | None = None,
+        vouch: Iterable[Place] | Place | None = None,
     ) -> None:
         defaults = configuration.configured()
         root = configuration.default_root() if root is None else root
@@ -118,6 +120,7 @@ class Store:
             trust=configuration.file_setting("trust", trust, defaults),
             record=configuration.file_setting("record", record, defaults),
             lock=configuration.file_setting("lock", lock, defaults),
+            vouch=locations(defaults.get("vouch", ()) if vouch is None else vouch),
         )
         if is_url(settings.root):
             raise InvalidInput(
@@ -250,8 +253,11 @@ class Store:
         resolver, reading = self._resolver, _reading()
         with storage_errors("look up a ref"):
             frozen = reading.freeze(description, resolver.memos())
-            sys.audit("casstore.get", name)  # for the trace of a cached function's build
-            return reading.note_use(resolver, self._looked_up(name, frozen))
+            found = None
+            try:
+                return reading.note_use(resolver, found := self._looked_up(name, frozen))
+            finally:  # for the trace of a cached function's build
+                sys.audit("casstore.get", resolver.root, name, frozen.key, found)
 
     def _looked_up(self, name: str, description: Description) -> Artifact:
         resolver, reading = self._resolver, _reading()
@@ -351,7 +357,7 @@ class Store:
         from .core.publisher import Publisher
 
         frozen = self._freeze(description)
-        frozen.new_address(name)
+        sys.audit("casstore.publish", frozen.new_address(name).name)
         content = content_of(members, meta, self._resolver.writes_to)
         with Publisher(
             self._resolver, ProvenanceRecorder.of_members("publish", members)
@@ -388,7 +394,7 @@ class Store:
         from .core.ingest import ingest
 
         frozen = self._freeze(description)
-        frozen.new_address(name)
+        sys.audit("casstore.publish", frozen.new_address(name).name)
         with storage_errors(f"ingest {name}"):
             return ingest(
                 self._resolver,
@@ -405,6 +411,7 @@ class Store:
 
     def remove(self, name: str, description: object = None) -> None:
         """Drop a ref and its history. Its bytes stay until `gc`, or if pinned until `unpin`."""
+        sys.audit("casstore.publish", name)
         with self.transaction() as transaction:
             transaction.remove(name, description)
 
@@ -499,9 +506,9 @@ class Store:
     ) -> Any:
         """Cache a function by its arguments and by all else that its result depends on.
 
-        `name` defaults to the function's. `depends` adds values and `ignore` takes some out. With
-        `strict`, what cannot be checked is an error rather than a warning. A result that is older
-        than `max_age` is built again.
+        `name` defaults to the function's. `depends` adds values and `ignore` takes some out. A
+        result that cannot be checked is not reused, and with `strict` is an error. One that used
+        the network or the clock is reused until it is older than `max_age`, as any other is.
         """
         options = version, ignore, depends, strict, max_age
         if callable(name):  # the caller is two frames up, past `uninterrupted`
@@ -532,31 +539,28 @@ class Store:
         *,
         inputs: Iterable[Place] = (),
         timeout: Age | None = None,
+        max_age: Age | None = None,
+        ignore: Iterable[str] = (),
     ) -> Artifact:
-        """`get_or_build` with a program, which writes its result into `$CASSTORE_OUT`."""
-        from .cache import command as program
+        """Cache a program by all that it reads. Its result is what it writes into `$CASSTORE_OUT`.
 
-        words = program.arguments_of(command)
-        described = program.description_of(words, inputs, description)
-        job = program.Run(self._revived(), name, self._freeze(described), words)
-        return job.get_or_build(self._settings, None if timeout is None else parse_age(timeout))
+        What it writes elsewhere comes back on a hit. `max_age` and `ignore` are as in `cached`.
+        """
+        job = self._run(name, command, description, inputs, max_age, ignore)
+        return job.get_or_build(None if timeout is None else parse_age(timeout))
 
-    def _run_each(
-        self,
-        name: str,
-        command: Sequence[Place],
-        description: object,
-        inputs: Iterable[Place],
-        paths: Sequence[str],
-        workers: int,
-    ) -> Artifact:
+    @uninterrupted
+    def _run(self, name: str, *arguments: Any) -> Run:
+        """`arguments` are those of `run`, from the command on, without the timeout."""
+        from .cache.command import Run
+
+        return Run.of(self._revived(), name, *arguments)
+
+    def _run_each(self, run: Run, paths: Sequence[str], workers: int) -> Artifact:
         """This is `casstore run --each`."""
-        from .cache import command as program
         from .maps.commands import run_each
 
-        words = program.arguments_of(command)
-        described = program.description_of(words, inputs, description)
-        return run_each(self._revived(), self._settings, name, words, described, paths, workers)
+        return run_each(run, paths, workers)
 
     # Sharing
 

@@ -38,6 +38,8 @@ _SPELLING = {
     "overwrite": "--overwrite",
     "readonly": "--readonly",
     "shared": "--shared",
+    "max_age": "--max-age",
+    "ignore": "--ignore",
     "lock_timeout": "--lock-timeout",
     "if_unavailable": "CASSTORE_IF_UNAVAILABLE=build",
 }

@@ -1,16 +1,15 @@
 """`run` builds an artifact with any program, and `why` explains a miss."""
 
-from dataclasses import replace
 from glob import glob
 from typing import Annotated
 
 import typer
 
 from casstore import InvalidInput
-from casstore.cache.command import WROTE_NOTHING, description_of
+from casstore.posix.interrupts import uninterrupted
 
 from . import selecting
-from .context import Json, commands, open_store
+from .context import Json, commands, open_store, require_unit
 from .output import emit, say, say_path
 from .progress import working
 from .selecting import DescriptionFile, Fields, Name, description_from
@@ -20,8 +19,16 @@ app = commands()
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", "-i", metavar="PATH", help="A file or folder that the command reads; repeatable."
+        "--input", "-i", metavar="PATH", help="A file, folder or URL that counts whole; repeatable."
     ),
+]
+MaxAge = Annotated[
+    str | None,
+    typer.Option(metavar="AGE", help="Reuse a result for this long, also if it used the network."),
+]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ENTRY", help="Such as env:NAME or unseen:programs; repeatable."),
 ]
 
 
@@ -38,6 +45,8 @@ def run(
     inputs: Inputs = None,
     description: DescriptionFile = None,
     fields: Fields = None,
+    max_age: MaxAge = None,
+    ignore: Ignore = None,
     each: Annotated[
         list[str] | None,
         typer.Option(
@@ -61,24 +70,36 @@ def run(
 ) -> None:
     """Build once with any program, and print a folder that holds the result.
 
-    The key is the command's words, the inputs' content and the description. With --each, only
-    new or changed files are built, and the result has a folder for each.
+    It runs again when a program, file or variable that it used has changed. Files that it wrote
+    come back on a hit. With --each, only new or changed files are built, and the result has a
+    folder for each.
 
     \b
     Example:
-      casstore run sorted --input words.txt -- sh -c 'sort words.txt > "$CASSTORE_OUT/words"'
+      casstore run prep -- python prep.py
+      casstore run sorted -- sh -c 'sort words.txt > "$CASSTORE_OUT/words"'
       casstore run lines --each 'raw/*.txt' -j 8 -- sh -c 'wc -l "$0" > "$CASSTORE_OUT/n"' {}
     """
     described = description_from(description, fields)
     store = open_store(context, no_build=no_build or None, check=check or None)
+    require_unit("--max-age", max_age)
+    if jobs != 1 and not each:
+        raise InvalidInput("--jobs belongs to --each", advice="add that, or drop it")
     if each:
         paths = [path for pattern in each for path in sorted(glob(pattern, recursive=True))]
-        artifact = store._run_each(name, command, described, inputs or (), paths, jobs)
-    elif jobs != 1:
-        raise InvalidInput("--jobs belongs to --each", advice="add that, or drop it")
+        job = store._run(name, command, described, inputs or (), max_age, ignore or ())
+        artifact = store._run_each(job, paths, jobs)
     with working():
         if not each:
-            artifact = store.run(name, command, described, inputs=inputs or (), timeout=timeout)
+            artifact = store.run(
+                name,
+                command,
+                described,
+                inputs=inputs or (),
+                timeout=timeout,
+                max_age=max_age,
+                ignore=ignore or (),
+            )
         folder = artifact.view()
     if as_json:
         return emit({"name": name, "key": artifact.key, "id": artifact.id, "path": str(folder)})
@@ -96,6 +117,8 @@ def why(
     inputs: Inputs = None,
     description: DescriptionFile = None,
     fields: Fields = None,
+    max_age: MaxAge = None,
+    ignore: Ignore = None,
     as_json: Json = False,
 ) -> None:
     """Say why a look-up would miss: what became of the ref, or how the nearest differ.
@@ -105,15 +128,15 @@ def why(
       casstore why gpt/index -d seq_len=4096 -d corpus@=./texts
     """
     store, described = open_store(context), description_from(description, fields)
-    if command:
-        described = description_of(command, inputs or (), described)
-    elif inputs:
-        raise InvalidInput("--input belongs to a `run`", advice="add its command after --")
+    if (inputs or max_age or ignore) and not command:
+        raise InvalidInput("those options belong to a `run`", advice="add its command after --")
     with working():
-        ref = selecting.any_ref(store, name, described) or selecting.own_ref(store, name, None)
-        explanation = store.explain(*ref)
-        if command and explanation.hit and not store.get(*ref).manifest.entries:
-            explanation = replace(explanation, hit=False, reason=f"{name} misses: {WROTE_NOTHING}")
+        if command:
+            job = store._run(name, command, described, inputs or (), max_age, ignore or ())
+            explanation = uninterrupted(job.explain)()
+        else:
+            ref = selecting.any_ref(store, name, described) or selecting.own_ref(store, name, None)
+            explanation = store.explain(*ref)
     if not as_json:
         return say(*str(explanation).split("\n"))
     nearest = [

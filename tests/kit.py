@@ -14,6 +14,13 @@ from tests.support.needs import need
 PRELUDE = "import os, sys, time, pathlib, numpy as np, casstore\n"
 
 
+class Tally(list):
+    """Counts a cached function's builds. Unlike a list, it is no state that a hit would skip."""
+
+    def __casstore_describe__(self):
+        return None
+
+
 def python(code, *args, **options):
     """Run code in a new interpreter, and return what it printed."""
     done = subprocess.run(

@@ -120,4 +120,6 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
 
 async def _awaited(body: Body) -> Any:
     hook.follow_this_thread()
+    if build := trace.innermost.get():  # only asyncio's own loop shows which task it is running
+        build.activity.is_tapped &= isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
     return await value if inspect.isawaitable(value := body()) else value

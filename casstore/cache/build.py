@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
-from ..config.settings import Settings, flag
+from ..config.settings import Settings, flag, is_not_building
 from ..core.artifact import Artifact
 from ..core.batches.items import open_item
 from ..core.content import Content, Parts, content_of
@@ -90,15 +90,13 @@ class Described:
         description: Description,
         build: Callable[..., Any],
         staged: bool,
-        command: Sequence[str] | None = None,
     ) -> None:
-        """`command` is the program that `build` runs, if it only runs one."""
         if not callable(build):
             raise InvalidInput(
                 f"build must be a function, not a {type(build).__name__}", advice="pass it uncalled"
             )
         self._resolver, self._description = resolver, description
-        self._build, self._staged, self._command = build, staged, command
+        self._build, self._staged = build, staged
         self._content: Content | None = None
         self.address = description.address(name)
 
@@ -132,13 +130,11 @@ class Described:
             return content.manifest(None)
 
     @contextmanager
-    def built(self) -> Iterator[Callable[..., Artifact]]:
+    def built(self) -> Iterator[Callable[[], Artifact]]:
         name, description = self.address.name, self._description
         description.new_address(name)
         description.check_sources()  # the wait for the lock may have been long
         recorder = ProvenanceRecorder("get_or_build", self._build)
-        if self._command:
-            recorder = ProvenanceRecorder("run", command=self._command)
         # Tolerant: a mirror that went away during the build must not cost the build.
         if self._staged:
             with Stage(self._resolver, recorder, tolerant=True) as stage:
@@ -175,10 +171,6 @@ class Described:
             for member, value in returned.items():
                 stage.add(member, value)
         return stage
-
-
-def is_not_building(settings: Settings) -> bool:
-    return flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
 
 
 def is_checking(settings: Settings) -> bool:

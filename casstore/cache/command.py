@@ -1,66 +1,173 @@
-"""Any program as a builder. It runs in a process group that never outlives the call."""
+"""A command as a cached call. Its facts are what its programs were seen to read and write."""
 
 from __future__ import annotations
 
 import os
-import signal
-import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from glob import glob
-from typing import Any
+from typing import Any, Self
 
+from ..config.settings import is_not_building
 from ..core.artifact import Artifact
-from ..core.describe import Description
+from ..core.content import Known
+from ..core.describe import Description, freeze
+from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..core.stage import Stage
-from ..errors import CommandFailed, InvalidInput, Miss
-from ..events import log
+from ..deps import unseen
+from ..deps.code.project import Project
+from ..deps.dependencies import Dependencies
+from ..deps.kinds import Answers
+from ..deps.trace.trace import working_folder
+from ..deps.world import activity as activities
+from ..deps.world import tap
+from ..deps.world.facts import Spelling, World
+from ..deps.world.files import Habits
+from ..errors import InvalidInput, Miss, storage_errors
+from ..lockfiles.uses import open_described
+from ..model.calls import OBSERVED, fields_of
+from ..model.decoding import text_of
 from ..model.file import File
+from ..model.manifest import FOLDER, Manifest
 from ..model.names import several
-from ..model.secret import Secret
-from ..posix.interrupts import interruptibly, uninterrupted
-from .build import Described
+from ..model.units import Age, parse_max_age, printable
+from . import program
+from .build import NotStored, get_or_build
+from .judge import Variant
+from .subject import PREFIXES, Reuse, Subject, address_of
+from .traced import TracedJob
 
-WROTE_NOTHING = "its command wrote nothing into $CASSTORE_OUT, and an empty result is not reused"
-
-_GRACE = 5.0  # seconds between SIGTERM and SIGKILL
-
-# Leads the group, and kills it when its input ends: that is, also if we are killed outright.
-_WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM; echo; read _; kill -s KILL 0"]
+Place = str | os.PathLike[str]
 
 
-class Run(Described):
-    """A ref that a command builds. An empty result is kept, and is never reused.
-
-    Such a command most likely wrote somewhere else, and a hit would skip that work.
-    """
+class Command(Subject):
+    """`described` has its words, its inputs and the caller's own description."""
 
     def __init__(
-        self, resolver: Resolver, name: str, description: Description, command: list[str]
+        self, resolver: Resolver, reuse: Reuse, words: list[str], described: Description
     ) -> None:
-        super().__init__(resolver, name, description, partial(run, command), True, command)
-        self._empty: Miss | None = None
+        self.reuse, self.words, self.described = reuse, words, described
+        self.project, self.store = Project({}), resolver.memos()
+        self.inputs, self.unseen = described.witnesses, []
+        self.fields = {name: text_of(each) for name, each in fields_of(described.text).items()}
+        self.fields |= {"@code": '{"$code":"command"}', "@depends": "{}", OBSERVED: "true"}
+        self.address = address_of(described.new_address(reuse.name).name, self.fields)
 
-    def look(self) -> Artifact | Miss:
-        self._empty = None
-        if isinstance(found := super().look(), Miss) or found.manifest.entries:
+    def texts(self) -> Iterable[str]:
+        return map(os.fsdecode, self.words)
+
+    def run(self, stage: Stage, words: list[str], item: File | None = None) -> Dependencies:
+        """Run it, or its form for one `item`, and return its facts."""
+        activity = activities.Activity(self.project.root, working_folder())
+        activity.commands.append(" ".join(map(os.fsdecode, words)))
+        now = Answers(self.project, self.store, dict(os.environ), ignore=self.reuse.ignore)
+        try:
+            activities.begin(activity)
+            program.run(words, stage.dir, activity.id)
+        finally:
+            activities.end(activity)
+        covered = [*(each.file for each in self.inputs), *filter(None, [item])]
+        habits = Habits(has_native_code=False)
+        world = World(activity, self.project, now.ignore, covered, habits, lambda: Spelling(()))
+        answers = world.answers(now)
+        if not activity.is_tapped:
+            world.unseen.add(unseen.native("programs cannot be watched here"))
+        if not world.files.outputs and stage.dir.is_dir() and not any(stage.dir.iterdir()):
+            name = f" for {printable(os.path.relpath(item))}" if item else ""
+            world.unseen.add(f"it wrote nothing into $CASSTORE_OUT{name} {_WRITE_SOMETHING}")
+        return Dependencies(answers, unseen.few(world.unseen))
+
+
+_NO_FACTS = unseen.allowed_by("unseen:programs", "it was stored with no record of what it read")
+_WRITE_SOMETHING = "(to allow that, write an empty file there)"
+
+
+class Run(TracedJob):
+    """One run of a command, as a `Job`."""
+
+    has_items = False
+
+    def __init__(self, resolver: Resolver, command: Command) -> None:
+        super().__init__(resolver, command, None)
+        self.command = command
+
+    @classmethod
+    @tap.muted
+    def of(
+        cls,
+        resolver: Resolver,
+        name: str,
+        command: Sequence[Place],
+        description: object,
+        inputs: Iterable[Place],
+        max_age: Age | None,
+        ignore: Iterable[str],
+    ) -> Self:
+        words, entries = _words_of(command), several(ignore, "the names of what to ignore", str)
+        if odd := [each for each in entries if not each.startswith(PREFIXES[1:])]:
+            advice = f"begin it with {' or '.join(PREFIXES[1:])}"
+            raise InvalidInput(f"ignore names {odd[0]!r}, which a command has not", advice=advice)
+        with storage_errors("read the command's inputs"):
+            described = freeze(_description_of(words, inputs, description), resolver.memos())
+        reuse = Reuse(name, list(entries), parse_max_age(max_age))
+        return cls(resolver, Command(resolver, reuse, words, described))
+
+    @tap.muted
+    def get_or_build(self, timeout: float | None) -> Artifact:
+        try:
+            artifact = get_or_build(self.resolver, self, self.resolver.settings, timeout)
+        except NotStored as failure:
+            raise failure.refusal from None
+        self.conclude()
+        return artifact
+
+    def look(self, *, using: bool = True) -> Artifact | Miss:
+        """A result without facts, as 0.2.0 stored them, is one whose programs are unseen."""
+        if isinstance(found := super().look(using=using), Artifact) or found.gone or found.broken:
             return found
-        found.close()
-        self._empty = Miss(f"{self.address} misses: {WROTE_NOTHING}")
-        return self._empty
+        described, resolver = self.command.described, self.resolver
+        with storage_errors("look up a ref"):
+            address = described.address_in(resolver.repositories, self.address.name)
+            if isinstance(bare := resolver.find(address, touch=using), Miss):
+                return found
+        entries = bare.manifest.entries.values()
+        if not entries or any(each.kind == FOLDER for each in entries if self.has_items):
+            return Miss(f"{address} misses: it wrote nothing into $CASSTORE_OUT", gone=True)
+        if self.command.reuse.barred([_NO_FACTS]) and not is_not_building(resolver.settings):
+            return Miss(f"{address} misses: {_NO_FACTS}", gone=True)
+        self._variant = Variant(unseen=(_NO_FACTS,))
+        return Artifact(resolver, bare, address)
 
-    def why(self, miss: Miss) -> str:
-        return miss.reason if miss is self._empty else super().why(miss)
+    def open_locked(self) -> Artifact:
+        return open_described(self.resolver, self.address.name, self.command.described)
+
+    def identity(self) -> str:
+        return self.command.described.key
+
+    def measure(self, stored: Artifact) -> Manifest:
+        with Stage(self.resolver) as stage:
+            self._filled(stage)
+            return stage.seal()
 
     @contextmanager
-    def built(self) -> Iterator[Callable[..., Artifact]]:
-        with super().built() as publish:
-            yield lambda: publish(overwrite=self._empty is not None)
+    def built(self) -> Iterator[Callable[[], Artifact]]:
+        self.command.description.check_sources()  # the wait for the lock may have been long
+        recorder = ProvenanceRecorder("run", command=self.command.words)
+        # Tolerant: a mirror that went away during the build must not cost the build.
+        with Stage(self.resolver, recorder, tolerant=True) as stage:
+            traced = self._filled(stage)
+            content = Known(stage.seal(self._meta(traced)))
+            yield partial(self._publish, stage._publisher, content, traced)
+
+    def _filled(self, stage: Stage) -> Dependencies:
+        traced = self._vouched(self.command.run(stage, self.command.words))
+        for name, member in self._effects(traced, {}).items():
+            stage.add(name, member)
+        return traced
 
 
-def arguments_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
+def _words_of(command: Sequence[Place]) -> list[str]:
     if isinstance(command, str | bytes) or not isinstance(command, Iterable) or not command:
         raise InvalidInput("the command must be a list of words, like ['sh', '-c', 'make data']")
     words = list(command)
@@ -71,93 +178,15 @@ def arguments_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
     return [os.fspath(word) for word in words]
 
 
-def description_of(
-    command: list[str], inputs: Iterable[str | os.PathLike[str]], extra: object
-) -> dict[str, Any]:
+def _description_of(command: list[str], inputs: Iterable[Place], extra: object) -> dict[str, Any]:
     inputs = several(inputs, "the paths of the command's inputs", str, bytes, os.PathLike)
     files = {_label(path): path if isinstance(path, File) else File(path) for path in inputs}
     described: dict[str, Any] = {"command": command, "inputs": files}
     return described if extra is None else {**described, "with": extra}
 
 
-def _label(path: str | os.PathLike[str]) -> str:
+def _label(path: Place) -> str:
     """Return an input's shortest spelling. `link/../a` is not `a`, and both may be inputs."""
     given, short = os.fspath(path), os.path.normpath(path)
-    return short if given == short or os.path.realpath(given) == os.path.realpath(short) else given
-
-
-@uninterrupted
-def run(command: list[str], stage: Stage, item: str = "") -> None:
-    """Run a command that fills a stage. Its output goes to stderr, and it gets no input."""
-    environment, pid = {**os.environ, "CASSTORE_OUT": str(stage.dir)}, os.getpid()
-    # Messages end up in logs, and any argument may be a credential.
-    shown = repr(command[0]) if isinstance(command[0], Secret) else os.fsdecode(command[0])
-    pipe = subprocess.PIPE
-    with subprocess.Popen(_WATCHDOG, stdin=pipe, stdout=pipe, process_group=0) as watchdog:
-        assert watchdog.stdout
-        watchdog.stdout.readline()  # its trap is set
-        try:
-            child = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=2,
-                process_group=watchdog.pid,
-            )
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise InvalidInput(
-                f"cannot start {shown}: {reason}", advice="check its name and mode"
-            ) from None
-        try:
-            status = interruptibly(_wait, child)
-        finally:
-            if os.getpid() == pid:  # and not in a child that a signal handler has forked
-                _end(child, watchdog.pid, f"CASSTORE_OUT={stage.dir}")
-    if status is None:
-        raise CommandFailed(
-            f"the exit status of `{shown:.200}` was lost, so nothing was published",
-            1,
-            advice="do not ignore SIGCHLD, or wait for every child, while a command runs",
-        )
-    if status:
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise CommandFailed(f"`{shown:.200}` {how}; nothing was published", status)
-    if stage.dir.is_dir() and not any(stage.dir.iterdir()):
-        log.warning(
-            "%s wrote nothing into $CASSTORE_OUT%s, so it will run again next time; write the "
-            "result there, or an empty file if there is none",
-            shown,
-            f" for {item}" if item else "",
-        )
-
-
-def _wait(child: subprocess.Popen[bytes]) -> int | None:
-    """Return the exit status, or None if other code has taken it. `Popen.wait` would say 0 then."""
-    with suppress(ChildProcessError):
-        child.returncode = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
-    return child.returncode
-
-
-def _end(child: subprocess.Popen[bytes], group: int, variable: str) -> None:
-    try:
-        if child.poll() is None:
-            os.killpg(group, signal.SIGTERM)
-            with suppress(subprocess.TimeoutExpired):
-                interruptibly(child.wait, _GRACE)
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGKILL)
-        child.kill()
-        child.wait()
-        for pid in _escaped(os.fsencode(variable)):
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
-
-
-def _escaped(variable: bytes) -> Iterable[int]:
-    """Descendants that left the group. They still carry this run's variable."""
-    for process in glob("/proc/[0-9]*"):
-        with suppress(OSError), open(f"{process}/environ", "rb") as file:
-            if variable in file.read().split(b"\0"):
-                yield int(os.path.basename(process))
+    is_same = given == short or os.path.realpath(given) == os.path.realpath(short)
+    return short if is_same and "://" not in os.fsdecode(given) else given

@@ -1,6 +1,7 @@
 """`@store.cached`: the object that stands in a function's place."""
 
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable, Generator
@@ -8,7 +9,9 @@ from contextlib import suppress
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import (
     Any,
+    ParamSpec,
     Protocol,
+    TypeVar,
 )
 
 from ..config.settings import Settings
@@ -16,19 +19,23 @@ from ..core import by_reference
 from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
+from ..deps.world.tap import muted
 from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers
 from ..events import STARTED
 from ..formats import results
 from ..model.calls import require_ordinary
 from ..model.names import check_ref_name, several
 from ..model.refs import Address
-from ..model.units import parse_age
+from ..model.units import parse_max_age
 from ..posix.interrupts import uninterrupted
 from .build import NotStored, announce, get_or_build, get_unless_buildable
 from .call import Call
 from .explain import Explanation
 from .function import Function, Options
 from .streams import replayed
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _METHODS = ("describe", "explain", "accept", "map")
 _OF_A_FUNCTION = {
@@ -111,10 +118,10 @@ class CachedFunction:
         return await off_the_loop(functools.partial(self._result, args, kwargs))
 
     def _iterated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generator[Any, None, Any]:
-        call, store = uninterrupted(self._begun)(args, kwargs), self._store
-        found = uninterrupted(get_unless_buildable)(call.resolver, call, store._settings)
+        call, store = _inside(self._begun)(args, kwargs), self._store
+        found = _inside(get_unless_buildable)(call.resolver, call, store._settings)
         if isinstance(found, Miss):
-            uninterrupted(announce)(call.resolver, call, found)
+            _inside(announce)(call.resolver, call, found)
             returned = yield from call.streamed()
             call.conclude()
             return returned
@@ -122,6 +129,7 @@ class CachedFunction:
         return (yield from replayed(found, call.classes()))
 
     @uninterrupted
+    @muted
     def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Any:
         call = self._begun(args, kwargs, *runner)
         resolver = call.resolver
@@ -168,14 +176,17 @@ class CachedFunction:
         return Call(self._store._revived(), self._function, args, kwargs, *runner)
 
     @uninterrupted
+    @muted
     def describe(self, /, *args: Any, **kwargs: Any) -> Description:
         return self._call(args, kwargs).describe()
 
     @uninterrupted
+    @muted
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         return self._call(args, kwargs).explain()
 
     @uninterrupted
+    @muted
     def accept(self, /, *args: Any, **kwargs: Any) -> None:
         self._call(args, kwargs).accept().close()
 
@@ -259,6 +270,10 @@ class _CachedMethod:
         return getattr, (self.__self__, self.__func__.__name__)
 
 
+def _inside(function: Callable[P, T]) -> Callable[P, T]:
+    return uninterrupted(muted(function))
+
+
 def _has_lost_a_file(artifact: Artifact) -> bool:
     """gc spares an open artifact, so someone is deleting the store, or a part of it."""
     try:
@@ -308,6 +323,6 @@ def cached(
         tuple(several(ignore, "the names of what to ignore", str)),
         tuple(depends) if isinstance(depends, list | tuple) else (depends,),
         bool(strict),
-        None if max_age is None else parse_age(max_age),
+        max_age if max_age == math.inf else parse_max_age(max_age),
     )
     return CachedFunction(store, Function(target, options, scope))

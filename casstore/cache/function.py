@@ -10,7 +10,6 @@ from types import FunctionType
 from typing import Any
 
 from ..core.describe import encoded
-from ..deps import unseen
 from ..deps.arguments.describer import Values
 from ..deps.arguments.skips import Skip, add_field
 from ..deps.code.annotations import resolved
@@ -22,13 +21,10 @@ from ..deps.inspection import innermost
 from ..deps.loading import Scope, notice_imports
 from ..deps.program import Program
 from ..errors import InvalidInput
-from ..events import log
 from ..model.calls import OBSERVED
 from ..model.canonical import encode
 from ..model.file import File
-
-_PREFIXES = ("global:", "env:", "library:", "file:", "unseen:")
-_CALLS = 1024
+from .subject import PREFIXES, Reuse
 
 OUTERMOST = "<decorated>"
 """In the closure, this stands for the function's decorators or its instance."""
@@ -74,26 +70,24 @@ class Function:
         self.program = Program(self.project, entry, self.closure)
         notice_imports()
         self.version = None if options.version is None else encoded(options.version)
-        self.ignore = [entry for entry in options.ignore if entry.startswith(_PREFIXES)]
+        self.ignore = [entry for entry in options.ignore if entry.startswith(PREFIXES)]
         self.depends = [(_label(item, at), item) for at, item in enumerate(options.depends)]
         self.skip: Skip = {}
         """The arguments, and the fields of arguments, that `ignore` names."""
         for field in set(options.ignore) - set(self.ignore):
             add_field(self.skip, field.split("."))
-        self.last_facts: dict[str, str] = {}
-        """By the key of a call, the facts of its last variant. Under "" are those of any call."""
+        self.reuse = Reuse(self.name, self.ignore, options.max_age, options.strict)
         self.unobserved: set[str] | None = None
         """The identities of some calls that have results with too few facts."""
         self.predictions: dict[tuple[int, ...], Any] = {}
         self._signed: tuple[Any, ...] = ()
-        self._warned: set[str] = set()
         self._read_signature()
         parameters = self._signature.parameters
         if (unknown := self.skip.keys() - parameters.keys()) and not self.keywords:
             raise InvalidInput(
                 f"ignore names {min(unknown)!r}, but the arguments of {entry.__name__} are "
                 f"{', '.join(parameters) or 'none'}",
-                advice=f"begin anything else with {' or '.join(_PREFIXES)}",
+                advice=f"begin anything else with {' or '.join(PREFIXES)}",
             )
 
     def _read_signature(self) -> None:
@@ -120,14 +114,12 @@ class Function:
 
     def _find_fields(self) -> dict[str, str]:
         """Return the fields of a description that are the same in every call."""
-        ignored = sorted(each for each in self.ignore if not each.startswith(unseen.PREFIX))
         meaning = meaning_of(self.entry.__code__, self.entry.__globals__, is_entry=True)
         fields = {
             "@code": f'{{"$code":"{meaning}"}}',
             OBSERVED: "true",
             "@version": self.version and self.version.text,
             "@returns": self.classes() and encode(outline(self.classes())),
-            "@ignore": ignored and encode(ignored),
         }
         return {name: text for name, text in fields.items() if isinstance(text, str)}
 
@@ -148,6 +140,8 @@ class Function:
         """Return as much of a file's path as the function could tell apart."""
         naming = self.naming(argument) if argument else Naming.NAME
         if naming is Naming.PATH:
+            if file.url:  # its login and query may be secret
+                return str(file.path)
             return self.project.relative(os.path.normpath(file))
         return file.path.name if naming is Naming.NAME else None
 
@@ -157,17 +151,6 @@ class Function:
         return (
             variables if self.outermost is self.entry else variables | {OUTERMOST: self.outermost}
         )
-
-    def remember(self, key: str, facts: str) -> None:
-        if len(self.last_facts) >= _CALLS:
-            self.last_facts.clear()
-        self.last_facts[key] = self.last_facts[""] = facts
-
-    def warn(self, message: str) -> None:
-        """Say something once in a process."""
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning("%s: %s", self.name, message)
 
 
 def _label(item: object, position: int) -> str:

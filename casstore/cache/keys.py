@@ -1,7 +1,7 @@
 """The description of one call: its arguments, its function's code, and its closure."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import lru_cache, partial
 from itertools import product
@@ -13,39 +13,43 @@ from ..core.describe import Description
 from ..deps import unseen
 from ..deps.arguments.describer import Values
 from ..deps.arguments.skips import Skip, fields_in, skipped
-from ..deps.arguments.text import hashed, record
+from ..deps.arguments.text import hashed
 from ..deps.arguments.variables import Variables
 from ..deps.code.annotations import as_files
 from ..deps.code.places import Guards, Place, place_of
+from ..deps.inspection import is_constant
 from ..deps.loading import attributes_of, notice_imports
 from ..deps.program import Moment
 from ..deps.trace.mentions import Strings
 from ..deps.trace.trace import listeners, working_folder
+from ..deps.world.tap import Kind, Mark
 from ..errors import InvalidInput
 from ..local.store import LocalStore
-from ..model.calls import TRACED
 from ..model.canonical import encode
 from ..model.concealing import concealed_field, is_own_field
-from ..model.records import RefKind
-from ..model.refs import Address, key_of
+from ..model.difference import Difference, compare
+from ..model.file import File
+from ..model.refs import Address
 from ..model.secret import looks_secret
 from ..sources.inputs import InputCheck
 from .function import OUTERMOST, Function
-from .prediction import reads_origins
+from .prediction import prediction_for, reads_origins
+from .subject import Subject, address_of
 
 _CALLS = 256
 
 
-class Key:
+class Key(Subject):
     """All that can be known of a call without making it. `model/calls.py` has its fields."""
 
     def __init__(
         self, function: Function, arguments: dict[str, Any], store: LocalStore | None
     ) -> None:
         self.function, self._arguments, self.store = function, arguments, store
+        self.reuse, self.project = function.reuse, function.project
         self.values = values = Values(function.project, store, function.entry)
         self.unseen: list[str] = []
-        self.covered: list[str] = []
+        self.covered: list[str | File] = []
         """The paths that are left to a `File` or to `ignore`."""
         fields: dict[str, str] = {}
         values.are_arguments = True
@@ -54,8 +58,8 @@ class Key:
                 fields[name] = text
         values.are_arguments, values.path_text = False, partial(function.path_text, None)
         given = self._facts(function.depends) if function.depends else {}
-        self._inputs = tuple(values.inputs)
-        self.covered += map(_path_of, self._inputs)
+        self.inputs = tuple(values.inputs)
+        self.covered += map(_path_of, self.inputs)
         notice_imports()
         self.now = Moment(function.program, store)
         self.closure = self._closure()
@@ -75,16 +79,17 @@ class Key:
         """The fields with any credentials. In `fields`, which are stored, those are hashed."""
         self.fields, self.address = _concealed(function.name, *fields.items())
 
-    @property
-    def description(self) -> Description:
-        return Description(self.address.text, self._inputs)
+    def texts(self) -> Iterable[str]:
+        prediction = prediction_for(self)
+        variables = (os.environ.get(each, "") for each in prediction.strings if "\0" not in each)
+        return [*(text for text, _ in self.values.strings), *prediction.strings, *variables]
 
     def unconcealed(self) -> "Key":
         """Return the key with its credentials, of which a lock file has the hash."""
         if self.fields == self.in_clear:
             return self
         other = copy(self)
-        other.fields, other.address = self.in_clear, _address(self.function.name, self.in_clear)
+        other.fields, other.address = self.in_clear, address_of(self.function.name, self.in_clear)
         return other
 
     def describe_another(self, name: str, value: Any) -> tuple[str, Values]:
@@ -96,8 +101,8 @@ class Key:
         """Fill in an argument that is None here, for a `Watch`. The others are not hashed."""
         other = self._fork(self.values.copy())
         other._argument(name, value)
-        other._inputs = tuple(other.values.inputs)
-        other.covered += [*self.covered, *map(_path_of, other._inputs)]
+        other.inputs = tuple(other.values.inputs)
+        other.covered += [*self.covered, *map(_path_of, other.inputs)]
         return other
 
     def _fork(self, values: Values) -> "Key":
@@ -111,21 +116,25 @@ class Key:
         """The arguments that are strings, each with its name."""
         return {(value, name) for name, value in self._arguments.items() if type(value) is str}
 
-    def address_with(self, facts: str) -> Address:
-        """Return the address of the variant whose `@traced` field has this text."""
-        return _with_facts(self.function.name, facts, *self.fields.items())
-
-    def variant(self, facts: str) -> Description:
-        return Description(self.address_with(facts).text, self._inputs)
-
-    @property
-    def batches_name(self) -> str:
-        code = record({name: self.fields[name] for name in ("@code", "@depends")})
-        return RefKind.BATCH.name_for(self.function.name, key_of(code))
-
-    def changed_arguments(self) -> list[str]:
-        now = Key(self.function, self._arguments, self.store).fields
-        return [name for name in self._arguments if now.get(name) != self.fields.get(name)]
+    def changed_arguments(
+        self, is_a_cache: Callable[[str], bool] = lambda name: False
+    ) -> list[str]:
+        """Return those that differ now, in more than the fields that are caches."""
+        if all(type(each) is File or is_constant(each) for each in self._arguments.values()):
+            return []
+        try:
+            now = Key(self.function, self._arguments, self.store).in_clear
+        except InvalidInput:  # one has come to hold what cannot be described
+            return [name for name, each in self._arguments.items() if not is_constant(each)]
+        return [
+            name
+            for name in self._arguments
+            if (after := now.get(name, "null")) != (before := self.in_clear.get(name, "null"))
+            and not all(
+                any(map(is_a_cache, each.field.split(".")))
+                for each in compare(before, after) or [Difference("", "")]
+            )
+        ]
 
     def _argument(self, name: str, value: Any) -> str | None:
         function, values = self.function, self.values
@@ -146,7 +155,7 @@ class Key:
         text = values.text(value, skip)
         if reasons := values.refused[refused:]:
             for outer, path in product(listeners(), values.unreadable):  # it may catch this
-                outer.on_stat(True, path, is_test=True)
+                outer.activity.note(Kind.READ, path, Mark.PROJECT)
             raise InvalidInput(
                 f"the argument {name} of {function.name}: {reasons[0]}",
                 advice=values.advice
@@ -164,7 +173,7 @@ class Key:
             or self.function.skip.get(name, {}) is None
         ):
             return value
-        self.function.warn(
+        self.reuse.warn(
             f"the argument {name} looks like a secret, and its hash is stored; "
             f"pass casstore.Secret({name}) to keep it out"
         )
@@ -212,26 +221,17 @@ class Key:
         self.unseen += [unseen.allowed_by(f"global:{name}", f"{name}: {why}") for why in reasons]
 
 
-def _address(name: str, fields: dict[str, str]) -> Address:
-    return Address(name, key_of(text := record(fields)), text)
-
-
 # A program makes the same few calls again and again, so their spelling is remembered.
 
 
 @lru_cache(maxsize=_CALLS)
 def _concealed(name: str, *in_clear: tuple[str, str]) -> tuple[dict[str, str], Address]:
     fields = {k: text if is_own_field(k) else concealed_field(k, text) for k, text in in_clear}
-    return fields, _address(name, fields)
+    return fields, address_of(name, fields)
 
 
-@lru_cache(maxsize=_CALLS)
-def _with_facts(name: str, facts: str, *fields: tuple[str, str]) -> Address:
-    return _address(name, {**dict(fields), TRACED: facts})
-
-
-def _path_of(check: InputCheck) -> str:
-    return str(check.file)
+def _path_of(check: InputCheck) -> File:
+    return check.file
 
 
 def _ignored_paths(value: Any, skip: Skip | None) -> list[str]:

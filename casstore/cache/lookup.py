@@ -1,59 +1,34 @@
 """The look-up: of the results that a call has had, it chooses the one whose facts hold now.
 
 Each such result is a *variant*. It is a ref of its own, which a record leads to, or an item in a
-batch. Single calls and maps judge a variant's facts here, and choose by one rule:
+batch. Single calls and maps have one `Judge`, and choose by one rule:
 
     1. the first whose facts all hold, or differ only in libraries where that is allowed
-    2. else one whose files are absent, if all such variants have the same result
+    2. else one whose files are absent, if that is allowed and all such have the same result
 """
 
-import enum
+import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from ..core.artifact import Artifact
-from ..core.batches.items import Item, items_of
+from ..core.batches.items import Item, items_of, short_key
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
-from ..deps.dependencies import CHANGED, NOTHING_TRACED, Dependencies
-from ..deps.kinds import Dependency, Existence, Library
-from ..deps.libraries import ABSENT
-from ..deps.program import Moment
-from ..deps.unseen import allowed_by
-from ..errors import Miss, Unavailable, storage_errors
+from ..deps import unseen
+from ..errors import Corrupt, Miss, Unavailable, is_handlers, storage_errors
 from ..model.records import RefKind
 from ..model.refs import Address, Ref
+from . import effects
 from .current import CurrentState
-from .keys import Key
+from .judge import Judge, Match, Offer, Variant
+from .subject import Subject
 
 BUILT = "built"
-"""The field of `meta` that has the time of the build, under `max_age`."""
-
-
-class Match(enum.IntEnum):
-    """How well a variant's facts hold. The lower is preferred."""
-
-    EXACT = 0
-    EXCUSED = 1
-    """A library has another version, which the store's settings allow."""
-    DOUBTFUL = 2
-    """A file that it read is absent."""
-    NO = 3
-
-
-class Variant(NamedTuple):
-    traced: Dependencies = NOTHING_TRACED
-    unseen: tuple[str, ...] = ()
-    """What this use of it cannot check, besides what its build could not."""
-    notes: tuple[str, ...] = ()
-    """What else the user should hear once."""
-
-    @property
-    def match(self) -> Match:
-        return Match.DOUBTFUL if self.unseen else Match.EXCUSED if self.notes else Match.EXACT
+"""The field of `meta` that has the time of the build, where that may come to matter."""
 
 
 class Hit(NamedTuple):
@@ -73,14 +48,27 @@ def is_decided(match: Match, results: Collection[object]) -> bool:
 
 
 class Lookup:
-    """One call's look-up. Without `using`, it leaves the store as it is."""
+    """One call's look-up. With `using`, a hit puts its files back, and counts as a use.
 
-    def __init__(self, resolver: Resolver, key: Key, now: Moment, *, using: bool) -> None:
-        self._resolver, self._key, self._using = resolver, key, using
-        self._max_age = key.function.options.max_age
-        self.current = CurrentState(key, now)
-        self.expired = False
-        """Whether a result was found that is older than `max_age`."""
+    A caller that has been waiting `since` some time may use what was built meanwhile.
+    """
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        call: Subject,
+        current: CurrentState,
+        *,
+        using: bool,
+        since: float = math.inf,
+    ) -> None:
+        self._resolver, self._call, self._using, self._since = resolver, call, using, since
+        self._max_age, self.current = call.reuse.max_age, current
+        self.judge = Judge(resolver, call, current)
+        self.spent: Variant | None = None
+        """One whose facts hold, and that may not be used. A build is to replace it."""
+        self.states: dict[str, bytes] = {}
+        """The state in which the hit leaves each random generator."""
 
     def find(self) -> Hit | Miss:
         """Look at home first, so that a hit there needs no mirror."""
@@ -90,64 +78,72 @@ class Lookup:
                 return found
             return self._find_in(resolver)
 
-    def judge(self, facts: str) -> Variant | None:
-        """Return the variant with these facts, if they hold now or differ excusably."""
-        if (traced := Dependencies.of(facts)) is None:
-            return None
-        unseen, notes = [], []
-        for question, then, each in _about_the_world(facts):
-            if (now := self.current.answers[question]) == then:
-                pass
-            elif now == ABSENT and self._may_lack(each, traced):
-                unseen.append(
-                    allowed_by("unseen:absent", f"{each.subject}, which it used, is absent")
-                )
-            elif type(each) is Library and self._resolver.settings.libraries == "warn":
-                notes.append(f"{each.subject}: {then} → {now}, which libraries='warn' allows")
-            else:
-                return None
-        if not self.current.code.holds(facts, traced):
-            return None
-        return Variant(traced, tuple(unseen), tuple(notes))
-
-    def _may_lack(self, absent: Dependency, traced: Dependencies) -> bool:
-        """People delete raw data, or never copy it. That changes nothing unless the code asks."""
-        if type(absent) is Library and self._resolver.settings.libraries == "warn":
-            return True
-        asks = Existence(absent.subject).question in traced.answers or traced.catches
-        return absent.may_be_absent and not asks and traced.answers[absent.question] != CHANGED
-
     def _find_in(self, resolver: Resolver) -> Hit | Miss:
         miss: Miss | None = None
         inexact: list[Hit] = []
         for facts, open in self._candidates(resolver):
-            if (variant := self.judge(facts)) is None:
+            if (variant := self.judge.at_hand(facts)) is None:
                 continue
-            if isinstance(found := open(self._key.address_with(facts)), Artifact):
-                if variant.match is Match.EXACT:
-                    self._key.function.remember(self._key.address.key, facts)
-                    return Hit(found, variant)
-                inexact.append(Hit(found, variant))
-            elif miss is None or found.broken or found.gone or found.elsewhere:
+            found = self._admitted(variant, open(self._call.address_with(facts)))
+            if isinstance(found, Hit) and found.variant.match is Match.EXACT:
+                found = self._taken(found)
+            if isinstance(found, Hit) and found.variant.match is Match.EXACT:
+                self._call.reuse.remember(self._call.address.key, facts)
+                return found
+            if isinstance(found, Hit):
+                inexact.append(found)
+            elif found and (miss is None or found.broken or found.gone or found.elsewhere):
                 miss = found  # it says what became of the result
         best = min(inexact, key=lambda hit: hit.variant.match, default=None)
         if best and is_decided(best.variant.match, {hit.artifact.id for hit in inexact}):
-            return best
+            return self._taken(best)
         return miss or self._absence(resolver)
+
+    def _admitted(self, variant: Variant, found: Artifact | Miss) -> Hit | Miss | None:
+        if isinstance(found, Miss):
+            return found
+        barred = self.judge.barred(variant)
+        if barred and (unseen.has_effects(barred) or _built(found._opened) < self._since):
+            return self._spend(variant, f"its result is not reused, since {barred[0]}")
+        [admitted] = self.judge.admitted([Offer(variant, short_key(self._call.address.key), found)])
+        if isinstance(admitted, str):
+            return self._spend(variant, admitted)
+        return admitted and Hit(found, admitted)
+
+    def _taken(self, hit: Hit) -> Hit | Miss:
+        """Bring about a hit's effects, or else let the function itself meet the obstacle."""
+        traced, now = hit.variant.traced, self.current.answers
+        if not traced.needs_vouching or not (due := effects.due(traced.effects, now)):
+            return hit
+        if obstacle := effects.obstacle(due, hit.artifact):
+            return self._spend(hit.variant, obstacle)
+        try:
+            if self._using:
+                self.states = effects.states_in(due, hit.artifact)
+                effects.restore_files(due, hit.artifact, now)
+        except (OSError, Corrupt) as error:
+            if is_handlers(error):
+                raise
+            return self._spend(hit.variant, f"its outputs cannot be put back ({error})")
+        return hit
+
+    def _spend(self, variant: Variant, why: str) -> Miss:
+        self.spent = self.spent or variant
+        return Miss(f"{self._call.address} misses: {why}", gone=True)
 
     def _absence(self, resolver: Resolver) -> Miss:
         """No variant holds. A mirror may be away, or the call's refs may not be trusted."""
-        found = resolver.find(self._key.address)
+        found = resolver.find(self._call.address)
         if isinstance(found, Miss):
             return found
         found.close()  # no build has published that, as it has no facts
-        return Miss(f"there is no ref {self._key.address}")
+        return Miss(f"there is no ref {self._call.address}")
 
     def _candidates(self, resolver: Resolver) -> Iterator[_Candidate]:
         """Yield the call's variants. The last hits' come first, which saves two listings."""
-        call, function = self._key.address, self._key.function
+        call, last_facts = self._call.address, self._call.reuse.last_facts
         open_ref, tried = partial(self._open_ref, resolver), {"": None}
-        for last in map(function.last_facts.get, (call.key, "")):
+        for last in map(last_facts.get, (call.key, "")):
             if last and last not in tried:
                 tried[last] = None
                 yield _Candidate(last, open_ref)
@@ -159,7 +155,7 @@ class Lookup:
                 if record.text not in tried:
                     tried[record.text] = None
                     yield _Candidate(record.text, open_ref)
-        for item in items_of(resolver, call, self._key.batches_name):
+        for item in items_of(resolver, call, self._call.batches_name):
             if self._max_age is None or time.time() - item.built < self._max_age:
                 yield _Candidate(item.facts, partial(self._open_item, item))
 
@@ -167,8 +163,9 @@ class Lookup:
         return item.open(self._resolver, address, touch=self._using)
 
     def _open_ref(self, resolver: Resolver, address: Address) -> Artifact | Miss:
-        found = self._unless_expired(resolver.find(address, touch=self._using), address)
-        for mirror in resolver.mirrors if self.expired else ():  # one may have a newer result
+        first = resolver.find(address, touch=self._using)
+        found = self._unless_expired(first, address)
+        for mirror in resolver.mirrors if found is not first else ():  # one may have a newer result
             if isinstance(found, Miss):
                 with suppress(Miss, Unavailable):
                     found = self._unless_expired(mirror.open(address), address)
@@ -177,19 +174,14 @@ class Lookup:
     def _unless_expired(self, found: OpenArtifact | Miss, address: Address) -> OpenArtifact | Miss:
         if isinstance(found, Miss) or (max_age := self._max_age) is None:
             return found
-        meta = found.manifest.meta
-        if not isinstance(built := meta.get(BUILT) if isinstance(meta, dict) else None, float):
-            built = ref.created if (ref := found.repository.ref(address)) else 0
+        built = _built(found) or (ref.created if (ref := found.repository.ref(address)) else 0)
         if (age := time.time() - built) < max_age:
             return found
-        self.expired = True
+        self.spent = self.spent or Variant()
         reason = f"{address} misses: it is {age:,.1f} s old, and max_age is {max_age:,g} s"
         return Miss(reason, gone=True)
 
 
-@lru_cache(maxsize=256)
-def _about_the_world(facts: str) -> list[tuple[str, str, Dependency]]:
-    answers = (Dependencies.of(facts) or NOTHING_TRACED).answers
-    return [
-        (name, then, each) for name, then in answers.items() if (each := Dependency.of(name)).kind
-    ]
+def _built(opened: OpenArtifact) -> float:
+    meta = opened.manifest.meta
+    return built if isinstance(meta, dict) and isinstance(built := meta.get(BUILT), float) else 0

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
+from ..core.resolver import Resolver
 from ..deps.arguments.describer import Values
 from ..deps.arguments.variables import Variables
 from ..deps.code.places import Guards, Place, find
@@ -15,6 +16,7 @@ from ..deps.program import Moment
 from ..deps.trace.mentions import Strings
 from ..deps.trace.observer import Observer
 from ..formats.instances import field_names
+from ..model.file import File
 from ..posix.interrupts import calling_out
 from .function import Function
 
@@ -29,13 +31,18 @@ class Call(Protocol):
     nameless: Variables | None
     now: Moment
     closure: dict[str, str]
-    covered: list[str]
+    covered: list[str | File]
 
     @property
     def strings(self) -> Strings: ...
 
 
-def observer_of(key: Call, now: Moment | None = None) -> Observer:
+def observer_of(
+    key: Call,
+    now: Moment | None = None,
+    resolver: Resolver | None = None,
+    generators: Mapping[str, str] | None = None,
+) -> Observer:
     function = key.function
     return Observer(
         now or key.now,
@@ -48,6 +55,8 @@ def observer_of(key: Call, now: Moment | None = None) -> Observer:
         given=key.strings,
         pauses=function.is_generator,
         max_age=function.options.max_age,
+        resolver=resolver,
+        generators=generators,
     )
 
 
@@ -58,6 +67,7 @@ class Prediction:
         (observer := observer_of(key)).read_all()
         code = observer.code
         self.names, self.packages = code.mentions.names, code.mentions.packages
+        self.strings = code.mentions.literals | {text for text, _ in code.mentions.strings}
         self.sources, self.classes = code.mentions.sources, classes_among(code.found)
         self.guards = Guards()
         self.guards.get(lambda each: each.__code__, key.function.entry)

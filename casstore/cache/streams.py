@@ -105,7 +105,7 @@ def replayed(artifact: Artifact, classes: Classes) -> Generator[Any, None, Any]:
     """Yield the stored items. Until the end, the open artifact keeps gc away from them."""
     with artifact:
         for member in artifact:
-            if member != _RETURNED:
+            if member.startswith("items/"):
                 for item in artifact._with_classes(member, classes):
                     _refuse_sent((yield item))
         return artifact._with_classes(_RETURNED, classes)

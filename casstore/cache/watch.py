@@ -2,16 +2,21 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from ..core.resolver import Resolver
+from ..deps import unseen
 from ..deps.arguments.describer import Values
+from ..deps.arguments.variables import CACHE
 from ..deps.code.project import ROOT
 from ..deps.dependencies import CHANGED, Dependencies
-from ..deps.kinds import Answers, Dependency, Variable
+from ..deps.kinds import Answers, Dependency
+from ..deps.kinds.process import ProjectFolder, Variable
 from ..deps.program import Moment
 from ..deps.trace import hooks
 from ..deps.trace.hearing import hook
+from ..deps.world import tap
 from ..errors import is_handlers
 from ..events import log
 from .keys import Key
@@ -21,16 +26,19 @@ from .prediction import observer_of
 class Watch:
     """Open for the whole build. What happens inside `running()` is the build's doing.
 
-    `now` has the values as they are before it.
+    `now` has the values as they are before it, and `generators` those of a map at its start.
     """
 
-    def __init__(self, key: Key, now: Moment) -> None:
-        self._key, self._now, self._observer = key, now, observer_of(key, now)
+    def __init__(
+        self, resolver: Resolver, key: Key, now: Moment, generators: Mapping[str, str] | None = None
+    ) -> None:
+        self._key, self._now, self._observer = key, now, observer_of(key, now, resolver, generators)
+        self._is_of_a_map = generators is not None
         key.description.check_sources()  # the wait for the lock may have been long
         self._trace, self._collector = self._observer.trace, self._observer.collector
         self.check_sources = key.description.check_sources
         self._stack, self._losses = ExitStack(), 0
-        self.running = self._trace.running if hook.reaches_every_thread else self._profiled
+        self.draws = self._trace.draws
 
     def __enter__(self) -> "Watch":
         self._stack.enter_context(hooks.opened(self._trace))
@@ -46,10 +54,13 @@ class Watch:
         if self._trace.is_open and hook.losses() != self._losses:
             self._trace.is_blind = True
 
+    def running(self) -> AbstractContextManager[None]:
+        return self._trace if hook.reaches_every_thread else self._profiled()
+
     @contextmanager
     def _profiled(self) -> Iterator[None]:
         hook.follow_this_thread()
-        with self._trace.running():
+        with self._trace:
             yield
         hook.leave_this_thread()
 
@@ -78,6 +89,15 @@ class Watch:
         """The project's functions and classes that the build has come upon."""
         return self._observer.code.found
 
+    def is_a_cache(self, field: str) -> bool:
+        """Say whether the code that ran only fills a field, as lazy loading does."""
+        writes = list(self._observer.code.writes.values())
+        is_filled = any(field in each.fills | each.parts for each in writes)
+        return bool(CACHE.search(field)) or (
+            is_filled and not any(field in it.others for it in writes)
+        )
+
+    @tap.muted
     def facts(self, after: Moment | None, *, holds_paths: bool = False) -> Dependencies:
         """`holds_paths` says that the result names the project's folder, and so fits no other.
 
@@ -86,7 +106,7 @@ class Watch:
         key = self._key
         self._note_losses()
         if holds_paths:
-            self._trace.questions.add(f"place {ROOT}")
+            self._trace.questions[ProjectFolder(ROOT)] = None
         try:
             traced = self._observer.facts(after)
         except Exception as error:  # such as if it has deleted the folder that its paths begin in
@@ -101,4 +121,10 @@ class Watch:
             asked = [each for each in traced.questions if type(Dependency.of(each)) is Variable]
             moved += [each for each in asked if now[each] != traced.answers[each]]
             traced.answers.update(dict.fromkeys(moved, CHANGED))
+        elif not self._is_of_a_map:  # whose builder looks for itself, and less often
+            traced.unseen.extend(map(changed_argument, key.changed_arguments(self.is_a_cache)))
         return traced
+
+
+def changed_argument(name: str) -> str:
+    return unseen.changes(f"it changes its argument {name}")

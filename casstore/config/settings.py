@@ -22,7 +22,9 @@ _KEYS = {
     "provenance": bool,
     "sign_with": str,
     "trust": str,
+    "vouch": list,
 }
+_LISTS = ("mirrors", "vouch")
 
 
 class Settings(NamedTuple):
@@ -48,6 +50,7 @@ class Settings(NamedTuple):
     trust: str | None = None
     record: str | None = None
     lock: str | None = None
+    vouch: tuple[str, ...] = ()
 
 
 def flag(variable: str) -> bool:
@@ -55,6 +58,10 @@ def flag(variable: str) -> bool:
     if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
         raise InvalidInput(f"{variable}={value} is neither on nor off", advice="set it to 1 or 0")
     return value in ("1", "true", "yes", "on")
+
+
+def is_not_building(settings: Settings) -> bool:
+    return flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
 
 
 def file_setting(name: str, given: object, defaults: dict[str, Any]) -> str | None:
@@ -85,6 +92,11 @@ def _user_folder(variable: str, default: str) -> str | None:
     return os.path.join(home, default) if os.path.isabs(home) and home != "/" else None
 
 
+def user_folder() -> str | None:
+    """Return where this user's settings are."""
+    return (folder := _user_folder("XDG_CONFIG_HOME", ".config")) and f"{folder}/casstore"
+
+
 def default_root() -> str | None:
     if chosen := os.environ.get("CASSTORE_DIR"):
         return chosen
@@ -96,7 +108,7 @@ def default_root() -> str | None:
 
 def configured() -> dict[str, Any]:
     """The site's file, overridden key by key by the user's, and then by the environment."""
-    user = _user_folder("XDG_CONFIG_HOME", ".config")
+    user = user_folder()
     chosen = os.environ.get("CASSTORE_CONFIG")
     if chosen and not os.path.exists(chosen):
         raise InvalidInput(
@@ -104,11 +116,12 @@ def configured() -> dict[str, Any]:
         )
     site = os.environ.get("CASSTORE_SITE_CONFIG") or SITE_FILE
     found: dict[str, Any] = {}
-    for path in (site, chosen or (user and f"{user}/casstore/config.toml")):
+    for path in (site, chosen or (user and f"{user}/config.toml")):
         if path and os.path.exists(path):
             found.update(read_file(path))
-    if (listed := os.environ.get("CASSTORE_MIRRORS")) is not None:
-        found["mirrors"] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
+    for key in _LISTS:
+        if (listed := os.environ.get(f"CASSTORE_{key.upper()}")) is not None:
+            found[key] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
     for key in ("push_to", "if_unavailable", "cache_size", "sign_with", "trust", "record", "lock"):
         if value := os.environ.get(f"CASSTORE_{key.upper()}"):
             found[key] = value
@@ -122,8 +135,7 @@ def read_file(path: str) -> dict[str, Any]:
     from .documents import read_document
 
     fields = read_document(path, "toml")
-    if isinstance(fields.get("mirrors"), str):
-        fields["mirrors"] = [fields["mirrors"]]
+    fields |= {key: [fields[key]] for key in _LISTS if isinstance(fields.get(key), str)}
     base = os.path.dirname(os.path.abspath(path))
     try:
         for key, value in fields.items():
@@ -132,8 +144,8 @@ def read_file(path: str) -> dict[str, Any]:
             if not isinstance(value, _KEYS[key]):
                 advice = "write true or false" if _KEYS[key] is bool else "put it in quotes"
                 raise InvalidInput(f"{key} cannot be {value!r:.80}", advice=advice)
-        if "mirrors" in fields:
-            fields["mirrors"] = tuple(location(each, base=base) for each in fields["mirrors"])
+        for key in fields.keys() & _LISTS:
+            fields[key] = tuple(location(each, base=base) for each in fields[key])
         for key in fields.keys() & {"push_to", "sign_with", "trust"}:
             fields[key] = location(fields[key], base=base)
         for key in fields.keys() & {"max_size", "cache_size"}:

@@ -114,7 +114,7 @@ def encoded(value: object, store: LocalStore | None = None) -> Description:
         if isinstance(item, File):
             from ..sources.inputs import InputCheck
 
-            with storage_errors(f"read {item}"):
+            with storage_errors(f"read {item.path}"):
                 checks.append(InputCheck(item, store))
             return checks[-1].value
         return _numeric(item)

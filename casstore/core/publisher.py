@@ -20,7 +20,7 @@ from ..errors import (
 from ..events import log
 from ..local.staging import Staging, Supply
 from ..model.attestation import NOTHING, Attestation
-from ..model.calls import companions
+from ..model.calls import companions, has_a_private_output
 from ..model.ids import ObjectId, is_id
 from ..model.manifest import Entry, Manifest
 from ..model.records import RefKind
@@ -141,7 +141,10 @@ class Publisher:
                 draft = self._draft(change, content, description)
         change = draft.change._replace(attestation=attestation or NOTHING)
         recorder = None if attestation else self.recorder
-        self._drafts[address.identity] = _Draft(change, description, draft.same, recorder)
+        is_pushed = not has_a_private_output(address.text)
+        self._drafts[address.identity] = _Draft(
+            change, description, draft.same, recorder, is_pushed
+        )
         for companion in companions(address):
             if RefKind.of(companion.name).has_results:
                 unsigned = attestation and Attestation(attestation.provenance)

@@ -19,15 +19,27 @@ class Dependencies(NamedTuple):
     unseen: list[str]
     catches: bool = False
     """Whether the code catches errors, so that it may do without a file that it has read."""
+    vouchers: tuple[str, ...] = ()
+    """Keyed hashes of all the rest, by which its builder knows it again. See `vouching.py`."""
 
     @property
     def text(self) -> str:
-        return encode(self._asdict())
+        fields = self._asdict()
+        return encode({k: each for k, each in fields.items() if each or k != "vouchers"})
 
     @property
     def questions(self) -> list[str]:
         """Those about the world outside the code."""
-        return [name for name in self.answers if Dependency.of(name).kind]
+        return [k for k in self.answers if (it := Dependency.of(k)).kind and not it.is_an_effect]
+
+    @property
+    def effects(self) -> dict[str, str]:
+        return {k: each for k, each in self.answers.items() if Dependency.of(k).is_an_effect}
+
+    @property
+    def needs_vouching(self) -> bool:
+        """Whether a hit may write a file, set a generator or ask a server."""
+        return any(each.is_an_effect or each.is_remote for each in map(Dependency.of, self.answers))
 
     @property
     def code(self) -> dict[str, str]:
@@ -44,7 +56,11 @@ class Dependencies(NamedTuple):
                 if all(isinstance(text, str) and text.isprintable() for text in texts) and all(
                     " " in name and name[0] != "$" for name in answers
                 ):
-                    return Dependencies(answers, unseen, fields.get("catches") is not False)
+                    given = fields.get("vouchers")
+                    vouchers = tuple(map(str, given)) if isinstance(given, list) else ()
+                    return Dependencies(
+                        answers, unseen, fields.get("catches") is not False, vouchers
+                    )
         return None
 
 

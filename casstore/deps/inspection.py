@@ -11,7 +11,7 @@ from .loading import attributes_of
 NUMBERS = {type(None), bool, int, float}
 SCALARS = {*NUMBERS, str, bytes, complex}
 
-_ADDERS = {
+ADDERS = {
     "append", "appendleft", "extend", "add", "update", "insert", "put", "put_nowait", "write",
     "writerow", "writerows",
 }  # fmt: skip
@@ -35,7 +35,7 @@ def only_adds(value: Any, attributes: tuple[str, ...]) -> bool:
     """Say whether these attributes only add to a container, as `calls.append` does."""
     return (
         bool(attributes)
-        and attributes[0] in _ADDERS
+        and attributes[0] in ADDERS
         and not issubclass(type(value), type | ModuleType | FunctionType)
         and package_of(type(value).__module__) in _PLAIN_HOMES
     )

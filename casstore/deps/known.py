@@ -18,7 +18,9 @@ from itertools import islice
 from types import BuiltinFunctionType, CodeType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from ..model.credentials import Hint, hint_of
 from ..model.file import File
+from . import databases
 from .libraries import package_of
 from .loading import attributes_of, is_newer_than_the_process, unknown
 
@@ -41,8 +43,72 @@ WORKERS = re.compile(
 COMPILERS = re.compile(r"torch\.(_dynamo\.eval_frame|jit\._script)|tensorflow\..*autograph|numba\b")
 """These read the code that they are given, and run their translation of it."""
 
-NATIVE_READERS = {"pyarrow", "pandas", "polars", "h5py", "xarray", "soundfile", "torch"}
-"""These pass a path through `os.fspath`, and then open it where no audit event shows."""
+SQL_ENGINES = {"duckdb", "_duckdb", "polars", "pandasql", "datafusion", "chdb"}
+TABLES = {"pandas", "polars", "pyarrow", "numpy", "duckdb", "_duckdb"}
+
+TRACKERS = re.compile(
+    r"(logging|loguru|structlog|sentry_sdk|wandb|mlflow|comet_ml|neptune\w*|clearml|aim|trackio"
+    r"|tensorboardX?|torch\.utils\.tensorboard|opentelemetry|ipykernel|jupyter_client)\b"
+)
+"""What these write and send is about the build, and no part of it."""
+
+CLUSTERS = re.compile(
+    r"(ray|distributed|torch\.distributed|py4j|multiprocess(ing)?|botocore\.credentials)\b"
+)
+"""These talk to the job's other processes, or fetch its credentials."""
+
+BYSTANDING_LIBRARIES = re.compile(
+    r"zmq|_raylet|torch|gloo|nccl|mpi|libuc[px]|fabric|libcuda|hf_xet"
+)
+BYSTANDING_SOCKETS = re.compile(
+    r"^(53|853)$|/(nscd|systemd|dbus|sssd?|nvidia|\.X11-unix|pymp-|ray/|torch-shm|wandb)|/bus$|/log$"
+)
+
+# Files and variables
+
+NO_DATA = re.compile(
+    r"/(__pycache__|\.ipynb_checkpoints|ipykernel_\d+|pymp-\w+|joblib_memmapping_folder\w+|mlruns"
+    r"|torchinductor_\w+|data-gym-cache|ray/session_[^/]+|\.cache/huggingface/download)/"
+    r"|^/dev/shm/(sem\.|psm_|torch_|nccl|__KMP|plasma)|(\.pyc|\.lock|-shm|-journal)$"
+)
+"""Caches, locks and scratch space. They are neither inputs nor outputs."""
+
+LOGS = re.compile(
+    r"(?i)[/._-]log(\.txt|\.\d+)?$|/(lightning_)?logs?(/[^/]+\.(txt|out|err|jsonl?))?$|\.tfevents\."
+    r"|/(nohup|slurm-\d+)\.out$|/wandb/|\.pid$"
+)
+JOURNALS = ("-wal", ".wal")
+
+SOFTWARE = re.compile(
+    r"aws|azure|gcloud|netrc|ssh|gnupg|git\w*|bash\w*|zsh\w*|profile|input|curl|wget\w*|pki|terminfo"
+    r"|huggingface|fontconfig|fonts|nv|triton|cuda\w*|ipython|jupyter|pip|uv|conda|pyenv|npm|nvm"
+    r"|cargo|rustup|python_history|sqlite\w*|duckdb|matplotlib|keras|kaggle|sss|dpkg|casstore"
+)
+"""Some that keep their own files in the home folder. So does any library, under its own name."""
+
+_INCIDENTAL = re.compile(
+    # Identity and places
+    r"(LOG|L|USER|HOST)?NAME|USER|HOST|HOME|SHELL|(OLD)?PWD|SHLVL|_|PATH|MAIL|E?[UG]ID|TE?MP(DIR)?"
+    r"|(SSH|SUDO|XDG|DBUS|LD|DYLD|CONDA|MAMBA|PYENV|VIRTUAL_ENV|UV|PIP|CASSTORE|BASH)(_.*)?|.*CACHE.*"
+    r"|(HF|HUGGINGFACE|TORCH)_(HOME|HUB.*|XET.*|.*OFFLINE)|MPLCONFIGDIR|MPLBACKEND|DISPLAY|PYTHON.*"
+    # The terminal and logs
+    r"|TERM.*|TMUX.*|STY|COLUMNS|LINES|.*COLOR.*|LANG(UAGE)?|LC_.*|PAGER|EDITOR|PS\d|LESS.*|WINDOWID"
+    r"|(JPY|JUPYTER|IPYTHON|VSCODE|PYTEST|COV|COVERAGE|PYDEVD|TQDM|WANDB|MLFLOW|OTEL)_.*"
+    r"|(.*_)?(LOG|LOGS|LOGGING|VERBOSE|VERBOSITY|DEBUG|BACKTRACE|TELEMETRY|PROGRESS|OFFLINE)(_.*)?"
+    # The scheduler and threads
+    r"|(SLURM\w*|SRUN|SBATCH|PBS|LS[BF]|SGE|OMPI|PMIX?|I_MPI|MASTER|TORCHELASTIC|KUBERNETES|RAY|DASK"
+    r"|CUDA|NVIDIA|NCCL|GLOO|ROCR|HIP|GITHUB|RUNNER|G?OMP|KMP|MKL|OPENBLAS|LOKY|JOBLIB|MALLOC)_.*"
+    r"|(.*_)?(RANK|WORLD_SIZE|PARALLELISM|CPUS?|CPU_COUNT)|.*THREAD.*|CI|NSLOTS|JOB_ID|DO_NOT_TRACK"
+    # Credentials and the way to a server
+    r"|AWS_.*|.*_PROXY|SSL.*|OPENSSL.*|.*_CA_BUNDLE|NETRC",
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=4096)
+def is_incidental(variable: str) -> bool:
+    """Say whether a variable is of who and where a job is. It counts only if the project asks."""
+    return bool(_INCIDENTAL.fullmatch(variable)) or hint_of(variable) is Hint.SECRET
 
 
 def is_translated(code: CodeType) -> bool:
@@ -79,7 +145,7 @@ _CONNECTION = re.compile(
     r"\w*(SSLContext|socket|Pool|PoolManager|Client|Session|Channel)"
 )
 LARGEST = 1 << 30
-"""Past this many bytes, a file, or all that a pattern matches, is known by `stat` alone."""
+"""Past this many bytes, files that may or may not have been read are known by `stat` alone."""
 
 ORIGINS = {"name_or_path", "filename"}
 """The attributes that say where a tokenizer or an image was loaded from."""
@@ -141,6 +207,8 @@ def wrapped_by(value: Any) -> object:
         return [kind, value.__dict__]
     if ("ctypes", "CDLL") in bases:
         return ["CDLL", _shared_object(value._name)]
+    for each in bases & databases.CONTENT.keys():
+        return [kind.__name__, databases.CONTENT[each](value)]
     if ("_regex", "Pattern") in bases:  # its compiled form differs between processes
         return ["regex", value.pattern, value.flags, value.named_lists]
     return ["Struct", value.format] if ("_struct", "Struct") in bases else None
@@ -298,6 +366,8 @@ class Setting(NamedTuple):
     """Given that module, this returns whatever is not as it is after an import."""
     names: tuple[str, ...] = ()
     """If there are any, it counts instead once the project's code mentions one."""
+    is_costly: bool = False
+    """Whether it is looked at only once it counts. A build that changes it is unseen."""
 
 
 def _pandas_options(_: Any, *, shown: bool = False) -> dict[str, Any]:
@@ -345,6 +415,12 @@ SETTINGS = {
         "torch", lambda torch: str(torch.get_default_dtype()).removeprefix("torch.float32")
     ),
     "decimal context": Setting("decimal", _decimal_context),
+    "duckdb tables": Setting(
+        "duckdb",
+        lambda duckdb: databases.of_duckdb(duckdb.default_connection(), hashed=True),
+        tuple(f"duckdb.{name}" for name in ("sql", "execute", "query", "table", "view", "cursor")),
+        is_costly=True,
+    ),
     "time zone": Setting(
         "time",
         lambda _: (time.tzname, time.timezone, time.altzone),

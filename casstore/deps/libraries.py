@@ -12,9 +12,9 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from ..model.remote import ABSENT as ABSENT
 from .loading import Scope, has_changed_since_import, is_newer_than_the_process, loaded, unknown
 
-ABSENT = "absent"
 PYTHON = "python"
 
 OURS = ("casstore", "casstore_cli")
@@ -100,6 +100,14 @@ def version_of(package: str) -> str:
         elif any(has_changed_since_import(package, each) for each in records):
             version = unknown(package)
     return _imported.setdefault(package, version)
+
+
+def version_in(folder: str, package: str) -> str:
+    """Return the version of a package in a folder that this Python may not import from."""
+    if records := _records(folder, package):
+        return ", ".join(map(_version, records))
+    files = (f"{folder}/{package}{end}" for end in ("/__init__.py", ".py"))
+    return _content(file, _changed(file)) if (file := next(filter(_changed, files), "")) else ABSENT
 
 
 def _name_of(record: str) -> str:

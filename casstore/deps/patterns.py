@@ -8,10 +8,13 @@ from functools import cache
 from itertools import islice
 
 from ..local.layout import is_root
+from ..local.store import LocalStore
 from ..model.ids import object_id
 from ..model.manifest import FILE
+from ..sources import memos
 from ..sources.files import LocalSource
 from ..sources.listing import Item, Listing, stamp
+from ..sources.snapshot import Snapshot
 
 KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/fd/")
 """What passes for a regular file in these may never end, or be changed by a read."""
@@ -50,31 +53,56 @@ def matches_of(pattern: str, hidden: bool) -> list[str]:
     def is_left_out(path: str) -> bool:
         if len(path) <= len(base):
             return False
-        if is_left_out(os.path.dirname(path)):
-            return True
-        return os.path.basename(path) == "__pycache__" or (os.path.isdir(path) and is_root(path))
+        return is_left_out(os.path.dirname(path)) or _is_left_out(path)
 
     return [path for path in paths if not is_left_out(path)]
 
 
-class Matches(LocalSource):
-    """The regular files that a pattern matches. Members are named by a hash of their paths."""
+def names_in(pattern: str, hidden: bool) -> list[str]:
+    """Return what a pattern matches, from its base on. The name of a folder ends in a slash."""
+    start = len(base := base_of(pattern))
+    if (
+        not hidden
+        or pattern.rpartition("/")[2] != "*"
+        or glob.escape(base).rstrip("/") != pattern[:-2]
+    ):
+        paths = matches_of(pattern, hidden)
+        return [path[start:].strip("/") + "/" * os.path.isdir(path) for path in paths]
+    with os.scandir(base or ".") as entries:  # twenty times as fast
+        return [
+            each.name + "/" * is_folder
+            for each in entries
+            if not (is_folder := each.is_dir()) or not _is_left_out(each.path)
+        ]
 
-    def __init__(self, pattern: str, hidden: bool) -> None:
-        super().__init__(os.path.abspath(base_of(pattern)), tolerate="anybody", plain=True)
-        self._pattern, self._hidden = pattern, hidden
-        self.names: list[str] = []
+
+def _is_left_out(path: str) -> bool:
+    return os.path.basename(path) == "__pycache__" or (os.path.isdir(path) and is_root(path))
+
+
+class Chosen(LocalSource):
+    """The regular files among some names in a folder. `label` tells this choice from others."""
+
+    def __init__(self, folder: str, names: list[str], label: str) -> None:
+        super().__init__(os.path.abspath(folder), tolerate="anybody", plain=True)
+        self._start, self.names = os.path.join(folder, ""), names
+        self.identity = f"chosen {self.location} {label}"
+        self.count = 0
 
     def _walk(self) -> Listing:
-        paths, items = matches_of(self._pattern, self._hidden), []
-        start = len(base_of(self._pattern))
-        self.names = [path[start:] for path in paths]
-        for name, path in zip(self.names, paths, strict=True):
-            found = stamp(path)
-            if (
-                found
-                and stat.S_ISREG(found.mode)
-                and not os.path.abspath(path).startswith(KERNEL_FOLDERS)
-            ):
-                items.append(Item(object_id(os.fsencode(name))[:32], FILE, path, found))
+        items = []
+        for name in self.names:
+            if (found := stamp(path := self._start + name)) and stat.S_ISREG(found.mode):
+                if not found.size % 4096 and os.path.realpath(path).startswith(KERNEL_FOLDERS):
+                    continue  # the sizes that those give are all such
+                member = object_id(os.fsencode(name))[:32]
+                items.append(tuple.__new__(Item, (member, FILE, path, found, "", False)))
         return Listing(True, items)
+
+    def hash(self, store: LocalStore | None) -> str:
+        """Return a hash of the files' names and content, and `count` them."""
+        snapshot = Snapshot(self, remembered := memos.load(store, self.identity))
+        manifest, self.count = snapshot.manifest(None), len(self.listing.items)
+        if snapshot.memo and snapshot.memo is not remembered:
+            memos.save(store, self.identity, snapshot.memo)
+        return manifest.id

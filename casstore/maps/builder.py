@@ -9,13 +9,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..cache import effects
 from ..cache.call import Call
-from ..cache.watch import Watch
+from ..cache.vouching import Vouchers
+from ..cache.watch import Watch, changed_argument
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..deps.arguments.describer import Values
 from ..deps.dependencies import Dependencies
+from ..deps.inspection import is_constant
+from ..deps.kinds import Answers
 from ..deps.program import Moment
-from ..errors import Error
+from ..errors import Error, InvalidInput
 from ..formats import arrays, codecs, results
 from ..formats.codecs import Emit, Encoded
 from ..formats.registry import Ready
@@ -23,8 +27,8 @@ from ..formats.tree import Classes
 from ..model.calls import Fields
 from ..model.manifest import ARRAY, make_head
 from ..posix.interrupts import uninterrupted
-from .work import Built
-from .writer import Item
+from .effects import seed_for
+from .work import Built, Item
 
 
 @dataclass
@@ -42,6 +46,9 @@ class Source(Protocol):
     """What a builder needs of `Calls`."""
 
     now: Moment
+    parameter: str
+    generators: dict[str, str]
+    vouchers: Vouchers
 
     def described(self, item: Any) -> tuple[bytes, Family, Values | None]: ...
     def mismatch(self, item: Any) -> Exception: ...
@@ -49,7 +56,7 @@ class Source(Protocol):
     def result_of(self, item: Any) -> Any: ...
     def failed(self, traced: Dependencies) -> None: ...
     def classes(self, met: Mapping[int, Any]) -> Classes: ...
-    def inherit(self, earlier: list[Dependencies]) -> None: ...
+    def inherit(self, earlier: list[Dependencies], watch: Watch) -> None: ...
     def with_inherited(self, traced: Dependencies) -> Dependencies: ...
 
 
@@ -64,7 +71,7 @@ class Builder:
         self._calls, self._watches, self._recorder = calls, watches, recorder
         self._watch: Watch | None = None
         self._family: Family | None = None
-        self._facts, self._signature = "", object()
+        self._facts, self._signature, self._is_barred = "", object(), False
         self._unchecked: list[Dependencies] = []
         self._classes: Classes = {}
         self._next_check = 0.0
@@ -80,12 +87,18 @@ class Builder:
         if not watch or family is not self._family or (values and watch.would_see_files(values)):
             watch = self._begin(item, family)
         try:
+            if start := self._calls.generators:
+                seed_for(key, start)
+                watch.draws.rebase()
             with watch.running():
                 result = self._calls.result_of(item)
             stored, holds_paths = _as_item(result, family.call, self._classes)
             is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
-            if holds_paths or is_due or watch.signature != self._signature:
-                self._conclude(watch, holds_paths)
+            is_changed = bool(values and not values.inputs and self._has_changed(item, own_key))
+            if watch.signature != self._signature or holds_paths or is_due or is_changed:
+                traced = self._conclude(watch, holds_paths)
+                if traced.needs_vouching or is_changed:
+                    return self._with_effects(family, stored, key, traced, is_changed)
         except Exception:
             with suppress(Error):  # what a failed item has loaded, later ones use
                 self._next_check = 0
@@ -94,7 +107,31 @@ class Builder:
                 self._calls.failed(traced)
             self._end()
             raise
-        return Built(family.fields, stored, self._facts)
+        return Built(family.fields, stored, self._facts, self._is_barred)
+
+    def _has_changed(self, item: Any, key: bytes) -> bool:
+        with suppress(InvalidInput):  # it has come to hold what cannot be described
+            return not is_constant(item) and self._calls.described(item)[0] != key
+        return True
+
+    def _with_effects(
+        self, family: Family, stored: Item, key: bytes, traced: Dependencies, is_changed: bool
+    ) -> Built:
+        """Return an item whose facts are its own, and that no other can share."""
+        said = [changed_argument(self._calls.parameter)] * is_changed
+        traced = self._calls.vouchers.added_to(traced._replace(unseen=traced.unseen + said), key)
+        call = family.call.key
+        # A batch goes to the mirror whole, so it keeps no private file.
+        more = effects.members_for(
+            traced, {}, Answers(call.project, call.store), keeps_private=False
+        )
+        stored, self._signature = stored._replace(members={**stored.members, **more}), None
+        return Built(
+            family.fields,
+            stored,
+            traced.text,
+            bool(call.reuse.barred([*call.unseen, *traced.unseen])),
+        )
 
     @uninterrupted
     def _begin(self, item: Any, family: Family) -> Watch:
@@ -115,12 +152,15 @@ class Builder:
         if self._family:
             self._family.call.note_facts(self._recorder, traced)
         if began >= self._next_check:
-            self._calls.inherit(self._unchecked)
+            self._calls.inherit(self._unchecked, watch)
             self._unchecked.clear()
             # That hashes globals and other arguments, for a fiftieth of the time at most.
             self._next_check = began + 50 * (time.monotonic() - began)
         traced = self._calls.with_inherited(traced)
         self._facts, self._signature = traced.text, watch.signature
+        if self._family:
+            call = self._family.call.key
+            self._is_barred = bool(call.reuse.barred([*call.unseen, *traced.unseen]))
         if watch.saw_files:  # they are this item's alone
             self._end()
         return traced

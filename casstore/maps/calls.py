@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from blake3 import blake3
 
 from ..cache.call import Call
+from ..cache.current import CurrentState
 from ..cache.function import Function
+from ..cache.judge import Judge, Variant
 from ..cache.keys import Key
-from ..cache.lookup import Lookup, Match, Variant
 from ..cache.prediction import ResultClasses, prediction_for
-from ..cache.watch import Watch
+from ..cache.vouching import Vouchers
+from ..cache.watch import Watch, changed_argument
 from ..config.locations import location
 from ..config.settings import Settings
 from ..core.artifact import Artifact
@@ -22,18 +24,21 @@ from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..deps.arguments.describer import Values
 from ..deps.arguments.text import record
+from ..deps.code.annotations import as_files
 from ..deps.code.syntax import Sources
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.program import Moment
 from ..deps.trace import trace
-from ..deps.unseen import allowed_by
+from ..deps.world import tap
 from ..errors import InvalidInput, SourceChanged
 from ..model.calls import CallDescription, Fields, fields_of
 from ..model.concealing import concealed_field
 from ..model.decoding import text_of
 from ..model.difference import compare
+from ..model.file import File
 from ..model.refs import KEY_PREFIX
 from ..posix.interrupts import uninterrupted
+from . import effects
 from .builder import Builder, Family
 from .work import Built
 
@@ -63,9 +68,12 @@ class Calls:
         self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
         self.families: dict[str, Fields] = {}
         self._families: dict[object, Family] = {}
-        self._judges: dict[str, tuple[Call, Lookup]] = {}
+        self._judges: dict[str, tuple[Call, Judge]] = {}
         self._expected: str | None = None
-        self._paths: list[str] = []
+        self._files: list[File] = []
+        self.generators: dict[str, str] = {}
+        """The random generators that were seeded as the map began."""
+        self.vouchers = Vouchers(self.resolver, self.name)
         self._facts: list[str] = []
         self._failed: list[Dependencies] = []
         """The facts of the items that have failed in this process."""
@@ -93,9 +101,27 @@ class Calls:
         except InvalidInput:
             self._refusals += 1
             raise
-        if values and values.inputs and trace.is_open():
-            self._paths += [str(each.file) for each in values.inputs]
+        if values and values.inputs and (trace.is_open() or tap.is_inherited()):
+            self._files += [each.file for each in values.inputs]
         return key
+
+    def keying(self, items: Sequence[Any]) -> AbstractContextManager[None]:
+        """Ask for the versions of all the remote files among the items at once."""
+        hint = self._function.files().get(self.parameter)
+        given = (
+            [
+                as_files(each, hint)
+                for each in items
+                if type(each) is File or (hint and type(each) is str and "://" in each)
+            ]
+            if type(items) is list
+            else []
+        )
+        if not (remote := [each for each in given if type(each) is File and each.url]):
+            return nullcontext()
+        from ..sources.versions import asked_together
+
+        return asked_together(remote)
 
     def described(self, item: Any) -> tuple[bytes, Family, Values | None]:
         """Return an item's key, at a tenth of the cost of describing its whole call."""
@@ -123,16 +149,18 @@ class Calls:
         name = call.key.batches_name
         self.families.setdefault(name, fields)
         if name not in self._judges:
-            self._judges[name] = (
-                call,
-                Lookup(self.resolver, call.key, call.key.now, using=False),
-            )
+            current = CurrentState(self.resolver, call.key, call.key.now, self.generators)
+            self._judges[name] = call, Judge(self.resolver, call.key, current)
         return Family(call, fields, blake3(KEY_PREFIX + start.encode()), end.encode())
 
     # Looking
 
-    def judge(self, family: str, facts: str) -> Match:
-        return variant.match if (variant := self._judges[family][1].judge(facts)) else Match.NO
+    def judge_of(self, family: str) -> Judge:
+        return self._judges[family][1]
+
+    def restore(self, table: Table) -> None:
+        for call, _ in list(self._judges.values())[:1]:
+            effects.restore(self.resolver, call.key, table)
 
     def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterator[Table]:
         if table := self._singles(missing):
@@ -159,13 +187,13 @@ class Calls:
     def conclude(self, table: Table, failures: int) -> None:
         """Say what could not be checked, and pass the facts on to an outer build."""
         self._facts = list(table.facts)
-        for call, lookup in self._judges.values():
+        for call, judge in self._judges.values():
             for facts in table.facts:
                 if traced := Dependencies.of(facts):
-                    call.conclude(lookup.judge(facts) or Variant(traced))
+                    call.conclude(judge.at_hand(facts) or Variant(traced))
+        for call, _ in list(self._judges.values())[: bool(self._files)]:
+            call.pass_on(NOTHING_TRACED, more=self._files)
         for outer in trace.listeners():
-            for path in self._paths:
-                outer.note_input(path)
             if failures > len(self._failed) + self._refusals:
                 outer.fault = f"an item of {self.name} failed in another process"
         for call, _ in self._judges.values():
@@ -217,21 +245,22 @@ class Calls:
         if not self._without_item:
             self._without_item = (call := self.call(None)).key
             call.warn_of_unobserved()
-        return Watch(self._without_item.given(self.parameter, item), self.now)
+        key = self._without_item.given(self.parameter, item)
+        return Watch(self.resolver, key, self.now, self.generators)
 
     def failed(self, traced: Dependencies) -> None:
         self._failed += [traced] * trace.is_open()
 
-    def inherit(self, earlier: list[Dependencies]) -> None:
+    def inherit(self, earlier: list[Dependencies], watch: Watch) -> None:
         """Check whether the items with these facts have changed an argument that all share."""
-        if changed := self._without_item.changed_arguments() if self._without_item else []:
+        if (key := self._without_item) and key.changed_arguments():
             self._without_item = None
             answers = {name: each.answers[name] for each in earlier for name in each.questions}
-            said = [allowed_by(name, f"it changes its argument {name}") for name in changed]
+            said = list(map(changed_argument, key.changed_arguments(watch.is_a_cache)))
             self._inherited = self.with_inherited(Dependencies(answers, said))
 
     def with_inherited(self, traced: Dependencies) -> Dependencies:
-        answers, unseen, _ = self._inherited
+        answers, unseen, *_ = self._inherited
         return Dependencies(
             answers | traced.answers, sorted({*unseen, *traced.unseen}), traced.catches
         )
@@ -253,10 +282,19 @@ class Calls:
         files = {file for key in self._keys() for file in prediction_for(key).sources}
         expected = text_of(dict(next(iter(self.families.values()), {})))
         arguments = Sources(files), self._cached, self._leading, self._kwargs
-        return _after_its_sources, arguments, (expected, os.environ.get("CASSTORE_DIR"))
+        return (
+            _after_its_sources,
+            arguments,
+            (
+                expected,
+                os.environ.get("CASSTORE_DIR"),
+                self.generators,
+                self.vouchers.keys(may_create=True),
+            ),
+        )
 
-    def __setstate__(self, state: tuple[str, str | None]) -> None:
-        self._expected, drivers_root = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._expected, drivers_root, self.generators, keys = state
         # A node that names a store of its own builds there, since the results meet in the mirror.
         if (
             self.settings.push_to
@@ -269,6 +307,7 @@ class Calls:
             )
             self.resolver = self._cached._store._resolver
             self.now = Moment(self._function.program, self.resolver.memos())
+        self.vouchers = Vouchers(self.resolver, self.name, keys)
 
 
 def _after_its_sources(_: None, *arguments: Any) -> Calls:

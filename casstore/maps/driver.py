@@ -11,11 +11,14 @@ from itertools import starmap
 from typing import Any
 
 import numpy as np
+from blake3 import blake3
 
 from ..cache.build import is_checking, require_building
+from ..cache.judge import Variant
 from ..core.batches.table import Table
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.unstored import unless_vanishing, warn_once
+from ..deps.dependencies import Dependencies
 from ..deps.trace import trace
 from ..errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
 from ..events import log
@@ -26,7 +29,7 @@ from ..progress import Bar
 from .index import Index
 from .results import Failure
 from .tasks import Group, Report, Task, described, refresh
-from .work import Work
+from .work import Attempt, Work
 from .workers import Lost, WorkerPool
 from .writer import id_of_item
 
@@ -56,7 +59,9 @@ class Driver:
             work.key_of(items[0])
         # Equal items are built once, as the first of them.
         unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
-        self.index = Index(work.resolver, unique, work.judge, work.max_age)
+        self.index = Index(
+            work, unique, Attempt(blake3(unique.tobytes()).hexdigest(8), time.time())
+        )
         self.is_stored = True
         """False once the store has refused some items, which are then in memory."""
         self._is_built = np.zeros(len(unique), bool)
@@ -72,8 +77,11 @@ class Driver:
             if log.isEnabledFor(logging.INFO):
                 log.info("building: %s", self._why(missing))
             bar = Bar(work.name, len(self._first), start=len(self._first) - len(missing))
+            uninterrupted(work.restore)(self.table())  # an item may read what an earlier one wrote
             with closing(bar), closing(worker_pool()) as workers:
                 self._build(workers, bar)
+        if self.is_stored:
+            uninterrupted(work.restore)(self.table())
 
     @property
     def built(self) -> int:
@@ -82,6 +90,12 @@ class Driver:
     @property
     def failed(self) -> int:
         return len(self._errors)
+
+    def has_barred(self, table: Table) -> bool:
+        """Say whether any of these items may not be reused."""
+        found = [Variant(traced) for each in table.facts if (traced := Dependencies.of(each))]
+        judges = map(self._work.judge_of, self._work.families)
+        return any(judge.barred(each) for judge in judges for each in found)
 
     def table(self) -> Table:
         """Return the rows of the items that did not fail."""
@@ -151,7 +165,16 @@ class Driver:
                 if groups := [group for group in groups if group.positions]:
                     # It waits for a busy group only once there is nothing else to do.
                     seen, bookmarks = frozenset(self.index.seen), dict(self.index.bookmarks)
-                    worker_pool.submit(Task(groups, seen, bookmarks, queue is not pending, nested))
+                    worker_pool.submit(
+                        Task(
+                            groups,
+                            self.index.attempt,
+                            seen,
+                            bookmarks,
+                            queue is not pending,
+                            nested,
+                        )
+                    )
                     running += 1
             if not running:
                 break

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ..core.batches.table import Table
 from ..core.provenance.recorder import current
+from ..deps.world.tap import muted
 from ..errors import InvalidInput, ItemsFailed, storage_errors
 from ..events import log
 from ..lockfiles.uses import lines_for, note_use, open_locked
@@ -16,6 +18,7 @@ from ..model.units import count, first_few
 from ..posix.interrupts import uninterrupted
 from .calls import Calls
 from .driver import Driver
+from .effects import generators_kept, generators_now
 from .forking import why_not_fork
 from .publishing import published
 from .results import Failure, Results
@@ -41,13 +44,24 @@ def map_calls(
         raise InvalidInput(
             f"kwargs must map the other arguments' names to values, not {kwargs!r:.80}"
         )
-    calls = Calls(cached, leading, dict(kwargs or {}))
+    calls = muted(Calls)(cached, leading, dict(kwargs or {}))
     listed = items if isinstance(items, list | range | Results) else list(items)
     if calls.settings.lock and len(listed):
         return _locked(calls, listed, errors)
-    driver = drive(calls, listed, workers, executor)
+    return _mapped(calls, listed, workers, executor, errors)
+
+
+@muted
+def _mapped(
+    calls: Calls, listed: Sequence[Any], workers: int, executor: Executor | None, errors: str
+) -> Results[Any]:
+    calls.generators = generators_now()
+    with generators_kept(calls.generators):
+        driver = drive(calls, listed, workers, executor, calls.keying(listed))
     calls.conclude(table := driver.table(), driver.failed)
-    artifact = published(calls, driver.index, table, listed) if driver.is_stored else None
+    artifact, has_barred = None, driver.has_barred(table)
+    if driver.is_stored and not (has_barred and driver.failed and errors == "raise"):
+        artifact = published(calls, driver.index, table, listed, has_barred=has_barred)
     results = Results[Any](
         table if artifact is None else Table.of(artifact), calls.classes(), artifact
     )
@@ -65,6 +79,7 @@ def map_calls(
     return results
 
 
+@muted
 def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
     resolver, identity = calls.resolver, calls.identity(items)
     asked = text_of_fields({**next(iter(calls.families.values()), {}), "@items": len(items)})
@@ -73,6 +88,7 @@ def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
     )
     results = Results[Any](Table.of(artifact), calls.classes(), artifact)
     results.reused = len(results)
+    uninterrupted(calls.restore)(Table.of(artifact))
     with storage_errors(f"look up the map of {calls.name}"):
         lines = lines_for(str(calls.settings.lock), calls.name, identity)
     failed = sorted({int(at) for line in lines for at in line.failed.split()})
@@ -87,7 +103,14 @@ def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
     return results
 
 
-def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | None) -> Driver:
+def drive(
+    work: Work,
+    items: Sequence[Any],
+    workers: int,
+    executor: Executor | None,
+    keying: AbstractContextManager[None],
+) -> Driver:
+    """The items get their keys within `keying`."""
     if not isinstance(workers, int) or workers < 1:
         raise InvalidInput(f"workers must be a number from 1 up, not {workers!r:.80}")
     if not isinstance(executor, Executor | None):
@@ -102,7 +125,8 @@ def drive(work: Work, items: Sequence[Any], workers: int, executor: Executor | N
             log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
         return Alone(work, items)
 
-    driver = Driver(work, items)
+    with keying:
+        driver = Driver(work, items)
     if len(items):
         driver.run(worker_pool)
     return driver

@@ -2,33 +2,29 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..cache.lookup import Match, is_decided
+from ..cache import effects
+from ..cache.judge import Judge, Match, Offer, Variant
+from ..cache.lookup import is_decided
 from ..core.batches.listing import Bookmarks, Listing, new_batches, rank
 from ..core.batches.table import ROW, Table, table_at
-from ..core.resolver import Resolver
-from ..model.calls import mark_of
-from ..model.manifest import Manifest
+from ..model.calls import CallDescription, mark_of
 from ..model.refs import Ref
-
-Judge = Callable[[str, str], Match]
-"""Given the name of some batches and an item's facts, this says how well they hold."""
-
-_NOTHING = np.void(bytes.fromhex(Manifest.of([]).id))  # from a command that wrote nothing
+from .effects import opened
+from .work import Attempt, Work
 
 
 class Index:
     """`keys` are unique and sorted. `table` has a row for each, which counts once it `has` it."""
 
-    def __init__(
-        self, resolver: Resolver, keys: Any, judge: Judge, max_age: float | None = None
-    ) -> None:
-        self._resolver, self.keys, self._judge, self._max_age = resolver, keys, judge, max_age
+    def __init__(self, work: Work, keys: Any, attempt: Attempt) -> None:
+        self._resolver, self._judge_of, self._max_age = work.resolver, work.judge_of, work.max_age
+        self.keys, self.attempt = keys, attempt
         self.table = Table(np.zeros(len(keys), ROW))
         self.listing, self.bookmarks = Listing(), Bookmarks()
         self.seen: set[str] = set()
@@ -82,19 +78,52 @@ class Index:
     def _read(self, ref: Ref, table: Table, *, is_ours: bool) -> None:
         positions, is_wanted = self._positions(table.rows["key"])
         is_wanted &= (self._match[positions] > Match.EXACT) | (self._rank[positions] > rank(ref))
-        if not is_ours:
-            is_wanted &= table.rows["id"] != _NOTHING
         if self._max_age is not None and not is_ours:
             is_wanted &= table.rows["built"] > time.time() - self._max_age
         rows, positions = table.rows[is_wanted], positions[is_wanted]
-        matches = np.full(len(table.facts), Match.NO, np.int8)
-        for number in np.unique(rows["facts"]).tolist():
-            matches[number] = Match.EXACT if is_ours else self._judge(ref.name, table.facts[number])
+        matches = np.full(len(table.facts), Match.EXACT if is_ours else Match.NO, np.int8)
+        for number, match in () if is_ours else self._judged(ref, table, rows):
+            matches[number] = match
         is_used = False
         for match in (Match.EXACT, Match.EXCUSED, Match.DOUBTFUL):
             if (is_such := matches[rows["facts"]] == match).any():
                 is_used |= self._offer(table, rows[is_such], positions[is_such], match, rank(ref))
         self.used += [ref] * is_used
+
+    def _judged(self, ref: Ref, table: Table, rows: Any) -> Iterator[tuple[int, Match]]:
+        """Yield the numbers of those facts of some rows that hold, and how well they do."""
+        judge, offers = self._judge_of(ref.name), {}
+        found = np.unique(rows["facts"], return_index=True, return_counts=True)
+        for number, first, count in zip(*(each.tolist() for each in found), strict=True):
+            variant = judge.at_hand(table.facts[number])
+            if variant and (not judge.barred(variant) or self._is_of_this_attempt(ref)):
+                batch, _ = next(iter(table.holders.values()))
+                key = bytes(rows["key"][first]) if count == 1 else None
+                offers[number, first] = Offer(variant, key, batch)
+        admitted = judge.admitted(list(offers.values()))
+        for (number, first), each in zip(offers, admitted, strict=True):
+            if isinstance(each, Variant) and not self._is_blocked(judge, each, table, rows[first]):
+                yield number, each.match
+
+    def _is_blocked(self, judge: Judge, variant: Variant, table: Table, row: Any) -> bool:
+        due = variant.traced.needs_vouching and effects.due(
+            variant.traced.effects, judge.current.answers
+        )
+        return bool(due and effects.obstacle(due, opened(self._resolver, table, row.item())))
+
+    def _is_of_this_attempt(self, batch: Ref) -> bool:
+        """Say whether a batch is of this very map, and of no earlier run that came to its end."""
+
+        def is_of_it(ref: Ref, *, is_map: bool) -> bool:
+            call = CallDescription.parse(ref.text)
+            return bool(
+                call and call.fields.get("@of") == self.attempt.of and call.is_map == is_map
+            )
+
+        if batch.created >= self.attempt.began:
+            return is_of_it(batch, is_map=False) or is_of_it(batch, is_map=True)
+        later = (each for each in self.listing.refs.values() if each.created >= batch.created)
+        return is_of_it(batch, is_map=False) and not any(is_of_it(it, is_map=True) for it in later)
 
     def _offer(self, table: Table, rows: Any, positions: Any, match: Match, rank: float) -> bool:
         known = self._match[positions]

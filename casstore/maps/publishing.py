@@ -37,11 +37,14 @@ class _Earlier(NamedTuple):
 
 
 @uninterrupted
-def published(work: Work, index: Index, table: Table, items: Sequence[Any]) -> Artifact | None:
+def published(
+    work: Work, index: Index, table: Table, items: Sequence[Any], *, has_barred: bool
+) -> Artifact | None:
     """Return the map's own ref. It goes only where its items are, so that none must travel.
 
     A lock file needs the map to have a ref, so for that they are brought together at home. The
-    items are stored already, so nothing is lost if the ref is refused.
+    items are stored already, so nothing is lost if the ref is refused. One that `has_barred` items
+    is always published, which says that no later run is to resume it.
     """
     resolver, places = work.resolver, table.places()
     if not places:
@@ -49,15 +52,15 @@ def published(work: Work, index: Index, table: Table, items: Sequence[Any]) -> A
     targets: list[Repository] = [resolver.home] if places == {resolver.root} else []
     if resolver.push_to and places <= {resolver.root, resolver.push_to.location}:
         targets.insert(0, resolver.push_to)
-    if work.settings.record and not targets:
+    if (work.settings.record or has_barred) and not targets:
         targets = [resolver.home]
     existing = None
     with suppress(*REFUSALS, Unavailable), storage_errors(f"publish the map of {work.name}"):
         existing = _existing(work, index, table)
         earlier = _earlier(work, index, targets[-1].location) if targets else []
-        if targets and (existing is None or len(earlier) > _FEW):
+        if targets and (existing is None or has_barred or len(earlier) > _FEW):
             resolver.home.require_writable("publish a map")
-            address = _publish(work, targets, table, earlier, items)
+            address = _publish(work, targets, table, earlier, items, index.attempt.of * has_barred)
             return Artifact(resolver, resolver.open(address), address)
     return existing
 
@@ -109,7 +112,12 @@ def _is_rest(ref: Ref) -> bool:
 
 
 def _publish(
-    work: Work, targets: list[Repository], table: Table, earlier: list[_Earlier], items: Any
+    work: Work,
+    targets: list[Repository],
+    table: Table,
+    earlier: list[_Earlier],
+    items: Any,
+    of: str,
 ) -> Address:
     """Commit the map, and the rest of what it supersedes. Each target gets what it lacks."""
     resolver = work.resolver
@@ -120,6 +128,7 @@ def _publish(
         "map": id_of(table),
         "recorded": bool(work.settings.record),
     }
+    more |= {"of": of} if of else {}
     more["supersedes"] = sorted(mark_of(each.ref.key) for each in earlier)
     batches: list[tuple[Table, Manifest]] = []
     changes: list[Change] = []

@@ -17,11 +17,12 @@ from ..cache.build import only_builder
 from ..core.batches.listing import Bookmarks
 from ..core.provenance.recorder import ProvenanceRecorder, current
 from ..core.unstored import unless_vanishing
+from ..deps.world.tap import muted
 from ..errors import Timeout, storage_errors
 from ..model.refs import Address
 from ..posix.interrupts import uninterrupted
 from .index import Index
-from .work import Work
+from .work import Attempt, Work
 from .writer import Refused, Writer
 
 _SECONDS = 0.25  # after which a task begins no further group
@@ -40,6 +41,7 @@ class Group(NamedTuple):
 
 class Task(NamedTuple):
     groups: list[Group]
+    attempt: Attempt
     seen: Collection[str]
     """The batches that are known not to have its items."""
     bookmarks: Bookmarks
@@ -62,6 +64,7 @@ class Report:
     refused: list[Refused] = field(default_factory=list)
 
 
+@muted
 def perform(
     work: Work, task: Task, items: Any = None, starting: Callable[[int], object] = bool
 ) -> Report:
@@ -70,14 +73,14 @@ def perform(
     if not work.families:  # it has just been unpickled
         work.key_of(next(iter(task.groups[0].items or ())))
     keys = np.sort(np.concatenate([group.keys for group in task.groups]))
-    index = Index(work.resolver, keys, work.judge, work.max_age)
+    index = Index(work, keys, task.attempt)
     index.seen.update(task.seen)
     index.bookmarks.update(task.bookmarks)
     # The batches are committed before the locks are released, so the next holder finds them.
     recorder = ProvenanceRecorder()
     with (
         ExitStack() as locks,
-        Writer(work.resolver, work.name, work.recorder) as writer,
+        Writer(work.resolver, work.name, work.recorder, task.attempt.of) as writer,
         work.builder(recorder) as build,
     ):
         report.batches, report.refused = writer.committed, writer.refused
@@ -109,7 +112,7 @@ def perform(
                 except Exception as error:
                     report.failed[position] = described(error)
                 else:
-                    writer.add(built.fields, key, built.item, built.facts, started, recorder)
+                    writer.add(built, key, started, recorder)
                     report.built.append(position)
         starting(-1)
     return report

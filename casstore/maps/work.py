@@ -4,20 +4,39 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from ..cache.lookup import Match
+from ..cache.judge import Judge
 from ..config.settings import Settings
 from ..core.batches.table import Table
+from ..core.content import Content
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
+from ..formats.registry import Ready
 from ..model.calls import Fields
-from .writer import Item
+
+
+class Item(NamedTuple):
+    """A result that is ready to be stored: a manifest's head and members, or any content."""
+
+    head: bytes = b""
+    members: Mapping[str, Ready] = {}
+    content: Content | None = None
 
 
 class Built(NamedTuple):
     fields: Fields
     item: Item
     facts: str
-    """The text of its `@traced` field, or nothing."""
+    """The text of its `@traced` field."""
+    is_barred: bool
+    """Whether something unseen keeps it from being reused."""
+
+
+class Attempt(NamedTuple):
+    """One run of a map. Items that may not be reused still serve it until it has finished."""
+
+    of: str
+    """A hash of its items' keys."""
+    began: float
 
 
 class Work(Protocol):
@@ -39,8 +58,10 @@ class Work(Protocol):
     def key_of(self, item: Any) -> bytes:
         """Return the start of the key that the item has as a single call."""
 
-    def judge(self, family: str, facts: str) -> Match:
-        """Say how well an item's facts hold now."""
+    def judge_of(self, family: str) -> Judge: ...
+
+    def restore(self, table: Table) -> None:
+        """Put back the files that these items have written."""
 
     def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterable[Table]:
         """Yield what is stored of the `missing` items, given by key, outside their batches."""

@@ -4,7 +4,7 @@ import io
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -12,14 +12,13 @@ import numpy as np
 from blake3 import blake3
 
 from ..core.batches.table import ALIGNMENT, FULL, PACKED, ROW, Table, manifest_of
-from ..core.content import Content, Known, Parts, part_for
+from ..core.content import Known, Parts, part_for
 from ..core.describe import Description
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
 from ..core.unstored import REFUSALS
 from ..errors import Error, StorageError, storage_errors
-from ..formats.registry import Ready
 from ..local.hashing import Stream
 from ..local.staging import Staging
 from ..model.calls import CallDescription, Fields
@@ -27,19 +26,12 @@ from ..model.ids import ObjectId, object_id
 from ..model.manifest import Entry, Manifest, attributes_text
 from ..posix import threads
 from ..posix.interrupts import uninterrupted
+from .work import Built, Item
 
 SECONDS = 1.0
 """A finished item waits for no longer than this before its commit begins."""
 
 _LARGE = 1 << 16  # bytes; a member of this size is an object of its own
-
-
-class Item(NamedTuple):
-    """A result that is ready to be stored: a manifest's head and members, or any content."""
-
-    head: bytes = b""
-    members: Mapping[str, Ready] = {}
-    content: Content | None = None
 
 
 class Refused(NamedTuple):
@@ -56,7 +48,7 @@ class _Batch:
         self.rows: list[tuple[Any, ...]] = []
         self.pack = bytearray()
         self.began = time.monotonic()
-        self.has_files = False
+        self.is_barred = self.has_files = False
         """Whether its items are a command's files, which are of no use in memory."""
         self._outlines: dict[bytes, int] = {}
         self._facts: dict[str, int] = {}
@@ -175,8 +167,9 @@ class Writer:
     """
 
     def __init__(
-        self, resolver: Resolver, name: str, new_recorder: Callable[[], ProvenanceRecorder]
+        self, resolver: Resolver, name: str, new_recorder: Callable[[], ProvenanceRecorder], of: str
     ) -> None:
+        self._of = of
         self._resolver, self._name, self._new_recorder = resolver, name, new_recorder
         self._lock, self._done = threading.Lock(), threading.Event()
         self._batch: _Batch | None = None
@@ -198,25 +191,18 @@ class Writer:
         if self._error:
             raise self._error
 
-    def add(
-        self,
-        fields: Fields,
-        key: bytes,
-        item: Item,
-        facts: str,
-        built: float,
-        recorder: ProvenanceRecorder,
-    ) -> None:
+    def add(self, built: Built, key: bytes, began: float, recorder: ProvenanceRecorder) -> None:
         """What `recorder` has collected of this item moves to the batch's own."""
         if self._error:
             raise self._error
-        batch = self._batch
+        batch, (fields, item, facts, is_barred) = self._batch, built
         if batch and (batch.fields is not fields or len(batch.pack) >= FULL or self._is_due(batch)):
             self._commit()
         with self._lock:
             self._batch = self._batch or _Batch(self._resolver, fields, self._new_recorder())
-            self._batch.publisher.recorder.take_from(recorder, time.time() - built)
-            self._batch.add(key, item, facts, built)
+            self._batch.publisher.recorder.take_from(recorder, time.time() - began)
+            self._batch.is_barred |= is_barred
+            self._batch.add(key, item, facts, began)
 
     def _is_due(self, batch: _Batch) -> bool:
         return time.monotonic() - batch.began >= SECONDS
@@ -253,6 +239,7 @@ class Writer:
         manifest = batch.manifest()
         call = CallDescription(batch.fields)
         is_recorded = bool(self._resolver.settings.record)
-        description = Description(call.as_batch(manifest.id, recorded=is_recorded).text)
+        more = {"of": self._of} if batch.is_barred else {}
+        description = Description(call.as_batch(manifest.id, recorded=is_recorded, **more).text)
         batch.publisher.publish(call.batches_name(self._name), description, Known(manifest)).close()
         self.committed.append(description.key)

@@ -15,7 +15,7 @@ from ..core.versions import version_in
 from ..errors import Corrupt, Miss
 from ..lockfiles.keeping import keep_locked
 from ..model.attestation import NOTHING, Attestation
-from ..model.calls import companions
+from ..model.calls import companions, has_a_private_output
 from ..model.concealing import concealed
 from ..model.ids import ObjectId
 from ..model.names import check_prefix
@@ -87,6 +87,8 @@ def push(resolver: Resolver, location: str, prefix: str, overwrite: bool) -> Tra
     target = MirrorRepository(location, resolver.workspace, may_be_new=True, trust=trust)
     ours, changes = {}, []
     for address, opened, attestation in _concealed(list(_opened(resolver.home, prefix))):
+        if has_a_private_output(address.text):
+            continue
         ours[address] = opened
         # Someone else's signature stays, unless we are to answer for replacing a version.
         signs = sign if overwrite or not attestation.signature else None

@@ -6,7 +6,7 @@ Besides a field for each argument, whose name cannot start with `@`, it has:
     @depends      the values that `depends` names; `@closure` has those of its closure
     @traced       the facts that its build showed
     @observed     says that those are of the code that ran. A result without it is only accepted
-    @version, @returns, @ignore
+    @version, @returns
 
 A look-up cannot know `@traced` in advance. So beside such a result goes a *record*: an empty
 artifact whose description is that field alone, under a name that holds the key of the rest.
@@ -18,9 +18,11 @@ A batch has the fields that its items share, and its own id as `@batch`. A finis
     @rest         the batch that has the items of those which this map lacks
 
 `@leftover` marks such a rest, and `@recorded` says whether a lock file may name a batch.
+`@of` is a hash of the items of the map that a batch is from, if some of its results are unseen.
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,8 +44,9 @@ ORDER = "@order"
 Fields = Mapping[str, Any]
 """The fields of a description, as JSON."""
 
-OF_A_BATCH = ("@batch", "@map", "@items", "@supersedes", "@rest", "@recorded", "@leftover")
+OF_A_BATCH = ("@batch", "@map", "@items", "@supersedes", "@rest", "@recorded", "@leftover", "@of")
 _FACTS = ("@code", "@depends", "@ignore", OBSERVED, TRACED)
+_PRIVATE = re.compile(r'"output (?:[^"\\]|\\.)*":"#[0-9a-f]{64} [0-7][0-3][0-3]"')
 _MARK = 16  # digits of a key
 
 
@@ -202,6 +205,11 @@ def companions(address: Address) -> list[Address]:
         name = RefKind.RECORD.name_for(address.name, call.without(TRACED).key)
         return [Address(name, key_of(facts), facts)]
     return []
+
+
+def has_a_private_output(text: str) -> bool:
+    """Say whether a result, or its record, is of a build whose file only its owner may read."""
+    return '"output ' in text and bool(_PRIVATE.search(text))
 
 
 def is_map(text: str) -> bool:

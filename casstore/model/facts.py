@@ -28,6 +28,20 @@ _OF_CODE = {
 }
 
 
+_OF_THE_WORLD = {
+    "cwd": "the working folder",
+    "today": "the date",
+    "unset": "a library's variable",
+    "envs": "a variable that matches {}",
+    "random": "the state of {}'s generator",
+    "ignored": "ignoring {}",
+    "program": "the program {}",
+    "ref": "the ref {:.60}",
+}
+_OF_LISTS = ("glob", "list", "names", "matches")
+_OF_FILES = ("file", "time", "size", "exists", "link", "fetched", "many", "url", "program")
+
+
 def take_facts(fields: dict[str, Any]) -> dict[str, str]:
     """Remove the facts from a cached call's description, and return them."""
     traced = fields.pop("@traced", None)
@@ -41,6 +55,7 @@ def take_facts(fields: dict[str, Any]) -> dict[str, str]:
         for part in parts
         if isinstance(part, dict)
         for name, answer in part.items()
+        if not name.startswith(("output ", "leaves "))  # what a build did is no cause of a miss
     }
 
 
@@ -54,37 +69,43 @@ def changes(old: dict[str, str], new: dict[str, str]) -> list[tuple[str, str]]:
     ]
     if not found:
         found = [
-            (_subject(name), "is now used" if name in new else "is no longer used")
+            (subject_of(name), "is now used" if name in new else "is no longer used")
             for name in sorted(old.keys() ^ new.keys())
         ]
     return sorted(dict.fromkeys(found), key=lambda each: each[1] != "was edited")
 
 
-def _subject(name: str) -> str:
+def subject_of(name: str) -> str:
     kind, _, subject = name.partition(" ")
     if kind in _OF_CODE and (found := re.fullmatch(r"([\w.-]*):(\S*) ?(\S*)", subject)):
         module, path, names = found.groups()
         last = path or (names.partition(",")[0] if kind in ("made", "touched") else "")
         return _OF_CODE[kind].format(".".join(filter(None, [module, last])) or "its module")
+    if kind == "many":
+        return f"what is in {subject.rsplit(' ', 2)[0].removeprefix('<project>/')}"
+    subject = subject.partition(" ")[0] if kind in ("url", "revision") else subject
+    subject = _OF_THE_WORLD.get(kind, "{}").format(subject)
     return re.sub(r"^(<project>/|depends\[\d+\]: )| \(\d+\)$", "", subject)
 
 
 def _fact(name: str, old: str, new: str) -> tuple[str, str]:
-    kind, subject = name.partition(" ")[0], _subject(name)
+    kind, subject = name.partition(" ")[0], subject_of(name)
     (before, *_), (after, *_) = old.partition(" "), new.partition(" ")
     if kind == "place":
         return "the project's folder, whose paths the result holds,", "changed"
-    if kind in ("glob", "list"):
-        subject = re.sub(r"(/\*+)+$", "", subject)
+    if kind in _OF_LISTS:
+        subject = re.sub(r"(/\*+)+$", "", subject) if subject != "*" else "the working folder"
     if kind in ("code", "class", "module", "import"):
         return subject, "was edited"
     if kind == "value" and " #" in old and before == after:
         return before, "was edited"
-    if kind == "library":
+    if kind == "unset":
+        return new.replace(" ", ", "), "appeared"
+    if kind in ("library", "package"):
         return subject, f"{old} → {new}" if before != after else "changed"
-    if kind in ("file", "time", "exists", "glob", "list", "env") and "absent" in (old, new):
+    if kind in (*_OF_FILES, *_OF_LISTS, "env") and "absent" in (old, new):
         return subject, "appeared" if old == "absent" else "is gone"
-    if kind in ("glob", "list") and before.isdigit() and after.isdigit() and before != after:
+    if kind in _OF_LISTS and before.isdigit() and after.isdigit() and before != after:
         return subject, files_added(int(after) - int(before))
     if kind == "value" and " #" in old and " #" in new:
         return subject, f"{before} → {after}"

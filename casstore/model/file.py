@@ -1,13 +1,18 @@
 """`File` puts the content of a file or folder into a description."""
 
 import os
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..errors import InvalidInput
 from ..public import public
+
+_URL = re.compile(r"(?!file:)([a-zA-Z][\w+.-]+)://(?:[^/]*@)?([^?]*)")
+"""Its scheme, and its place without a login or a query."""
 
 
 @public
@@ -17,13 +22,22 @@ class File(os.PathLike[str]):
 
     `by="stat"` stands for the resolved path, sizes and modification times instead. It reads
     nothing, and cannot see a rewrite that puts the modification time back.
+
+    A URL stands for the version of its object, or of each object under it, which the server is
+    asked for. `storage_options` are fsspec's, and are no part of any key.
     """
 
     path: Path
     by: Literal["content", "stat"]
+    url: str = field(default="", repr=False)
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
     def __init__(
-        self, path: str | os.PathLike[str], by: Literal["content", "stat"] = "content"
+        self,
+        path: str | os.PathLike[str],
+        by: Literal["content", "stat"] = "content",
+        *,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if by not in ("content", "stat"):
             raise InvalidInput(f"File(by={by!r}) is unknown", advice="use 'content' or 'stat'")
@@ -31,14 +45,22 @@ class File(os.PathLike[str]):
             raise InvalidInput(f"File needs a path, not {path!r:.80}")
         if "\0" in (text := os.fsdecode(path)):
             raise InvalidInput(f"the path {path!r:.80} holds a NUL", advice="leave it out")
-        object.__setattr__(self, "path", absolute(text))
-        object.__setattr__(self, "by", by)
+        if "://" in text and (url := _URL.match(text)):
+            vars(self).update(url=text, storage_options=storage_options or _options_of(path))
+            vars(self).update(path=Path(f"/{url[1]}/{url[2]}"), by=by)
+        elif storage_options is not None:
+            raise InvalidInput(f"{text} is no URL", advice="leave out storage_options")
+        else:
+            vars(self).update(path=absolute(text), by=by)
 
     def __fspath__(self) -> str:
-        return str(self.path)
+        return self.url or str(self.path)
 
-    def __str__(self) -> str:
-        return str(self.path)
+    __str__ = __fspath__
+
+
+def _options_of(path: object) -> Mapping[str, Any] | None:
+    return path.storage_options if isinstance(path, File) else None
 
 
 def absolute(text: str) -> Path:

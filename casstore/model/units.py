@@ -70,6 +70,12 @@ def parse_age(value: Age) -> float:
     return _amount(seconds, "an age", "90s, 12h, 30d or 2w")
 
 
+def parse_max_age(value: Age | None) -> float | None:
+    if isinstance(value, str) and value.strip().lower() == "forever":
+        return math.inf
+    return None if value is None else parse_age(value)
+
+
 def format_size(size: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if size < 1023.95 or unit == "TiB":

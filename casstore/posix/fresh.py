@@ -6,7 +6,6 @@ that was remembered under such a status would be believed while `open` already g
 
 import errno
 import os
-import posix
 import sys
 from contextlib import suppress
 from functools import cache
@@ -14,22 +13,21 @@ from stat import S_IFDIR, S_IFMT, S_IFREG
 
 from . import filesystems, libc
 
-_stat = posix.stat  # `os.stat` is wrapped while a cached function is built
 _devices = filesystems.Devices()
 
 
 def stat(path: str) -> os.stat_result:
     """Do as `os.stat` does, with a result that is at least as fresh as `open` would find."""
     try:
-        status = _stat(path)
+        status = os.stat(path)
         if not may_be_cached(status, path):
             return status
     except FileNotFoundError:  # that a name is missing is remembered too
-        if not may_be_cached(_stat(folder := _folder_of(path)), folder):
+        if not may_be_cached(os.stat(folder := _folder_of(path)), folder):
             raise
     refresh(_folder_of(path))  # if that has changed, the client forgets what its names led to
     refresh(path)
-    return _stat(path)
+    return os.stat(path)
 
 
 def _folder_of(path: str) -> str:
@@ -51,7 +49,7 @@ def refresh(path: str, folder: int | None = None) -> None:
     with suppress(OSError):
         if _has_statx():
             libc.revalidate(path, folder)
-        elif S_IFMT(_stat(path, dir_fd=folder).st_mode) in (S_IFREG, S_IFDIR):
+        elif S_IFMT(os.stat(path, dir_fd=folder).st_mode) in (S_IFREG, S_IFDIR):
             # This is the second choice, as closing a file drops the process's POSIX locks on it.
             os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder))
 

@@ -12,7 +12,7 @@ from ..formats.files import file_entry
 from ..local.hashing import hash_stream, read_pieces, stream_of
 from ..local.staging import Staging
 from ..model.manifest import FILE, Entry
-from ..posix import fresh
+from ..posix import foreign, fresh
 from ..posix.interrupts import checkpoint
 from .listing import Item, LeaveOut, Listing, Moving, stamp_of, walk
 from .writers import Writers, is_telling, outwait_tick
@@ -91,7 +91,7 @@ class LocalSource:
         self, item: Item, staging: Staging | None, writers: Writers
     ) -> tuple[Entry, bool]:
         try:
-            fd = os.open(item.path, os.O_RDONLY | os.O_NONBLOCK)  # it may be a FIFO by now
+            fd = foreign.open(item.path, item.stamp.inode)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.EWOULDBLOCK):
                 raise Moving(f"{item.path} was removed or replaced") from None
@@ -114,7 +114,7 @@ class LocalSource:
                 raise Moving(f"{item.path} was replaced on its server") from None
             raise
         finally:
-            os.close(fd)
+            foreign.close(fd)
 
     def _entry(self, item: Item, fd: int, staging: Staging | None) -> Entry:
         if staging:

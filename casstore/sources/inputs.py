@@ -1,15 +1,17 @@
 """What a `File` stood for when it was described, and whether it still does."""
 
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
+from ..config.locations import without_secrets
 from ..errors import InvalidInput, SourceChanged, storage_errors
 from ..local.layout import is_root
 from ..local.store import LocalStore
 from ..model.canonical import Opaque, encode, tagged
 from ..model.file import File
-from ..model.ids import object_id
+from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Manifest
 from ..public import public
 from . import memos
@@ -28,8 +30,12 @@ class InputCheck:
     """Reads a `File` now, and can tell later whether it has changed. `store` remembers hashes."""
 
     def __init__(self, file: File, store: LocalStore | None) -> None:
-        source, real = _source(file), os.path.realpath(file.path)
         self.file, self._memo = file, None
+        sys.audit("casstore.read", file)  # for the build that this may be a part of
+        if file.url:
+            self.value, self._writes = _remote(file), []
+            return
+        source, real = _source(file), os.path.realpath(file.path)
         if file.by == "stat":
             until_still(source.location, source.versions)
             facts = [
@@ -48,6 +54,11 @@ class InputCheck:
                 _recent[str(file)] = source.listing.items[0].stamp, self
             self._memo = snapshot.memo and tuple(snapshot.memo)  # a pickle should not name `Memo`
         self._writes = writes_in(source.listing)
+
+    @property
+    def id(self) -> ObjectId:
+        """The hash of a file's content."""
+        return ObjectId(self.value.text.split('"')[-2])
 
     @property
     def count(self) -> int:
@@ -74,14 +85,14 @@ class InputCheck:
 
     def check(self) -> None:
         try:
-            with storage_errors(f"read {self.file}"):
+            with storage_errors(f"read {self.file.path}"):
                 unchanged = self._is_unchanged()
         except (Moving, InvalidInput):
             unchanged = False
         if not unchanged:
             raise SourceChanged(
-                f"{self.file} changed after it was described, so the result may not belong to "
-                "that description; nothing was published",
+                f"{without_secrets(str(self.file))} changed after it was described, so the result "
+                "may not belong to that description; nothing was published",
                 advice="run it again",
             )
 
@@ -89,6 +100,8 @@ class InputCheck:
         return Snapshot(source, Memo._make(self._memo) if self._memo else None).attempt(None)
 
     def _is_unchanged(self) -> bool:
+        if self.file.url:
+            return _remote(self.file) == self.value
         source = _source(self.file)
         if self.file.by == "stat":
             source.versions()
@@ -103,6 +116,12 @@ def recalled(path: str, now: Stamp | None) -> InputCheck | None:
     """Return the check of a file that this process has made before, if its stamp is the same."""
     stamp, check = _recent.get(path, (None, None))
     return check if stamp == now else None
+
+
+def _remote(file: File) -> Opaque:
+    from .versions import version_of_file
+
+    return tagged("file", object_id(version_of_file(file).encode()))
 
 
 def _source(file: File) -> LocalSource:

@@ -35,22 +35,37 @@ _SETTINGS_FILES = {
 }
 
 
+class Login(NamedTuple):
+    """What a caller gives in the place of the usual settings."""
+
+    endpoint: str | None = None
+    region: str | None = None
+    profile: str | None = None
+    keys: tuple[str | None, ...] = (None, None, None)
+    """The access key, its secret and a session's token."""
+    is_anonymous: bool = False
+
+    def __repr__(self) -> str:
+        return "<login>"
+
+
 class Settings(NamedTuple):
     """A client is made anew when one of these changes."""
 
     variables: int
     """This is a hash, so that no traceback can show a key."""
     files: tuple[object, ...]
+    login: Login
 
     @classmethod
-    def current(cls) -> Settings:
+    def current(cls, login: Login | None = None) -> Settings:
         variables = {name: text for name, text in os.environ.items() if name.startswith("AWS_")}
         files = []
         for variable, default in _SETTINGS_FILES.items():
             with suppress(OSError):  # a log-in helper rewrites these when the keys expire
                 status = os.stat(os.path.expanduser(variables.get(variable, default)))
                 files.append((status.st_ino, status.st_size, status.st_ctime_ns))
-        return cls(hash(tuple(variables.items())), tuple(files))
+        return cls(hash(tuple(variables.items())), tuple(files), login or Login())
 
 
 def _may_be_logged(record: logging.LogRecord) -> bool:
@@ -61,12 +76,17 @@ def _may_be_logged(record: logging.LogRecord) -> bool:
     )
 
 
-def _new_client(_: Settings) -> Any:
+def _new_client(settings: Settings) -> Any:
     for name in list(logging.root.manager.loggerDict):  # a filter does not cover its children
         if name.partition(".")[0] == "botocore":
             logging.getLogger(name).addFilter(_may_be_logged)
-    session = botocore.session.Session()
-    is_anonymous = flag("AWS_NO_SIGN_REQUEST") or not session.get_credentials()
+    login = settings.login
+    session = botocore.session.Session(profile=login.profile)
+    if login.keys[0]:
+        session.set_credentials(*login.keys)
+    is_anonymous = (
+        login.is_anonymous or flag("AWS_NO_SIGN_REQUEST") or not session.get_credentials()
+    )
     config = Config(
         retries={"total_max_attempts": 1},
         signature_version=botocore.UNSIGNED if is_anonymous else None,
@@ -81,7 +101,8 @@ def _new_client(_: Settings) -> Any:
         user_agent=USER_AGENT,  # botocore's own is a fifth of a request
     )
     # The other AWS tools prefer this variable, and botocore reads only AWS_DEFAULT_REGION.
-    client = session.create_client("s3", os.environ.get("AWS_REGION") or None, config=config)
+    region = login.region or os.environ.get("AWS_REGION") or None
+    client = session.create_client("s3", region, endpoint_url=login.endpoint, config=config)
     client.meta.events.register("before-sign.s3", _send_body_at_once)
     client.meta.events.register("after-call.s3.GetObject", _expose_reply)
     if os.environ.get("AWS_REQUEST_PAYER"):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import python
+from tests.kit import Tally, python
 
-CALLS = []
+CALLS = Tally()
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import casstore
-from tests.kit import python
+from tests.kit import Tally, python
 
 
 class Split(enum.Enum):
@@ -31,7 +31,7 @@ class Tokens:
 
 
 def test_every_spelling_of_one_call_is_one_entry(store):
-    calls = []
+    calls = Tally()
 
     @store.cached("f", ignore=["workers"])
     def f(x: int = 1, *, workers: int = 1) -> int:
@@ -60,7 +60,7 @@ RESULTS = [
 
 @pytest.mark.parametrize("result", RESULTS, ids=range(len(RESULTS)))
 def test_a_hit_has_the_structure_of_the_build(store, result):
-    results = [result]
+    results = Tally([result])
 
     @store.cached
     def f():
@@ -173,11 +173,11 @@ def test_closures_over_different_objects_do_not_share_an_entry(store):
     assert [showing(value)() for value in values] == list(map(repr, values))
 
 
-def test_a_list_that_the_function_appends_to_is_not_in_the_key(store):
+def test_a_list_that_the_function_appends_to_is_a_change_and_is_not_in_the_key(store):
     calls = []
-    for _ in range(2):
-        store.cached("f")(lambda: calls.append(1))()
-    assert calls == [1]
+    for ignore in ([], [], ["unseen:changes"]):
+        store.cached("f", ignore=ignore)(lambda: calls.append(1))()
+    assert calls == [1, 1]
 
 
 def test_decorators_under_the_cache_are_in_the_key(store):

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 from casstore import InvalidInput, Miss, Nondeterministic, Store
+from tests.kit import Tally
 
-MADE = []
+MADE = Tally()
 
 
 @dataclasses.dataclass

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from casstore import InvalidInput, Store
+from tests.kit import Tally
 
-BUILDS = []
+BUILDS = Tally()
 
 
 def fetch():

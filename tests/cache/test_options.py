@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -79,30 +79,34 @@ def next_line():
     return next(LINES)
 
 
-def run_a_program():
-    return subprocess.check_output(["echo", "a"])
+def now():
+    return time.time_ns()
 
 
-@pytest.mark.parametrize(
-    ("function", "what"), [(next_line, "global LINES"), (run_a_program, "another program")]
-)
+@pytest.mark.parametrize(("function", "what"), [(next_line, "global LINES"), (now, "the clock")])
 def test_what_is_unseen_is_said_once_and_refused_under_strict(store, warnings, function, what):
     cached = store.cached(function)
-    assert cached() == cached()
+    assert cached() != cached()
     [warning] = warnings()
-    assert what in warning and "depends=" in warning
+    assert what in warning and "\n" not in warning
     [unseen] = cached.explain().unseen
     assert what in unseen
     with pytest.raises(InvalidInput, match=f"is strict.*{what}"):
         store.cached(strict=True)(function)()
 
 
-@pytest.mark.parametrize("function", [next_line, run_a_program])
-def test_the_entry_that_a_warning_names_satisfies_strict(store, warnings, function):
-    store.cached(function)()
+@pytest.mark.parametrize("function", [next_line, now])
+def test_the_entry_that_a_warning_names_costs_no_rebuild(store, warnings, function):
+    last = [store.cached(function)() for _ in range(2)][-1]
     [entry] = re.findall(r"ignore=\['(.*)'\]", warnings()[0])
-    assert store.cached(strict=True, ignore=[entry])(function)()
+    assert store.cached(strict=True, ignore=[entry])(function)() == last
     assert not warnings()
+
+
+def test_a_result_that_was_built_with_an_entry_of_ignore_needs_it(store, monkeypatch):
+    assert store.cached(ignore=["global:FACTOR"])(scale)(1) == 2
+    monkeypatch.setitem(globals(), "FACTOR", 3)
+    assert store.cached(scale)(1) == 3
 
 
 def test_accept_keeps_one_calls_newest_result(store, monkeypatch):

@@ -65,7 +65,7 @@ KINDS = pytest.mark.parametrize(
 
 
 def warnings_in(printed):
-    return [line for line in printed.splitlines() if "cannot be checked" not in line]
+    return [line for line in printed.splitlines() if "is not reused" not in line]
 
 
 @KINDS

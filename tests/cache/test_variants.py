@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -75,31 +76,43 @@ def test_a_result_that_lost_its_record_is_found_again_by_the_next_build(store):
     assert cached(1) == cached(1) == first
 
 
-def test_a_file_that_is_absent_is_unseen_if_only_one_result_fits(store, warnings):
-    cached = store.cached(read)
+def test_a_file_that_is_absent_misses_unless_that_is_allowed_and_only_one_result_fits(
+    store, warnings
+):
+    cached, allowing = store.cached(read), store.cached(ignore=["unseen:absent"])(read)
     save("a")
     cached(1)
     os.remove("1.txt")
-    assert cached(1) == "a"
+    with pytest.raises(FileNotFoundError):
+        cached(1)
+    assert allowing(1) == "a" and not warnings()
+    assert Store(store.root, no_build=True).cached(read)(1) == "a"
     [warning] = warnings()
     assert "1.txt, which it used, is absent" in warning
     save("bb")
     cached(1)
     os.remove("1.txt")
     with pytest.raises(FileNotFoundError):
-        cached(1)
+        allowing(1)
 
 
 def test_a_result_whose_file_changed_during_the_build_is_returned_and_never_hit(store, warnings):
-    @store.cached
+    turn = threading.Barrier(2)
+
+    def overtake():  # a writer that the build knows nothing of
+        for _ in range(2):
+            turn.wait(30)
+            save(read(1) + "!")
+            turn.wait(30)
+
+    @store.cached(ignore=["global:turn"])
     def overtaken(n):
         text = read(n)
-        if (pid := os.fork()) == 0:  # a writer that the build knows nothing of
-            save(text + "!")
-            os._exit(0)
-        os.waitpid(pid, 0)
+        turn.wait(30)
+        turn.wait(30)
         return text
 
+    threading.Thread(target=overtake).start()
     save("a")
     assert overtaken(1) == "a"
     assert "1.txt changed after it was read" in warnings()[0]
@@ -115,7 +128,7 @@ def test_state_that_a_build_reads_and_changes_is_unseen(store, warnings):
 
     assert [number(word) for word in "aba"] == [0, 1, 0]
     [warning] = warnings()
-    assert "reads and also changes VOCABULARY" in warning
+    assert "it changes VOCABULARY" in warning
 
 
 def test_a_build_leaves_the_process_as_it_found_it(store):

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from tests.rigs.edits.table import edit, in_main
-from tests.rigs.edits.trial import Trial, write
+from tests.rigs.edits.trial import CASSTORE, Trial, write
 
 
 @pytest.fixture
@@ -121,12 +121,15 @@ STATE = {
 @pytest.mark.parametrize("name", STATE)
 def test_other_state_is_a_change(tmp_path, name):
     log = Trial(edit(name, "return get(x)", top=STATE[name]), tmp_path).run().log
-    assert "reads and also changes" in log
+    assert "is not reused, since it changes" in log
 
 
 def test_a_generator_counts_by_its_state_only_if_it_is_drawn_from(tmp_path):
     top = "import random\nSPARE, USED = random.Random(), random.Random(1)"
-    trial = Trial(edit("draw", "return (USED if x else SPARE).random()", top=top), tmp_path)
+    allowing = CASSTORE + "cached = cached(ignore=['unseen:changes'])"
+    trial = Trial(
+        edit("draw", "return (USED if x else SPARE).random()", top=top), tmp_path, allowing
+    )
     assert [trial.run().built, trial.run().built] == [True, False]
     write(trial.project, in_main("Random(1)", "Random(2)"))
     assert trial.run().built

@@ -29,4 +29,4 @@ class Calls:
 
 @pytest.fixture
 def calls(tmp_path):
-    return Calls(tmp_path / "calls")
+    return Calls(tmp_path / "calls.log")

@@ -18,7 +18,8 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any, cast
 
-from ...config.locations import absolute
+from ...config.locations import absolute, is_url, without_secrets
+from ...model.credentials import is_credential
 from ...model.jsonvalue import compact_unsorted
 from . import circumstances
 from .origins import PLAIN, Origin, origins_of
@@ -109,7 +110,7 @@ class ProvenanceRecorder:
         """Note input paths. One that lies in an artifact's view stands for that artifact too."""
         for path in map(str, paths):
             with suppress(FileNotFoundError):  # the working folder was deleted
-                path = absolute(path)
+                path = _without_credentials(path) if is_url(path) else absolute(path)
             self.inputs.add(path)
             if view := _VIEW.search(path):
                 self.read((None, view[1]))
@@ -148,6 +149,11 @@ class ProvenanceRecorder:
             named = {id for name, _, id in parents if name}
             fields["parents"] = sorted(each for each in parents if each[0] or each[2] not in named)
         return compact_unsorted(fields)
+
+
+def _without_credentials(url: str) -> str:
+    place = without_secrets(url)
+    return "/".join(place.split("/")[:3]) if is_credential(place) else place
 
 
 def _unwrapped(function: object) -> FunctionType | None:

@@ -378,15 +378,16 @@ class Values:
 
     def _file(self, file: File) -> str:
         try:
-            check = recalled(path := str(file), stamp(path)) if file.by == "content" else None
+            is_local = file.by == "content" and not file.url
+            check = recalled(path := str(file), stamp(path)) if is_local else None
             check = check or InputCheck(file, self._store)
         except (Error, OSError) as error:
             self.refused.append(
                 getattr(error, "reason", None) or f"{file} cannot be read ({error})"
             )
             self.advice = getattr(error, "advice", "") or "check the path"
-            self.unreadable.append(str(file))
-            return tag("unseen", encode(self._project.relative(str(file))))
+            self.unreadable += [] if file.url else [str(file)]
+            return tag("unseen", encode(self._project.relative(str(file.path))))
         self.inputs.append(check)
         path = "null" if (shown := self.path_text(file)) is None else encode(shown)
         return f'{{"$input":{{"content":{check.value.text},"files":{check.count},"path":{path}}}}}'

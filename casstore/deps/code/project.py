@@ -135,7 +135,9 @@ class Project:
         return ROOT + text[len(self.root) :]
 
     def absolute(self, text: str) -> str:
-        return self.root + text[len(ROOT) :] if text.startswith(ROOT) else text
+        if text.startswith(ROOT):
+            return self.root + text[len(ROOT) :]
+        return os.path.expanduser(text) if text[:2] in ("~", "~/") else text
 
 
 def _checkout_round(folder: str) -> str:

@@ -190,16 +190,6 @@ def _arguments_in(tree: ast.AST) -> set[tuple[str, str]]:
     }
 
 
-def seeds_a_generator(code: CodeType, scope: Scope) -> bool:
-    """Say whether a function calls one such as `random.seed` or `seed_everything`."""
-    if not any("seed" in name for name in uses_of(code).names):
-        return False
-    if (tree := tree_of(code, scope)) is None:
-        return True
-    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    return any("seed" in getattr(each, "attr", getattr(each, "id", "")) for each in called)
-
-
 def _is_whole_operand(ops: list[dis.Instruction], at: int) -> bool:
     """Tell `getenv("A")` from `getenv("A" + b)`, by how far back what uses the constant begins."""
 

@@ -10,9 +10,10 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import resolve_name
 from inspect import CO_OPTIMIZED
 from types import CodeType, FunctionType, ModuleType
@@ -22,13 +23,14 @@ from .. import unseen
 from ..arguments.describer import Values
 from ..arguments.skips import fields_in, skipped
 from ..arguments.variables import Shapes, Variables
+from ..code import clock
 from ..code.classes import counted_members, grows, is_field, is_generated, is_special
 from ..code.meaning import only_logged
 from ..code.places import MISSING, Guards, Place, find, members_of, path_of, place_of
 from ..code.project import Project, name_of
 from ..code.statements import EVERY
 from ..code.syntax import nested_in, tree_of
-from ..code.uses import KEY, Use, arguments_in, looks_up_members, seeds_a_generator, uses_of
+from ..code.uses import KEY, Use, arguments_in, looks_up_members, uses_of
 from ..code.writes import MUTATORS, writes_of
 from ..fillings import lazy_imports, warmings
 from ..inspection import innermost, only_adds
@@ -44,11 +46,8 @@ _METHODS = (staticmethod, classmethod, property, cached_property)
 
 
 class CodeCollector(Findings):
-    """`on_strings` hears of the strings that code names, before that code runs."""
-
     def __init__(self, now: Moment, ignore: Collection[str]) -> None:
         super().__init__(now, ignore)
-        self.on_strings: Callable[[Iterable[str]], object] = bool
         self._unheard: dict[int, FunctionType] = {}
         """Functions that may run at any time now, and would not be heard."""
         self._module_count = len(self.preloaded)
@@ -119,13 +118,15 @@ class CodeCollector(Findings):
         is_watched |= code is self.now.reader.entry.__code__
         leads += self.mention(self.mentions.add(uses, is_watched=is_watched), at_import)
         if is_parsed:
-            self._read_tree(code, scope)
+            self._read_tree(code, scope, at_import)
+        for kind, name in () if at_import else uses.writes:
+            if kind == "global":
+                self._watch_for_changes(scope, name)
         self.mentions.sources.add(code.co_filename)
         self.leads[id(code)], done[id(code)] = leads, (code, scope)
         while self._unheard and not at_import:
             if self.project.owns((getter := self._unheard.popitem()[1]).__globals__):
                 self.use(getter.__code__, getter.__globals__)
-        self.on_strings(uses.strings)
         return leads
 
     def _own_definition(
@@ -143,9 +144,16 @@ class CodeCollector(Findings):
             self.strays.add(id(code))
         return _things(self.ask(place, is_named=False))
 
-    def _read_tree(self, code: CodeType, scope: Scope) -> None:
+    def _read_tree(self, code: CodeType, scope: Scope, at_import: bool) -> None:
         uses, mentions = uses_of(code), self.mentions
-        mentions.seeds |= seeds_a_generator(code, scope)
+        values = (scope.get(name) for name in uses.names)
+        is_aliased = any(each is time.time or each is time.time_ns for each in values)
+        if (
+            not at_import
+            and (is_aliased or clock.NAMES & uses.names)
+            and (tree := tree_of(code, scope))
+        ):
+            mentions.clock |= clock.uses_in(tree, scope)
         mentions.looks_up_members |= looks_up_members(code, scope)
         named = {(use.name, *use.attributes)[-1] for use in uses.reads}
         named |= {each.co_name for each in nested_in(code)}
@@ -195,6 +203,8 @@ class CodeCollector(Findings):
                 break
         self.mentions.add_draw(part, rest[len(steps) :])
         if only_adds(part, rest[len(steps) :]):
+            if not at_import:
+                self._watch_for_changes(scope, name, steps, part)
             return []
         reading = None
         if module and module not in self.preloaded and not _is_source(scope):
@@ -211,6 +221,18 @@ class CodeCollector(Findings):
         if issubclass(type(part), ModuleType):
             leads += self._follow_module(attributes_of(part), rest, at_import)
         return leads
+
+    def _watch_for_changes(
+        self, scope: Scope, name: str, steps: Iterable[str] = (), part: Any = MISSING
+    ) -> None:
+        """What the code only writes is no input. But a hit would leave it as it is."""
+        place = Place(self.project.module_of(scope) or "", (name, *steps))
+        if self._skip(place) is not None:
+            self.written.watch(
+                self.label(place),
+                partial(scope.get, name) if part is MISSING else lambda: part,
+                scope,
+            )
 
     def _follow_module(self, scope: Scope, path: tuple[str, ...], at_import: bool) -> list[Any]:
         if self.project.owns(scope):
@@ -370,7 +392,6 @@ class CodeCollector(Findings):
         """Note what some values hold, and put their classes and modules in play."""
         self.mentions.packages |= values.libraries
         self.mentions.strings |= values.strings
-        self.on_strings(text for text, _ in values.strings)
         self.inner_ignore |= values.ignored
         self.foreign |= values.foreign
         self.hidden |= {id(each): each for each in values.hidden}

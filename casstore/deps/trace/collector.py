@@ -1,44 +1,44 @@
-"""From what a trace saw of a build to the questions about the world that its result depends on."""
+"""From what a trace saw of a build to its facts about the world."""
 
 import os
 import re
-from collections.abc import Iterable
-from glob import escape
+import sys
+from collections.abc import Collection
+from importlib.machinery import EXTENSION_SUFFIXES
 
-from ...model.credentials import Hint, hint_of, is_credential
+from ...model.file import File
 from ...model.secret import looks_secret
 from .. import unseen
 from ..arguments.describer import Values
-from ..kinds import Dependency
-from ..known import BYSTANDERS, SETTINGS
-from ..libraries import (
-    ABSENT,
-    PYTHON,
-    distributions_of,
-    is_exempt,
-    normalised,
-    origin_of,
-    version_of,
-)
-from ..patterns import base_of
+from ..code.clock import Use
+from ..dependencies import CHANGED
+from ..kinds import Answers, Dependency
+from ..kinds.effects import Output
+from ..kinds.files import FileContent, Local, Many
+from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables, WorkingFolder
+from ..known import BYSTANDERS, CLUSTERS, SETTINGS
+from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
+from ..loading import loaded
+from ..world import activity as activities
+from ..world.facts import Spelling, World
+from ..world.files import Habits
+from ..world.tap import Mark
 from .completion import Completion
-from .files import Files
+from .guesses import Guesses
 from .mentions import Strings
 from .trace import Trace, working_folder
 
-_INPUT = {
-    "open", "read_text", "read_bytes", "load", "loadtxt", "fromfile", "read_csv", "read_parquet",
-    "read_table", "listdir", "scandir", "iterdir", "glob", "rglob", "walk",
-}  # fmt: skip
-_FOREIGN = {"ctypes", "CDLL", "cdll", "subprocess", "system", "Popen", "check_output"}
-_NATIVE = {
-    "from_file", "safe_open", "load_file", "imread", "VideoCapture", "SentencePieceProcessor",
-    "memory_map", "OSFile", "input_stream",
-}  # fmt: skip
-_WARM, _WORKER = "a warm cache", "another process"
-_OF_ONE_PATH = ("file ", "exists ", "time ")
-_OF_MANY = ("glob ", "list ")
-_LIKE_A_FILE = re.compile(r"/|\.[a-z]{1,8}$")
+_INPUT = re.compile(
+    r"(im)?read(_\w+|File)?|open\w*|loadtxt|load(_\w+)?|from_?file|scan_\w+|sql|r?glob|walk|(list|scan|iter)dir"
+)
+_OUTPUT = re.compile(
+    r"(im)?write_?(text|bytes|csv|parquet|table)?|save\w*|to_(csv|parquet|pickle)|tofile"
+)
+_SIZES = {"stat", "lstat", "statx", "getsize", "getmtime"}
+_TIMES = {"getmtime", "getctime", "st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
+_NEEDS_THE_TAP = {*_SIZES, "readlink", "realpath", "islink", "access", "dir_fd", "fwalk", "symlink"}
+_FOREIGN = {"ctypes", "_ctypes", "sqlite3", "_sqlite3", "dbm", "shelve"}
+_WARM, _WORKER = "a warm cache", "a process from before the call"
 
 
 class DependencyCollector:
@@ -47,25 +47,24 @@ class DependencyCollector:
     `given` has those that are strings, each with its name.
     """
 
-    def __init__(self, trace: Trace, call: Values, covered: Iterable[str], given: Strings) -> None:
-        self._trace, self._call, self._given = trace, call, given
+    def __init__(
+        self, trace: Trace, call: Values, covered: Collection[str | File], given: Strings
+    ) -> None:
+        self._trace, self._call, self._given, self._covered = trace, call, given, covered
         self._project, self._mentions = trace.project, trace.code.mentions
-        covered = [*covered, *self._ignored("file")]
-        self._files = Files(self._project, self._mentions, call.strings, covered)
-        trace.code.on_strings = self._files.note_names
+        self._guesses = Guesses(trace.activity, self._mentions, call.strings, self._project.root)
         self.unseen: set[str] = set()
+        self.unplaced: set[str] = set()
+        """The questions of which no stack has shown which function caused them."""
+        self.sources: dict[str, str] = {}
+        """For each question, its subject as the build spelt it."""
 
     @property
     def names_files(self) -> bool:
-        return self._files.are_named_by(self._call.strings)
+        return self._guesses.are_named_by(self._call.strings)
 
     def would_name_files(self, call: Values) -> bool:
-        return self._files.are_named_by(call.strings)
-
-    @property
-    def guessed(self) -> set[str]:
-        """The files that are known only from a string in the code, or in a value that it names."""
-        return self._files.guessed_files - {text for text, _ in self._call.strings}
+        return self._guesses.are_named_by(call.strings)
 
     def libraries(self) -> set[str]:
         return {
@@ -76,48 +75,105 @@ class DependencyCollector:
             and origin_of(name)
         }
 
-    def questions(self, code: Completion, *, is_predicted: bool) -> tuple[set[str], set[str]]:
-        """Return the questions for `Answers`, and those of them whose files changed meanwhile."""
-        trace, mentions, files, libraries = (
-            self._trace,
-            self._mentions,
-            self._files,
-            self.libraries(),
+    def facts(self, code: Completion, now: Answers, *, is_predicted: bool) -> dict[str, str]:
+        trace, mentions, libraries = self._trace, self._mentions, self.libraries()
+        has_native_code = bool(libraries - {"numpy"} or _FOREIGN & mentions.packages)
+        habits = Habits(
+            takes_sizes=bool(_SIZES & mentions.attributes),
+            takes_times=bool(_TIMES & mentions.attributes),
+            has_native_code=has_native_code or self._has_own_binaries(),
+            is_alone=trace.is_alone,
         )
-        blind = _WORKER if trace.has_workers else _WARM if code.has_warm_cache else None
-        has_native_code = bool(libraries - {"numpy"} or _FOREIGN & mentions.names)
-        may_hide = bool(
-            is_predicted
-            or blind
-            or has_native_code
-            or mentions.unwatched.names
-            or code.makers.questions
+        activities.drain()
+        world = World(
+            trace.activity, self._project, trace.code.ignore, self._covered, habits, self._spelling
         )
-        about_files = files.questions(trace, guess=may_hide, whole_folders=bool(blind))
-        about_files |= {f"file {path}" for path in mentions.scripts}
-        if private := self._credentials_in(about_files):
-            about_files -= private
-            self.unseen.add(unseen.hidden("it tests whether a credential names a file"))
-        absent = {name for name in code.absent_modules() if version_of(name) == ABSENT}
-        named = {
-            name for name in list(mentions.variables) if blind or not looks_secret(name.lower())
-        }
-        questions = {
-            *(f"library {name}" for name in (PYTHON, *libraries, *absent)),
-            *(f"setting {name}" for name in self._settings()),
-            *(f"env {name}" for name in trace.variables | named),
-            *map(self.portable, about_files | trace.questions | code.world.keys()),
-        }
+        blind = _WORKER if self._has_unseen_workers() else _WARM if code.has_warm_cache else None
+        may_hide = is_predicted or blind or has_native_code or code.makers.questions
+        self._guess(world, blind, in_code=bool(may_hide or mentions.unwatched.names))
+        self._add_given(world, code)
+        self._add_process(world, code, libraries)
+        self._note_unseen(world, blind, now)
+        if not trace.activity.is_tapped and not is_predicted:
+            self._note_what_needs_the_tap(libraries)
+        found = world.answers(now)
         if code.has_warm_cache:
-            files.doubt_what_caches_hold()
+            arguments = {text for text, _ in self._call.strings}
+            doubtful = (each for each in self._guesses.doubtful() if each.subject not in arguments)
+            found.update(
+                {q: CHANGED for each in doubtful if (q := world.portable(each).question) in found}
+            )
         if trace.code.memoized or trace.code.properties:
-            files.remember_what_caches_hold(trace)
-        self._note_unseen(blind, has_native_code)
-        for question in [each for each in questions if not each.isprintable()]:
-            questions.remove(question)
-            self.unseen.add(unseen.hidden(f"{question!a} has no printable name"))
-        moved = {self.portable(f"file {path}") for path in files.moved}
-        return {each for each in questions if not self._is_ignored(each)}, moved
+            self._guesses.remember_what_caches_hold()
+        drawn, said = trace.draws.facts(has_workers=trace.has_workers)
+        self.unseen |= world.unseen | said | self._guesses.unseen | trace.unseen | trace.code.unseen
+        self._note_sources(world, found)
+        return found | drawn
+
+    def _spelling(self) -> Spelling:
+        mentions = self._mentions
+        return Spelling(mentions.literals, self._given | self._call.strings | mentions.strings)
+
+    def _has_own_binaries(self) -> bool:
+        ours = {package_of(self._project.module), *self._mentions.packages}
+        return any(map(self._project.owns_module, _compiled() & ours))
+
+    def _has_unseen_workers(self) -> bool:
+        """Those that the build has started itself are watched. Others may be anywhere."""
+        trace = self._trace
+        if not trace.has_workers:
+            return False
+        families = list(trace.activity.families.values())
+        is_started = trace.has_forked or any(each.programs for each in families)
+        is_remote = any(CLUSTERS.match(each) for each in self.libraries() - {"multiprocess"})
+        return not (is_started and trace.activity.is_tapped) or is_remote
+
+    def _guess(self, world: World, blind: str | None, *, in_code: bool) -> None:
+        guesses = self._guesses
+        guesses.make(
+            world.files, in_code=in_code, in_folders=bool(blind), may_write=blind == _WORKER
+        )
+        for each in guesses.found:
+            world.inputs.setdefault(each, None)
+
+    def _add_given(self, world: World, code: Completion) -> None:
+        """Add what inner calls have read, and what earlier builds did to fill a value."""
+        inherited: dict[Dependency, str | None] = {}
+        for question, answer in code.world.items():
+            if unseen.is_network(question):
+                self.unseen.add(question)
+            else:
+                inherited[Dependency.of(question)] = answer
+        scripts = dict.fromkeys(map(FileContent, self._mentions.scripts))
+        for each, then in (inherited | scripts | self._trace.questions).items():
+            if isinstance(each, Local) and world.files.is_its_own(each.subject):
+                continue
+            if each in inherited and not each.is_remote:  # or else the value is of another time
+                world.inputs[each], world.expected[each] = None, inherited[each] or ""
+            else:
+                world.inputs.setdefault(each, then)
+
+    def _add_process(self, world: World, code: Completion, libraries: set[str]) -> None:
+        trace, mentions = self._trace, self._mentions
+        absent = {name for name in code.absent_modules() if version_of(name) == ABSENT}
+        is_unheard = trace.has_workers or code.has_warm_cache
+        named = {
+            it for it in list(mentions.variables) if is_unheard or not looks_secret(it.lower())
+        }
+        found: list[Dependency] = [
+            *map(Library, (PYTHON, *libraries, *absent)),
+            *map(ProcessSetting, self._settings()),
+            *map(Variable, trace.variables | named),
+        ]
+        found += [Today("date")] * (Use.DATE in mentions.clock)
+        found += [WorkingFolder("folder")] * bool(
+            {"getcwd", "getcwdb", "cwd"} & mentions.attributes
+            and (trace.activity.uses_cwd or not trace.activity.is_tapped)
+        )
+        if trace.listed_environment is Mark.LIBRARY and not trace.activity.families:
+            found.append(Variables(Variables.EVERY))
+        for each in found:
+            world.inputs.setdefault(each, None)
 
     def _settings(self) -> list[str]:
         mentions = self._mentions
@@ -131,66 +187,68 @@ class DependencyCollector:
             )
         ]
 
-    def _note_unseen(self, blind: str | None, has_native_code: bool) -> None:
-        trace, mentions, files = self._trace, self._mentions, self._files
-        self.unseen |= trace.unseen | files.unseen | trace.code.unseen
-        if working_folder() != trace.cwd and (trace.read or files.named):
-            self.unseen.add(unseen.FOLDER)
-        if not mentions.seeds:
-            is_seen = trace.sees_draws and not trace.has_workers
-            named = mentions.generators & {"torch"} if is_seen else mentions.generators
-            self.unseen.update(map(unseen.drawing, {*trace.drew_from(), *named}))
-        if trace.listed_environment:
-            self.unseen.add(unseen.ENVIRONMENT)
-        if blind and mentions.unwatched.computed_variables:
-            self.unseen.add(unseen.hidden(f"its helpers may read the environment in {blind}"))
-        if not (files.guessed or files.covered):  # else those are presumably what is read
-            if blind and _INPUT & mentions.unwatched.names:
-                self.unseen.add(unseen.hidden(f"its helpers may read files in {blind}"))
-            for name in _NATIVE & mentions.names if has_native_code else ():
-                self.unseen.add(unseen.hidden(f"{name} may open a file that no string names"))
+    def _note_unseen(self, world: World, blind: str | None, now: Answers) -> None:
+        trace, mentions, said = self._trace, self._mentions, self.unseen
+        if working_folder() != trace.cwd:
+            said.add(unseen.FOLDER)
+        if Use.CLOCK in mentions.clock:
+            said.add(unseen.CLOCK)
+        if trace.listed_environment is Mark.PROJECT and not trace.activity.commands:
+            said.add(unseen.ENVIRONMENT)
+        for name in trace.set_variables:
+            if os.environ.get(name) != now.environ.get(name) or name not in trace.variables:
+                said.update(
+                    [unseen.changes(f"it sets the variable {name}")]
+                    * (name in os.environ or name in now.environ)
+                )
+        for name, then in trace.settings.items():
+            if Answers(self._project, None)[question := ProcessSetting(name).question] != then:
+                said.add(unseen.changes(f"it changes the {name}"))
+            now.known[question] = then
+        if (blind or trace.has_workers) and mentions.unwatched.computed_variables:
+            said.add(
+                unseen.hidden(f"its helpers may read the environment in {blind or 'a worker'}")
+            )
+        # Files that strings or a `File` name are presumably those that are read.
+        is_named = self._guesses.found or self._covered
+        if blind and not is_named and any(map(_INPUT.fullmatch, mentions.unwatched.names)):
+            said.add(unseen.hidden(f"its helpers may read files in {blind}"))
+        if blind == _WORKER and any(map(_OUTPUT.fullmatch, mentions.unwatched.names - {"write"})):
+            said.update(
+                [unseen.changes(f"its helpers may write files in {blind}")]
+                * (not world.files.outputs)
+            )
 
-    def _credentials_in(self, questions: set[str]) -> set[str]:
-        """Return the questions about a path that leads nowhere, and so may be a key itself."""
-        paths = {
-            each: Dependency.of(each).subject for each in questions if each.startswith(_OF_ONE_PATH)
-        }
-        paths |= {
-            each: base_of(Dependency.of(each).subject)
-            for each in questions
-            if each.startswith(_OF_MANY)
-        }
-        if not (absent := {k: path for k, path in paths.items() if not os.path.lexists(path)}):
-            return set()
-        hints: dict[str, Hint] = {}
-        for text, name in self._given | self._call.strings | self._mentions.strings:
-            if not _LIKE_A_FILE.search(text):  # as `credentials="keys/prod.json"` is
-                hints[text] = max(hint_of(name or ""), hints.get(text, Hint.HASH))
-        return {
-            question
-            for question, path in absent.items()  # a `Path` has lost one of a URL's slashes
-            if is_credential(path.replace(":/", "://"), hints.get(path, Hint.HASH))
-        }
+    def _note_what_needs_the_tap(self, libraries: set[str]) -> None:
+        mentions = self._mentions
+        found = _compiled() & libraries - {"numpy"} or _FOREIGN & mentions.packages
+        found = found or _NEEDS_THE_TAP & mentions.attributes
+        if found or self._has_own_binaries() or self._trace.has_workers:
+            what = min(found, default="a compiled module or a worker")
+            self.unseen.add(unseen.native(f"it uses {what}, which cannot be watched here"))
 
-    def portable(self, question: str) -> str:
-        """Make a path relative to the project, unless the code spells it out in full."""
-        (kind, _, subject), root = question.partition(" "), self._project.root
-        if subject in self._mentions.literals:
-            return question
-        if kind in ("glob", "list") and subject.startswith(escape(root)):
-            subject = root + subject[len(escape(root)) :]
-        return f"{kind} {self._project.relative(subject)}"
+    def _note_sources(self, world: World, found: dict[str, str]) -> None:
+        self.sources = world.sources
+        native = world.files.native | {each.subject for each in self._guesses.found}
+        native -= {text for text, _ in self._call.strings}
+        for question in found:
+            it = Dependency.of(question)
+            is_of_a_program = bool(self._trace.activity.families) and not isinstance(it, Library)
+            is_asked = it.kind == "unset" or (type(it) is Variable and it.subject in world.asked)
+            if (
+                world.sources.get(question) in native
+                or type(it) is Many
+                or is_asked
+                or is_of_a_program
+            ):
+                self.unplaced.update([question] * (type(it) is not Output))
 
-    def _ignored(self, kind: str) -> set[str]:
-        return {
-            each.partition(":")[2]
-            for each in self._trace.code.ignore
-            if each.startswith(f"{kind}:")
-        }
 
-    def _is_ignored(self, question: str) -> bool:
-        kind, _, subject = question.partition(" ")
-        if kind not in ("library", "setting"):
-            return subject in self._ignored(kind)
-        ignored, package = set(map(normalised, self._ignored("library"))), subject.partition(" ")[0]
-        return bool(ignored and ignored & {normalised(package), *distributions_of(package)})
+def _compiled() -> set[str]:
+    """Return the packages that have loaded a compiled module, or have one beside them."""
+    endings = tuple(EXTENSION_SUFFIXES)
+    files = ((name, (loaded(name) or {}).get("__file__")) for name in list(sys.modules))
+    found = {
+        package_of(name) for name, file in files if type(file) is str and file.endswith(endings)
+    }
+    return found | {each.strip("_").partition("_")[0] for each in found}

@@ -16,7 +16,7 @@ from ..code.uses import looks_up_members, uses_of
 from ..fillings import Work, properties
 from ..inspection import innermost
 from ..kinds import Answers
-from ..known import BYSTANDERS
+from ..known import BYSTANDERS, SQL_ENGINES, TABLES
 from ..libraries import is_exempt, package_of
 from ..loading import Scope, attributes_of
 from ..reader import SUBCLASSES, public_globals
@@ -164,6 +164,12 @@ class Completion:
                         code.enter_module(found, is_whole=is_whole and name in texts - values)
                 if any(use.name == "__name__" for use in uses.reads):
                     code.enter_module(scope)
+        if SQL_ENGINES & mentions.packages:  # these find a table by the name of a variable
+            words = {word for text in texts for word in re.findall(r"\w+", text)}
+            for _, scope in list(code.ran.values()):
+                for name in words & scope.keys():
+                    if package_of(type(scope[name]).__module__) in TABLES:
+                        code.follow(scope, (name,))
         if _ARGUMENT_PARSERS & mentions.names:
             code.ask(Place("sys", ("argv",)))
 

@@ -1,192 +1,245 @@
-"""Tells the open traces what their builds do to files.
+"""Hears Python's audit events. Their stacks say who caused what the tap is about to report.
 
-Most of that shows in audit events. `os.stat` raises none, so it is wrapped for as long as a build
-is open. So is `os.fspath`, once a build uses a library that passes a path through it, and then
-opens that natively.
+Where there is no tap, they stand in for it, as far as Python's own calls go.
 """
 
 import os
-import pkgutil
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from types import BuiltinFunctionType, FrameType
+from glob import escape
+from types import FrameType
 from typing import Any
 
-from ...posix.interrupts import guard
-from ..code.project import Project
-from ..known import NATIVE_READERS
-from ..libraries import package_of
-from .mentions import Mentions
+from ...errors import is_handlers
+from ...model.file import File
+from ...model.remote import Remote
+from ...model.secret import Secret
+from .. import unseen
+from ..kinds import ABSENT
+from ..kinds.files import Listing
+from ..kinds.remote import StoredRef
+from ..known import is_incidental
+from ..world import activity as activities
+from ..world import tap
+from ..world.activity import everything_in, tidy
+from ..world.tap import Kind, Mark
+from . import clients
+from .callers import SENDING, WRITING, Role, mark_for, roles_in
 from .trace import Trace, listeners, open_traces
 
-_BYSTANDERS = {  # what these open on their way is their own affair
-    *("importlib", "_frozen_importlib", "_frozen_importlib_external", "zipimport", "pkgutil"),
-    *("linecache", "inspect", "traceback", "warnings", "logging", "tempfile", "multiprocessing"),
-    *("casstore", "coverage", "bdb"),
-}
-_CONDUITS = {  # these act for whoever calls them
-    *("os", "genericpath", "posixpath", "pathlib", "glob", "_collections_abc", "collections"),
-    *("codecs", "gzip", "bz2", "lzma", "zipfile", "tarfile", "shutil", "configparser", "fileinput"),
-    *("subprocess", "IPython", "omegaconf"),
-}
-_ON_BEHALF = ("multiprocessing.pool", "importlib.resources")
-_NOT_ASKED = {
-    "makedirs", "mkdir", "expanduser", "resolve", "realpath", "walk", "_walk", "get_exec_path",
-}  # fmt: skip
-_TESTS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir"}
-_OF_LINKS = {"lstat", "lexists", "islink", "is_symlink"}
-_NORMALISING = {"expanduser", "fsencode", "abspath"}
-_READERS = {"numpy", "pandas", "pyarrow", "polars", "h5py", "PIL"}  # they open what they are told
-_EVENTS: dict[str, Callable[..., None]] = {
-    "open": Trace.on_open,
-    "sqlite3.connect": Trace.on_database,
-    "os.mkdir": Trace.on_mkdir,
-    "os.remove": Trace.on_write,
-    "os.truncate": Trace.on_write,
-    "tempfile.mkdtemp": Trace.on_write,
-    "tempfile.mkstemp": Trace.on_write,
-    "os.rename": Trace.on_move,
-    "os.link": Trace.on_move,
-    "os.listdir": Trace.on_list,
-    "os.scandir": Trace.on_list,
-    "glob.glob/2": Trace.on_module_glob,
-    "pathlib.Path.glob": Trace.on_path_glob,
-    "pathlib.Path.rglob": Trace.on_path_rglob,
-    "subprocess.Popen": Trace.on_program,
-    "os.system": Trace.on_program,
-    "socket.connect": Trace.on_connect,
-    "casstore.get": Trace.on_get,
-    "os.fork": Trace.on_fork,
-    "pickle.find_class": Trace.on_class,
-}
-_undo: list[Callable[[], object]] = []
-_is_hooked = False
+_CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_IS_HOOKED: list[bool] = []
 
 
 def start() -> None:
-    global _is_hooked
-    if not _is_hooked:  # an audit hook cannot be removed
+    if not _IS_HOOKED:  # an audit hook cannot be removed
         sys.addaudithook(_audit)
-        _is_hooked = True
-    _wrap("stat", _on_stat)
-    _wrap("access", partial(_on_stat, is_test=True))
-
-
-def follow(mentions: Mentions) -> None:
-    """Wrap what a build is about to need. Other code minds: `rmtree` compares with `os.lstat`."""
-    if not isinstance(os.fspath, _Wrapper) and not NATIVE_READERS.isdisjoint(mentions.packages):
-        _wrap("fspath", _on_fspath)
-    if not isinstance(os.lstat, _Wrapper) and not _OF_LINKS.isdisjoint(mentions.names):
-        _wrap("lstat", _on_stat)
-
-
-def stop() -> None:
-    while _undo:
-        _undo.pop()()
-
-
-def credit(record: Callable[..., None], frame: FrameType | None, *args: Any) -> None:
-    """Pass an event on to the builds that caused it. This runs inside the caller's own calls."""
-    for trace in listeners():
-        with suppress(Exception):  # such as a descriptor in the place of a path
-            if (direct := _is_direct(frame, trace.project, record)) is not None:
-                record(trace, direct, *args)
-
-
-def _is_direct(frame: FrameType | None, project: Project, record: object) -> bool | None:
-    """Say whether the project's code did this itself, or return None if it is not its doing."""
-    direct = True
-    if record is Trace.on_get and frame:  # only a call from outside casstore counts
-        frame = frame.f_back and frame.f_back.f_back
-    while frame and not project.owns(frame.f_globals):
-        module, function = str(frame.f_globals.get("__name__")), frame.f_code.co_name
-        package = package_of(module)
-        if function == "exec_module" and frame.f_back and project.owns(frame.f_back.f_globals):
-            return True  # it runs a file by its path, which no import names
-        if (record is Trace.on_fork and package != "casstore") or (
-            record is Trace.on_list and package == "pkgutil"  # as it finds a package's plugins
-        ):
-            pass
-        elif _is_bystander(module, function) and record is not Trace.on_write:
-            return None
-        if record is Trace.on_list and (package == "glob" or "select" in function):
-            return None  # the pattern has been noted, and says more
-        if record in (Trace.on_stat, Trace.on_variable) and (
-            package not in _CONDUITS
-            or package in ("glob", "shutil", "subprocess")
-            or function in _NOT_ASKED
-            or "select" in function
-        ):
-            return None
-        direct &= package in _CONDUITS or package in _READERS
-        frame = frame.f_back
-    return direct and frame is not None
-
-
-def _is_bystander(module: str, function: str) -> bool:
-    if function in ("get_data", "get_code") or module.startswith(_ON_BEHALF):
-        return False  # their callers decide
-    return package_of(module) in _BYSTANDERS
+        _IS_HOOKED.append(True)
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
+    """This runs inside the build's own calls, so a fault here costs a hit and never the call."""
     if open_traces and event in _EVENTS:
-        credit(_EVENTS[event], sys._getframe(1), *args)
+        frame = sys._getframe(0).f_back
+        for trace in listeners():
+            try:
+                _EVENTS[event](trace, frame, *args)
+            except Exception as error:
+                if is_handlers(error):
+                    raise
+                trace.fault = f"{type(error).__name__} at {event}"
 
 
-class _Wrapper:
-    """Stands in for a function of `os` that takes a path, also in sets such as `os.supports_fd`."""
-
-    def __init__(
-        self, real: Callable[..., Any], listener: Callable[[FrameType, Any], None]
-    ) -> None:
-        self.__wrapped__, self.__name__, self._listener = real, real.__name__, listener
-
-    def __call__(self, path: Any, *args: Any, **options: Any) -> Any:
-        if open_traces:
-            self._listener(sys._getframe(1), path)
-        return self.__wrapped__(path, *args, **options)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """A library that is imported meanwhile may insist on a function, as torch does."""
-        return BuiltinFunctionType
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (f"os.{self.__name__}",)
+# Files
 
 
-def _on_stat(frame: FrameType, path: Any, *, is_test: bool = False) -> None:
-    names = frame.f_code.co_name, frame.f_back and frame.f_back.f_code.co_name
-    credit(Trace.on_stat, frame, path, is_test or not _TESTS.isdisjoint(names))
+def on_path(
+    trace: Trace, roles: int, kind: Kind, path: Any, bystanders: int = Role.BYSTANDER
+) -> None:
+    if type(path) is not str:
+        if not isinstance(path, str | bytes | os.PathLike):
+            return
+        if isinstance(path, Secret):
+            trace.unseen.add(unseen.hidden("it uses a Secret as a path"))
+            roles |= Role.BYSTANDER
+        path = os.fsdecode(path)
+    mark, activity = mark_for(roles, bystanders), trace.activity
+    if mark is not Mark.BYSTANDER and (trace.code.holders or trace.code.imported):
+        trace.hold(everything_in(tidy(path)) if kind is Kind.LIST else tidy(path))
+    if not activity.is_tapped:
+        if path and "\0" not in path and not tap.is_muted():
+            with suppress(FileNotFoundError):  # the working folder was deleted
+                tap.muted(activity.note)(kind, path, mark)
+        return
+    if trace.own_thread != threading.get_ident() and (owner := tap.own(activity.id + 1)):
+        tap.own(owner)  # or else only the context has shown whom this thread works for
+    if tap.mark(mark):
+        activities.drain()
+        tap.mark(mark)
 
 
-def _on_fspath(frame: FrameType, path: Any) -> None:
-    """Only a library counts, and only if it asks for the path itself or to have it expanded."""
-    caller = frame.f_back if frame.f_code.co_name in _NORMALISING else frame
-    scope = caller.f_globals if caller else {}
-    if (package := package_of(scope.get("__name__"))) in NATIVE_READERS:
-        credit(Trace.on_path, frame, path, package)
+def _on_open(trace: Trace, frame: FrameType, path: Any, _: object, flags: int) -> None:
+    roles = roles_in(frame, trace.project)
+    if not flags & _CHANGING:
+        return on_path(trace, roles, Kind.READ, path)
+    is_new = flags & (os.O_TRUNC | os.O_EXCL)
+    kind = Kind.CREATE if is_new else Kind.APPEND if flags & os.O_APPEND else Kind.UPDATE
+    on_path(trace, roles, kind, path, WRITING)
+    if flags & os.O_RDWR and not is_new and not trace.activity.is_tapped:
+        on_path(trace, roles, Kind.HANDLE, path, WRITING)
 
 
-def _wrap(name: str, listener: Callable[[FrameType, Any], None]) -> None:
-    with guard:
-        if open_traces and not isinstance(real := getattr(os, name), _Wrapper):
-            setattr(os, name, wrapper := _Wrapper(real, listener))
-            _undo.append(partial(_unwrap, name, wrapper))
+def _on_change(kind: Kind, folders_at: int) -> Callable[..., None]:
+    def note(trace: Trace, frame: FrameType, *args: Any) -> None:
+        if trace.activity.is_tapped or args[folders_at:] in ((), (-1,), (None,)):
+            on_path(trace, roles_in(frame, trace.project), kind, args[0], WRITING)
+
+    return note
 
 
-def _unwrap(name: str, wrapper: _Wrapper) -> None:
-    if getattr(os, name) is wrapper:
-        setattr(os, name, wrapper.__wrapped__)
+def _on_move(trace: Trace, frame: FrameType, source: Any, target: Any, *_: object) -> None:
+    roles = roles_in(frame, trace.project)
+    on_path(trace, roles, Kind.MOVE_FROM, source, WRITING)
+    on_path(trace, roles, Kind.MOVE_TO, target, WRITING)
+
+
+def _on_list(trace: Trace, frame: FrameType, path: Any) -> None:
+    roles = roles_in(frame, trace.project)
+    bystanders = Role.BYSTANDER if trace.has_odd_patterns else Role.BYSTANDER | Role.GLOB
+    on_path(trace, roles, Kind.LIST, "." if path is None else path, bystanders)
+
+
+def _on_pattern(
+    trace: Trace, frame: FrameType, folder: Any, pattern: str, *, has_hidden: bool
+) -> None:
+    """A pattern says more than the listings by which it is matched, unless it has odd options."""
+    options = frame.f_locals
+    if any(options.get(each) for each in ("include_hidden", "recurse_symlinks", "dir_fd")) or (
+        options.get("case_sensitive") is False
+    ):
+        trace.has_odd_patterns = True
+    elif not roles_in(frame, trace.project) & Role.BYSTANDER and not tap.is_muted():
+        activities.drain()
+        whole = os.path.join(escape(os.fsdecode(folder or "")), pattern)
+        if not whole.startswith("/") and os.getcwd() != trace.cwd:
+            whole = os.path.join(escape(os.getcwd()), whole)
+            trace.activity.uses_cwd = True
+        trace.activity.note_pattern(trace.hold(tidy(whole)), has_hidden=has_hidden)
+
+
+def _on_glob(
+    trace: Trace, frame: FrameType, pattern: Any, recursive: bool, root: Any, _: object
+) -> None:
+    text = os.fsdecode(pattern) if recursive else os.fsdecode(pattern).replace("**", "*")
+    _on_pattern(trace, frame, root, text, has_hidden=False)
+
+
+def _on_path_glob(deep: str) -> Callable[..., None]:
+    return lambda trace, frame, folder, pattern: _on_pattern(
+        trace, frame, folder, os.path.join(deep, str(pattern)), has_hidden=True
+    )
+
+
+def _on_input(trace: Trace, _: object, file: File) -> None:
+    """casstore is about to hash or store a file, and may know its hash without opening it."""
+    if not tap.is_muted():
+        tap.muted(note_input)(trace, file)
+
+
+def note_input(trace: Trace, file: File) -> None:
+    if not file.url:
+        trace.activity.uses_cwd = True  # a `File` has lost its own spelling
+        if os.path.isdir(path := str(file)):
+            trace.questions[Listing(trace.hold(everything_in(path, "**")))] = None
+        else:
+            activities.drain()
+            trace.activity.note(Kind.READ, trace.hold(path), Mark.PROJECT)
+    elif remote := Remote.of(file):
+        trace.activity.traffic.on_given(remote, remote.endpoint)
+    else:
+        trace.unseen.add(unseen.NETWORK)
+
+
+# Refs, programs and the rest
+
+
+def _on_get(trace: Trace, frame: FrameType, root: str, name: str, key: str, found: Any) -> None:
+    if tap.is_muted():
+        return
+    if root == trace.root and (found is None or found._origin[1] == found.id):
+        asked = StoredRef(f"{name}@{key if found is None else found.key}")
+        trace.questions.setdefault(asked, ABSENT if found is None else f"#{found.id}")
+        trace.hold(asked.subject)
+    else:
+        trace.unseen.add(unseen.REFS)
+
+
+def _on_publish(trace: Trace, frame: FrameType, name: str) -> None:
+    if not tap.is_muted():
+        trace.unseen.add(unseen.changes(f"it publishes or removes the ref {name}"))
+
+
+def _on_program(trace: Trace, frame: FrameType, program: Any, words: Any, *_: object) -> None:
+    activity, words = (
+        trace.activity,
+        [words] if isinstance(words, str | bytes | os.PathLike) else words,
+    )
+    name = os.path.basename(os.fsdecode(program))
+    activities.drain()
+    if roles_in(frame, trace.project) & SENDING:
+        activity.bystanders.add(name)
+    elif activity.is_tapped:
+        activity.bystanders.discard(name)
+        activity.commands.append(" ".join(map(os.fsdecode, words)))
+    else:
+        trace.unseen.add(unseen.native(f"it runs {name}, and programs cannot be watched here"))
+
+
+def _on_fork(trace: Trace, frame: FrameType) -> None:
+    if not tap.is_muted():
+        trace.has_forked = trace.activity.has_workers = True
+
+
+def _on_connect(trace: Trace, frame: FrameType, connection: Any, address: Any) -> None:
+    if roles_in(frame, trace.project) & SENDING:
+        trace.activity.traffic.claim(connection)
+        return
+    trace.hold(unseen.NETWORK)
+    if not trace.activity.is_tapped and connection.type == 1:  # a stream
+        peer = str(address[1]) if isinstance(address, tuple) else os.fsdecode(address)
+        trace.activity.traffic.on_socket(os.fstat(connection.fileno()).st_ino, peer)
+
+
+def _on_putenv(trace: Trace, frame: FrameType, name: Any, *_: object) -> None:
+    is_ours = not roles_in(frame, trace.project) and not trace.code.is_importing()
+    if is_ours and not is_incidental(name := os.fsdecode(name)):
+        trace.set_variables.add(name)
+
+
+_EVENTS: dict[str, Callable[..., None]] = {
+    "open": _on_open,
+    "os.mkdir": _on_change(Kind.MKDIR, 2),
+    "os.remove": _on_change(Kind.REMOVE, 1),
+    "os.rmdir": _on_change(Kind.REMOVE, 1),
+    "os.truncate": _on_change(Kind.UPDATE, 2),
+    "os.rename": _on_move,
+    "os.listdir": _on_list,
+    "os.scandir": _on_list,
+    "glob.glob/2": _on_glob,
+    "pathlib.Path.glob": _on_path_glob(""),
+    "pathlib.Path.rglob": _on_path_glob("**"),
+    "subprocess.Popen": _on_program,
+    "os.posix_spawn": _on_program,
+    "os.system": lambda trace, frame, command: _on_program(trace, frame, "sh", command),
+    "os.fork": _on_fork,
+    "os.putenv": _on_putenv,
+    "os.unsetenv": _on_putenv,
+    "socket.connect": _on_connect,
+    "http.client.send": clients.on_send,
+    "pickle.find_class": lambda trace, _, module, name: tap.muted(trace.on_class)(module, name),
+    "casstore.read": _on_input,
+    "casstore.get": _on_get,
+    "casstore.publish": _on_publish,
+}

@@ -15,6 +15,7 @@ from ..marks import mark_of
 from ..program import Moment
 from ..reading import Reading
 from .mentions import Mentions
+from .written import Written
 
 
 class Class(NamedTuple):
@@ -47,6 +48,7 @@ class Findings:
         self.now, self.project, self.ignore = now, now.project, {*ignore}
         self.mentions = Mentions()
         self.unseen: set[str] = set()
+        self.written = Written(self.project)
 
         # Questions
         self.answers: dict[str, str] = {}

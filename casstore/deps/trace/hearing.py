@@ -1,7 +1,4 @@
-"""Tells the open traces which code starts, and on whose behalf each thread is working.
-
-A few of Python's own functions are *chosen*: they are heard at each call, with their arguments.
-"""
+"""Tells the open traces which code starts, and on whose behalf each thread is working."""
 
 import importlib.util
 import inspect
@@ -9,7 +6,6 @@ import os
 import queue
 import sys
 import threading
-import typing
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import lru_cache
@@ -25,7 +21,9 @@ from ..code.uses import uses_of
 from ..known import BYSTANDERS, COMPILERS, WORKERS, is_translated
 from ..libraries import OURS, generated, is_exempt, is_installed, package_of
 from ..loading import Scope, is_newer_than_the_process
-from . import events, starts
+from ..world import activity as activities
+from ..world import tap
+from . import chosen, starts
 from .mentions import packages_named_by
 from .starts import Wish
 from .trace import Trace, delegating, innermost, listeners, open_traces, serving
@@ -37,18 +35,17 @@ _owners: WeakKeyDictionary[object, list[Trace]] = WeakKeyDictionary()
 """For each thread and each future, the builds that have made it."""
 
 
-def _on_start(code: CodeType, scope: Scope, first: Any, second: Any) -> Wish:
+def _on_start(code: CodeType, scope: Scope, first: Any, second: Any, third: Any) -> Wish:
     """This runs inside the build's own calls, so a fault here costs a hit and never the call."""
     traces: list[Trace] = []
     try:
-        if chosen := _CHOSEN.get(id(code)):
-            chosen(first, second)
-            return Wish.AGAIN
         name, file = scope.get("__name__"), scope.get("__file__")
+        is_chosen = code.co_qualname in _CHOSEN and _tell(str(name), code, first, second, third)
         if type(name) is str and _is_of_no_interest(name, file if type(file) is str else None):
-            return Wish.NEVER
+            return Wish.AGAIN if is_chosen else Wish.NEVER
         traces = listeners()
-        if not all([id(code) in each.heard or _hear(each, code, scope) for each in traces]):
+        is_done = all([id(code) in each.heard or _hear(each, code, scope) for each in traces])
+        if is_chosen or not is_done:
             return Wish.AGAIN
     except Exception as error:
         if is_handlers(error):
@@ -62,6 +59,17 @@ def _on_start(code: CodeType, scope: Scope, first: Any, second: Any) -> Wish:
     return Wish.AFTER_RESTART if is_known else Wish.AGAIN
 
 
+def _tell(module: str, code: CodeType, *arguments: Any) -> bool:
+    """Give the arguments of a chosen function to its handler, and say whether it is one."""
+    names = (module, code.co_qualname), (package_of(module), code.co_qualname)
+    if own := _OWN.get(names[0]) or _OWN.get(names[1]):
+        own(*arguments[:2])
+    elif handler := chosen.HANDLERS.get(names[0]) or chosen.HANDLERS.get(names[1]):
+        for each in listeners():
+            handler(each, caller(), *arguments)
+    return bool(own or handler)
+
+
 @lru_cache(maxsize=8192)
 def _is_of_no_interest(module: str, file: str | None) -> bool:
     package = package_of(module)
@@ -72,6 +80,7 @@ def _is_of_no_interest(module: str, file: str | None) -> bool:
     return file is None or is_installed(file)
 
 
+@tap.muted
 def _hear(trace: Trace, code: CodeType, scope: Scope) -> bool:
     """Note a function for one build, and say whether that need not hear of it again."""
     if code.co_name == "<module>" and trace.project.owns(scope) and _is_generated(trace, scope):
@@ -102,6 +111,8 @@ def _hear_a_library(trace: Trace, code: CodeType, scope: Scope) -> bool:
     if code.co_name in ("find_spec", "find_module"):  # each import asks every library's finder
         return True
     module, mentions = name_of(scope), trace.code.mentions
+    if "seed" in code.co_name and "seed" in code.co_names:
+        trace.draws.on_start(code, scope)
     packages = packages_named_by(code, scope) | {package_of(module)}
     has_workers = not trace.has_workers and WORKERS.match(module)
     is_blind = not trace.is_blind and COMPILERS.match(module)
@@ -110,9 +121,8 @@ def _hear_a_library(trace: Trace, code: CodeType, scope: Scope) -> bool:
             return False
         mentions.modules.add(module)
         mentions.packages |= packages
-        events.follow(mentions)
         if (has_workers or is_blind) and not _is_importing():
-            trace.has_workers |= bool(has_workers)
+            trace.activity.has_workers |= bool(has_workers)
             trace.is_blind |= bool(is_blind)
         if module == "multiprocessing.pool":
             _delegate(trace)
@@ -125,7 +135,9 @@ def _hear_ours(trace: Trace, code: CodeType, scope: Scope) -> bool:
         is_done = trace.code.heard(code, scope)
         if not _QUEUEING.isdisjoint(uses_of(code).names if code.co_name != "<module>" else ()):
             _delegate(trace)
-        events.follow(trace.code.mentions)
+        if "seed" in code.co_names:
+            trace.draws.on_start(code, scope)
+        trace.note_costly_settings()
     except Exception as error:
         trace.fault, is_done = f"{type(error).__name__} at {code.co_qualname}", True
         log.debug("%s could not be followed", code.co_qualname, exc_info=True)
@@ -135,7 +147,7 @@ def _hear_ours(trace: Trace, code: CodeType, scope: Scope) -> bool:
 def caller() -> FrameType | None:
     """Return the frame that has called the function which is starting."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__package__") in (__package__, tap.__package__):
         frame = frame.f_back
     return frame.f_back if frame and hook.frames else frame
 
@@ -169,12 +181,13 @@ def _builds() -> list[Trace]:
 def _on_thread_made(thread: threading.Thread, _: object) -> None:
     _owners[thread] = traces = _builds()
     for each in traces:
-        each.has_helpers = each.has_threads = True
+        each.has_helpers = each.activity.has_threads = True
 
 
 def _on_thread_begun(thread: threading.Thread, _: object) -> None:
     if thread in _owners:
         serving.starters = _owners.pop(thread)
+        _tell_the_tap()
 
 
 def _on_task_made(future: "Future[Any]", _: object) -> None:
@@ -185,9 +198,25 @@ def _on_task_made(future: "Future[Any]", _: object) -> None:
 
 
 def _on_task_begun(future: "Future[Any]", _: object) -> None:
-    before, serving.traces = getattr(serving, "traces", []), _owners.pop(future, [])
-    if hook.is_per_context and serving.traces != before:
-        hook.restart()
+    before, serving.traces = serving.traces, _owners.pop(future, [])
+    if serving.traces != before:
+        _tell_the_tap()
+        if hook.is_per_context:
+            hook.restart()
+
+
+def _tell_the_tap() -> None:
+    """Say whom this thread is helping, unless it is in a build of its own."""
+    if not ((trace := innermost.get()) and trace.own_thread == threading.get_ident()):
+        helped = serving.traces or serving.starters
+        serving.owner = helped[0].activity.id + 1 if helped else tap.NOBODY
+        tap.own(serving.owner)
+
+
+def _on_callback(handle: Any, _: object) -> None:
+    """An event loop runs each step of a task so, in that task's context."""
+    trace = handle._context.get(innermost) if handle._context else None
+    tap.own(trace.activity.id if trace and trace.is_open else serving.owner)
 
 
 def _on_put(*_: object) -> None:
@@ -208,27 +237,16 @@ def _is_callers_own_queue() -> bool:
 def _delegate(trace: Trace) -> None:
     if trace.is_open and trace not in delegating:
         delegating.append(trace)
+        activities.take_from_others(trace.activity)
         trace.has_helpers = True
         trace.is_blind |= not hook.reaches_every_thread
         hook.restart()
 
 
-# Other chosen functions
+# Imports and reflection
 
 
-def _on_variable(name: Any, _: object) -> None:
-    """This hears how a name is encoded, since Python 3.11 hides a `__getitem__` from the hook."""
-    if any(name not in each.variables or each.code.holders for each in listeners()):
-        frame = caller()
-        if frame and frame.f_code is os._Environ.__getitem__.__code__:
-            events.credit(Trace.on_variable, frame, name)
-
-
-def _on_environment(*_: object) -> None:
-    if any(not each.listed_environment for each in listeners()):
-        events.credit(Trace.on_variable, caller(), None)
-
-
+@tap.muted
 def _on_import(name: Any, package: Any) -> None:
     frame = caller()
     for each in listeners():
@@ -245,22 +263,18 @@ def _on_reflection(name: str) -> Callable[..., None]:
     return note
 
 
-_CHOSEN: dict[int, Callable[[Any, Any], None]] = {
-    id(function.__code__): handler
-    for function, handler in (
-        (threading.Thread.start, _on_thread_made),
-        (threading.Thread._bootstrap_inner, _on_thread_begun),  # type: ignore[attr-defined]
-        (threading.Thread.run, _on_thread_begun),
-        (Future.__init__, _on_task_made),
-        (Future.set_running_or_notify_cancel, _on_task_begun),
-        (queue.Queue.put, _on_put),
-        (os.environ.encodekey, _on_variable),
-        (os.environb.encodekey, _on_variable),
-        (os._Environ.__iter__, _on_environment),
-        (importlib.import_module, _on_import),
-        (inspect.getdoc, _on_reflection("getdoc")),
-        (typing.get_type_hints, _on_reflection("get_type_hints")),
-    )
+_OWN: dict[tuple[str, str], Callable[[Any, Any], None]] = {
+    ("threading", "Thread.start"): _on_thread_made,
+    ("threading", "Thread._bootstrap_inner"): _on_thread_begun,
+    ("threading", "Thread.run"): _on_thread_begun,
+    ("concurrent", "Future.__init__"): _on_task_made,
+    ("concurrent", "Future.set_running_or_notify_cancel"): _on_task_begun,
+    ("queue", "Queue.put"): _on_put,
+    ("asyncio", "Handle._run"): _on_callback,
+    ("importlib", "import_module"): _on_import,
+    ("inspect", "getdoc"): _on_reflection("getdoc"),
+    ("typing", "get_type_hints"): _on_reflection("get_type_hints"),
 }
+_CHOSEN = {name for _, name in (*_OWN, *chosen.HANDLERS)}
 
 hook = starts.best()(_on_start, _CHOSEN, innermost)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...posix.interrupts import guard
+from ..world import activity as activities
 from . import events
 from .hearing import hook
 from .trace import Trace, delegating, innermost, open_traces
@@ -42,16 +43,16 @@ def _allow_recursion(frames: int) -> int:
 
 def _begin(trace: Trace, outer: Trace | None) -> None:
     if outer and not (outer.has_helpers or outer.loop_thread or outer.pauses):
-        outer.is_waiting = True
+        outer.is_waiting = outer.activity.is_waiting = True
     for other in open_traces[-2:]:
         if not other.is_waiting:
             other.is_alone = trace.is_alone = False
+    activities.begin(trace.activity)
     open_traces.append(trace)
     trace.is_open = True
     if len(open_traces) == 1:
         events.start()
         hook.start()
-    events.follow(trace.code.mentions)
     hook.restart()
 
 
@@ -59,10 +60,11 @@ def _end(trace: Trace, outer: Trace | None) -> None:
     if trace.is_open:
         trace.is_open = False
         open_traces.remove(trace)
+        activities.end(trace.activity)
         if trace in delegating:
             delegating.remove(trace)
     if outer and outer.is_waiting:
-        outer.is_waiting = False
+        outer.is_waiting = outer.activity.is_waiting = False
         hook.restart()
     if not open_traces:
         _stop()
@@ -70,11 +72,11 @@ def _end(trace: Trace, outer: Trace | None) -> None:
 
 def _stop() -> None:
     while open_traces:
-        open_traces.pop().is_open = False
+        (trace := open_traces.pop()).is_open = False
+        activities.end(trace.activity)
     delegating.clear()
     hook.stop()
-    events.stop()
 
 
 atexit.register(_stop)  # a generator may be left unfinished
-os.register_at_fork(after_in_child=_stop)  # a pool's worker can tell its parent nothing
+os.register_at_fork(after_in_child=_stop)  # a pool's worker has only the tap

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any
 
+from ..code.clock import Use
 from ..code.uses import Uses
 from ..known import global_draw
 from ..libraries import package_of
@@ -54,7 +55,7 @@ class Mentions:
     unwatched: Uses = field(default_factory=Uses)
     """The part that is mentioned by code which may have run where no trace saw it."""
     looks_up_members: bool = False
-    seeds: bool = False
+    clock: set[Use] = field(default_factory=set)
     catches_errors: bool = False
 
     def add(self, uses: Uses, *, is_watched: bool) -> set[str]:

@@ -5,19 +5,20 @@ from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ...core.resolver import Resolver
 from ...local.store import LocalStore
+from ...model.file import File
 from .. import unseen
 from ..arguments.describer import Values
 from ..code.places import Place
 from ..code.project import name_of
 from ..code.syntax import nested_in
 from ..dependencies import CHANGED, Dependencies
-from ..kinds import UNREADABLE, Answers, Dependency, Library, ProcessSetting
+from ..kinds import Answers, Dependency
+from ..kinds.process import Library, ProcessSetting
 from ..known import SETTINGS
-from ..libraries import package_of
 from ..loading import attributes_of
 from ..program import Moment
-from ..reader import UNLOADED
 from .changes import Changes
 from .code import CodeCollector
 from .collector import DependencyCollector
@@ -39,17 +40,22 @@ class Observer:
         more: Iterable[Values] = (),
         closure: Iterable[str] = (),
         depends: Iterable[Any] = (),
-        covered: Iterable[str] = (),
+        covered: Collection[str | File] = (),
         given: Strings,
         pauses: bool = False,
         max_age: float | None = None,
+        resolver: Resolver | None = None,
+        generators: Mapping[str, str] | None = None,
     ) -> None:
         self.code = code = CodeCollector(now, ignore)
         self._store: LocalStore | None = now.reader.store
+        self._ignore = ignore
         self._environ: Mapping[str, str] = dict(os.environ)
         before = Answers(now.project, self._store)
-        self._settings = {each: before[each] for each in (f"setting {name}" for name in SETTINGS)}
-        self.trace = Trace(code, pauses=pauses, max_age=max_age)
+        asked = (ProcessSetting(name).question for name, it in SETTINGS.items() if not it.is_costly)
+        self._settings, self._resolver = {each: before[each] for each in asked}, resolver
+        root = resolver.root if resolver else ""
+        self.trace = Trace(code, pauses=pauses, max_age=max_age, root=root, generators=generators)
         self._completion = Completion(code)
         self._changes: Changes | None = None
         entry = now.reader.entry
@@ -66,6 +72,8 @@ class Observer:
             code.ask(Place.parse(question)[1], "closure")
         code.use(entry.__code__, entry.__globals__)
         self._depend_on(depends)
+        for each in (entry, *functions):
+            code.written.watch_closure(each)
         self.collector = DependencyCollector(self.trace, call, covered, given)
 
     def _depend_on(self, things: Iterable[Any]) -> None:
@@ -97,7 +105,7 @@ class Observer:
     def facts(self, after: Moment | None, *, is_predicted: bool = False) -> Dependencies:
         """Return the facts so far. With `after`, see what the build has done to its values."""
         trace, code, completion = self.trace, self.code, self._completion
-        world = Answers(code.project, self._store, self._environ)
+        world = Answers(code.project, self._store, self._environ, self._resolver, self._ignore)
         world.known.update(self._settings)
         is_blind = trace.is_blind or trace.has_workers
         completion.complete(world, is_blind=is_blind, is_alone=trace.is_alone)
@@ -106,80 +114,42 @@ class Observer:
         answers = Conclusion(code, completion).facts(
             self._changes.irrelevant if self._changes else set()
         )
-        questions, moved = self.collector.questions(completion, is_predicted=is_predicted)
-        found = {each: world[each] for each in sorted(questions)}
-        moved |= {
-            question
-            for each, then in completion.world.items()
-            if found.get(question := self.collector.portable(each), then) != then
+        found = self.collector.facts(completion, world, is_predicted=is_predicted)
+        said = {*self.collector.unseen}
+        read = {
+            code.label(Place.parse(each)[1])
+            for each in list(code.readings)
+            if each.startswith("value ")
         }
-        said = {*self.collector.unseen, *filter(None, map(_unanswered, found, found.values()))}
+        changed = [each for each in code.written.changed() if each not in read]
         if self._changes:
-            said.update(map(unseen.changing, self._changes.changed))
+            changed += self._changes.changed
             if after:
                 self._changes.remember(
                     answers, lambda keys: self._held(keys, found), is_alone=trace.is_alone
                 )
-        answers |= found | dict.fromkeys(moved & questions, CHANGED)
+        said.update(unseen.changes(f"it changes {_shown(each)}") for each in changed)
+        answers |= found
         if trace.fault:
             answers[f"watched its build ({trace.fault})"] = CHANGED
-        return Dependencies(answers, sorted(said), code.mentions.catches_errors)
+        return Dependencies(answers, unseen.few(said), code.mentions.catches_errors)
 
     def _held(self, functions: Collection[int], answers: dict[str, str]) -> dict[str, str]:
         """Return the facts about the world that these functions have read, or else all of them."""
-        project, held = self.code.project, {}
-        names = self.collector.guessed.union(*(self.trace.held.get(each, ()) for each in functions))
+        collector, held = self.collector, {}
+        names = set[str]().union(*(self.trace.held.get(each, ()) for each in functions))
+        has_network = not functions or unseen.NETWORK in names
         for question, answer in answers.items():
-            located = Dependency.of(question).located(project)
-            if not isinstance(located, Library | ProcessSetting) and (
-                not functions or located.subject in names
-            ):
-                held[located.question] = answer
-        return held
+            it = Dependency.of(question).located(self.code.project)
+            if isinstance(it, Library | ProcessSetting) or it.is_an_effect or it.is_of_the_process:
+                continue
+            is_held = question in collector.unplaced or collector.sources.get(question) in names
+            if is_held or not functions or (it.is_remote and has_network):
+                held[it.question] = answer
+        return held | {
+            each: "" for each in collector.unseen if has_network and unseen.is_network(each)
+        }
 
 
-def _unanswered(question: str, answer: str) -> str | None:
-    if answer not in (UNREADABLE, "unknown"):
-        return None
-    it = Dependency.of(question)
-    is_library = isinstance(it, Library | ProcessSetting)
-    entry = f"library:{it.subject.partition(' ')[0]}" if is_library else f"file:{it.subject}"
-    return unseen.allowed_by(entry, f"{it.subject} is {answer}")
-
-
-def pass_on(traced: Dependencies, inner: Moment, outer: Trace) -> None:
-    """Give the facts of an inner cached call to a build that made it, in that build's terms."""
-    code, entry = outer.code, inner.reader.entry
-    own = code.project.module_of(inner.project.scope)
-    if code.project.owns(entry.__globals__):
-        code.ran_unread[id(entry.__code__)] = entry.__code__, entry.__globals__
-    else:
-        code.mentions.packages.add(package_of(inner.project.module))
-    code.mentions.catches_errors |= traced.catches
-    for question, answer in traced.answers.items():
-        kind, place = Place.parse(question)
-        if answer == CHANGED:
-            outer.fault = "in an inner call"
-        if (each := Dependency.of(question).located(inner.project)).kind:
-            outer.questions.add(each.question)
-            outer.hold(each.subject)
-            continue
-        scope = inner.project.scope_of(place.module)
-        module = (
-            place.module
-            if scope is None
-            else code.project.module_of(scope)
-            if place.module
-            else own
-        )
-        is_ours = scope is None or code.project.owns(scope)
-        if not kind or module is None or not is_ours:
-            code.mentions.packages.add(package_of(place.module))
-            continue
-        place = place._replace(module=module)
-        if kind in ("code", "made", "import", "module") or inner.read(question).answer == UNLOADED:
-            code.inner[place.question(kind)] = answer
-        else:  # its answer names things as the inner function's module does
-            asked = place.question(kind)
-            code.inner.setdefault(asked, code.now.answer(asked) if own else answer)
-            code.check_import(place)
+def _shown(label: str) -> str:
+    return label.replace("<decorated>", "its instance or its decorators")

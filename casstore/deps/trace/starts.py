@@ -29,8 +29,8 @@ class Wish(enum.IntEnum):
     NEVER = 2
 
 
-Listener = Callable[[CodeType, Scope, Any, Any], Wish]
-"""It gets the code, its globals, and for the chosen functions their first two arguments."""
+Listener = Callable[[CodeType, Scope, Any, Any, Any], Wish]
+"""It gets the code, its globals, and for functions of the `chosen` names three arguments."""
 
 
 class Starts:
@@ -43,7 +43,7 @@ class Starts:
     """How many of the started function's frames are on the listener's stack."""
 
     def __init__(
-        self, listener: Listener, chosen: Container[int], context: ContextVar[Any]
+        self, listener: Listener, chosen: Container[str], context: ContextVar[Any]
     ) -> None:
         self._listener, self._chosen, self._context = listener, chosen, context
         self._is_on, self._losses = False, 0
@@ -87,10 +87,11 @@ class Starts:
                 self._never[id(code)] = code
 
     def _tell(self, code: CodeType, frame: FrameType) -> Wish:
-        if id(code) not in self._chosen:
-            return self._listener(code, frame.f_globals, None, None)
-        first, second, *_ = *map(frame.f_locals.get, code.co_varnames[:2]), None, None
-        return self._listener(code, frame.f_globals, first, second)
+        if code.co_qualname not in self._chosen:
+            return self._listener(code, frame.f_globals, None, None, None)
+        names = code.co_varnames[: min(3, code.co_argcount)]
+        arguments = *map(frame.f_locals.get, names), None, None, None
+        return self._listener(code, frame.f_globals, *arguments[:3])
 
 
 class _WholeProcess(Starts):

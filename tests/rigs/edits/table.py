@@ -245,7 +245,7 @@ STALE = [
     edit("a file that native code opens", NATIVE.format("x"), VOCAB, "vocab.txt changed", "import os", call="f('vocab.txt')"),
     edit("a file in a folder that native code opens", NATIVE.format("DATA / '0.txt'"), {"corpus/0.txt": "new"}, "corpus/0.txt changed", f"import os\n{PATHS}\nDATA = ROOT / 'corpus'"),
     edit("a file behind a warm lru_cache", "return helpers.vocabulary()", VOCAB, "vocab.txt changed", "import helpers\nhelpers.vocabulary()"),
-    edit("a file that a pool's worker opens", "with mp.get_context('fork').Pool(1) as pool: return pool.map(helpers.shard, [1])", {"corpus/1.txt": "two"}, "corpus changed", POOL),
+    edit("a file that a pool's worker opens", "with mp.get_context('fork').Pool(1) as pool: return pool.map(helpers.shard, [1])", {"corpus/1.txt": "two"}, "corpus/1.txt changed", POOL),
     edit("a file of an inner cached call that hit", "return inner(x - 2)", {"corpus/1.txt": "two"}, "corpus/1.txt changed", "import helpers\n@cached\ndef inner(x): return helpers.shard(x)", call="[inner(1), f(3)]"),
     edit("files that join a listed folder", "return sorted(os.listdir('corpus'))", MORE_FILES, "corpus: 5 files added", "import os"),
     edit("files that join a pattern", "return sorted(glob.glob('corpus/*.txt'))", MORE_FILES, "corpus/*.txt: 5 files added", "import glob"),

@@ -1,0 +1,15 @@
+"""The kinds of fact about the world outside the code, and how each is checked now.
+
+A fact is stored as a question, such as `file vocab.txt`, with the answer that its build got. It may
+come from a mirror, so answering one reads regular files only, and runs nothing.
+
+    files.py      files, links, listings and programs
+    process.py    variables, libraries, settings, the date and random generators
+    remote.py     remote files, models on a hub, and refs
+    effects.py    what a build leaves behind, and a hit puts back
+"""
+
+from . import effects, files, process, remote
+from .base import ABSENT, UNREADABLE, Answers, Dependency
+
+__all__ = ["ABSENT", "UNREADABLE", "Answers", "Dependency", "effects", "files", "process", "remote"]

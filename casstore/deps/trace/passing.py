@@ -1,0 +1,141 @@
+"""Gives the facts of an inner cached call to the build that has made it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ...model.file import File
+from .. import unseen
+from ..code.places import Place
+from ..code.project import Project
+from ..dependencies import CHANGED, Dependencies
+from ..kinds import Dependency
+from ..kinds.effects import GeneratorAfter, Output
+from ..kinds.files import Existence, Fetched, FileContent, Glob, Local, Many, Names
+from ..kinds.process import Library, RandomState, Today, Variable
+from ..kinds.remote import StoredRef
+from ..libraries import origin_of, package_of
+from ..patterns import base_of
+from ..program import Moment
+from ..reader import UNLOADED
+from ..world import activity as activities
+from ..world import tap
+from ..world.tap import Kind, Mark
+from .events import note_input
+from .trace import Trace
+
+
+@tap.muted
+def pass_on(
+    traced: Dependencies,
+    files: Iterable[File],
+    project: Project,
+    inner: Moment | None,
+    outer: Trace,
+) -> None:
+    """`files` are the inner call's `File`s. A command has no `inner` code."""
+    activities.drain()  # so that the order of reads and writes holds
+    if CHANGED in traced.answers.values():
+        outer.fault = "in an inner call"
+    for file in files:
+        note_input(outer, file)
+    for question, answer in sorted(
+        traced.answers.items(), key=lambda each: each[0].startswith("output ")
+    ):
+        if (each := Dependency.of(question).located(project)).kind:
+            _pass_on_one(each, answer, outer)
+    if inner:
+        _pass_on_code(traced, inner, outer)
+
+
+def _pass_on_one(it: Dependency, answer: str, outer: Trace) -> None:
+    if type(it) is Output:
+        outer.activity.note(
+            Kind.MKDIR if os.path.isdir(it.subject) else Kind.CREATE, it.subject, Mark.PROJECT
+        )
+    elif type(it) in (RandomState, GeneratorAfter):
+        outer.draws.on_draw(it.subject)
+    elif type(it) is FileContent:
+        outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
+    elif not it.is_of_the_process:
+        outer.questions[it] = (
+            answer if it.is_remote or type(it) in (Fetched, StoredRef, Existence, Names) else None
+        )
+        outer.hold(unseen.NETWORK if it.is_remote else it.subject)
+
+
+def _pass_on_code(traced: Dependencies, inner: Moment, outer: Trace) -> None:
+    """Put them in the outer build's terms."""
+    code, entry = outer.code, inner.reader.entry
+    own = code.project.module_of(inner.project.scope)
+    if code.project.owns(entry.__globals__):
+        code.ran_unread[id(entry.__code__)] = entry.__code__, entry.__globals__
+    else:
+        code.mentions.packages.add(package_of(inner.project.module))
+    code.mentions.catches_errors |= traced.catches
+    for question, answer in traced.code.items():
+        kind, place = Place.parse(question)
+        scope = inner.project.scope_of(place.module)
+        module: str | None = place.module
+        if scope is not None:
+            module = code.project.module_of(scope) if place.module else own
+        is_ours = scope is None or code.project.owns(scope)
+        if not kind or module is None or not is_ours:
+            code.mentions.packages.add(package_of(place.module))
+            continue
+        place = place._replace(module=module)
+        if kind in ("code", "made", "import", "module") or inner.read(question).answer == UNLOADED:
+            code.inner[place.question(kind)] = answer
+        else:  # its answer names things as the inner function's module does
+            asked = place.question(kind)
+            code.inner.setdefault(asked, code.now.answer(asked) if own else answer)
+            code.check_import(place)
+
+
+def tell_the_parent(
+    traced: Dependencies, files: Iterable[File], project: Project, *, is_unseen: bool
+) -> None:
+    """This process is a program or a worker of another's build, which has not seen this call."""
+    told = [
+        (Kind.LOST if each.url else Kind.TREE if each.path.is_dir() else Kind.READ, str(each))
+        for each in files
+    ]
+    for question in traced.code:
+        asked, place = Place.parse(question)
+        if asked in ("import", "module") and (path := project.file_for(place.module)):
+            told.append((Kind.READ, path))
+    for question in [*traced.questions, *traced.effects]:
+        told += _events_for(Dependency.of(question).located(project))
+    for kind, text in told + [(Kind.LOST, "")] * (is_unseen or CHANGED in traced.answers.values()):
+        tap.tell_the_parent(kind, text)
+
+
+def _events_for(it: Dependency) -> list[tuple[Kind, str]]:
+    if it.is_remote or type(it) in (StoredRef, Today):
+        return [(Kind.LOST, "")]
+    if type(it) is Library:
+        return [(Kind.READ, path)] if (path := origin_of(it.subject)) else []
+    if type(it) is Many:
+        with suppress(ValueError):
+            folder, kind, names = it.unpacked()
+            return [
+                pair
+                for each in names
+                for pair in _events_for(Dependency.of(f"{kind} {folder}/{each}"))
+            ]
+    if isinstance(it, Names):
+        return [
+            (
+                Kind.TREE if isinstance(it, Glob) else Kind.GLOB,
+                base_of(it.subject) or "." if isinstance(it, Glob) else it.subject,
+            )
+        ]
+    if isinstance(it, Local):
+        if type(it) is Output:
+            return [(Kind.MKDIR if os.path.isdir(it.subject) else Kind.CREATE, it.subject)]
+        return [(Kind.READ if type(it) is FileContent else Kind.PROBE, it.subject)] * (
+            "/" in it.subject or it.kind != "program"
+        )
+    return [(Kind.VARIABLE, each) for each in it.subject.split()] * (
+        type(it) is Variable or it.kind == "unset"
+    )

@@ -1,0 +1,10 @@
+"""What a build reads and does outside its code, whoever does it: Python, a library or a program.
+
+c/, tap.py      the tap, which reports each call of the C library that matters
+activity.py     what one build has done, gathered from those reports
+zones.py        which paths are the user's
+files.py        from the paths that it touched to inputs and outputs
+programs.py     from the programs that it ran to facts
+network.py      from its sockets and requests to facts
+facts.py        all of those together, spelt so that a teammate can check them
+"""

@@ -1,0 +1,276 @@
+"""All that a build has read and done outside its code, spelt so that a teammate can check it."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from functools import cached_property
+from glob import escape
+from itertools import takewhile
+from typing import NamedTuple
+
+from ...model.credentials import Hint, hint_of, is_credential
+from ...model.file import File
+from .. import unseen
+from ..code.project import ROOT, Project
+from ..dependencies import CHANGED
+from ..kinds import ABSENT, UNREADABLE, Answers, Dependency
+from ..kinds.effects import LINK
+from ..kinds.files import Existence, FileContent, FileSize, FileTime, Link, Local, Many, Names
+from ..kinds.process import Ignored, Library, ProcessSetting, Unset, Variable, WorkingFolder
+from ..libraries import distributions_of, normalised
+from ..patterns import base_of
+from . import activity as activities
+from .activity import Activity
+from .files import Files, Habits
+from .programs import Programs
+
+_FEW = 200  # facts of a kind; more are packed into one
+_PACKABLE = (FileContent, Existence, FileSize, FileTime, Link, Names)
+_LIKE_A_FILE = re.compile(r"/|\.[a-z]{1,8}$")
+_WORD = re.compile(r"""[^\s'"`=,;:()<>|&]+""")
+
+
+class Spelling(NamedTuple):
+    """The strings of a build's code, which say how it finds its paths."""
+
+    literals: Collection[str]
+    values: Collection[tuple[str, str | None]] = ()
+    """Those in its arguments and globals, each with the name that it goes by."""
+
+
+class World:
+    """The facts of one activity so far. `covered` has the paths and URLs of the call's `File`s."""
+
+    def __init__(
+        self,
+        activity: Activity,
+        project: Project,
+        ignore: Collection[str],
+        covered: Collection[str | File],
+        habits: Habits,
+        spelling: Callable[[], Spelling],
+    ) -> None:
+        activities.drain()
+        self._activity, self._project, self._ignore = activity, project, ignore
+        self._spelling = spelling
+        self.programs = programs = Programs(activity)
+        if activity.has_own_programs:
+            touches = [each for each in list(activity.touches.values()) if each.by_a_program]
+            is_read = (it for it in touches if not it.zone and (it.read or it.name.endswith(".py")))
+            programs.read_scripts(each.name for each in is_read)
+        habits = habits._replace(
+            tests=programs.tests_for_files,
+            leads_to=self._leads_to,
+        )
+        urls = [each for each in covered if isinstance(each, File) and each.url]
+        paths = [*(str(each) for each in covered if each not in urls), *self._ignored("file")]
+        not_outputs = [*self._ignored("file"), *self._ignored("output")]
+        self.files = files = Files(activity, habits, _both_ways(paths), _both_ways(not_outputs))
+        self.inputs = files.inputs
+        """Each has its answer, unless that is the one which it would get now."""
+        for each in (*programs.inputs, *programs.variables()):
+            if not (isinstance(each, Local) and files.is_its_own(each.subject)):
+                self.inputs.setdefault(each, None)
+        self.expected: dict[Dependency, str] = {}
+        """The answers that earlier builds have had, and that must still hold."""
+        self.asked = activity.variables | programs.asked
+        """The variables that libraries and programs have asked for."""
+        self.remote, said = activity.traffic.facts(urls, has_native_code=habits.has_native_code)
+        self.unseen = files.unseen | programs.unseen | said
+        if activity.has_lost:
+            self.unseen.add(unseen.native("it did more than could be recorded"))
+
+    def _ignored(self, kind: str) -> set[str]:
+        return {each.partition(":")[2] for each in self._ignore if each.startswith(f"{kind}:")}
+
+    # Spelling
+
+    @cached_property
+    def _literals(self) -> set[str]:
+        return _words((*self._spelling().literals, *self.programs.texts))
+
+    @cached_property
+    def _strings(self) -> set[str]:
+        return self._literals | _words(text for text, _ in self._spelling().values)
+
+    @cached_property
+    def _paths(self) -> tuple[str, ...]:
+        paths = (os.path.expanduser(each) for each in self._strings if each.startswith(("/", "~/")))
+        return tuple(re.split(r"[*?{$]", each)[0] for each in paths if each.count("/") > 2)
+
+    def _leads_to(self, path: str) -> bool:
+        name = os.path.basename(path.rstrip("/"))
+        is_a_file = "." in name.strip(".") and any(each.endswith(name) for each in self._strings)
+        return path in self._strings or path.startswith(self._paths) or is_a_file
+
+    @cached_property
+    def _anchors(self) -> list[tuple[str, str]]:
+        """A path that the code spells out in full leads to the same place for everyone."""
+        root, home = self._project.root, os.path.expanduser("~")
+        found = []
+        for anchor, folder, texts in ((ROOT, root, self._literals), ("~", home, self._strings)):
+            if folder != "/" and not any(f"{each}/".startswith(f"{folder}/") for each in texts):
+                found += [
+                    (anchor, each) for each in dict.fromkeys([folder, os.path.realpath(folder)])
+                ]
+            elif anchor == ROOT and folder != "/":
+                return []
+        return found
+
+    def portable(self, it: Dependency) -> Dependency:
+        if isinstance(it, Local) and it.subject.startswith("/"):
+            for anchor, folder in self._anchors:
+                folder = escape(folder) if isinstance(it, Names) else folder
+                if it.subject.startswith(folder) and it.subject[len(folder) :][:1] in (
+                    "",
+                    "/",
+                    " "[: type(it) is Many],
+                ):
+                    return replace(it, subject=anchor + it.subject[len(folder) :])
+        return it
+
+    # Answers
+
+    def answers(self, now: Answers) -> dict[str, str]:
+        """Return the facts, and add to `unseen` for those that cannot be told."""
+        self._add_variables(now)
+        inputs = {k: each for k, each in self.inputs.items() if not self._is_ignored(k)}
+        is_placed = any(
+            isinstance(each, Local) and each.subject.startswith("/") and each.kind != "program"
+            for each in (*inputs, *self.files.outputs)
+        )
+        if self._activity.uses_cwd and is_placed:  # such a path may have been made from it
+            inputs[WorkingFolder("folder")] = None
+        inputs.update(
+            (Ignored(each), None) for each in now.ignore if not each.startswith(unseen.PREFIX)
+        )
+        found = dict(self.remote)
+        self.sources: dict[str, str] = {}
+        """For the question about each input, its subject as the build spelt it."""
+        asked = {each: self.portable(each).question for each in _packed(inputs)}
+        for each, question in asked.items():
+            found[question], self.sources[question] = (
+                inputs.get(each) or now[question],
+                each.subject,
+            )
+        for each, then in self.expected.items():
+            if each in asked and not self.portable(each).holds(then, now):
+                found[asked[each]] = CHANGED
+            elif each in asked:
+                found[asked[each]] = then
+        for each in self.files.outputs:
+            question = self.portable(each).question
+            is_a_link = self.files.is_a_new_link(each.subject)
+            found[question] = LINK + os.readlink(each.subject) if is_a_link else now[question]
+        if moved := self.files.moved():
+            names = [*moved][:3]
+            found |= {self.portable(FileContent(each)).question: CHANGED for each in names}
+        for question, answer in list(found.items()):
+            if answer == ABSENT and self._may_be_a_credential(question):
+                del found[question]
+                self.unseen.add(unseen.hidden("it tests whether a credential names a file"))
+            elif not (question + answer).isprintable():
+                del found[question]
+                self.unseen.add(unseen.hidden(f"{question!a:.200} has no printable name"))
+            elif answer in (UNREADABLE, "unknown"):
+                self.unseen.add(_unanswered(Dependency.of(question), answer))
+        return dict(sorted(found.items()))
+
+    def _may_be_a_credential(self, question: str) -> bool:
+        """A variable may hold either a key's path or the key itself."""
+        if not isinstance(it := Dependency.of(question), Local):
+            return False
+        path = self.sources.get(question, it.subject)
+        path = base_of(path) if isinstance(it, Names) else path
+        hint = self._hints.get(path, Hint.HASH)
+        return is_credential(path.replace(":/", "://"), hint)  # a path loses one of a URL's slashes
+
+    @cached_property
+    def _hints(self) -> dict[str, Hint]:
+        hints: dict[str, Hint] = {}
+        named = [(value, name) for name, value in os.environ.items()]
+        for text, name in (*self._spelling().values, *named):
+            if not _LIKE_A_FILE.search(text):  # as `credentials="keys/prod.json"` is
+                hints[text] = max(hint_of(name or ""), hints.get(text, Hint.HASH))
+        return hints
+
+    def _add_variables(self, now: Answers) -> None:
+        asked = {
+            each for each in self.asked if each.isidentifier() and Variable(each) not in self.inputs
+        }
+        asked -= self._ignored("env")
+        self.inputs.update(dict.fromkeys(map(Variable, asked.intersection(now.environ))))
+        if unset := sorted(
+            each for each in asked if each not in now.environ and not _is_ours(each)
+        ):
+            self.inputs[Unset(" ".join(unset))] = None
+
+    def _is_ignored(self, it: Dependency) -> bool:
+        if type(it) is Variable:
+            return _is_ours(it.subject) or f"env:{it.subject}" in self._ignore
+        if not isinstance(it, Library | ProcessSetting):
+            return f"file:{it.subject}" in self._ignore
+        ignored, package = set(map(normalised, self._ignored("library"))), it.subject.split()[0]
+        return bool(ignored and ignored & {normalised(package), *distributions_of(package)})
+
+
+def _is_ours(variable: str) -> bool:
+    return variable.startswith("CASSTORE_")
+
+
+def _words(texts: Iterable[str]) -> set[str]:
+    return {
+        word
+        for text in texts
+        if "/" in text or "." in text
+        for word in (text, *_WORD.findall(text))
+    }
+
+
+def _both_ways(paths: Iterable[str]) -> set[str]:
+    """Return these paths as a `Touch` would be keyed, and with all links followed."""
+    whole = [os.path.abspath(os.path.expanduser(each)) for each in paths]
+    keys = (
+        os.path.join(os.path.realpath(os.path.dirname(it)), os.path.basename(it)) for it in whole
+    )
+    return {*keys, *map(os.path.realpath, whole)}
+
+
+def _packed(inputs: dict[Dependency, str | None]) -> list[Dependency]:
+    """A description with a line for each of a million files could be neither stored nor read."""
+    if len(inputs) <= _FEW:
+        return list(inputs)
+    groups: defaultdict[tuple[str, str], list[Dependency]] = defaultdict(list)
+    found = []
+    for each, answer in inputs.items():
+        if (
+            type(each) in _PACKABLE
+            and (answer is None or type(each) is Names)
+            and answer != CHANGED
+        ):
+            top = "/".join(each.subject.split("/", 3)[:3]) if each.subject[0] == "/" else "."
+            groups[each.kind, top].append(each)
+        else:
+            found.append(each)
+    for (kind, top), members in groups.items():
+        if len(members) <= _FEW:
+            found += members
+            continue
+        names = [each.subject for each in members]
+        folder = _folder_of_both(min(names), max(names))
+        start = len(folder) + 1 if folder else 0
+        found.append(Many.packing(kind, folder or top, (each[start:] for each in names)))
+    return found
+
+
+def _folder_of_both(first: str, second: str) -> str:
+    pairs = zip(first.split("/")[:-1], second.split("/")[:-1], strict=False)
+    return "/".join(ours for ours, _ in takewhile(lambda each: each[0] == each[1], pairs))
+
+
+def _unanswered(it: Dependency, answer: str) -> str:
+    if isinstance(it, Library | ProcessSetting):
+        return unseen.allowed_by(f"library:{it.subject.split()[0]}", f"{it.subject} is {answer}")
+    return unseen.hidden(f"{it.subject:.200} is {answer}")
