@@ -198,13 +198,12 @@ class Log:
         """Yield and remove all that has been reported so far."""
         header, deadline = self.header, 0.0
         left = header.head - header.tail
-        while left > 0 and header.head != header.tail:
+        while left > 0 and header.head != header.tail and not self.is_broken:
             if size := _library.tap_take(self._buffer, len(self._buffer)):
                 left, deadline = left - size, 0.0
                 yield from _parsed(ctypes.string_at(self._buffer, size))
             elif time.monotonic() > (deadline := deadline or time.monotonic() + _PATIENCE):
                 self.is_broken, header.is_on = True, False
-                return
             else:
                 os.sched_yield()
 
