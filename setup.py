@@ -13,7 +13,10 @@ tap = Extension(
     sorted(glob("casstore/deps/world/c/*.c")),
     depends=["casstore/deps/world/c/tap.h"],
     libraries=["dl", "pthread"],
-    extra_compile_args=["-O2", "-fplt", "-fvisibility=hidden", "-fno-delete-null-pointer-checks"],
+    extra_compile_args=[
+        *("-O2", "-foptimize-sibling-calls", "-fplt"),
+        *("-fvisibility=hidden", "-fno-delete-null-pointer-checks"),
+    ],
     py_limited_api=True,
     optional=True,
 )
