@@ -1,6 +1,6 @@
 """Python's side of the tap in `c/`: it says whom a thread works for, and reads the log.
 
-Where the install could not compile it, `is_present` is false, and all here does nothing.
+Where the install could not compile it, `is_present` is false, and only muting works.
 """
 
 import ctypes
@@ -11,6 +11,7 @@ import os
 import resource
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -120,7 +121,15 @@ def _load() -> Any:
 _library = _load()
 is_present = _library is not None
 
-own: Callable[[int], int] = _library.tap_own if _library else lambda owner: NOBODY
+_thread = threading.local()
+
+
+def _own_without_the_tap(owner: int) -> int:
+    before, _thread.owner = getattr(_thread, "owner", NOBODY), owner
+    return before
+
+
+own: Callable[[int], int] = _library.tap_own if _library else _own_without_the_tap
 """Say whom this thread works for, and return whom it did."""
 mark: Callable[[int], bool] = _library.tap_mark if _library else lambda mark: False
 """Label this thread's next event about a file, and say whether the log should soon be read."""
