@@ -56,6 +56,13 @@ def test_another_preload_gets_each_call_once(project, body):
     assert [each.count("WRAPPED") for each in during] == [1, 1]
 
 
+def test_another_preload_works_when_its_variable_is_gone(project):
+    body = "return ctypes.CDLL(TOOLS + '/ways.so').by_openat()"
+    first = "del os.environ['LD_PRELOAD']"
+    run = project.run(body, first=first, LD_PRELOAD=str(project.tools / "wrapper.so"))
+    assert run.calls == FOLLOWED
+
+
 def test_a_preload_that_wraps_nothing_is_followed(project):
     """People preload libstdc++, which opens the files of all C++ streams."""
     body = "return ctypes.CDLL(TOOLS + '/plugin.so').peek(b'data')"
