@@ -17,6 +17,7 @@ tap = Extension(
         *("-O2", "-foptimize-sibling-calls", "-fplt"),
         *("-fvisibility=hidden", "-fno-delete-null-pointer-checks"),
     ],
+    extra_link_args=["-Wl,-z,now"],  # a lazy binding would need kilobytes of a handler's stack
     py_limited_api=True,
     optional=True,
 )

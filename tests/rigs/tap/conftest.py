@@ -14,10 +14,10 @@ def tools(tmp_path_factory):
     need(tap.is_present, "needs an install that could compile the tap")
     folder = tmp_path_factory.mktemp("tools")
     shared = "-shared", "-fPIC"
-    ways = SOURCES / "ways.c", f'-DTOOLS="{folder}"', "-pthread"
+    ways = SOURCES / "ways.c", f'-DTOOLS="{folder}"', "-pthread", "-Wl,-z,now,-z,relro"
     gcc(folder / "peek", SOURCES / "peek.c")
     gcc(folder / "ways", *ways, "-rdynamic")
-    gcc(folder / "ways.so", *ways, *shared, "-Wl,-z,now,-z,relro")
+    gcc(folder / "ways.so", *ways, *shared)
     for name in ("plugin", "wrapper", "killer"):
         gcc(folder / f"{name}.so", SOURCES / f"{name}.c", *shared)
     for number in range(8):

@@ -45,9 +45,9 @@ def call():
     calls.append(["built" if len(builds) > before else "hit", result])
 
 {steps}
-Path("../calls.json").write_text(json.dumps(calls))
+Path(__file__).with_name("calls.json").write_text(json.dumps(calls))
 """
-_STEPS = """
+STEPS = """
 call()
 call()
 Path("data").write_text("Bee")
@@ -71,7 +71,7 @@ class Project:
         self.folder.mkdir()
         (self.folder / "data").write_text("A")
 
-    def run(self, body, steps=_STEPS, *, first="", **variables):
+    def run(self, body, steps=STEPS, *, first="", **variables):
         """Cache `body`. The usual `steps` call it twice, change `data`, and call it again."""
         text = _MAIN.format(
             tools=str(self.tools),
@@ -81,7 +81,7 @@ class Project:
         (self.folder / "main.py").write_text(text)
         path = f"{self.tools}:{os.environ['PATH']}"
         done = run(sys.executable, "main.py", cwd=self.folder, PATH=path, **variables)
-        calls = json.loads((self.folder.parent / "calls.json").read_text())
+        calls = json.loads((self.folder / "calls.json").read_text())
         print(done.stderr)
         return Run(calls, done.stdout, done.stderr)
 
@@ -112,8 +112,9 @@ def compile_the_tap(output, before=(), after=()):
         runpy.run_path(str(ROOT / "setup.py"))
     options = setuptools.Extension.call_args.kwargs
     sources = sorted((ROOT / "casstore/deps/world/c").glob("*.c"))
+    libraries = [f"-l{each}" for each in options["libraries"]]
     flags = "-shared", "-fPIC", *before, *options["extra_compile_args"], *after
-    return gcc(output, *flags, *sources, *(f"-l{each}" for each in options["libraries"]))
+    return gcc(output, *flags, *sources, *options["extra_link_args"], *libraries)
 
 
 def copy_the_package(folder):

@@ -2,13 +2,13 @@
 
 import pytest
 
-from .rig import FOLLOWED, A, B, run
+from .rig import FOLLOWED, STEPS, A, B, run
 
 WAYS = (
     *("open", "openat", "number", "default_symbol", "fork", "grandchild", "vfork"),
     *("execve", "execveat", "execvp", "execl", "execlp", "execle", "empty_environment"),
     *("closing_all", "closing_all_and_exec", "posix_spawn", "spawn_action", "system", "popen"),
-    *("signal_handler", "forks_among_lookups"),
+    *("signal_handler", "small_stack", "forks_among_lookups"),
 )
 PLACES = {
     "library": "return ctypes.CDLL(TOOLS + '/ways.so').{}()",
@@ -57,6 +57,13 @@ def test_calls_end_as_they_do_without_the_tap(project, way, sample):
         subprocess.run(["ways", "{way}"], check=True)
     """
     assert project.run(body, "call(); body()").output.splitlines() == plain * 4
+
+
+@pytest.mark.parametrize("way", ["open", "openat"])
+def test_a_read_in_a_deep_folder_is_seen(project, way):
+    first = "os.makedirs(deep := '/'.join(['a' * 200] * 6)); os.chdir(deep)"
+    steps = "Path('data').write_text('A')" + STEPS
+    assert project.run(PLACES["library"].format(f"by_{way}"), steps, first=first).calls == FOLLOWED
 
 
 @pytest.mark.parametrize("start", ["", "/"], ids=["relative", "absolute"])

@@ -14,10 +14,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define PEEK TOOLS "/peek"
@@ -117,6 +119,21 @@ int by_signal_handler(void) {
     pthread_join(other, NULL);
     return found;
 }
+
+static void read_and_leave(void) { _exit(by_open()); }
+
+/* Of the usual 8 KiB for a handler, the kernel may take half. Below the rest lies a guard page. */
+static int on_a_small_stack(void) {
+    size_t page = getpagesize(), size = 4096;
+    char *pages = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    ucontext_t context;
+    mprotect(pages, page, PROT_NONE);
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = pages + page, .ss_size = size};
+    makecontext(&context, read_and_leave, 0);
+    return setcontext(&context);
+}
+IN_A_CHILD(small_stack, fork, on_a_small_stack())
 
 static pthread_barrier_t barrier;
 
