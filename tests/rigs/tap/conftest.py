@@ -20,6 +20,8 @@ def tools(tmp_path_factory):
     gcc(folder / "ways.so", *ways, *shared)
     for name in ("plugin", "wrapper", "killer"):
         gcc(folder / f"{name}.so", SOURCES / f"{name}.c", *shared)
+    slow = gcc(folder / "slow.so", SOURCES / "slow.c", *shared)
+    gcc(folder / "late.so", SOURCES / "plugin.c", *shared, "-Wl,--no-as-needed", slow)
     for number in range(8):
         shutil.copy(folder / "plugin.so", folder / f"copy{number}.so")
     (folder / "private").mkdir()

@@ -8,7 +8,7 @@ WAYS = (
     *("open", "openat", "number", "default_symbol", "fork", "grandchild", "vfork"),
     *("execve", "execveat", "execvp", "execl", "execlp", "execle", "empty_environment"),
     *("closing_all", "closing_all_and_exec", "posix_spawn", "spawn_action", "system", "popen"),
-    *("signal_handler", "small_stack", "forks_among_lookups"),
+    *("signal_handler", "small_stack", "forks_among_lookups", "a_slow_load"),
 )
 PLACES = {
     "library": "return ctypes.CDLL(TOOLS + '/ways.so').{}()",

@@ -195,6 +195,20 @@ int by_forks_among_lookups(void) {
     return byte;
 }
 
+static void *look_up_soon(void *unused) {
+    usleep(50000);
+    return dlsym(RTLD_DEFAULT, "puts") ? unused : NULL;
+}
+
+/* A patch in mid-load would be overwritten by the loader. */
+int by_a_slow_load(void) {
+    pthread_t other;
+    pthread_create(&other, NULL, look_up_soon, NULL);
+    void *handle = dlopen(TOOLS "/late.so", RTLD_NOW);
+    pthread_join(other, NULL);
+    return ((int (*)(const char *))dlsym(handle, "peek"))("data");
+}
+
 /* These print each call with its outcome, to be compared with a run that has no tap. */
 
 #define SHOW(call) \
