@@ -16,7 +16,7 @@ CLI_TESTS = tests/cli tests/test_docs.py tests/test_examples.py
 ACROSS_PYTHONS = tests/rigs/edits/test_pythons.py
 ALL_TESTS = $(sort $(wildcard tests/test_*.py) $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py))))
 OTHER_TESTS = $(SHARING_TESTS) $(CLI_TESTS) tests/rigs tests/guests tests/integrations \
-	tests/projects
+	tests/projects tests/world
 MAIN_TESTS = $(filter-out $(OTHER_TESTS),$(ALL_TESTS))
 EDITS = tests/rigs/edits/test_random.py tests/rigs/edits/test_table.py
 SOAKS = $(addprefix soak-,rigs values pythons crowd guests)
@@ -31,7 +31,7 @@ LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-lowest test-servers test-rigs test-pythons test-integrations test-projects
-.PHONY: test-sharing test-cli test-pandas test-guests lint soak $(SOAKS) mutants bench clean
+.PHONY: test-sharing test-cli test-pandas test-world test-guests lint soak $(SOAKS) mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
@@ -48,7 +48,11 @@ test-cli: $(VENV)/.test
 
 # Needs nginx and minio on PATH. Many of these wait between retries, hence more workers than cores.
 test-servers: $(VENV)/.test
-	tests/support/isolated $(PYTEST) -n 4 -m server --ignore tests/rigs
+	tests/support/isolated $(PYTEST) -n 4 -m server --ignore tests/rigs --ignore tests/world
+
+# Real readers, tools and clients. Needs nginx, minio and curl on PATH.
+test-world: $(VENV)/.world
+	tests/support/isolated $(PYTEST) -n 3 tests/world
 
 # Needs a C compiler, and root for some.
 test-rigs: $(VENV)/.test
@@ -119,7 +123,7 @@ soak-guests:
 	CASSTORE_SOAK=1 $(MAKE) test-guests
 
 # Needs nginx on PATH.
-mutants: $(VENV)/.test
+mutants: $(VENV)/.world
 	tests/support/isolated $(BIN)/python -m tests.rigs.mutate
 
 # Needs nginx, minio, s5cmd, rclone, rsync, casync, b3sum, curl and GNU time.
@@ -141,7 +145,7 @@ $(VENV)/.core: $(PINS) | $(BIN)/python $(UV)
 	$(INSTALL) --python $(@D) --constraint constraints.txt --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(PINS) | $(BIN)/python $(UV)
+$(VENV)/.test $(VENV)/.world $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(PINS) | $(BIN)/python $(UV)
 	$(INSTALL) --python $(@D) --constraint constraints.txt --editable ".[$*]"
 	touch $@
 

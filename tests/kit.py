@@ -81,6 +81,10 @@ def tree(folder):
     return {path.relative_to(folder): describe(path) for path in Path(folder).rglob("*")}
 
 
+def everything_in(folder):
+    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
+
+
 def objects(root):
     return sorted(path for path in Path(root, "objects").rglob("*") if path.is_file())
 

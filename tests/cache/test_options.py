@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from casstore import File, InvalidInput, Miss, Secret, Store
+from tests.kit import everything_in
 from tests.rigs.edits.table import CLEAN, UPGRADE, edit
 from tests.rigs.edits.trial import CASSTORE, Trial
 
@@ -19,10 +20,6 @@ LINES = iter("abcdefgh")
 
 def scale(x):
     return x * FACTOR
-
-
-def everything_in(folder):
-    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
 
 
 def test_depends_adds_values_and_files(store, here):

@@ -1,11 +1,13 @@
 import pathlib
 import signal
 import subprocess
+import sys
 
 import pytest
 
 import casstore
 from tests.kit import eventually, is_running, objects
+from tests.rigs.edits.trial import write
 
 SORT = (
     "--input",
@@ -218,3 +220,97 @@ def test_an_item_that_wrote_nothing_is_not_reused(cli, tmp_path, jobs):
 def test_a_functions_item_that_returns_nothing_is_reused(store):
     function = store.cached("nothing")(lambda n: [None, {}, [], (), b""][n])
     assert [function.map(range(5)).built for _ in range(2)] == [5, 0]
+
+
+PREP = """
+import os, pathlib, part
+print("BUILT")
+text = pathlib.Path("data/a").read_text() + part.END + os.environ.get("STAGE", "")
+pathlib.Path("clean").mkdir(exist_ok=True)
+pathlib.Path("clean/a").write_text(text)
+"""
+
+
+@pytest.fixture
+def prep(cli, tmp_path):
+    """Call it to run a script, and to learn whether that ran and what it has left."""
+    write(tmp_path, {"prep.py": PREP, "part.py": "END = '!'", "data/a": "a", "data/b": "b"})
+
+    def run(*options):
+        done = cli.run("run", "prep", *options, "--", sys.executable, "prep.py")
+        assert done.returncode == 0 and b"not reused" not in done.stderr, done.stderr
+        return b"BUILT" in done.stderr, (tmp_path / "clean/a").read_text()
+
+    assert run() == (True, "a!")
+    return run
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        ({"data/a": "b"}, "b!"),
+        ({"part.py": "END = '??'"}, "a??"),
+        ({"prep.py": ('""', '"."')}, "a!."),
+    ],
+    ids=["data", "module", "script"],
+)
+def test_a_run_misses_when_what_it_read_changes(prep, cli, tmp_path, change, text):
+    write(tmp_path, change)
+    assert f"{min(change)} changed" in cli("why", "prep", "--", sys.executable, "prep.py")
+    assert [prep(), prep()] == [(True, text), (False, text)]
+
+
+def test_a_run_misses_when_a_variable_that_it_reads_changes(prep, cli):
+    cli.options["env"]["UNRELATED"] = "x"
+    assert prep() == (False, "a!")
+    cli.options["env"]["STAGE"] = "x"
+    assert prep("--ignore", "env:STAGE") == (False, "a!")
+    assert prep() == (True, "a!x")
+
+
+def test_a_run_puts_back_what_it_wrote_and_minds_no_other_file(prep, tmp_path):
+    write(tmp_path, {"clean": None, "data/b": "new", "notes.py": ""})
+    assert prep() == (False, "a!")
+
+
+def test_a_run_that_cannot_be_checked_names_the_flag_that_keeps_its_result(cli):
+    command = "--", "sh", "-c", 'date +%N > "$CASSTORE_OUT/now"'
+    assert b"add --max-age 1d or --ignore unseen:clock" in cli.run("run", "x", *command).stderr
+    assert cli("run", "x", *command) != (last := cli("run", "x", *command))
+    assert cli("run", "x", "--max-age", "forever", *command) == last
+    assert "begin it with" in cli.error(2, "run", "x", "--ignore", "STAGE", *command)
+
+
+def test_each_follows_what_its_items_read_and_write(cli, tmp_path):
+    def built():
+        (tmp_path / "log").write_text("")
+        cli("run", "x", "--each", "raw/*", "--", "sh", "one.sh", "{}")
+        return (tmp_path / "log").read_text().split()
+
+    script = 'echo "$1" >> log; name=${1##*/}; cat "$1" "side/$name" > "out/$name"'
+    write(tmp_path, {"one.sh": script, "out/.keep": ""})
+    write(tmp_path, {f"{folder}/{name}": name for folder in ("raw", "side") for name in "ab"})
+    assert [built(), built()] == [["raw/a", "raw/b"], []]
+    write(tmp_path, {"side/b": "!", "out/a": None})
+    assert built() == ["raw/b"]
+    write(tmp_path, {"out/b": None})
+    assert built() == []
+    assert [(tmp_path / "out" / name).read_text() for name in "ab"] == ["aa", "b!"]
+    write(tmp_path, {"one.sh": script + "\n"})
+    assert built() == ["raw/a", "raw/b"]
+
+
+def test_a_script_that_hits_its_own_cache_still_gives_the_run_its_facts(cli, tmp_path):
+    script = """
+        import casstore, pathlib
+        read = casstore.Store("inner").cached("read")(lambda: pathlib.Path("data").read_text())
+        pathlib.Path("out").write_text(read())
+    """
+    write(tmp_path, {"job.py": script})
+    for text in "ab":
+        write(tmp_path, {"data": text})
+        subprocess.run([sys.executable, "job.py"], cwd=tmp_path, check=True)
+        for _ in range(2):
+            (tmp_path / "out").unlink()
+            assert not cli.run("run", "x", "--", sys.executable, "job.py").stderr
+            assert (tmp_path / "out").read_text() == text

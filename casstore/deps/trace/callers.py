@@ -47,7 +47,14 @@ _CONDUITS = {
     *("codecs", "gzip", "bz2", "lzma", "configparser", "fileinput", "IPython", "omegaconf"),
 }
 _NOT_ASKED = {"makedirs", "mkdir", "expanduser", "get_exec_path"}
-_COPYING = ("subprocess", "urllib.request", "pydantic_settings", "requests.utils", "botocore")
+_COPYING = (
+    "subprocess",
+    "urllib.request",
+    "pydantic_settings",
+    "requests.utils",
+    "botocore",
+    "fsspec.config",
+)
 
 
 @lru_cache(maxsize=8192)

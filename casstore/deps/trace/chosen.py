@@ -15,7 +15,7 @@ from . import clients
 from .callers import SENDING, Role, mark_for, roles_in
 from .clients import Handler
 from .events import on_path
-from .trace import Trace
+from .trace import Trace, serving
 
 _GET_VARIABLE = os._Environ.__getitem__.__code__
 
@@ -24,9 +24,11 @@ def _on_variable(trace: Trace, frame: FrameType | None, name: Any, *_: object) -
     """This hears how a name is encoded, since Python 3.11 hides a `__getitem__` from the hook."""
     if not frame or frame.f_code is not _GET_VARIABLE or not isinstance(name, str | bytes):
         return
-    if (name := os.fsdecode(name)) == next(trace.listing, None):
+    if frame.f_back and frame.f_back.f_code.co_name == "__iter__":  # of its items or values
         return
-    trace.listing = iter(())
+    if serving.copying and serving.copying.pop() == os.fsdecode(name):
+        return
+    name, serving.copying = os.fsdecode(name), []
     if name in trace.variables and not trace.code.holders:
         return
     if not (roles := roles_in(frame, trace.project)):
@@ -37,8 +39,9 @@ def _on_variable(trace: Trace, frame: FrameType | None, name: Any, *_: object) -
 
 
 def _on_environment(trace: Trace, frame: FrameType | None, *_: object) -> None:
-    """A search for a proxy, or a copy, reads each variable in turn, and asks for none."""
-    trace.listing = iter([os.fsdecode(each) for each in os.environ._data])  # type: ignore[attr-defined]
+    """A search or a copy reads each variable in turn, and asks for none."""
+    if frame and frame.f_code.co_qualname == "KeysView.__iter__":  # as `dict` begins
+        serving.copying = list(map(os.fsdecode, reversed(os.environ._data)))  # type: ignore[attr-defined]
     mark = mark_for(roles_in(frame, trace.project), SENDING | Role.PROXIES)
     if mark is not Mark.BYSTANDER:
         trace.listed_environment = max(trace.listed_environment, mark)

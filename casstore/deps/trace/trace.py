@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from types import CodeType
@@ -57,8 +57,6 @@ class Trace:
         """For each function that fills something, the paths and variables read for that."""
         self.variables: set[str] = set()
         """Those that the project's own code has asked for."""
-        self.listing: Iterator[str] = iter(())
-        """The variables that a copy of the whole environment has yet to read."""
         self.listed_environment = tap.Mark.NONE
         self.set_variables: set[str] = set()
         self.has_odd_patterns = False
@@ -129,6 +127,8 @@ class _Serving(threading.local):
     """The builds that have started this thread."""
     traces: list[Trace] = []  # noqa: RUF012
     """Those that have given it its task."""
+    copying: list[str] = []  # noqa: RUF012
+    """The variables that a copy of the whole environment has yet to read, the next one last."""
     owner = tap.NOBODY
     """Whom the tap takes it to work for, apart from the tasks of an event loop."""
 

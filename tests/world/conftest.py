@@ -1,0 +1,1 @@
+from tests.cache.conftest import here, warnings  # noqa: F401
