@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from casstore import ItemsFailed, Mirror, Store
-from casstore.posix import locks
 from tests.kit import Tally, eventually, everything_in, python, tree
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -242,7 +241,8 @@ def stamp(n):
     return time.time_ns()
 
 
-def test_a_caller_that_has_waited_for_an_unseen_build_uses_it(store):
+def test_a_caller_that_has_waited_for_an_unseen_build_uses_it(store, caplog):
+    caplog.set_level("INFO", "casstore")
     begun, ended = threading.Event(), threading.Event()
 
     @store.cached
@@ -255,7 +255,7 @@ def test_a_caller_that_has_waited_for_an_unseen_build_uses_it(store):
         builder = pool.submit(slow)
         begun.wait(30)
         waiter = pool.submit(slow)
-        eventually(lambda: locks.waits)
+        eventually(lambda: "waiting for" in caplog.text)
         ended.set()
     assert builder.result() == waiter.result() != slow()
 

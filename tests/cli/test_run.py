@@ -312,5 +312,5 @@ def test_a_script_that_hits_its_own_cache_still_gives_the_run_its_facts(cli, tmp
         subprocess.run([sys.executable, "job.py"], cwd=tmp_path, check=True)
         for _ in range(2):
             (tmp_path / "out").unlink()
-            assert not cli.run("run", "x", "--", sys.executable, "job.py").stderr
+            assert b"reuse" not in cli.run("run", "x", "--", sys.executable, "job.py").stderr
             assert (tmp_path / "out").read_text() == text

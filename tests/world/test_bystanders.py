@@ -42,7 +42,7 @@ QUIET = [
     Case("a temporary file", "with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryFile():\n    return os.path.exists(file.name)", top="import tempfile"),
     Case("a progress bar", "return sum(tqdm(range(9)))", top="from tqdm import tqdm"),
     Case("a thread that draws", "time.sleep(0.02)", top=DRAWING),
-    Case("a draw where nobody has seeded", "return len([random.random(), np.random.rand()])", top="import random, numpy as np\nrandom.random()"),
+    Case("a draw where nobody has seeded", "return len([random.random(), np.random.rand()])", top="import random, numpy as np", call="(random.random(), np.random.rand(), f('a'))[2]"),
     Case("a branch that would draw", "return x or random.random()", top="import random\nrandom.seed(os.getpid())"),
     Case("a function that seeds first", "random.seed(1)\nnp.random.seed(1)\nreturn random.random(), np.random.rand()", top="import random, numpy as np\nrandom.seed(os.getpid())\nnp.random.seed(os.getpid())"),
     Case("a grid search in two workers", GRID.strip(), top="from sklearn.datasets import load_iris\nfrom sklearn.model_selection import GridSearchCV\nfrom sklearn.svm import SVC", call="[f('a'), f('b')]"),

@@ -89,16 +89,20 @@ class World:
 
     @cached_property
     def _literals(self) -> set[str]:
-        return _words((*self._spelling().literals, *self.programs.texts))
+        return _words((*self._spelling().literals, *self.programs.scripts))
+
+    @cached_property
+    def _given(self) -> set[str]:
+        return self._literals | _words(text for text, _ in self._spelling().values)
 
     @cached_property
     def _strings(self) -> set[str]:
-        return self._literals | _words(text for text, _ in self._spelling().values)
+        return self._given | _words(self._activity.commands)
 
     @cached_property
     def _paths(self) -> tuple[str, ...]:
         paths = (os.path.expanduser(each) for each in self._strings if each.startswith(("/", "~/")))
-        return tuple(re.split(r"[*?{$]", each)[0] for each in paths if each.count("/") > 2)
+        return tuple(_start_of(each) for each in paths if each.count("/") > 2)
 
     def _leads_to(self, path: str) -> bool:
         name = os.path.basename(path.rstrip("/"))
@@ -106,29 +110,26 @@ class World:
         return path in self._strings or path.startswith(self._paths) or is_a_file
 
     @cached_property
-    def _anchors(self) -> list[tuple[str, str]]:
-        """A path that the code spells out in full leads to the same place for everyone."""
+    def _anchors(self) -> list[tuple[str, str, tuple[str, ...]]]:
+        """Each has the paths in it that the code spells out, which are the same for everyone."""
         root, home = self._project.root, os.path.expanduser("~")
-        found = []
-        for anchor, folder, texts in ((ROOT, root, self._literals), ("~", home, self._strings)):
-            if folder != "/" and not any(f"{each}/".startswith(f"{folder}/") for each in texts):
-                found += [
-                    (anchor, each) for each in dict.fromkeys([folder, os.path.realpath(folder)])
-                ]
-            elif anchor == ROOT and folder != "/":
-                return []
-        return found
+        return [
+            (anchor, each, tuple(_start_of(it) for it in texts if f"{it}/".startswith(f"{each}/")))
+            for anchor, folder, texts in ((ROOT, root, self._literals), ("~", home, self._given))
+            for each in dict.fromkeys([folder, os.path.realpath(folder)])
+            if each != "/"
+        ]
 
     def portable(self, it: Dependency) -> Dependency:
-        if isinstance(it, Local) and it.subject.startswith("/"):
-            for anchor, folder in self._anchors:
-                folder = escape(folder) if isinstance(it, Names) else folder
-                if it.subject.startswith(folder) and it.subject[len(folder) :][:1] in (
-                    "",
-                    "/",
-                    " "[: type(it) is Many],
-                ):
-                    return replace(it, subject=anchor + it.subject[len(folder) :])
+        if not isinstance(it, Local) or not it.subject.startswith("/"):
+            return it
+        path = it.subject.rsplit(" ", 2)[0] if type(it) is Many else it.subject
+        for anchor, folder, spelt in self._anchors:
+            folder = escape(folder) if isinstance(it, Names) else folder
+            if f"{path}/".startswith(f"{folder}/"):
+                has_spelt = type(it) is Many and any(each.startswith(path) for each in spelt)
+                is_spelt = has_spelt or path.startswith(spelt)
+                return it if is_spelt else replace(it, subject=anchor + it.subject[len(folder) :])
         return it
 
     # Answers
@@ -227,6 +228,11 @@ def _words(texts: Iterable[str]) -> set[str]:
         if "/" in text or "." in text
         for word in (text, *_WORD.findall(text))
     }
+
+
+def _start_of(path: str) -> str:
+    """Return what comes before the first wildcard or placeholder."""
+    return re.split(r"[*?{$%[]", path)[0]
 
 
 def _both_ways(paths: Iterable[str]) -> set[str]:

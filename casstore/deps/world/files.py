@@ -91,6 +91,7 @@ class Files:
         self._foreign = {
             key for key, each in self._touches.items() if each.is_foreign and each.before == NOTHING
         }
+        self._ways = _ancestors(*(key for key, it in self._touches.items() if it.made_at > 0))
         self._removed: dict[str, list[str]] = {}
         for key, touch in self._touches.items():
             if touch.removed_at and touch.before != NOTHING:
@@ -146,6 +147,8 @@ class Files:
         is_written = touch.made_at or touch.removed_at or touch.is_appended or touch.opened
         if touch.by_a_native_thread and not self.habits.has_native_code:
             return
+        if key.endswith("/__pycache__"):
+            return
         if os.path.dirname(key) in self._search and not is_written and touch.read is None:
             if "." not in (name := os.path.basename(key)) and not self._is_ours(key):
                 self.inputs[Executable(name)] = None
@@ -198,6 +201,8 @@ class Files:
             self._read(key, touch, touch.read)
         elif status[0] == stat.S_IFREG and (touch.is_probed or touch.is_a_link_asked):
             self._probed(key, touch, status)
+        elif status[0] == stat.S_IFDIR and not touch.is_direct and key in self._ways:
+            pass  # as by `makedirs`, whose work a hit does too
         elif key not in self._above and (touch.is_tested or touch.is_probed or touch.is_followed):
             self._add(Existence, touch, ABSENT if status == NOTHING else None)
         if status[0] == stat.S_IFREG and self.habits.takes_times and touch.is_probed:
@@ -234,7 +239,9 @@ class Files:
     def _is_for_an_import(self, key: str, touch: Touch, status: Status) -> bool:
         """Say whether Python has looked at a path to load code, which counts in its own way."""
         name = os.path.basename(key)
-        if name.startswith("<") or (name.startswith("__init__.") and status == NOTHING):
+        if name.startswith(("<", "__editable__")) or (
+            name.startswith("__init__.") and status == NOTHING
+        ):
             return True
         if status[0] != stat.S_IFREG:
             path = os.path.abspath(touch.name)

@@ -51,17 +51,16 @@ _OWN_SYSTEM_CALLS = (b".go.buildinfo", b".note.go.buildid", b".gopclntab", b".bu
 
 @dataclass
 class Programs:
-    """`scripts` has the files that they have read, of which some are scripts."""
-
     activity: Activity
     inputs: set[Dependency] = field(default_factory=set)
     asked: set[str] = field(default_factory=set)
     """The variables that they may have used."""
     unseen: set[str] = field(default_factory=set)
+    scripts: list[str] = field(default_factory=list)
+    """The texts of those that they have read."""
 
     def __post_init__(self) -> None:
         activity = self.activity
-        self.texts = list(activity.commands)
         families = [each for each in list(activity.families.values()) if not each.is_a_bystander]
         self._paths = {path: None for each in families for path in each.programs}
         images = {path for each in families for path in each.images}
@@ -108,13 +107,13 @@ class Programs:
         self.inputs.add(Library(package) if is_ours else Package(f"{folder}/{package}"))
 
     def read_scripts(self, paths: Iterable[str]) -> None:
-        """Add those of these files that may be scripts to `texts`."""
+        """Add those of these files that may be scripts to `scripts`."""
         for path in paths:
             found = stamp(path) if _SCRIPT.search(path) else None
             if found and stat.S_ISREG(found.mode) and found.size <= _LONGEST:
                 with suppress(OSError):
                     if b"\0" not in (data := Path(path).read_bytes()):
-                        self.texts.append(text := data.decode(errors="replace"))
+                        self.scripts.append(text := data.decode(errors="replace"))
                         if path.endswith(".py"):
                             self._read_python(path, text)
 
@@ -130,13 +129,17 @@ class Programs:
                     self.inputs.add(Existence(os.path.join(os.path.dirname(path), file)))
 
     @property
+    def _texts(self) -> list[str]:
+        return [*self.activity.commands, *self.scripts]
+
+    @property
     def tests_for_files(self) -> bool:
-        return any(map(_TESTS.search, self.texts))
+        return any(map(_TESTS.search, self._texts))
 
     def variables(self) -> set[Dependency]:
         """Return the facts about the variables that the texts name, and add to those `asked`."""
         found: set[Dependency] = set()
-        for text in self.texts:
+        for text in self._texts:
             named = {next(filter(None, groups)) for groups in _ASKED.findall(text)}
             words = set(re.findall(r"\b[A-Za-z_]\w*", text)).intersection(os.environ)
             self.asked |= {each for each in words if each.isupper() and not is_incidental(each)}

@@ -7,12 +7,13 @@ import stat
 import sys
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from ...local.layout import is_root
 from .. import hub
 from ..known import NO_DATA, SOFTWARE
-from ..libraries import is_installed, normalised
+from ..libraries import OURS, is_installed, normalised
 
 
 class Zone(enum.IntEnum):
@@ -30,6 +31,7 @@ class Folder(NamedTuple):
 
 
 _KERNEL = ("/proc/", "/sys/", "/dev/", "/run/", "/var/run/")
+_OURS = {f"{Path(__file__).resolve().parents[3] / each}/" for each in OURS}
 _OF_THE_USER = ("/dev/shm/", "/run/media/", "/usr/src/", "/run/user/", "/run/secrets/")
 _SYSTEM = {"/etc/", "/usr/", "/var/cache/", "/nix/", "/System/", "/Library/", "/private/etc/"}
 _PARTS_OF_A_PREFIX = {
@@ -83,7 +85,7 @@ class Zones:
     def _zone_of(self, real: str, parent: Folder, name: str, path: str) -> Zone:
         if real == self._root and not is_installed(real):
             return Zone.USER
-        if real in _KERNEL or NO_DATA.search(real) or is_root(real):
+        if real in _KERNEL or real in _OURS or NO_DATA.search(real) or is_root(real):
             return Zone.NONE
         if is_installed(real) or name == "node_modules":
             return Zone.INSTALLED
