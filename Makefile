@@ -95,7 +95,7 @@ test-projects: $(PROJECT_PYTHONS:%=$(VENV)/projects-%/.installed)
 	done
 
 # Needs root, and micromamba and minio on PATH.
-test-integrations:
+test-integrations: $(VENV)/.core
 	tests/integrations/run
 
 lint: $(VENV)/.lint

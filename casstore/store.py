@@ -610,9 +610,10 @@ class Store:
     def doctor(self) -> DoctorReport:
         """Check the filesystem, locks, permissions, free space, leftovers and mirrors."""
         from .core.doctor import doctor
+        from .deps.world import activity
 
         with storage_errors("check the store"):
-            return doctor(self._resolver)
+            return doctor(self._resolver, activity.check())
 
     def usage(self, prefix: str = "") -> Usage:
         """The bytes under each name, and in all."""

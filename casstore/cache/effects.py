@@ -154,12 +154,15 @@ def _copy(source: str, written: Written, path: str, temporary: str) -> None:
         raise Corrupt(f"the stored copy of {path} does not match its hash")
 
 
-def states_in(effects: Effects, artifact: Artifact) -> dict[str, bytes]:
+def states_in(effects: Effects, artifact: Artifact) -> dict[str, generators.State]:
     """Return the state in which to leave each generator."""
     found = {}
     for question, answer in effects.items():
         if type(it := Dependency.of(question)) is GeneratorAfter:
-            found[it.subject] = data = artifact[PREFIX + answer[1:]]
-            if not isinstance(data, bytes) or object_id(data) != answer[1:]:
-                raise Corrupt(f"the stored state of {it.subject} does not match its hash")
+            data = artifact[PREFIX + answer[1:]]
+            with suppress(ValueError, RecursionError):
+                if isinstance(data, bytes) and object_id(data) == answer[1:]:
+                    found[it.subject] = json.loads(data)
+            if it.subject not in found:
+                raise Corrupt(f"the stored state of {it.subject} is damaged")
     return found

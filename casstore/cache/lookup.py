@@ -19,6 +19,7 @@ from ..core.batches.items import Item, items_of, short_key
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..deps import unseen
+from ..deps.generators import State
 from ..errors import Corrupt, Miss, Unavailable, is_handlers, storage_errors
 from ..model.records import RefKind
 from ..model.refs import Address, Ref
@@ -67,7 +68,7 @@ class Lookup:
         self.judge = Judge(resolver, call, current)
         self.spent: Variant | None = None
         """One whose facts hold, and that may not be used. A build is to replace it."""
-        self.states: dict[str, bytes] = {}
+        self.states: dict[str, State] = {}
         """The state in which the hit leaves each random generator."""
 
     def find(self) -> Hit | Miss:

@@ -46,7 +46,7 @@ class TracedJob:
         """The one that was last found or built."""
         self._since = math.inf
         """When it first missed."""
-        self._states: Mapping[str, bytes] = {}
+        self._states: Mapping[str, generators.State] = {}
 
     # Looking
 

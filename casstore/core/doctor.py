@@ -12,8 +12,8 @@ from .resolver import Resolver
 _LITTLE_ROOM = 1 << 30
 
 
-def doctor(resolver: Resolver) -> DoctorReport:
-    findings = resolver.home.findings()
+def doctor(resolver: Resolver, *of_the_host: Finding) -> DoctorReport:
+    findings = [*resolver.home.findings(), *of_the_host]
     if os.path.isdir(resolver.root):
         findings.append(_space(resolver.root))
     findings += map(check_mirror, resolver.mirrors)

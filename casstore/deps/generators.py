@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ..errors import Corrupt
 from .arguments.text import digest
 
 UNSEEDED = "unseeded"
@@ -166,7 +167,13 @@ def dumps(state: State) -> str:
     return json.dumps(state, separators=(",", ":"))
 
 
-def restore(name: str, text: bytes) -> None:
+def restore(name: str, state: State) -> None:
     """The function would have imported the module, so its result may do that too."""
     importlib.import_module(GENERATORS[name].name)
-    GENERATORS[name].restore(json.loads(text))
+    try:
+        GENERATORS[name].restore(state)
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+        raise Corrupt(
+            f"{name} refuses the state that a result has for it ({error})",
+            advice="remove that result with `casstore rm`",
+        ) from error

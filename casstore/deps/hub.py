@@ -10,6 +10,10 @@ COMMIT = "X-Repo-Commit"
 """The header in which the hub says what a revision is at."""
 
 _FILE = re.compile(r"(https?://.+?)/(?:(datasets|spaces)/)?([^/]+(?:/[^/]+)?)/resolve/([^/]+)/.+")
+_QUERY = re.compile(
+    r"(https?://.+?)/api/(models|datasets|spaces)/([^/]+(?:/[^/]+)??)"
+    r"(?:/(?:revision|tree|paths-info|commits)/([^/]+).*)?"
+)
 _CACHED = re.compile(r".*/(?:models|datasets|spaces)--[^/]+(/refs/.+)?")
 
 
@@ -43,6 +47,17 @@ class File(NamedTuple):
         cache = os.environ.get("HF_HUB_CACHE") or _home("hub")
         commit = _read(f"{cache}/{folder}/refs/{self.revision.replace('%2F', '/')}")
         return commit if re.fullmatch("[0-9a-f]{40}", commit) else ""
+
+
+def file_for(query: str) -> str:
+    """Return a URL that says what commit a query about a repository was answered from, or "".
+
+    The hub says that even of a file that is absent.
+    """
+    if not (found := _QUERY.fullmatch(query.partition("?")[0])):
+        return ""
+    kind = f"{found[2]}/" * (found[2] != "models")
+    return f"{found[1]}/{kind}{found[3]}/resolve/{found[4] or 'main'}/.gitattributes"
 
 
 def is_offline() -> bool:

@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 import stat
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -311,3 +313,16 @@ def test_many_files_are_one_fact(store):
     assert cached.explain().hit and len(store.refs()[0].text) < 3000
     Path("d/250").write_text("b")
     assert "what is in d changed" in str(cached.explain()) and cached()[250] == "b"
+
+
+def test_a_result_that_holds_the_projects_path_misses_in_another(store, tmp_path):
+    for name in ("first", "second"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "job.py").write_text(
+            "import casstore, sys\n"
+            "print(casstore.Store(sys.argv[1]).cached('f')(lambda: __file__ + '.txt')())"
+        )
+        printed = subprocess.check_output(
+            [sys.executable, folder / "job.py", store.root], text=True
+        )
+        assert printed == f"{folder}/job.py.txt\n"

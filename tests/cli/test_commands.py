@@ -98,7 +98,7 @@ def test_tag_pin_rm_and_gc(cli, store):
 def test_verify_and_doctor_exit_by_what_they_find(cli, store):
     path = store.publish("a", {"v": b"1"}).path("v")
     assert cli("verify").startswith("ok")
-    assert cli.json("doctor")["ok"]
+    assert cli.json("doctor")["ok"] and "programs are watched" in cli("doctor")
     flip(path)
     assert cli.json("verify", "--repair", code=5)["broken_refs"] == ["a"]
     assert "quarantine" in cli("doctor", code=1)

@@ -40,6 +40,25 @@ def edits(row):
     return f"edits/test_table.py::test_an_edit_that_changes_the_result_misses_and_is_named[{row}]"
 
 
+def case(name):
+    return f"../world/test_cases.py::test_the_program_does_what_it_did[{name}]"
+
+
+def remote(test):
+    return f"../world/test_remote.py::test_{test}"
+
+
+def effects(test):
+    return f"../cache/test_effects.py::test_{test}"
+
+
+def always_holds(kind, rig):
+    change = f"KINDS[{kind!r}].holds = lambda *_: True\n__all__"
+    return Mutant(
+        f"kinds: {kind} always holds", rig, "deps/kinds/__init__.py", "", "__all__", change
+    )
+
+
 def offers(test):
     return f"test_offers.py::test_{test}"
 
@@ -264,14 +283,50 @@ MUTANTS = [
            "self.closure(function)", "None"),
     Mutant("facts: nothing that is looked up by name", edits("a constant by getattr"),
            "deps/trace/completion.py", "def _open_up", "self._open_module(scope)"),
-    Mutant("facts: no file that was read", EDITS, "deps/trace/files.py", "def _read",
-           "read.add(path)"),
-    Mutant("facts: no folder that was listed", EDITS, "deps/trace/files.py", "def questions",
-           "in list(trace.listed)", "in ()"),
-    Mutant("facts: no variable that was read", EDITS, "deps/trace/collector.py", "def questions",
+    Mutant("facts: no variable that was read", EDITS, "deps/trace/collector.py", "def _add_process",
            "trace.variables | ", ""),
-    Mutant("facts: none of an inner call", EDITS, "cache/call.py", "def pass_on",
+    Mutant("facts: none of an inner call", EDITS, "cache/traced.py", "def pass_on",
            "trace.listeners()", "()"),
+    always_holds("file", case("OpenCV reads an image")),
+    always_holds("exists", case("a shell tests for a file")),
+    always_holds("size", case("a file's size")),
+    always_holds("time", case("a file's time")),
+    always_holds("link", case("a link is repointed")),
+    always_holds("fetched", case("a download is replaced")),
+    always_holds("journal", case("a write-ahead log that nobody has folded in")),
+    always_holds("names", case("DuckDB reads a pattern")),
+    always_holds("matches", case("a pattern matches one more name")),
+    always_holds("glob", case("a pool from before the call reads a folder")),
+    always_holds("list", case("casstore describes a folder")),
+    always_holds("many", effects("many_files_are_one_fact")),
+    always_holds("program", case("a tool on PATH is replaced")),
+    always_holds("package", case("another Python's package is upgraded")),
+    always_holds("env", case("a command names a variable")),
+    always_holds("unset", case("a variable that a library asks for appears")),
+    always_holds("envs", case("a script computes a variable's name")),
+    always_holds("cwd", case("the working folder")),
+    always_holds("place", effects("a_result_that_holds_the_projects_path_misses_in_another")),
+    always_holds("today", case("today's date")),
+    always_holds("ignored", "../cache/test_options.py"),
+    always_holds("library", "../deps/test_libraries.py"),
+    always_holds("setting", "../deps/test_libraries.py"),
+    always_holds("random", case("the caller's seed")),
+    always_holds("url", remote("a_file_on_the_web_that_changes_misses[requests]")),
+    always_holds("revision", "../world/test_hub.py"),
+    always_holds("ref", effects("a_ref_that_it_gets_counts_by_its_id")),
+    always_holds("output", effects("of_items_that_write_one_file_the_last_wins")),
+    always_holds("leaves", case("the draws after a call that seeds")),
+    Mutant("unseen: a result is reused", case("it reads the clock"), "cache/lookup.py",
+           "def _admitted", "self.judge.barred(variant)", "()"),
+    Mutant("vouching: a stranger's result writes", "../teams/test_vouching.py", "cache/judge.py",
+           "def _completed", "due and not is_vouched()", "False"),
+    Mutant("vouching: a stranger's result asks a server",
+           remote("a_strangers_facts_may_name_only_hosts_that_the_call_does"), "cache/judge.py",
+           "def _refusal_to_ask", "not places or is_vouched()", "True"),
+    Mutant("vouching: an output leaves its place", "../teams/test_vouching.py", "cache/effects.py",
+           "def obstacle", "not it.stays_in_its_place", "False"),
+    Mutant("vouching: an output's bytes are not checked", "../teams/test_vouching.py",
+           "cache/effects.py", "def _copy", "hasher.hexdigest() != written.id", "False"),
     Mutant("chunks: a frame is not checked",
            mirror("partial_reads", "a_damaged_chunk_fails_its_own_range_and_makes_the_ref_a_miss"),
            "mirror/chunks/recipes.py", "class Piece", " and self.chunk.has(content)", ""),

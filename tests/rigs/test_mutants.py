@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import casstore
+from casstore.deps.kinds import KINDS
 
 from .mutants import MUTANTS
 
@@ -25,6 +26,10 @@ def test_mutant_still_applies(mutant):
     assert compile(mutant.apply(source), mutant.file, "exec") != compile(
         source, mutant.file, "exec"
     )
+
+
+def test_every_kind_of_fact_has_a_mutant():
+    assert {f"kinds: {kind} always holds" for kind in KINDS} <= {each.name for each in MUTANTS}
 
 
 def test_every_sync_has_a_mutant():

@@ -65,6 +65,8 @@ TEXT = "put('data/a.txt', N)"
 CSV = "put('data/a.csv', f'v\\n{N}\\n')"
 MORE_CSV = "put(f'data/part-{N}.csv', f'v\\n{N}\\n')"
 SQLITE = "import sqlite3\nsqlite3.connect('data/a.db').executescript(f'drop table if exists t; create table t as select {N} v')"
+WAL = "import sqlite3\n(db := sqlite3.connect('data/a.db')).executescript('pragma journal_mode = wal; create table t as select 1 v' if N == 1 else 'update t set v = 2')\ndb.close() if N == 1 else os._exit(0)"
+PACKAGE = "os.system('rm -rf env')\nput('env/site-packages/part.py', f'V = {N}')\nput(f'env/site-packages/part-{N}.dist-info/METADATA', f'Name: part\\nVersion: {N}')\nput(f'env/site-packages/part-{N}.dist-info/RECORD', 'part.py,,')"
 DUCKDB = "import duckdb\nduckdb.connect('data/a.duckdb').execute(f'create or replace table t as select {N} v').close()"
 HDF5 = "import h5py\nwith h5py.File('data/a.h5', 'w') as file: file['v'] = [N]"
 MODE = ({"MODE": "a"}, {"MODE": "b"})
@@ -110,7 +112,13 @@ CASES = [
     Case("an open DuckDB connection", "return DB.sql('select v from t').fetchall()", DUCKDB, "DB", "import duckdb\nDB = duckdb.connect('data/a.duckdb', read_only=True)"),
     Case("an open HDF5 dataset", "return int(V[0])", HDF5, "V", "import h5py\nV = h5py.File('data/a.h5')['v']"),
     Case("an open descriptor", "return os.pread(FD, 9, 0)", TEXT, "a.txt", "FD = os.dup2(os.open('data/a.txt', os.O_RDONLY), 99)"),
+    Case("a write-ahead log that nobody has folded in", "return sqlite3.connect(f'data/{x}.db').execute('select v from t').fetchall()", WAL, "a.db-wal", "import sqlite3"),
     # Looking at files
+    Case("a pattern matches one more name", "return len(glob.glob('data/*.csv'))", MORE_CSV, "1 file added", "import glob"),
+    Case("a download is replaced", "if not (path := Path(f'data/{x}.txt')).exists(): path.write_text('1')\nreturn path.read_text()", "if N == 2: put('data/a.txt', 2)", "a.txt"),
+    Case("casstore describes a folder", "return casstore.describe({'v': casstore.File(f'data/{x}')}).key", "put('data/a/v', N)", "data/a", "import casstore"),
+    Case("a pool from before the call reads a folder", "return POOL.map(total, [FOLDER])", "put('data/a/v', N)", "data/a", "import multiprocessing as mp\nFOLDER = 'data/a'\ndef total(folder): return [each.read_text() for each in Path(folder).iterdir()]\nPOOL = mp.get_context('fork').Pool(1)"),
+    Case("the working folder", "return os.path.basename(os.getcwd())", says="working folder", top="os.makedirs(folder := os.environ['MODE'], exist_ok=True)\nos.chdir(folder)", environment=MODE),
     Case("a link is repointed", "return os.readlink(f'data/{x}')", "os.system(f'ln -sfn run{N} data/a')", "data/a"),
     Case("a link to a folder that a tool walks", shell("find data/latest/ -type f -exec cat {} +"), "put(f'data/{N}/v', N)\nos.system(f'ln -sfn {N} data/latest')", "data/latest"),
     Case("a file's size", "return os.stat(f'data/{x}.txt').st_size", "put('data/a.txt', 'x' * N)", "a.txt"),
@@ -128,9 +136,11 @@ CASES = [
     Case("a script imports a module", python("tool.py"), "put('part.py', f'V = {N}')", "part.py", files={"tool.py": "import part\nprint(part.V)"}),
     Case("a tool on PATH is replaced", "return subprocess.check_output(['tool'], text=True)", "put('bin/tool', f'#!/bin/sh\\necho {N}')\nos.chmod('bin/tool', 0o755)", "tool", "os.environ['PATH'] += f':{Path(__file__).parent}/bin'"),
     Case("a tool is installed", "return bool(shutil.which('tool'))", "if N == 2: put('bin/tool', ''); os.chmod('bin/tool', 0o755)", "tool", "import shutil\nos.environ['PATH'] += f':{Path(__file__).parent}/bin'"),
+    Case("another Python's package is upgraded", "return subprocess.check_output([sys.executable, '-BSc', 'import part; print(part.V)'], env={'PYTHONPATH': 'env/site-packages'})", PACKAGE, "part"),
     Case("os.system reads a file", "return os.system('exit $(cat data/a.txt)')", TEXT, "a.txt"),
     # Variables
     Case("a library asks for a variable", "return os.path.expandvars('$MO' + 'DE')", says="MODE", environment=MODE),
+    Case("a variable that a library asks for appears", "return os.path.expandvars('$MO' + 'DE')", says="MODE", environment=({}, {"MODE": "b"})),
     Case("native code asks for a variable", "(getenv := ctypes.CDLL(None).getenv).restype = ctypes.c_char_p\nreturn getenv(b'mode'.upper())", says="MODE", top="import ctypes", environment=MODE),
     Case("pydantic-settings reads a variable", "return Settings().mode", says="mode", top="from pydantic_settings import BaseSettings\nclass Settings(BaseSettings):\n    mode: str", environment=MODE),
     Case("a variable after a copy of them all", "subprocess.run('true', env={**os.environ})\nreturn os.environ['MODE']", says="MODE", environment=MODE),

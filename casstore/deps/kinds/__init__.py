@@ -10,6 +10,9 @@ come from a mirror, so answering one reads regular files only, and runs nothing.
 """
 
 from . import effects, files, process, remote
-from .base import ABSENT, UNREADABLE, Answers, Dependency
+from .base import ABSENT, KINDS, UNREADABLE, Answers, Dependency
 
-__all__ = ["ABSENT", "UNREADABLE", "Answers", "Dependency", "effects", "files", "process", "remote"]
+__all__ = [
+    "ABSENT", "KINDS", "UNREADABLE", "Answers", "Dependency",
+    "effects", "files", "process", "remote",
+]  # fmt: skip

@@ -58,13 +58,13 @@ class Dependency:
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
-            _KINDS[cls.kind] = cls
+            KINDS[cls.kind] = cls
 
     @staticmethod
     @lru_cache(maxsize=4096)
     def of(question: str) -> "Dependency":
         kind, _, subject = question.partition(" ")
-        return _KINDS.get(kind, Dependency)(subject)
+        return KINDS.get(kind, Dependency)(subject)
 
     @property
     def question(self) -> str:
@@ -81,4 +81,4 @@ class Dependency:
         return self
 
 
-_KINDS: dict[str, type[Dependency]] = {}
+KINDS: dict[str, type[Dependency]] = {}

@@ -42,6 +42,9 @@ class Revision(RemoteFile):
         return set()
 
     def answer(self, now: Answers) -> str:
+        return self.commit()
+
+    def commit(self) -> str:
         from ...sources.versions import reply_to
 
         if not (file := hub.File.at(self.subject)):

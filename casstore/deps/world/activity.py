@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from glob import escape
 
+from ...model.reports import Finding
 from ...posix.interrupts import guard
 from ..known import is_incidental
 from . import tap
@@ -303,21 +304,23 @@ def everything_in(folder: str, depth: str = "*") -> str:
 _numbers = itertools.count(1)
 _open: dict[int, Activity] = {}
 _log: tap.Log | None = None
-why_absent = ""
-"""Why the last activity got no tap, if it did not."""
+
+
+def _opened() -> tap.Log:
+    """Raise `OSError` where there can be no tap."""
+    global _log
+    drain()
+    if not _log or _log.is_broken:
+        _log = None
+        _log = tap.Log()
+    return _log
 
 
 def begin(activity: Activity) -> None:
-    global _log, why_absent
     with guard:
-        drain()
-        try:
-            _log = _log if _log and not _log.is_broken else tap.Log()
-        except OSError as error:
-            _log, why_absent = None, error.strerror or str(error)
-        else:
-            _log.begin_a_round()
-            activity.is_tapped, activity._losses = True, _log.header.losses
+        with suppress(OSError):
+            (log := _opened()).begin_a_round()
+            activity.is_tapped, activity._losses = True, log.header.losses
         _open[activity.id], activity.is_open = activity, True
 
 
@@ -330,6 +333,17 @@ def end(activity: Activity) -> None:
                 activity.is_open = False
                 del _open[activity.id]
                 _publish_wishes()
+
+
+def check() -> Finding:
+    """Say whether builds are watched here. No result is wrong without that, so it is no problem."""
+    try:
+        with guard:
+            _opened()
+    except OSError as error:
+        why = error.strerror or str(error)
+        return Finding("watching", True, f"native code and programs cannot be watched: {why}")
+    return Finding("watching", True, "native code and programs are watched")
 
 
 def take_from_others(activity: Activity) -> None:

@@ -25,6 +25,7 @@ from ..known import BYSTANDING_LIBRARIES, BYSTANDING_SOCKETS
 from . import tap
 from .tap import Event, Kind
 
+_HUB = "huggingface_hub"
 _REDIRECTS = (301, 302, 303, 307, 308)
 _OF_AWS = re.compile(r"(?:(.+)\.)?s3[.-](?:[\w.-]+\.)?amazonaws\.com(?:\.cn)?")
 _ABOUT_A_BUCKET = {"location", "session", "versioning", "versionId"}  # or about what cannot change
@@ -91,14 +92,14 @@ class Traffic:
         """`client` is `botocore`, `huggingface_hub` or nothing."""
         from ...sources.versions import validator_in
 
-        if method not in ("GET", "HEAD"):
-            self._has_others |= not (client == "huggingface_hub" and "/paths-info/" in url)
+        if method not in ("GET", "HEAD") and not (client == _HUB and "/paths-info/" in url):
+            self._has_others = True
         elif client and (status >= 500 or status == 429):
             pass  # these clients try again, or raise
         elif (file := hub.File.at(url)) and (commit := headers.get(hub.COMMIT)) and client:
             self._revisions.setdefault(file, (url.partition("?")[0], commit))
-        elif client == "huggingface_hub":
-            self._has_asked_the_hub = True
+        elif client == _HUB:
+            self._on_the_hubs_reply(url)
         elif client == "botocore":
             self._on_a_buckets_reply(url, status, validator_in(status, headers))
         elif status in _REDIRECTS and (target := headers.get("Location")):
@@ -107,6 +108,12 @@ class Traffic:
         elif not (method == "HEAD" and status in (403, 405, 501)):
             remote = Remote(self._origins.get(_plain(url), url))
             self._replies.setdefault(remote, set()).add(validator_in(status, headers))
+
+    def _on_the_hubs_reply(self, query: str) -> None:
+        """Only its body names the commit, by which the client then fetches. So ask again."""
+        self._has_asked_the_hub = True
+        if (file := hub.File.at(url := hub.file_for(query))) and file not in self._revisions:
+            self._revisions[file] = url, "" if file.is_pinned else Revision(url).commit()
 
     def _on_a_buckets_reply(self, url: str, status: int, validator: str | None) -> None:
         parts = urlsplit(url)
@@ -167,7 +174,9 @@ class Traffic:
             else:
                 answers[RemoteFile(str(remote)).question] = answer
         for file, (url, commit) in self._revisions.items():
-            if not file.is_pinned:
+            if commit == UNREADABLE:
+                said.add(unseen.network(f"the hub names no commit of {file.repository}"))
+            elif not file.is_pinned:
                 answers[Revision(url).question] = commit
         is_explained = not (self._has_others or self.awaited) and (
             self._revisions or not self._has_asked_the_hub

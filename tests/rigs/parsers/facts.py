@@ -36,6 +36,6 @@ def answered(traced):
     absent = set(sandbox.UNIMPORTED) - sys.modules.keys()
     with contextlib.chdir(project):
         key = function._call((), {}).key
-        now = CurrentState(key, key.now).answered(traced)
+        now = CurrentState(function._resolver, key, key.now).answered(traced)
     assert absent.isdisjoint(sys.modules), "a list of facts imported a module"
     return now

@@ -24,6 +24,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from casstore.config import documents, settings
 from casstore.core.provenance.recorder import ProvenanceRecorder
 from casstore.deps.dependencies import Dependencies
+from casstore.deps.kinds.files import Many
 from casstore.errors import Corrupt, InvalidInput, Unsupported
 from casstore.formats import arrays, dtypes, files, registry, results
 from casstore.local import layout
@@ -279,6 +280,13 @@ def fact_list(questions):
     fact_list(["value :LIMIT", "code spare:Cleaner.apply", "members : *", "import broken: A,B"]),
     fact_list(["library decoy_library", "module decoy_library:", "made package.inner: deep"]),
     fact_list(["setting time zone", "patches os:path join", "doc :read", "class spare:Cleaner"]),
+    fact_list(
+        ["size link", "link loop", "journal a.db-wal", "fetched vocab.txt", "names corpus/*"]
+    ),
+    fact_list([Many.packing("exists", "corpus", ["0.txt", "fifo"]).question, "program sh"]),
+    fact_list(
+        ["unset A B", "envs mode", "random random", "ref a@b", "package corpus/x", "today d"]
+    ),
 )
 def list_of_facts(data):
     traced = Dependencies.of(as_text(data))

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -12,15 +14,18 @@ from hypothesis import strategies as st
 import casstore
 from casstore.deps.dependencies import Dependencies
 from casstore.deps.kinds import KINDS
+from casstore.deps.kinds.files import Many
 from casstore.deps.reader import CODE_KINDS
 from casstore.model.calls import TRACED
 from casstore.model.decoding import text_of
+from casstore.model.ids import object_id
 
 from ..edits.runner import runner
 from ..edits.trial import write
 from ..settings import SEED, hypothesis_settings
 from . import sandbox
 
+DATA = b"forged"
 SCRIPT = f"""
 import os, signal, sys, casstore, sandboxed
 
@@ -29,11 +34,18 @@ signal.alarm(20)  # a look-up that hangs ends the process
 @casstore.Store(os.environ["STORE"], mirrors=os.environ["MIRRORS"].split(), durable=False).cached
 def f():
     print("BUILT")
+    if os.path.exists("writes"):
+        with open("made", "wb") as file:
+            file.write({DATA})
     return sandboxed.read()
 
 f.explain()
 print("RESULT", (f(), [name for name in {sandbox.UNIMPORTED} if name in sys.modules]))
 """
+
+
+def tree(folder):
+    return {path: path.lstat().st_ctime_ns for path in folder.rglob("*")}
 
 
 class Victim:
@@ -42,23 +54,39 @@ class Victim:
         sandbox.create(folder)
         write(folder, {"project/main.py": SCRIPT})
         self._run(folder / "honest", "")
-        self._honest = casstore.Store(folder / "honest")
-        (self._ref,) = self._honest.refs("f")
+        (self._ref,) = casstore.Store(folder / "honest").refs("f")
         self.honest_facts = json.loads(self._ref.text)[TRACED]
+        write(folder, {"project/writes": ""})
+        self._run(folder / "writer", "")
+        self._result = (writer := casstore.Store(folder / "writer")).artifact(writer.refs()[0].id)
+        """It holds `DATA`, for forged effects to name."""
+        self.clean()
 
-    def _run(self, store, mirrors):
-        variables = {"STORE": str(store), "MIRRORS": str(mirrors)}
+    def _run(self, store, mirrors, vouch=""):
+        variables = {"STORE": str(store), "MIRRORS": str(mirrors), "CASSTORE_VOUCH": str(vouch)}
+        variables["HOME"] = str(self._folder / "project/corpus")
         return self._run_script(self._folder / "project", self._folder / "site", variables)
 
-    def call_with(self, facts):
-        """Require the right result and no foreign import. Return whether the call hit."""
+    def clean(self):
+        shutil.rmtree(self._folder / "project")
+        sandbox.create(self._folder)
+        write(self._folder, {"project/main.py": SCRIPT})
+
+    def call_with(self, facts, *, is_vouched=False):
+        """Require the right result and no foreign import. Return whether the call hit.
+
+        A stranger's facts may change no file, and nobody's one outside the project.
+        """
         forged = casstore.Description(text_of(json.loads(self._ref.text) | {TRACED: facts}))
+        kept = self._folder / "site" if is_vouched else self._folder / "project"
+        before = tree(kept), sorted(os.listdir(self._folder))
         with tempfile.TemporaryDirectory(dir=self._folder) as path:
             mirror = Path(path, "mirror")
             with casstore.Store(Path(path, "forger"), durable=False) as forger:
-                forger.publish("f", self._honest.artifact(self._ref.id), forged)
+                forger.publish("f", self._result, forged)
                 forger.push(mirror)
-            run = self._run(Path(path, "victim"), mirror)
+            run = self._run(Path(path, "victim"), mirror, mirror if is_vouched else "")
+        assert (tree(kept), sorted(os.listdir(self._folder))) == before
         assert ast.literal_eval(run.result.strip()) == ("a b", [])
         return not run.built
 
@@ -98,6 +126,12 @@ TRAPS = {
     "a library's version": asking("library decoy_library.inner"),
     "a module that exits": asking("import broken:"),
     "a module as deep as the stack": asking("module " + "package." * 3000 + "inner:"),
+    "a FIFO among many files": asking(Many.packing("file", "corpus", ["fifo"]).question),
+    "many facts within many": asking(Many.packing("many", ".", ["corpus file x"]).question),
+    "a FIFO as a program": asking("program corpus/fifo"),
+    "a FIFO as an output": asking("output link", f"#{object_id(DATA)} 644"),
+    "a stranger's output": asking("output new", f"#{object_id(DATA)} 644"),
+    "a stranger's state of a generator": asking("leaves random", f"#{object_id(DATA)}"),
     "a question of no kind": asking("nothing at all", "no question"),
 }
 
@@ -129,10 +163,18 @@ members = st.sampled_from(
         "::",
     ]
 )
-questions = st.builds("{} {}".format, st.sampled_from([*KINDS, "value"]), paths | modules)
+kinds = st.sampled_from([*KINDS, "value"])
+packed = st.builds(Many.packing, kinds, paths, st.lists(paths, max_size=3))
+questions = st.builds("{} {}".format, kinds, paths | modules) | packed.map(lambda it: it.question)
 code = st.builds("{} {}{}".format, st.sampled_from(CODE_KINDS), modules, members)
 # A look-up stops at the first answer that differs, so most are "absent", which is often right.
-answers = st.sampled_from(["absent", "absent", "unreadable", "file", "", "1 by stat"])
+effects = st.sampled_from(
+    [
+        *(f"#{object_id(DATA)}{mode}" for mode in ("", " 644", " 000", " 7777")),
+        *(f"#{object_id(b'missing')} 644", "folder", "as it was", "link to ", "link to ../site"),
+    ]
+)
+answers = st.sampled_from(["absent", "absent", "unreadable", "file", "", "1 by stat"]) | effects
 well_formed = st.fixed_dictionaries(
     {
         "answers": st.dictionaries(questions | code, answers, max_size=3),
@@ -160,5 +202,29 @@ def test_no_list_of_facts_raises_hangs_or_imports_a_module(victim, tally):
     def check(facts):
         victim.call_with(facts)
         tally["parsers: forged lists of facts"] += 1
+
+    check()
+
+
+steps = joined("/", "new", "..", ".", "", "site", "fifo", "loop", "x" * 300, "*")
+outputs = st.builds("output {}/{}".format, st.sampled_from(["<project>", "~"]), steps)
+states = st.sampled_from(["leaves random", "leaves numpy.random", "leaves colorsys"])
+
+
+def test_no_effect_that_is_vouched_for_raises_or_leaves_its_place(victim, tally):
+    def facts(answers):
+        return {"answers": dict(sorted(answers.items())), "catches": False, "unseen": []}
+
+    assert victim.call_with(facts({"output made": f"#{object_id(DATA)} 644"}), is_vouched=True)
+
+    @seed(SEED)
+    @settings(hypothesis_settings(60, 2000), suppress_health_check=list(HealthCheck))
+    @given(st.dictionaries(outputs | states, effects, min_size=1, max_size=3))
+    def check(answers):
+        try:
+            victim.call_with(facts(answers), is_vouched=True)
+        finally:
+            victim.clean()
+        tally["parsers: forged effects"] += 1
 
     check()
