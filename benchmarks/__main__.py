@@ -23,6 +23,7 @@ from . import (
     small,
     startup,
     transfers,
+    world,
 )
 from .harness import SCALE
 
@@ -42,7 +43,7 @@ CASES = {
         *(sharing.crowd, sharing.sweep, sharing.pushes),
         *(many.forks, many.misses, many.questions, scale.scale),
         *(calls.hits, calls.miss, cached.helpers, cached.build, edits.edits),
-        projects.projects,
+        *(projects.projects, world.world, world.watching, world.pipeline),
         *(maps.items, maps.shards, maps.history, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
     )
