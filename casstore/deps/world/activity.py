@@ -101,7 +101,7 @@ class Activity:
         """Those that libraries have asked for."""
         self.families: dict[int, Family] = {}
         self.awaited: Counter[str] = Counter()
-        """By name, the programs that were announced, less those that have arrived."""
+        """The programs that were announced, as they were spelt, less those that have arrived."""
         self.sought: set[str] = set()
         self.commands: list[str] = []
         self.bystanders: set[str] = {"ldconfig"}
@@ -180,7 +180,10 @@ class Activity:
         elif kind == Kind.IMAGE and family:
             family.images.add(text)
         else:
-            self.awaited[name] += 1 if kind == Kind.ANNOUNCED else -1
+            is_searched = kind == Kind.ARRIVED and self.awaited[text[event.given :]] < 1
+            self.awaited[name if is_searched else text[event.given :]] += (
+                1 if kind == Kind.ANNOUNCED else -1
+            )
             if kind == Kind.ARRIVED and family:
                 family.programs[self.name_of(text, event.given)] = None
             elif kind == Kind.CANCELLED:

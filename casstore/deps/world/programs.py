@@ -64,8 +64,9 @@ class Programs:
         families = [each for each in list(activity.families.values()) if not each.is_a_bystander]
         self._paths = {path: None for each in families for path in each.programs}
         images = {path for each in families for path in each.images}
-        for name, count in activity.awaited.items():
+        for path, count in activity.awaited.items():
             if count > 0:
+                name = os.path.basename(path)
                 self.unseen.add(unseen.program(f"{name}, which is static or setuid"))
         for path in images:
             if (found := stamp(path)) and _makes_its_own_system_calls(path, found):

@@ -63,6 +63,16 @@ def test_a_static_program_is_unseen(project, tmp_path):
     assert_is_unseen(project, gcc(tmp_path / "it", SOURCES / "peek.c", "-static"), "is static")
 
 
+def test_a_static_launcher_of_its_namesake_is_unseen(project, tmp_path):
+    (real := tmp_path / "real/it").parent.mkdir()
+    shutil.copy(project.tools / "peek", real)
+    (tmp_path / "shim.c").write_text(
+        "#include <unistd.h>\n"
+        f'int main(int count, char **words) {{ return execv("{real}", words + 0 * count); }}'
+    )
+    assert_is_unseen(project, gcc(tmp_path / "it", tmp_path / "shim.c", "-static"), "is static")
+
+
 def test_a_setuid_program_is_unseen(project, tmp_path):
     need_root()
     need(not os.statvfs(tmp_path).f_flag & os.ST_NOSUID, "needs a folder that honours setuid")
