@@ -23,7 +23,7 @@ from ..deps.trace.trace import working_folder
 from ..deps.world import activity as activities
 from ..deps.world import tap
 from ..deps.world.facts import Spelling, World
-from ..deps.world.files import Habits
+from ..deps.world.habits import Habits
 from ..errors import InvalidInput, Miss, storage_errors
 from ..lockfiles.uses import open_described
 from ..model.calls import OBSERVED, fields_of

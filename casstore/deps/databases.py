@@ -54,6 +54,13 @@ def of_duckdb(connection: Any, *, hashed: bool = False) -> list[object]:
     return found
 
 
+def _of_sqlalchemy(engine: Any) -> list[object]:
+    """Its pool differs by the second. A server's replies show as a use of the network."""
+    journal = {"sqlite": "-wal", "duckdb": ".wal"}.get(engine.url.get_backend_name())
+    files = _files(engine.url.database or ":memory:", journal) if journal else []
+    return [str(engine.url), dict(engine.get_execution_options()), *files]
+
+
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -71,6 +78,7 @@ CONTENT: dict[tuple[str, str], Callable[[Any], object]] = {
     ("sqlite3", "Cursor"): lambda cursor: _of_sqlite(cursor.connection),
     ("_duckdb", "DuckDBPyConnection"): of_duckdb,
     ("duckdb", "DuckDBPyConnection"): of_duckdb,
+    ("sqlalchemy", "Engine"): _of_sqlalchemy,
     ("h5py", "HLObject"): _of_hdf5,
 }
 """By the package and the name of a class."""

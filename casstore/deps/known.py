@@ -3,6 +3,7 @@
 Nothing here imports one. Where a rule no longer fits its library, the call misses or warns.
 """
 
+import gc
 import io
 import logging
 import os
@@ -13,13 +14,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from types import BuiltinFunctionType, CodeType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ..model.credentials import Hint, hint_of
 from ..model.file import File
+from ..sources.listing import stamp
 from . import databases
 from .libraries import package_of
 from .loading import attributes_of, is_newer_than_the_process, unknown
@@ -44,6 +46,9 @@ COMPILERS = re.compile(r"torch\.(_dynamo\.eval_frame|jit\._script)|tensorflow\..
 """These read the code that they are given, and run their translation of it."""
 
 SQL_ENGINES = {"duckdb", "_duckdb", "polars", "pandasql", "datafusion", "chdb"}
+SQL_CLOCK = re.compile(
+    r"(?is)\bselect\b.*?(\bnow\(\)|'now'|\bcurrent_(date|time|timestamp)\b|\btoday\(\))"
+)
 TABLES = {"pandas", "polars", "pyarrow", "numpy", "duckdb", "_duckdb"}
 
 TRACKERS = re.compile(
@@ -69,14 +74,16 @@ BYSTANDING_SOCKETS = re.compile(
 NO_DATA = re.compile(
     r"/(__pycache__|\.ipynb_checkpoints|ipykernel_\d+|pymp-\w+|joblib_memmapping_folder\w+|mlruns"
     r"|torchinductor_\w+|data-gym-cache|ray/session_[^/]+|\.cache/huggingface/download)/"
-    r"|^/dev/shm/(sem\.|psm_|torch_|nccl|__KMP|plasma)|(\.pyc|\.lock|-shm|-journal)$"
+    r"|^/dev/shm/(sem\.|psm_|torch_|nccl|__KMP|plasma)|(\.pyc|\.lock|/lock\.mdb|db-lock|-shm|-journal)$"
 )
 """Caches, locks and scratch space. They are neither inputs nor outputs."""
 
 LOGS = re.compile(
-    r"(?i)[/._-]log(\.txt|\.\d+)?$|/(lightning_)?logs?(/[^/]+\.(txt|out|err|jsonl?))?$|\.tfevents\."
+    r"(?i)[/.]log(\.txt|\.\d+)?$|/(lightning_)?logs?(/[^/]+\.(txt|out|err))?$|\.tfevents\."
     r"|/(nohup|slurm-\d+)\.out$|/wandb/|\.pid$"
 )
+APPENDED_LOGS = re.compile(r"(?i)[_-]log(\.txt)?$|/logs?/[^/]+\.jsonl?$")
+"""These are logs too, if they are only appended to."""
 JOURNALS = ("-wal", ".wal")
 
 SOFTWARE = re.compile(
@@ -189,6 +196,21 @@ def is_unreadable_file(value: Any) -> bool:
     return issubclass(type(value), io.IOBase) and not is_standard and is_no_input(value)
 
 
+def position_of(value: Any) -> object:
+    """Return what moves with each write to an open file that is no log. For other values, None."""
+    kind: type = type(value)
+    with suppress(OSError, ValueError, RuntimeError):
+        if kind.__module__ == "_csv":
+            methods = (each for each in gc.get_referents(value) if hasattr(each, "__self__"))
+            return next((position_of(each.__self__) for each in methods), None)
+        if ("h5py", "HLObject") in ancestry(kind) and value.file.mode != "r":
+            value.file.flush()
+            return stamp(value.file.filename)
+        if is_unreadable_file(value) and not LOGS.search(f"/{getattr(value, 'name', '')}"):
+            return value.tell()
+    return None
+
+
 def is_on_disk(file: Any) -> bool:
     with suppress(OSError, ValueError):
         return stat.S_ISREG(os.fstat(file.fileno()).st_mode) and file.fileno() > 2
@@ -209,6 +231,10 @@ def wrapped_by(value: Any) -> object:
         return ["CDLL", _shared_object(value._name)]
     for each in bases & databases.CONTENT.keys():
         return [kind.__name__, databases.CONTENT[each](value)]
+    if ("networkx", "Graph") in bases:  # its data is under private names, and its views come and go
+        views = {name for name in vars(value) if type(getattr(kind, name, None)) is cached_property}
+        own = (pair for pair in vars(value).items() if pair[0] not in views)
+        return [kind, {name.lstrip("_"): each for name, each in own if "cache" not in name}]
     if ("_regex", "Pattern") in bases:  # its compiled form differs between processes
         return ["regex", value.pattern, value.flags, value.named_lists]
     return ["Struct", value.format] if ("_struct", "Struct") in bases else None
@@ -229,6 +255,11 @@ def _shared_object(name: Any) -> object:
             if f" {os.stat(name).st_ino} " not in maps.read():
                 return unknown("ctypes")
     return File(name)
+
+
+def has_an_open_figure() -> bool:
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    return bool(helpers and helpers.Gcf.figs)
 
 
 def global_draw(value: Any) -> str | None:

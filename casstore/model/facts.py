@@ -38,8 +38,8 @@ _OF_THE_WORLD = {
     "program": "the program {}",
     "ref": "the ref {:.60}",
 }
-_OF_LISTS = ("glob", "list", "names", "matches")
-_OF_FILES = ("file", "time", "size", "exists", "link", "fetched", "many", "url", "program")
+_OF_LISTS = ("glob", "list", "fresh", "names", "matches")
+_OF_FILES = ("file", "time", "size", "mode", "exists", "link", "fetched", "many", "url", "program")
 
 
 def take_facts(fields: dict[str, Any]) -> dict[str, str]:

@@ -26,7 +26,7 @@ def run(tmp_path):
             text=True,
         )
         assert done.returncode == 0 and "casstore" not in done.stderr, done.stderr
-        return done.stdout.splitlines()
+        return [each for each in done.stdout.splitlines() if not each.startswith("[Gloo]")]
 
     return run
 

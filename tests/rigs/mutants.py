@@ -291,6 +291,8 @@ MUTANTS = [
     always_holds("exists", case("a shell tests for a file")),
     always_holds("size", case("a file's size")),
     always_holds("time", case("a file's time")),
+    always_holds("mode", case("a file's permissions")),
+    always_holds("fresh", case("a folder that is cleared first")),
     always_holds("link", case("a link is repointed")),
     always_holds("fetched", case("a download is replaced")),
     always_holds("journal", case("a write-ahead log that nobody has folded in")),

@@ -17,6 +17,7 @@ class Case:
     """`make` is a script that runs before the first run with N = 1, and later with N = 2.
 
     `says` is what the miss must name. A case with `unseen` may not be reused, and must say so.
+    One that `rebuilds` must miss after the change, though the program then does as it did before.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Case:
     top: str = ""
     call: str = "f('a')"
     unseen: str = ""
+    rebuilds: bool = False
     environment: tuple = ({}, {})
     files: dict = field(default_factory=dict)
 
@@ -111,8 +113,9 @@ CASES = [
     Case("an open SQLite connection", "return DB.execute('select v from t').fetchall()", SQLITE, "DB", "import sqlite3\nDB = sqlite3.connect('data/a.db')"),
     Case("an open DuckDB connection", "return DB.sql('select v from t').fetchall()", DUCKDB, "DB", "import duckdb\nDB = duckdb.connect('data/a.duckdb', read_only=True)"),
     Case("an open HDF5 dataset", "return int(V[0])", HDF5, "V", "import h5py\nV = h5py.File('data/a.h5')['v']"),
+    Case("a SQLAlchemy engine", "with DB.connect() as it: return it.execute(sa.text('select v from t')).scalar()", SQLITE, "DB", "import sqlalchemy as sa\nDB = sa.create_engine('sqlite:///data/a.db')"),
     Case("an open descriptor", "return os.pread(FD, 9, 0)", TEXT, "a.txt", "FD = os.dup2(os.open('data/a.txt', os.O_RDONLY), 99)"),
-    Case("a write-ahead log that nobody has folded in", "return sqlite3.connect(f'data/{x}.db').execute('select v from t').fetchall()", WAL, "a.db-wal", "import sqlite3"),
+    Case("a write-ahead log that nobody has folded in", "return sqlite3.connect(f'file:data/{x}.db?mode=ro', uri=True).execute('select v from t').fetchall()", WAL, "a.db-wal", "import sqlite3"),
     # Looking at files
     Case("a pattern matches one more name", "return len(glob.glob('data/*.csv'))", MORE_CSV, "1 file added", "import glob"),
     Case("a download is replaced", "if not (path := Path(f'data/{x}.txt')).exists(): path.write_text('1')\nreturn path.read_text()", "if N == 2: put('data/a.txt', 2)", "a.txt"),
@@ -123,6 +126,9 @@ CASES = [
     Case("a link to a folder that a tool walks", shell("find data/latest/ -type f -exec cat {} +"), "put(f'data/{N}/v', N)\nos.system(f'ln -sfn {N} data/latest')", "data/latest"),
     Case("a file's size", "return os.stat(f'data/{x}.txt').st_size", "put('data/a.txt', 'x' * N)", "a.txt"),
     Case("a file's time", "return os.stat(f'data/{x}.txt').st_mtime", "put('data/a.txt', 0)\nos.utime('data/a.txt', (N, N))", "a.txt"),
+    Case("a file's permissions", "return os.access(f'data/{x}.txt', os.X_OK)", "put('data/a.txt', 0)\nos.chmod('data/a.txt', 0o644 if N == 1 else 0o755)", "644 → 755"),
+    Case("a shell compares times", shell("[ data/a -nt data/b ] && echo yes || echo no"), "put('data/a', 0), put('data/b', 0)\nos.utime('data/a', (N * 2, N * 2)), os.utime('data/b', (3, 3))", "data/a"),
+    Case("a lock file is read as data", "return Path('data/uv.lock').read_text()", "put('data/uv.lock', N)", "uv.lock"),
     Case("an input is deleted", "return read(x)", "put('data/a.txt', 1) if N == 1 else os.remove('data/a.txt')", "a.txt is gone", f"{READ}\ndef attempt():\n    try: return f('a')\n    except OSError: return 'absent'", "attempt()"),
     # Workers and programs
     Case("a forked worker reads a file", "with mp.get_context('fork').Pool(1) as pool: return pool.map(read, [x])", TEXT, "a.txt", f"import multiprocessing as mp\n{READ}"),
@@ -153,6 +159,13 @@ CASES = [
     output("a tool's output is deleted", "subprocess.run('echo made | sort -o data/a.out', shell=True)"),
     output("a file in a new folder is deleted", "os.makedirs(f'out/{x}', exist_ok=True)\nnp.save(f'out/{x}/v.npy', np.arange(3))", "import numpy as np", "out/a/v.npy"),
     Case("two calls write one file", "Path('data/out').write_text(x)", call="[f(x) or Path('data/out').read_text() for x in 'aba']"),
+    Case("a folder that is made if absent, for two calls", "if not os.path.exists('out'):\n    os.makedirs('out')\nPath('out', x).write_text(x)", call="[f('a'), f('b'), sorted(os.listdir('out'))]"),
+    Case("a folder that is cleared first", "shutil.rmtree('out', ignore_errors=True)\nos.makedirs('out', exist_ok=True)\nPath('out/a').write_text(x)\nreturn os.listdir('out')", "if N == 2: put('out/stray', '')", top="import shutil", call="[f('a'), os.listdir('out')]", rebuilds=True),
+    Case("a folder that a tool clears first", "os.system('rm -rf out; mkdir out; echo a > out/a')", "if N == 2: put('out/stray', '')", call="[f('a'), os.listdir('out')]", rebuilds=True),
+    Case("a folder that is filled only if absent", "if not os.path.isdir('out'):\n    os.mkdir('out')\n    Path('out/a').write_text(x)", "if N == 2: put('out/a', 'mine')", call="f('a') or Path('out/a').read_text()", rebuilds=True),
+    Case("a copy that overwrites nothing", "os.system('cp -n data/a.txt out')", "put('data/a.txt', 1) if N == 1 else put('out', 'mine')", call="f('a') or Path('out').read_text()", rebuilds=True),
+    Case("a file that is removed, and then appended to", "os.system('rm -f out; echo a >> out')", call="f('a') or Path('out').read_text()"),
+    Case("a database that is made anew", "Path('out.db').unlink(missing_ok=True)\n(db := sqlite3.connect('out.db')).execute('create table t as select 1')\ndb.close()", top="import sqlite3"),
     # Random generators and the date
     Case("the caller's seed", "return random.random()", says="random", top="import random\nrandom.seed(os.environ['SEED'])", environment=SEEDS),
     Case("numpy's seed, and the draws after the call", "return np.random.rand()", says="numpy.random", top="import numpy as np\nnp.random.seed(int(os.environ['SEED']))", call="[f('a'), np.random.rand()]", environment=SEEDS),
@@ -164,5 +177,11 @@ CASES = [
     Case("it deletes a file", "os.remove(f'data/{x}.txt')", call="[Path('data/a.txt').touch(), f('a'), os.listdir('data')]", unseen="deletes"),
     Case("it sorts its argument", "x.sort()", call="[f(items := [2, 1]), items]", unseen="its argument x"),
     Case("it fills a global that the caller reads", "SEEN.add(x)", top="SEEN = set()", call="[f('a'), SEEN]", unseen="SEEN"),
+    Case("it writes to an open file", "OUT.write(x)", top="OUT = open('out', 'w')", call="[f('a'), OUT.close(), Path('out').read_text()]", unseen="was open before"),
+    Case("it writes through a CSV writer", "ROWS.writerow(x)", top="import csv\nROWS = csv.writer(OUT := open('out', 'w'))", call="[f('a'), OUT.close(), Path('out').read_text()]", unseen="was open before"),
+    Case("it adds to an open HDF5 file", "OUT[x] = [1]", top="import h5py\nOUT = h5py.File('out', 'w')", call="[f('a'), list(OUT)]", unseen="was open before"),
+    Case("it changes a graph", "nx.set_node_attributes(GRAPH, x, 'name')", top="import networkx as nx\nGRAPH = nx.path_graph(2)", call="[f('a'), GRAPH.nodes[0]]", unseen="GRAPH"),
+    Case("it leads its caller to a module", "sys.path.append('data')", top="def later():\n    import part\n    return part.V", call="[f('a'), later()]", files={"data/part.py": "V = 1"}, unseen="sys.path"),
+    Case("its SQL reads the clock", "return len(sqlite3.connect(':memory:').execute(\"select date('now')\").fetchall())", top="import sqlite3", unseen="the clock"),
     Case("it reads the clock", "return datetime.datetime.now().hour < 24", top="import datetime", unseen="the clock"),
 ]  # fmt: skip

@@ -14,8 +14,8 @@ def test_the_program_does_what_it_did(case, tmp_path):
         assert again.built and case.unseen in first.log.partition("is not reused, since")[2]
         return
     assert not again.built, again.log
-    assert "WARNING" not in first.log + again.log + changed.log
-    assert changed.built == bool(case.says), changed.log
+    assert "WARNING" not in first.log + again.log + changed.log * (not case.rebuilds)
+    assert changed.built == bool(case.says or case.rebuilds), changed.log
     if case.says:
         assert changed.result != first.result
         assert case.says in changed.log.rpartition("misses")[2]

@@ -74,6 +74,8 @@ class Values:
         """What the cached functions among the values were told to ignore."""
         self.origins: list[str] = []
         """Where tokenizers and images were loaded from, which counts only for code that asks."""
+        self.outlets: list[Any] = []
+        """The files that are open for writing."""
         self.inputs: list[InputCheck] = []
         self.unreadable: list[str] = []
         self.refused: list[str] = []
@@ -257,6 +259,8 @@ class Values:
             return tag("path", quote(self.label(kind)), self._string(str(value)))
         if issubclass(kind, enum.Enum):
             return tag("enum", quote(self.label(kind)), encode(value.name), self.text(value.value))
+        if known.position_of(value) is not None:
+            self.outlets.append(value)
         if (inner := known.wrapped_by(value)) is not None:
             return self.text(inner, skip)
         if known.is_unreadable_file(value) and (self.are_arguments or value.closed):

@@ -49,7 +49,7 @@ def _calls_in(tree: ast.AST) -> list[tuple[ast.Call, str]]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             aliases.update({each.asname or each.name: module + each.name for each in node.names})
-        elif isinstance(node, ast.Call) and len(node.args) < 2 and (name := callee_of(node)):
+        elif isinstance(node, ast.Call) and len(node.args) < 3 and (name := callee_of(node)):
             calls.append((node, name))
     return [(node, renamed(name, aliases.get(name.partition(".")[0]))) for node, name in calls]
 
@@ -58,7 +58,7 @@ def _use_of(call: ast.Call, name: str) -> Use | None:
     if name == "date.today" or name.endswith(".date.today"):
         return Use.DATE
     if name == "time.strftime":
-        return _by_format(call)
+        return _by_format(call) if len(call.args) < 2 else None
     if name.endswith(("datetime64", "Timestamp", "to_datetime")):
         given = getattr(call.args[0], "value", None) if call.args else None
         return Use.CLOCK if given in ("now", "today") else None

@@ -71,6 +71,13 @@ class FileTime(Existence):
         return f"{digest(f'{found.size} {found.mtime}')} {BY_STAT}"
 
 
+class Permissions(Existence):
+    kind = "mode"
+
+    def _of(self, path: str, found: Stamp, now: Answers) -> str:
+        return f"{found.mode & 0o777:03o}"
+
+
 class FileContent(Existence):
     """A hash of a file's content."""
 
@@ -177,6 +184,15 @@ class Listing(Glob):
     """The same, with hidden names too."""
 
     kind, matches_hidden = "list", True
+
+
+class Fresh(Listing):
+    """A folder that the build made because it was absent, or cleared first, as it was left."""
+
+    kind, may_be_absent = "fresh", False
+
+    def holds(self, then: str, now: Answers) -> bool:
+        return now[self.question] in (then, ABSENT)
 
 
 class Many(Local):

@@ -5,6 +5,7 @@ the part that it takes. A class, or a module that is used as a value, is then *i
 the members whose names any code mentions. All threads of the build come here, and take no lock.
 """
 
+import ast
 import builtins
 import os
 import re
@@ -39,6 +40,7 @@ from ..libraries import ABSENT, package_of
 from ..loading import LAZY_IMPORT, Scope, attributes_of, loaded, stands_for, target_of
 from ..program import Moment
 from ..reading import Reading
+from ..world.habits import makes_sure_of_a_folder
 from .findings import Class, Findings, Memoized, Property
 
 _INLINES_SUBSCRIPTS = sys.version_info < (3, 12)  # it runs a `__getitem__` past the hook
@@ -154,6 +156,8 @@ class CodeCollector(Findings):
             and (tree := tree_of(code, scope))
         ):
             mentions.clock |= clock.uses_in(tree, scope)
+        if {"mkdir", "makedirs"} & uses.names and (tree := tree_of(code, scope)):
+            mentions.makes_sure_of_a_folder |= makes_sure_of_a_folder(ast.unparse(tree))
         mentions.looks_up_members |= looks_up_members(code, scope)
         named = {(use.name, *use.attributes)[-1] for use in uses.reads}
         named |= {each.co_name for each in nested_in(code)}
@@ -394,6 +398,7 @@ class CodeCollector(Findings):
         self.mentions.strings |= values.strings
         self.inner_ignore |= values.ignored
         self.foreign |= values.foreign
+        self.written.watch_files(values.outlets)
         self.hidden |= {id(each): each for each in values.hidden}
         if isinstance(values, Variables):
             self.covered |= values.covered

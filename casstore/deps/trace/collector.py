@@ -14,14 +14,14 @@ from ..code.clock import Use
 from ..dependencies import CHANGED
 from ..kinds import Answers, Dependency
 from ..kinds.effects import Output
-from ..kinds.files import FileContent, Local, Many
+from ..kinds.files import Fetched, FileContent, Fresh, Local, Many
 from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables, WorkingFolder
-from ..known import BYSTANDERS, CLUSTERS, SETTINGS
+from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figure
 from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
 from ..loading import loaded
 from ..world import activity as activities
 from ..world.facts import Spelling, World
-from ..world.files import Habits
+from ..world.habits import Habits
 from ..world.tap import Mark
 from .completion import Completion
 from .guesses import Guesses
@@ -34,9 +34,10 @@ _INPUT = re.compile(
 _OUTPUT = re.compile(
     r"(im)?write_?(text|bytes|csv|parquet|table)?|save\w*|to_(csv|parquet|pickle)|tofile"
 )
-_SIZES = {"stat", "lstat", "statx", "getsize", "getmtime"}
-_TIMES = {"getmtime", "getctime", "st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
-_NEEDS_THE_TAP = {*_SIZES, "readlink", "realpath", "islink", "access", "dir_fd", "fwalk", "symlink"}
+_NEEDS_THE_TAP = {
+    "stat", "lstat", "statx", "getsize", "getmtime", "readlink", "realpath", "islink", "access",
+    "dir_fd", "fwalk", "symlink",
+}  # fmt: skip
 _FOREIGN = {"ctypes", "_ctypes", "sqlite3", "_sqlite3", "dbm", "shelve"}
 _WARM, _WORKER = "a warm cache", "a process from before the call"
 
@@ -79,11 +80,10 @@ class DependencyCollector:
         trace, mentions, libraries = self._trace, self._mentions, self.libraries()
         has_native_code = bool(libraries - {"numpy"} or _FOREIGN & mentions.packages)
         habits = Habits(
-            takes_sizes=bool(_SIZES & mentions.attributes),
-            takes_times=bool(_TIMES & mentions.attributes),
+            makes_sure_of_folders=mentions.makes_sure_of_a_folder,
             has_native_code=has_native_code or self._has_own_binaries(),
             is_alone=trace.is_alone,
-        )
+        ).with_names(mentions.attributes)
         activities.drain()
         world = World(
             trace.activity, self._project, trace.code.ignore, self._covered, habits, self._spelling
@@ -146,7 +146,8 @@ class DependencyCollector:
                 inherited[Dependency.of(question)] = answer
         scripts = dict.fromkeys(map(FileContent, self._mentions.scripts))
         for each, then in (inherited | scripts | self._trace.questions).items():
-            if isinstance(each, Local) and world.files.is_its_own(each.subject):
+            is_rewritten = isinstance(each, Local) and world.files.is_its_own(each.subject)
+            if is_rewritten and type(each) not in (Fetched, Fresh):
                 continue
             if each in inherited and not each.is_remote:  # or else the value is of another time
                 world.inputs[each], world.expected[each] = None, inherited[each] or ""
@@ -191,8 +192,11 @@ class DependencyCollector:
         trace, mentions, said = self._trace, self._mentions, self.unseen
         if working_folder() != trace.cwd:
             said.add(unseen.FOLDER)
-        if Use.CLOCK in mentions.clock:
+        if Use.CLOCK in mentions.clock or any(map(SQL_CLOCK.search, list(mentions.literals))):
             said.add(unseen.CLOCK)
+        is_drawn = "matplotlib.pyplot" in mentions.modules and has_an_open_figure()
+        if is_drawn and not world.files.outputs:
+            said.add(unseen.changes("it leaves a figure for pyplot to show"))
         if trace.listed_environment is Mark.PROJECT and not trace.activity.commands:
             said.add(unseen.ENVIRONMENT)
         for name in trace.set_variables:

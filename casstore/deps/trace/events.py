@@ -30,6 +30,7 @@ from .callers import SENDING, WRITING, Role, mark_for, roles_in
 from .trace import Trace, listeners, open_traces
 
 _CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_MAKING = ("makedirs", "mkdir")
 _IS_HOOKED: list[bool] = []
 
 
@@ -87,8 +88,23 @@ def _on_open(trace: Trace, frame: FrameType, path: Any, _: object, flags: int) -
     is_new = flags & (os.O_TRUNC | os.O_EXCL)
     kind = Kind.CREATE if is_new else Kind.APPEND if flags & os.O_APPEND else Kind.UPDATE
     on_path(trace, roles, kind, path, WRITING)
+    if flags & os.O_EXCL:
+        _on_asking(trace, frame, path)
     if flags & os.O_RDWR and not is_new and not trace.activity.is_tapped:
         on_path(trace, roles, Kind.HANDLE, path, WRITING)
+
+
+def _on_asking(trace: Trace, frame: FrameType, path: Any, *_: object) -> None:
+    """The build would have done something else if this path had been there."""
+    if isinstance(path, str | bytes | os.PathLike) and not tap.is_muted():
+        trace.activity.asked.add(tidy(os.fsdecode(path)))
+
+
+def _on_mkdir(trace: Trace, frame: FrameType, path: Any, *more: Any) -> None:
+    _on_change(Kind.MKDIR, 2)(trace, frame, path, *more)
+    is_a_parent = frame.f_back and frame.f_back.f_code is frame.f_code  # as `makedirs` recurses
+    if not (is_a_parent or (frame.f_code.co_name in _MAKING and frame.f_locals.get("exist_ok"))):
+        _on_asking(trace, frame, path)
 
 
 def _on_change(kind: Kind, folders_at: int) -> Callable[..., None]:
@@ -220,7 +236,8 @@ def _on_putenv(trace: Trace, frame: FrameType, name: Any, *_: object) -> None:
 
 _EVENTS: dict[str, Callable[..., None]] = {
     "open": _on_open,
-    "os.mkdir": _on_change(Kind.MKDIR, 2),
+    "os.mkdir": _on_mkdir,
+    "shutil.rmtree": _on_asking,
     "os.remove": _on_change(Kind.REMOVE, 1),
     "os.rmdir": _on_change(Kind.REMOVE, 1),
     "os.truncate": _on_change(Kind.UPDATE, 2),

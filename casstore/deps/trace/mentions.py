@@ -57,6 +57,7 @@ class Mentions:
     looks_up_members: bool = False
     clock: set[Use] = field(default_factory=set)
     catches_errors: bool = False
+    makes_sure_of_a_folder: bool = False
 
     def add(self, uses: Uses, *, is_watched: bool) -> set[str]:
         """Return the names that are new."""

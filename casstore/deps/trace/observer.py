@@ -58,7 +58,7 @@ class Observer:
         self.trace = Trace(code, pauses=pauses, max_age=max_age, root=root, generators=generators)
         self._completion = Completion(code)
         self._changes: Changes | None = None
-        entry = now.reader.entry
+        self._entry = entry = now.reader.entry
         functions = [each for each in call.found.values() if type(each) is FunctionType]
         code.covered.update(
             id(it) for each in (entry, *functions) for it in nested_in(each.__code__)
@@ -122,6 +122,7 @@ class Observer:
             if each.startswith("value ")
         }
         changed = [each for each in code.written.changed() if each not in read]
+        changed += ["sys.path"] * code.written.has_led_others_to_a_module(self._entry)
         if self._changes:
             changed += self._changes.changed
             if after:
@@ -129,6 +130,8 @@ class Observer:
                     answers, lambda keys: self._held(keys, found), is_alone=trace.is_alone
                 )
         said.update(unseen.changes(f"it changes {_shown(each)}") for each in changed)
+        if code.written.has_written_to_a_file:
+            said.add(unseen.changes("it writes to a file that was open before the call"))
         answers |= found
         if trace.fault:
             answers[f"watched its build ({trace.fault})"] = CHANGED

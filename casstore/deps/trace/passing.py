@@ -11,7 +11,7 @@ from ..code.project import Project
 from ..dependencies import CHANGED, Dependencies
 from ..kinds import Dependency
 from ..kinds.effects import GeneratorAfter, Output
-from ..kinds.files import Existence, Fetched, FileContent, Glob, Local, Many, Names
+from ..kinds.files import Existence, Fetched, FileContent, Fresh, Glob, Local, Many, Names
 from ..kinds.process import Library, RandomState, Today, Variable
 from ..kinds.remote import StoredRef
 from ..libraries import origin_of, package_of
@@ -58,9 +58,8 @@ def _pass_on_one(it: Dependency, answer: str, outer: Trace) -> None:
     elif type(it) is FileContent:
         outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
     elif not it.is_of_the_process:
-        outer.questions[it] = (
-            answer if it.is_remote or type(it) in (Fetched, StoredRef, Existence, Names) else None
-        )
+        is_of_then = it.is_remote or type(it) in (Fetched, Fresh, StoredRef, Existence, Names)
+        outer.questions[it] = answer if is_of_then else None
         outer.hold(unseen.NETWORK if it.is_remote else it.subject)
 
 

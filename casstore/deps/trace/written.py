@@ -1,12 +1,14 @@
 """The variables that a build writes and does not read, such as a list that it appends to.
 
-A hit would leave them as they are, which matters if any other code reads them.
+A hit would leave them as they are, which matters if any other code reads them, or if one is a file.
 """
 
 import ast
+import pkgutil
+import re
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CellType, FunctionType
@@ -15,20 +17,36 @@ from typing import Any
 from ..arguments.variables import CACHE
 from ..code.meaning import last_name
 from ..code.project import Project
-from ..code.syntax import parsed, text_of
+from ..code.syntax import nested_in, parsed, text_of
 from ..code.uses import uses_of
 from ..inspection import ADDERS, only_adds
+from ..known import position_of
 from ..libraries import file_of
 from ..loading import Scope
 from ..marks import mark_of
+
+_IMPORT = re.compile(r"(?m)(?:^|; *) *(?:from|import) (\w+)")
 
 
 class Written:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._watched: dict[str, tuple[Callable[[], Any], object, Scope]] = {}
+        self._files: dict[int, tuple[Any, object]] = {}
+        self._search_path = list(sys.path)
+        self._search_path = list(sys.path)
+
+    def watch_files(self, values: Iterable[Any]) -> None:
+        for each in values:
+            if id(each) not in self._files and (position := position_of(each)) is not None:
+                self._files[id(each)] = each, position
+
+    @property
+    def has_written_to_a_file(self) -> bool:
+        return any(position_of(each) != then for each, then in list(self._files.values()))
 
     def watch(self, label: str, find: Callable[[], Any], scope: Scope) -> None:
+        self.watch_files([find()])
         if label not in self._watched and not CACHE.search(label):
             self._watched[label] = find, _state_of(find()), scope
 
@@ -47,6 +65,18 @@ class Written:
             for label, (find, then, scope) in list(self._watched.items())
             if _state_of(find()) != then and self._is_read(label, scope)
         ]
+
+    def has_led_others_to_a_module(self, entry: FunctionType) -> bool:
+        """Say whether it has put a folder on `sys.path` from which the code round it imports."""
+        if not (folders := [each for each in sys.path if each not in self._search_path]):
+            return False
+        names = {each.name for each in pkgutil.iter_modules(folders)}
+        own = {line for code in nested_in(entry.__code__) for *_, line in code.co_lines()}
+        text = text_of(file_of(entry.__globals__) or "")
+        return any(
+            found[1] in names and text.count("\n", 0, found.end()) + 1 not in own
+            for found in _IMPORT.finditer(text)
+        )
 
     def _is_read(self, label: str, home: Scope) -> bool:
         """Say whether the project's source has a use of a variable that is more than a write."""

@@ -57,6 +57,8 @@ class Touch:
     listed_at = made_at = removed_at = 0
     is_tested = is_probed = is_a_link_asked = is_followed = is_walked = False
     is_appended = is_read_back = is_moved_in = False
+    permissions = 0
+    """As they were before, if the tap has said."""
     is_foreign = False
     """Whether a bystander has written it."""
     is_direct = False
@@ -102,6 +104,8 @@ class Activity:
         self.families: dict[int, Family] = {}
         self.awaited: Counter[str] = Counter()
         """The programs that were announced, as they were spelt, less those that have arrived."""
+        self.asked: set[str] = set()
+        """The paths that it created only if absent, or cleared first, as a `Touch` is named."""
         self.sought: set[str] = set()
         self.commands: list[str] = []
         self.bystanders: set[str] = {"ldconfig"}
@@ -214,9 +218,10 @@ class Activity:
             self.note_pattern(self.name_of(path, given), has_hidden=False)
             return
         if (touch := self.touches.get(key)) is None:
-            if is_no_data(key):
+            if is_no_data(key) and not (key.endswith(".lock") and kind == _READ and size):
                 return
             touch = self.touches[key] = Touch(self.name_of(path, given), zone, status)
+            touch.permissions = mode & 0o777
         elif kind not in (Kind.HANDLE, Kind.EMPTIED) and (given < len(path) or kind != Kind.LIST):
             name = self.name_of(path, given)
             if name != touch.name and name not in touch.others:
@@ -258,6 +263,8 @@ class Activity:
             is_taken = kind == Kind.MOVE_FROM and not touch.made_at and status[0] != stat.S_IFDIR
             touch.read = touch.read or (status if is_taken and not touch.opened else None)
             touch.removed_at = touch.removed_at or self._next()
+        elif status == NOTHING and touch.removed_at and kind in (Kind.APPEND, Kind.UPDATE):
+            touch.made_at = max(touch.made_at, 0) or self._next()
         elif kind == Kind.APPEND:
             touch.is_appended |= not touch.made_at
         elif kind == Kind.UPDATE:

@@ -23,7 +23,8 @@ from ..libraries import distributions_of, normalised
 from ..patterns import base_of
 from . import activity as activities
 from .activity import Activity
-from .files import Files, Habits
+from .files import Files
+from .habits import Habits
 from .programs import Programs
 
 _FEW = 200  # facts of a kind; more are packed into one
@@ -60,10 +61,7 @@ class World:
             touches = [each for each in list(activity.touches.values()) if each.by_a_program]
             is_read = (it for it in touches if not it.zone and (it.read or it.name.endswith(".py")))
             programs.read_scripts(each.name for each in is_read)
-        habits = habits._replace(
-            tests=programs.tests_for_files,
-            leads_to=self._leads_to,
-        )
+        habits = habits.with_scripts(programs.texts)._replace(leads_to=self._leads_to)
         urls = [each for each in covered if isinstance(each, File) and each.url]
         paths = [*(str(each) for each in covered if each not in urls), *self._ignored("file")]
         not_outputs = [*self._ignored("file"), *self._ignored("output")]

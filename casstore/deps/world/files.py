@@ -11,9 +11,8 @@ changed, moved or deleted in any other way  unseen, since a hit never rolls a fi
 import os
 import stat
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ...posix import foreign
 from ...sources.listing import stamp
@@ -29,33 +28,23 @@ from ..kinds.files import (
     FileContent,
     FileSize,
     FileTime,
+    Fresh,
     Journal,
     Link,
     Listing,
     Names,
+    Permissions,
     VisibleNames,
 )
-from ..known import JOURNALS, LOGS
+from ..known import APPENDED_LOGS, JOURNALS, LOGS
 from ..loading import loaded
 from ..patterns import base_of, is_bounded, names_in
 from .activity import NOTHING, Activity, Status, Touch, everything_in, status_of
+from .habits import Habits
 from .zones import Folder, Zone, counts_anyway, is_no_data
 
 _TICK = 2 * 10**9  # nanoseconds, of the coarsest clock that stamps files
 _PROBED = 256 << 20  # bytes that are hashed of files which were only probed
-
-
-class Habits(NamedTuple):
-    """What the project's own code does with files, as far as its text shows."""
-
-    tests: bool = False
-    """Whether a script tests for files. The stack shows that of the build's own code."""
-    takes_sizes: bool = False
-    takes_times: bool = False
-    has_native_code: bool = True
-    is_alone: bool = True
-    leads_to: Callable[[str], bool] = lambda path: False
-    """Whether one of its strings names a path, or the folder that holds it."""
 
 
 @dataclass
@@ -79,6 +68,7 @@ class Files:
         self._expected: list[tuple[str, Status, Touch]] = []
         self._budget = _PROBED
         self._folders: list[Touch] = []
+        self._fresh: set[str] = set()
         self._above = _ancestors(self.activity.cwd or "/", os.path.expanduser("~"))
         self._search = {each for each in os.get_exec_path() if os.path.isabs(each)}
         self._search = set(map(os.path.realpath, self._search)) - {self.activity.cwd or ""}
@@ -162,7 +152,7 @@ class Files:
         if self._temporary and _is_under(key, self._temporary):
             return
         is_foreign = touch.is_foreign or (self._foreign and _is_under(key, self._foreign))
-        if (is_foreign and not touch.read) or (is_written and not self._may_be_an_output(key)):
+        if (is_foreign and not touch.read) or (is_written and not self._is_data(key, touch)):
             return
         if is_written and key.endswith(JOURNALS):
             self._journal(key, touch)
@@ -180,8 +170,9 @@ class Files:
     def _is_ours(self, key: str) -> bool:
         return os.path.realpath(key) == os.path.realpath(sys.executable)
 
-    def _may_be_an_output(self, key: str) -> bool:
-        return not (LOGS.search(key) or _is_under(key, self.not_outputs))
+    def _is_data(self, key: str, touch: Touch) -> bool:
+        is_a_log = LOGS.search(key) or (touch.is_appended and APPENDED_LOGS.search(key))
+        return not (is_a_log or is_no_data(key) or _is_under(key, self.not_outputs))
 
     def _add(self, kind: type[Dependency], touch: Touch, answer: str | None = None) -> None:
         for name in (touch.name, *touch.others):
@@ -205,8 +196,10 @@ class Files:
             pass  # as by `makedirs`, whose work a hit does too
         elif key not in self._above and (touch.is_tested or touch.is_probed or touch.is_followed):
             self._add(Existence, touch, ABSENT if status == NOTHING else None)
-        if status[0] == stat.S_IFREG and self.habits.takes_times and touch.is_probed:
+        if status[0] == stat.S_IFREG and self.habits.takes_times and _is_looked_at(touch):
             self._add(FileTime, touch)
+        if status[0] == stat.S_IFREG and self.habits.minds_permissions and _is_looked_at(touch):
+            self._add(Permissions, touch)
         if touch.is_walked:
             self.inputs[Listing(everything_in(touch.name, "**"))] = None
         is_news = touch.read is None or touch.before[0] == stat.S_IFLNK
@@ -317,14 +310,20 @@ class Files:
         now, was_there = status_of(key, follow=False), touch.before != NOTHING
         is_untouched = not touch.made_at and not touch.removed_at and status_of(key) == touch.before
         is_a_marker = touch.opened and not now[2] and not touch.before[2] and now != NOTHING
-        if is_untouched and not is_a_marker:
+        if is_untouched and touch.permissions not in (0, (it := stamp(key)) and it.mode & 0o777):
+            self.unseen.add(unseen.changes(f"it changes the permissions of {touch.name}"))
+        elif is_untouched and not is_a_marker:
             if not _is_under(key, self.covered) and not (touch.is_appended and touch.read is None):
                 self._read(key, touch, touch.before)
+                if self.habits.minds_permissions:
+                    self._add(Permissions, touch)
         elif touch.is_appended:
             self.unseen.add(unseen.changes(f"it appends to {touch.name}"))
         elif now == NOTHING:
             if was_there:
                 self.unseen.add(unseen.changes(f"it moves or deletes {touch.name}"))
+            elif not touch.made_at and not _is_under(key, self.covered):
+                self._add(Existence, touch, ABSENT)
         elif now[0] == stat.S_IFDIR:
             self._made_a_folder(key, touch)
         elif was_there and not is_a_marker and (touch.read or touch.made_at <= 0):
@@ -336,20 +335,26 @@ class Files:
             self._output(key, touch.name)
             self._found_absent(touch, is_a_marker=bool(is_a_marker))
 
+    def _is_tested(self, touch: Touch) -> bool:
+        """Say whether the project's code or a script has tested for a path, and not a library."""
+        is_by_a_script = touch.by_a_program and touch.is_probed and self.habits.tests
+        return is_by_a_script or (touch.is_tested and touch.is_direct)
+
+    def _would_clash(self, touch: Touch) -> bool:
+        return self.habits.catches_clashes and touch.name in self.activity.asked
+
     def _found_absent(self, touch: Touch, *, is_a_marker: bool) -> None:
         """What the build made only because it was absent, it would not make again."""
-        is_asked = touch.is_tested and touch.is_direct
-        is_asked |= touch.by_a_program and touch.is_probed and self.habits.tests
-        if touch.before != NOTHING:
+        if touch.before != NOTHING or touch.removed_at:
             return
         if touch.opened and touch.made_at <= 0 and not is_a_marker:
             self._add(Existence, touch, ABSENT)
-        elif (touch.is_read_back and (is_asked or touch.is_tested)) or (
-            is_asked and touch.by_a_program
-        ):
+        elif touch.is_read_back and touch.is_tested:
             self._add(Fetched, touch)
-        elif is_asked:
+        elif (self._is_tested(touch) and not touch.by_a_program) or self._would_clash(touch):
             self._add(Existence, touch, ABSENT)
+        elif self._is_tested(touch) or touch.name in self.activity.asked:
+            self._add(Fetched, touch)
 
     def _output(self, key: str, name: str) -> None:
         if os.path.isfile(key) and not os.path.islink(key) and _is_being_written(key):
@@ -359,11 +364,24 @@ class Files:
 
     def _made_a_folder(self, key: str, touch: Touch) -> None:
         self._folders.append(touch)
+        if touch.before == NOTHING and not _is_under(key, self.covered):
+            self._found_no_folder(key, touch)
         for folder, inner, files in os.walk(key) if touch.is_moved_in else ():
             for name in (*inner, *files):
                 path = os.path.join(folder, name)
                 if name in files or os.path.islink(path) or not os.listdir(path):
                     self._output(path, touch.name + path[len(key) :])
+
+    def _found_no_folder(self, key: str, touch: Touch) -> None:
+        is_cleared = touch.removed_at or (touch.by_a_program and touch.is_a_link_asked)
+        if self.habits.makes_sure_of_folders and not is_cleared:
+            return
+        if self._would_clash(touch):
+            self._add(Existence, touch, ABSENT)
+        elif is_cleared or self._is_tested(touch) or touch.name in self.activity.asked:
+            if not _is_under(key, self._fresh):
+                self.inputs[Fresh(everything_in(touch.name, "**"))] = None
+            self._fresh.add(key)
 
     def _add_folders(self) -> None:
         """A folder is an output of its own only if no other fact implies it."""
@@ -375,6 +393,10 @@ class Files:
             if (key := self._key_of(touch.name)) not in implied:
                 self.outputs.append(Output(touch.name))
                 implied |= _ancestors(key)
+
+
+def _is_looked_at(touch: Touch) -> bool:
+    return touch.is_probed or (touch.is_a_link_asked and touch.by_a_program)
 
 
 def _is_being_written(path: str) -> bool:

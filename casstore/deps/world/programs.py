@@ -34,7 +34,7 @@ _SCRIPT = re.compile(
 _ASKED = re.compile(
     r"""\$[{(]?#?([A-Za-z_]\w*)"""
     r"""|(?i:environb?|getenvb?|\bENV)(?:\.get|\.pop|\.setdefault|\.fetch)?\s*[\[({]\s*b?["']?(\w+)["']?\s*[\])},]"""
-    r"""|process\.env\.(\w+)|["'](\w+)["'] (?:not )?in (?:os\.)?environ"""
+    r"""|\b(?i:env)\.(\w+)\b(?!\()|["'](\w+)["'] (?:not )?in (?:os\.)?environ"""
 )
 _COMPUTED = re.compile(
     r"""(?:environb?|getenvb?)\b(?!(?:\.get|\.pop|\.setdefault)?\s*[\[(]\s*b?["']\w+["']\s*[\]),])"""
@@ -43,7 +43,7 @@ _COMPUTED = re.compile(
     re.MULTILINE,
 )
 _NO_USE = re.compile(r"""["']\w+["'] (?:not )?in (?:os\.)?environ|from os import .*""")
-_TESTS = re.compile(r"exists|is_?file|(?:\[|test) (?:! )?-[efsr] |--no-clobber|\bmake\b")
+_AGES = re.compile(r"\bfind .* -[acm](time|min) ")
 _COLLATING = {"sort", "ls", "join", "comm", "uniq"}
 _OF_PYTHON = ("PYTHONPATH", "PYTHONHASHSEED", "PYTHONOPTIMIZE")
 _OWN_SYSTEM_CALLS = (b".go.buildinfo", b".note.go.buildid", b".gopclntab", b".bun")
@@ -95,7 +95,7 @@ class Programs:
             self.inputs.update(map(Variable, ("LC_ALL", "LC_COLLATE", "LANG")))
         if self.activity.has_own_programs and any(name.startswith(PYTHON) for name in names):
             self.inputs.update(map(Variable, _OF_PYTHON))
-        if "date" in names:
+        if "date" in names or any(map(_AGES.search, self.activity.commands)):
             self.unseen.add(unseen.CLOCK)
 
     def _add_package(self, folder: str, package: str) -> None:
@@ -130,17 +130,13 @@ class Programs:
                     self.inputs.add(Existence(os.path.join(os.path.dirname(path), file)))
 
     @property
-    def _texts(self) -> list[str]:
+    def texts(self) -> list[str]:
         return [*self.activity.commands, *self.scripts]
-
-    @property
-    def tests_for_files(self) -> bool:
-        return any(map(_TESTS.search, self._texts))
 
     def variables(self) -> set[Dependency]:
         """Return the facts about the variables that the texts name, and add to those `asked`."""
         found: set[Dependency] = set()
-        for text in self._texts:
+        for text in self.texts:
             named = {next(filter(None, groups)) for groups in _ASKED.findall(text)}
             words = set(re.findall(r"\b[A-Za-z_]\w*", text)).intersection(os.environ)
             self.asked |= {each for each in words if each.isupper() and not is_incidental(each)}
