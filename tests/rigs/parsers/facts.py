@@ -35,7 +35,7 @@ def answered(traced):
     _, project, function = _sandbox()
     absent = set(sandbox.UNIMPORTED) - sys.modules.keys()
     with contextlib.chdir(project):
-        key = function._call((), {}).key
-        now = CurrentState(function._resolver, key, key.now).answered(traced)
+        key = (call := function._call((), {})).key
+        now = CurrentState(call.resolver, key, key.now).answered(traced)
     assert absent.isdisjoint(sys.modules), "a list of facts imported a module"
     return now
