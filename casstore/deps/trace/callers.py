@@ -7,7 +7,7 @@ from types import FrameType
 from ..code.project import Project
 from ..known import CLUSTERS, TRACKERS
 from ..libraries import package_of
-from ..world.tap import Mark
+from ..world.tap import Mark, muted
 
 
 class Role(enum.IntFlag):
@@ -74,6 +74,7 @@ def _role_of(module: str, function: str) -> Role:
     return Role(role | Role.PROXIES * module.startswith(_COPYING))
 
 
+@muted  # to tell whose a module is, it may list a folder
 def roles_in(frame: FrameType | None, project: Project) -> int:
     """Return the roles of all the functions since the project's own."""
     found = 0

@@ -30,6 +30,7 @@ from .callers import SENDING, WRITING, Role, mark_for, roles_in
 from .trace import Trace, listeners, open_traces
 
 _CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_READING = ("open", "os.listdir", "os.scandir")
 _MAKING = ("makedirs", "mkdir")
 _IS_HOOKED: list[bool] = []
 
@@ -42,7 +43,7 @@ def start() -> None:
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     """This runs inside the build's own calls, so a fault here costs a hit and never the call."""
-    if open_traces and event in _EVENTS:
+    if open_traces and event in _EVENTS and not (event in _READING and tap.is_muted()):
         frame = sys._getframe(0).f_back
         for trace in listeners():
             try:
