@@ -60,7 +60,7 @@ class World:
         if activity.has_own_programs:
             touches = [each for each in list(activity.touches.values()) if each.by_a_program]
             is_read = (it for it in touches if not it.zone and (it.read or it.name.endswith(".py")))
-            programs.read_scripts(each.name for each in is_read)
+            programs.read_scripts([each.name for each in is_read])
         habits = habits.with_scripts(programs.texts)._replace(leads_to=self._leads_to)
         urls = [each for each in covered if isinstance(each, File) and each.url]
         paths = [*(str(each) for each in covered if each not in urls), *self._ignored("file")]

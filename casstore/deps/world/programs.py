@@ -10,7 +10,7 @@ import re
 import shutil
 import stat
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -28,8 +28,9 @@ from ..libraries import OURS, PYTHON, import_folder, origin_of
 from .activity import Activity
 
 _LONGEST = 1 << 20  # bytes of a script
+_SHORT = 1 << 16
 _SCRIPT = re.compile(
-    r"(^|/)[^/.]+$|\.(sh|bash|zsh|py|[Rr]|p[lm]|rb|[cm]?js|ts|jl|lua|awk|mk|smk|sql)$"
+    r"\.(sh|bash|zsh|py|[Rr]|p[lm]|rb|[cm]?js|ts|jl|lua|awk|mk|smk|sql)$|[a-z]file$"
 )
 _ASKED = re.compile(
     r"""\$[{(]?#?([A-Za-z_]\w*)"""
@@ -107,16 +108,27 @@ class Programs:
         )
         self.inputs.add(Library(package) if is_ours else Package(f"{folder}/{package}"))
 
-    def read_scripts(self, paths: Iterable[str]) -> None:
-        """Add those of these files that may be scripts to `scripts`."""
+    def read_scripts(self, paths: Collection[str]) -> None:
+        """Add those of these files that may be scripts to `scripts`.
+
+        One with no ending may be, if it was run, or is short and other code names it.
+        """
+        for path in filter(_SCRIPT.search, paths):
+            self._read_script(path, _LONGEST)
+        named = {word for text in self.texts for word in re.findall(r"[\w-]+", text)}
         for path in paths:
-            found = stamp(path) if _SCRIPT.search(path) else None
-            if found and stat.S_ISREG(found.mode) and found.size <= _LONGEST:
-                with suppress(OSError):
-                    if b"\0" not in (data := Path(path).read_bytes()):
-                        self.scripts.append(text := data.decode(errors="replace"))
-                        if path.endswith(".py"):
-                            self._read_python(path, text)
+            if "." not in (name := os.path.basename(path)) and not _SCRIPT.search(path):
+                is_run = path in self._paths
+                if is_run or name in named:
+                    self._read_script(path, _LONGEST if is_run else _SHORT)
+
+    def _read_script(self, path: str, longest: int) -> None:
+        if (found := stamp(path)) and stat.S_ISREG(found.mode) and found.size <= longest:
+            with suppress(OSError):
+                if b"\0" not in (data := Path(path).read_bytes()):
+                    self.scripts.append(text := data.decode(errors="replace"))
+                    if path.endswith(".py"):
+                        self._read_python(path, text)
 
     def _read_python(self, path: str, text: str) -> None:
         """A new file beside a script would hide a module that it imports."""

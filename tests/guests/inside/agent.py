@@ -17,7 +17,7 @@ import casstore
 
 from .. import wire
 
-_NOT_NEEDED = ("casstore.integrations", "tests.guests.conftest")
+_NOT_NEEDED = ("casstore.integrations", "casstore.deps.world._tap", "tests.guests.conftest")
 
 _port = _number = 0
 
