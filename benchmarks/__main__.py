@@ -16,6 +16,7 @@ from . import (
     large,
     many,
     maps,
+    models,
     projects,
     report,
     scale,
@@ -44,6 +45,7 @@ CASES = {
         *(many.forks, many.misses, many.questions, scale.scale),
         *(calls.hits, calls.miss, cached.helpers, cached.build, edits.edits),
         *(projects.projects, world.world, world.watching, world.pipeline),
+        *(models.models, models.passing),
         *(maps.items, maps.shards, maps.history, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
     )

@@ -40,8 +40,10 @@ if TYPE_CHECKING:
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .core.trust import Signature
+    from .default import cached
     from .events import Progress, reporting
     from .formats.codecs import Codec, Encoded, register_codec
+    from .integrations.joblib import Memory as Memory
     from .maps.concatenated import Concatenated
     from .maps.results import Failure, Results
     from .mirror.api import Mirror
@@ -80,6 +82,8 @@ _LAZY = {
     "core.stage": "Stage",
     "core.transaction": "Transaction",
     "core.trust": "Signature",
+    "default": "cached",
+    "integrations.joblib": "Memory",
     "events": "Progress reporting",
     "formats.codecs": "Codec Encoded register_codec",
     "mirror.api": "Mirror",
@@ -97,6 +101,7 @@ _LAZY = {
     "Usage VerifyReport",
 }
 
+# `Memory` needs joblib, and so is left out of `import *`.
 __all__ = [
     "Address", "Artifact", "Codec", "CommandFailed", "Concatenated", "Conflict", "Corrupt",
     "Description", "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted",
@@ -105,7 +110,8 @@ __all__ = [
     "Nondeterministic", "Opaque", "Parent", "Problem", "Progress", "Provenance", "ReadOnly",
     "Receipt", "Record", "Ref", "Results", "Secret", "Signature", "SourceChanged", "Stage",
     "StorageError", "Store", "Timeout", "Transaction", "Transfer", "Unavailable", "Unsupported",
-    "Upload", "Usage", "VerifyReport", "describe", "differences", "register_codec", "reporting",
+    "Upload", "Usage", "VerifyReport", "cached", "describe", "differences", "register_codec",
+    "reporting",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept a misspelt name

@@ -82,6 +82,7 @@ class Store:
         record: Place | None = None,
         lock: Place | None = None,
         vouch: Iterable[Place] | Place | None = None,
+        pickle: bool | None = None,
     ) -> None:
         defaults = configuration.configured()
         root = configuration.default_root() if root is None else root
@@ -121,6 +122,7 @@ class Store:
             record=configuration.file_setting("record", record, defaults),
             lock=configuration.file_setting("lock", lock, defaults),
             vouch=locations(defaults.get("vouch", ()) if vouch is None else vouch),
+            pickle=bool(defaults.get("pickle", True) if pickle is None else pickle),
         )
         if is_url(settings.root):
             raise InvalidInput(

@@ -18,6 +18,7 @@ from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.publisher import Publisher
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
+from ..core.returned import Returned
 from ..core.unstored import REFUSALS, warn_once
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.kinds import Dependency
@@ -27,16 +28,18 @@ from ..deps.world import tap
 from ..errors import Conflict, Error, InvalidInput, Miss, Unavailable, storage_errors
 from ..events import log
 from ..formats import results
+from ..formats.bundles import BadPickle
 from ..formats.compare import same
-from ..formats.registry import Ready
 from ..lockfiles.uses import note_use, open_locked
 from ..model.calls import CallDescription, fields_of
 from ..model.concealing import concealed
 from ..model.difference import compare
+from ..model.ids import ObjectId
 from ..model.manifest import Entry, Manifest, make_head
 from ..model.refs import Address, Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
-from .effects import PREFIX
+from .build import NotStored
+from .effects import PREFIX, facts_of
 from .function import Function
 from .judge import Variant
 from .keys import Key
@@ -67,6 +70,8 @@ class Call(TracedJob):
         self._built: tuple[Any, ...] = ()
         self._now, self._looked = self.key.now, math.inf
         self._met: Mapping[int, Any] = {}
+        self._originals: Mapping[ObjectId, Any] = {}
+        self.may_pickle = resolver.settings.pickle
 
     # Looking
 
@@ -126,7 +131,7 @@ class Call(TracedJob):
         watch, classes = self._watch(), self.classes()
         with watch:
             if self._function.is_generator:
-                batches = Batches(classes, None, self.folder)
+                batches = Batches(classes, None, self.folder, self.may_pickle)
                 deque(batched(self._run(), batches, watch.running), maxlen=0)
                 content = Parts([batches, _Kept(stored)])
             else:
@@ -134,10 +139,11 @@ class Call(TracedJob):
                     result = calling_out(self._run)
                 watch.facts(self._now.next())  # for what it has loaded
                 # An equal value may have other members, such as a table in other chunks.
-                read = partial(stored._with_classes, classes=classes)
-                if same(result, results.join(stored.manifest.result, read, classes)):
+                if same(result, self.returned(stored).value()):
                     return stored.manifest
-                content = self._content(results.split(result, classes), None, {})
+                split = results.split(result, classes, may_pickle=self.may_pickle)
+                kept = {name: stored[name] for name in stored if name.startswith(PREFIX)}
+                content = self._content(split, None, kept)
         with storage_errors("hash the rebuilt members"):
             return content.manifest(None)
 
@@ -162,30 +168,49 @@ class Call(TracedJob):
             self._failed(watch)
             raise
         try:
-            split = results.split(result, self.classes())
-            traced = self._vouched(
-                watch.facts(self._now.next(), holds_paths=split.mentions(self.folder))
-            )
+            split = results.split(result, self.classes(), may_pickle=self.may_pickle)
+            watch.note_pickles(split.pickled)
+            traced = watch.facts(self._now.next(), holds_paths=split.mentions(self.folder))
+            traced = self._vouched(traced.with_answers(facts_of(split)))
             content = self._content(
                 split, self._meta(traced), self._effects(traced, watch.draws.members)
             )
         except InvalidInput as error:
-            refusal = InvalidInput(f"{self._function.name}: {error.reason}", advice=error.advice)
-            raise refusal.carrying(result) from error.__cause__
+            if self._must_store:
+                reason = f"{self._function.name}: {error.reason}"
+                raise InvalidInput(reason, advice=error.advice).carrying(
+                    result
+                ) from error.__cause__
+            self._built = result, watch.facts(self._now.next())
+            raise NotStored(error) from None
+        self._originals = split.originals
         self._built = result, traced
         # Tolerant: a mirror that went away during the build must not cost the build.
         with Publisher(self.resolver, recorder, tolerant=True) as publisher:
             yield partial(self._publish, publisher, content, traced)
 
+    @property
+    def _must_store(self) -> bool:
+        return self._function.options.strict or not self.may_pickle
+
+    def returned(self, artifact: Artifact) -> Returned:
+        return Returned(artifact, self.classes(), self.pickles, self._originals)
+
     def unstored(self, refusal: Error) -> Any:
         """Return the function's own result, since the store cannot take it or give it back."""
         if not self._built:
-            with self.built():
+            with suppress(NotStored), self.built():
                 pass
         result, traced = self._built
-        warn_once(self.resolver.root, refusal)
+        self._warn_of(refusal)
         self.conclude(Variant(traced))
         return result
+
+    def _warn_of(self, refusal: Error) -> None:
+        if isinstance(refusal, InvalidInput | BadPickle):
+            self._function.reuse.warn(f"its result is not cached: {refusal}", "not cached")
+        else:
+            warn_once(self.resolver.root, refusal)
 
     def streamed(self) -> Generator[Any, None, Any]:
         """Yield a generator's items as it makes them, and publish them if it comes to its end."""
@@ -201,7 +226,8 @@ class Call(TracedJob):
         with Publisher(self.resolver, recorder, tolerant=True) as publisher:
             staging = partial(uninterrupted(publisher.staging), f"build {self.address}")
             watch = tap.muted(self._watch)()
-            batches = Batches(self.classes(), staging, self.folder)
+            batches = Batches(self.classes(), staging, self.folder, self.may_pickle)
+            batches.must_store = self._must_store
             try:
                 with watch:
                     with running():
@@ -210,8 +236,9 @@ class Call(TracedJob):
             except Exception:
                 self._failed(watch)
                 raise
+            watch.note_pickles(batches.pickled)
             traced = watch.facts(self._now.next(), holds_paths=batches.mentions_folder)
-            traced = self._vouched(traced)
+            traced = self._vouched(traced.with_answers(batches.facts))
             left = [part_for(*each, lambda _: False) for each in self._effects(traced, {}).items()]
             content = Parts([batches, *left], make_head(self._meta(traced)))
             self._variant = Variant(traced)
@@ -221,8 +248,10 @@ class Call(TracedJob):
                 artifact = uninterrupted(tap.muted(self._publish))(publisher, content, traced)
             except Conflict:  # another build has finished first
                 pass
-            except REFUSALS as refusal:
-                warn_once(self.resolver.root, refusal)
+            except (*REFUSALS, InvalidInput) as refusal:
+                if isinstance(refusal, InvalidInput) and refusal is not batches.refusal:
+                    raise
+                self._warn_of(refusal)
             else:
                 note_use(self.resolver, artifact, self.identity).close()
         return returned
@@ -240,7 +269,7 @@ class Call(TracedJob):
     def folder(self) -> str:
         return f"{self._function.project.root}/"
 
-    def _content(self, split: results.Split, meta: object, more: Mapping[str, Ready]) -> Content:
+    def _content(self, split: results.Split, meta: object, more: Mapping[str, Any]) -> Content:
         return content_of({**split.members, **more}, meta, self.resolver.writes_to, split.tree)
 
     # Accepting

@@ -15,14 +15,15 @@ from typing import (
 )
 
 from ..config.settings import Settings
-from ..core import by_reference
 from ..core.artifact import Artifact
 from ..core.describe import Description
 from ..core.resolver import Resolver
+from ..core.returned import Returned
 from ..deps.world.tap import muted
 from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers
 from ..events import STARTED
-from ..formats import results
+from ..formats.bundles import BadPickle
+from ..formats.results import sendable
 from ..model.calls import require_ordinary
 from ..model.names import check_ref_name, several
 from ..model.refs import Address
@@ -126,7 +127,7 @@ class CachedFunction:
             call.conclude()
             return returned
         call.conclude()
-        return (yield from replayed(found, call.classes()))
+        return (yield from replayed(call.returned(found)))
 
     @uninterrupted
     @muted
@@ -141,24 +142,26 @@ class CachedFunction:
         with artifact:
             call.conclude()
             try:
-                return self._read(call, artifact)
+                return call.returned(artifact).value()
+            except BadPickle as error:
+                return call.unstored(error)
             except (StorageError, Corrupt) as error:
                 is_ours = artifact._opened.repository is resolver.home and not resolver.shared
                 if is_handlers(error) or not (is_ours and _has_lost_a_file(artifact)):
                     raise
                 return call.unstored(error)
 
-    def _read(self, call: Call, artifact: Artifact) -> Any:
-        resolver, manifest, classes = call.resolver, artifact.manifest, call.classes()
-        if artifact._opened.remote:  # so that they are fetched together
-            artifact.locate(manifest.members)
-
-        def member(name: str) -> Any:
-            value = artifact._with_classes(name, classes)
-            by_reference.remember(value, resolver, manifest.id, manifest.entries[name])
-            return value
-
-        return results.join(manifest.result, member, classes)
+    @uninterrupted
+    @muted
+    def _shelved(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[bool, Any]:
+        """Return True and the result unread, as a `Returned`; or if it is not stored, its value."""
+        call = self._begun(args, kwargs)
+        try:
+            artifact = get_or_build(call.resolver, call, self._store._settings)
+        except NotStored as failure:
+            return False, call.unstored(failure.refusal)
+        call.conclude()
+        return True, Returned(artifact, sendable(call.classes()), call.pickles)
 
     def _begun(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
         call = self._call(args, kwargs, *runner)

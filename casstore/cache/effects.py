@@ -18,13 +18,14 @@ from ..core.resolver import Resolver
 from ..deps import generators
 from ..deps.dependencies import Dependencies
 from ..deps.kinds import Answers, Dependency
-from ..deps.kinds.effects import AS_IT_WAS, LINK, GeneratorAfter, Output, Written
+from ..deps.kinds.effects import AS_IT_WAS, LINK, GeneratorAfter, Output, Pickled, Written
 from ..deps.kinds.files import FOLDER
 from ..errors import Corrupt
 from ..formats.codecs import Emit, Encoded
 from ..formats.registry import Ready
+from ..formats.results import PICKLED, Split
 from ..local.hashing import read_pieces
-from ..model.ids import object_id
+from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE
 from ..posix import atomic, disk, foreign
 
@@ -62,6 +63,14 @@ def _emit_file(path: str, emit: Emit) -> None:
             emit(piece)
     finally:
         foreign.close(fd)
+
+
+def facts_of(split: Split) -> dict[str, str]:
+    return {Pickled(PICKLED).question: f"#{id}" for id in split.originals}
+
+
+def pickles_in(effects: Effects) -> set[ObjectId]:
+    return {ObjectId(each[1:]) for k, each in effects.items() if type(Dependency.of(k)) is Pickled}
 
 
 def is_private(resolver: Resolver) -> bool:
@@ -102,6 +111,9 @@ def obstacle(effects: Effects, artifact: Artifact) -> str | None:
                 return f"its output {it.subject} is malformed"
             if written and PREFIX + written.id not in artifact:
                 return f"its output {it.subject} is private, and so was not kept"
+        elif type(it) is Pickled:
+            if f"#{getattr(artifact.manifest.find(it.subject), 'id', '')}" != answer:
+                return "its pickle is not the one that was vouched for"
         elif it.subject not in generators.GENERATORS or PREFIX + answer[1:] not in artifact:
             return f"it lacks the state in which it leaves {it.subject}"
     return None

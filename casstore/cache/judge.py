@@ -128,10 +128,11 @@ class Judge:
             return None
         if AS_IT_WAS in (due := effects.due(traced.effects, now)).values():
             return None  # a map has not kept the state that a single call must leave
+        if due and not self._resolver.settings.pickle and effects.pickles_in(due):
+            return "it is a pickle, and pickle=False"
         if due and not is_vouched():
-            it = Dependency.of(min(due))
-            verb = "set" if it.is_of_the_process else "write"
-            return f"it is a stranger's, and would {verb} {it.subject}; {_TRUST}"
+            it = Dependency.of(max(due))
+            return f"it is a stranger's, and would {it.verb.format(it.subject)}; {_TRUST}"
         return variant
 
     def _compared(self, variant: Variant, facts: Iterable[Fact]) -> Variant | None:

@@ -1,7 +1,8 @@
 """The description of one call: its arguments, its function's code, and its closure."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import lru_cache, partial
 from itertools import product
@@ -36,6 +37,8 @@ from .function import OUTERMOST, Function
 from .prediction import prediction_for, reads_origins
 from .subject import Subject, address_of
 
+_MAY_CHANGE = "unseen:arguments"
+
 _CALLS = 256
 
 
@@ -52,7 +55,7 @@ class Key(Subject):
         self.covered: list[str | File] = []
         """The paths that are left to a `File` or to `ignore`."""
         fields: dict[str, str] = {}
-        values.are_arguments = True
+        values.are_arguments, values.may_change = True, _MAY_CHANGE in self.function.ignore
         for name, value in arguments.items():
             if (text := self._argument(name, value)) is not None:
                 fields[name] = text
@@ -108,7 +111,7 @@ class Key(Subject):
     def _fork(self, values: Values) -> "Key":
         other = object.__new__(Key)
         vars(other).update(vars(self), values=values, unseen=[], covered=[])
-        values.are_arguments = True
+        values.are_arguments, values.may_change = True, _MAY_CHANGE in self.function.ignore
         return other
 
     @property
@@ -123,7 +126,8 @@ class Key(Subject):
         if all(type(each) is File or is_constant(each) for each in self._arguments.values()):
             return []
         try:
-            now = Key(self.function, self._arguments, self.store).in_clear
+            with _unread(self.values.buffers):
+                now = Key(self.function, self._arguments, self.store).in_clear
         except InvalidInput:  # one has come to hold what cannot be described
             return [name for name, each in self._arguments.items() if not is_constant(each)]
         return [
@@ -249,3 +253,17 @@ def _ignored_paths(value: Any, skip: Skip | None) -> list[str]:
         if name in fields
         for path in _ignored_paths(fields[name], inner)
     ]
+
+
+@contextmanager
+def _unread(buffers: list[tuple[Any, int]]) -> Iterator[None]:
+    """To read a file in memory to its end is no change, since nothing of it is left to use."""
+    ends = [(it, at, it.tell()) for it, at in buffers if not it.closed]
+    ends = [(it, at, end) for it, at, end in ends if end >= len(it.getvalue())]
+    try:
+        for each, start, _ in ends:
+            each.seek(start)
+        yield
+    finally:
+        for each, _, end in ends:
+            each.seek(end)

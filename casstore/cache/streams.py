@@ -8,11 +8,13 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ..core.artifact import Artifact
 from ..core.content import part_for
+from ..core.returned import Returned
 from ..core.unstored import REFUSALS
+from ..deps.kinds.effects import Pickled
 from ..errors import Error, InvalidInput, storage_errors
 from ..formats import bundles
+from ..formats.pickles import Pickle
 from ..formats.registry import Ready
 from ..formats.results import Split
 from ..formats.tree import Classes
@@ -32,8 +34,12 @@ class Batches:
     """
 
     def __init__(
-        self, classes: Classes, staging: Callable[[], Staging] | None, folder: str
+        self, classes: Classes, staging: Callable[[], Staging] | None, folder: str, may_pickle: bool
     ) -> None:
+        self.must_store, self._may_pickle = True, may_pickle
+        self.pickled: list[Pickle] = []
+        """Only what they name is kept."""
+        self.facts: dict[str, str] = {}
         self.refusal: Error | None = None
         self._classes, self._staging, self._folder = classes, staging, folder
         self._entries: list[Entry] = []
@@ -62,16 +68,26 @@ class Batches:
 
     def _node(self, item: Any) -> Any:
         try:
-            return self._bundle.node(item)
+            return (self._bundle.node_or_pickle if self._may_pickle else self._bundle.node)(item)
         except InvalidInput as error:
-            raise InvalidInput(error.reason, advice=error.advice).carrying(item) from None
+            if self.must_store:
+                raise InvalidInput(error.reason, advice=error.advice).carrying(item) from None
+            self.refusal, self._staging = error, None
+            return None
 
     def _flush(self, name: str, root: Any) -> None:
-        self.mentions_folder |= Split({}, root, [root, self._bundle.texts]).mentions(self._folder)
+        pickled = self._bundle.pickled
+        split = Split({}, root, [root, self._bundle.texts], pickled)
+        self.mentions_folder |= split.mentions(self._folder)
         part = part_for(name, Ready(bundles.KIND, self._bundle.encoded(root)), lambda _: False)
         try:
             with storage_errors("store a generator's items"):
                 self._entries += part.entries(self._staging() if self._staging else None)
+            if pickled:
+                self.facts[Pickled(name).question] = f"#{self._entries[-1].id}"
+                self.pickled.append(
+                    Pickle(b"", [], [*{it for each in pickled for it in each.named}])
+                )
         except REFUSALS as error:
             self.refusal, self._staging = error, None
         self._begin()
@@ -101,11 +117,11 @@ def _refuse_sent(value: object) -> None:
         raise InvalidInput("a cached generator cannot be sent a value", advice="pass an argument")
 
 
-def replayed(artifact: Artifact, classes: Classes) -> Generator[Any, None, Any]:
+def replayed(result: Returned) -> Generator[Any, None, Any]:
     """Yield the stored items. Until the end, the open artifact keeps gc away from them."""
-    with artifact:
+    with result.artifact as artifact:
         for member in artifact:
             if member.startswith("items/"):
-                for item in artifact._with_classes(member, classes):
+                for item in result.member(member):
                     _refuse_sent((yield item))
-        return artifact._with_classes(_RETURNED, classes)
+        return result.member(_RETURNED)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -28,6 +28,7 @@ from ..formats.registry import Ready
 from ..model.calls import companions
 from ..model.facts import subject_of
 from ..model.file import File
+from ..model.ids import ObjectId
 from . import effects
 from .current import CurrentState
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
@@ -47,6 +48,7 @@ class TracedJob:
         self._since = math.inf
         """When it first missed."""
         self._states: Mapping[str, generators.State] = {}
+        self._locked: effects.Effects = {}
 
     # Looking
 
@@ -67,13 +69,21 @@ class TracedJob:
     def locked(self) -> Artifact:
         """A lock file vouches for what it names."""
         artifact, now = self.open_locked(), self._answers()
-        if due := effects.due(effects.listed_in(artifact), now):
+        self._locked = effects.listed_in(artifact)
+        if due := effects.due(self._locked, now):
             if obstacle := effects.obstacle(due, artifact):
                 raise Corrupt(f"the lock file's {self.address.name} cannot be used: {obstacle}")
             with storage_errors(f"put back the outputs of {self.address.name}"):
                 self._states = effects.states_in(due, artifact)
                 effects.restore_files(due, artifact, now)
         return artifact
+
+    @property
+    def pickles(self) -> Collection[ObjectId]:
+        """What may be unpickled of the result that was found or built."""
+        if not self.resolver.settings.pickle:
+            return ()
+        return effects.pickles_in(self._locked or self._variant.traced.effects)
 
     def _answers(self) -> Answers:
         return Answers(self._call.project, self._call.store)

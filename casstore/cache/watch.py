@@ -1,7 +1,7 @@
 """Watches one build of a cached call, and says in the end what it depended on."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..deps.trace.hearing import hook
 from ..deps.world import tap
 from ..errors import is_handlers
 from ..events import log
+from ..formats.pickles import Pickle
 from .keys import Key
 from .prediction import observer_of
 
@@ -98,6 +99,13 @@ class Watch:
         )
 
     @tap.muted
+    def note_pickles(self, pickles: Iterable[Pickle]) -> None:
+        """The result depends on the classes and functions that these name."""
+        for each in (thing for pickle in pickles for thing in pickle.named):
+            self._observer.code.take_nameless(each)
+            self._trace.returns_a_figure |= each.__module__ == "matplotlib.figure"
+
+    @tap.muted
     def facts(self, after: Moment | None, *, holds_paths: bool = False) -> Dependencies:
         """`holds_paths` says that the result names the project's folder, and so fits no other.
 
@@ -127,4 +135,4 @@ class Watch:
 
 
 def changed_argument(name: str) -> str:
-    return unseen.changes(f"it changes its argument {name}")
+    return unseen.changes(f"{unseen.ARGUMENT} {name}")

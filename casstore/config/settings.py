@@ -19,6 +19,7 @@ _KEYS = {
     "cache_size": str | int,
     "if_unavailable": str,
     "libraries": str,
+    "pickle": bool,
     "provenance": bool,
     "sign_with": str,
     "trust": str,
@@ -51,6 +52,7 @@ class Settings(NamedTuple):
     record: str | None = None
     lock: str | None = None
     vouch: tuple[str, ...] = ()
+    pickle: bool = True
 
 
 def flag(variable: str) -> bool:

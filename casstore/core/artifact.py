@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -205,18 +205,35 @@ class Artifact(Mapping[str, Any]):
             weakref.finalize(value, lease.release).atexit = False
         return [value]
 
-    def _with_classes(self, member: str, classes: Classes | None) -> Any:
-        """Read a member of a cached function's result, which may hold instances of `classes`."""
+    def _with_classes(
+        self, member: str, classes: Classes | None, pickles: Collection[str] = ()
+    ) -> Any:
+        """Read a member of a cached function's result, which may hold instances of `classes`.
+
+        `pickles` has the ids of the objects that may be unpickled.
+        """
         entry = self._entry(member)
         if not registry.can_decode(entry.kind):
             raise Unsupported(
                 f"the result holds a {entry.kind}", advice="register its codec in this process too"
             )
         if (data := getattr(self._opened, "objects", {}).get(entry.id)) is not None:  # `InMemory`
-            value = registry.decode_bytes(entry, memoryview(data), classes)
+            value = registry.decode_bytes(entry, memoryview(data), classes, pickles)
             origins.mark(value, self._origin)
             return value
+        if entry.id in pickles:
+            return self._read(entry, partial(self._unpickle, classes=classes or {}))
         return self._read(entry, partial(self._decode, classes=classes))
+
+    def _unpickle(self, entry: Entry, path: str, classes: Classes) -> Any:
+        root = self._resolver.root
+        is_private = path.startswith(f"{root}/objects/") and not self._resolver.shared
+        for each in map(os.stat, (root, path) if is_private else ()):
+            is_private &= each.st_uid == os.geteuid() and not each.st_mode & 0o022
+        parts = registry.unpickle(entry, path, classes, is_private=is_private)
+        for each in parts if type(parts) is list else ():
+            origins.mark(each, self._origin)
+        return parts
 
     @property
     def result(self) -> Any:

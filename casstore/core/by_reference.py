@@ -56,7 +56,7 @@ def _reduce(otherwise: Callable[[Any], Any], array: Any) -> Any:
 
 def _received(artifact: Artifact, entry: Entry) -> Any:
     with artifact:
-        array = registry.decode(entry, _path_of(entry, artifact))
+        array = registry.decode(entry, _path_of(entry, artifact), {})
         origins.mark(array, artifact._origin)
         remember(array, artifact._resolver, artifact.manifest.id, entry)
         return array

@@ -27,6 +27,9 @@ class Dependencies(NamedTuple):
         fields = self._asdict()
         return encode({k: each for k, each in fields.items() if each or k != "vouchers"})
 
+    def with_answers(self, more: dict[str, str]) -> "Dependencies":
+        return self._replace(answers=self.answers | more) if more else self
+
     @property
     def questions(self) -> list[str]:
         """Those about the world outside the code."""
@@ -38,7 +41,7 @@ class Dependencies(NamedTuple):
 
     @property
     def needs_vouching(self) -> bool:
-        """Whether a hit may write a file, set a generator or ask a server."""
+        """Whether a hit may write a file, set a generator, unpickle or ask a server."""
         return any(each.is_an_effect or each.is_remote for each in map(Dependency.of, self.answers))
 
     @property

@@ -4,9 +4,12 @@ Each text ends with the entry of `ignore` that allows it. No entry is a part of 
 stored result hits as soon as that is added.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 PREFIX = "unseen:"
+
+ARGUMENT = "it changes its argument"
+"""`unseen:arguments` allows this alone of all changes."""
 
 _BY_AGE = ("unseen:network", "unseen:clock")
 _EFFECTS = ("unseen:changes", "unseen:chdir", "unseen:programs", "unseen:native")
@@ -21,9 +24,12 @@ def _ending(entry: str) -> str:
     return f"ignore={[entry]!a})"
 
 
-def not_allowed(unseen: Iterable[str], ignore: Iterable[str], max_age: float | None) -> list[str]:
+def not_allowed(unseen: Iterable[str], ignore: Collection[str], max_age: float | None) -> list[str]:
     endings = tuple(map(_ending, (*ignore, *(() if max_age is None else _BY_AGE))))
-    return [what for what in dict.fromkeys(unseen) if not what.endswith(endings)]
+    starts = (ARGUMENT,) * ("unseen:arguments" in ignore)
+    return [
+        it for it in dict.fromkeys(unseen) if not (it.endswith(endings) or it.startswith(starts))
+    ]
 
 
 def remedy(what: str) -> str:

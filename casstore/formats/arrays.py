@@ -62,9 +62,12 @@ def over(pages: Pages, attributes: dict[str, Any]) -> NDArray[Any]:
     return Layout.of(attributes).over(pages)
 
 
-def reader(attributes: dict[str, Any]) -> Callable[[str, int], NDArray[Any]]:
+def reader(
+    attributes: dict[str, Any], *, writable: bool = False
+) -> Callable[[str, int], NDArray[Any]]:
     layout = Layout.of(attributes)
-    return lambda path, size: layout.over(memory_maps.read_only(path, size))
+    mapped = memory_maps.copy_on_write if writable else memory_maps.read_only
+    return lambda path, size: layout.over(mapped(path, size))
 
 
 def write_items(array: NDArray[Any], emit: Emit) -> None:

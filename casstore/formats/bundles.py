@@ -4,20 +4,27 @@ Each leaf begins at a multiple of 64 bytes, and has the bytes that it would have
 After them comes JSON, at the offset that the member's attribute `index` gives:
 
     {"leaves": [[kind, offset, size, attributes], ...], "tree": ...}
+
+A leaf of the kind `pickle` has the stream, and lists the leaves that are its `buffers`.
 """
 
 import json
 from typing import Any
 
-from ..errors import InvalidInput, Unsupported
+from ..errors import Corrupt, InvalidInput, Unsupported
 from ..model.manifest import ARRAY, FILE, JSON
 from ..posix.interrupts import calling_out, uninterrupted
-from . import memory_maps, tree
+from . import memory_maps, pickles, tree
 from .codecs import Codec, Emit, Encoded, built_in, registered
 
 KIND = "bundle"
 
 _ALIGNMENT = 64
+_REMOVE = "remove its ref, and run `casstore verify --repair`"
+
+
+class BadPickle(Corrupt):
+    """A stored pickle may not be loaded, or does not load. To build again gives the result."""
 
 
 class Bundle(tree.Splitter):
@@ -28,6 +35,7 @@ class Bundle(tree.Splitter):
         self.size = 0
         self.texts: list[Any] = []
         """The leaves that are JSON."""
+        self.pickled: list[pickles.Pickle] = []
         self._copy = copy
         self._leaves: list[tuple[str, int, int, Encoded]] = []
 
@@ -47,6 +55,25 @@ class Bundle(tree.Splitter):
             assert codec
             kind, encoded = codec.kind, encode_leaf(codec, value)
             size, encoded = self._measured(encoded, keep=self._copy or kind in registered)
+        return self._add(kind, size, encoded)
+
+    def pickle(self, value: Any) -> Any:
+        """Return the node of a value that is kept whole, as its pickle."""
+        self.pickled.append(made := pickles.dumped(value))
+        buffers = [bytes(each) if self._copy else each for each in made.buffers]
+        numbers = [self._add(FILE, len(each), _holding(each, {})) for each in buffers]
+        stream = _holding(made.stream, {"buffers": numbers})
+        return ["member", self._add(pickles.KIND, len(made.stream), stream)]
+
+    def node_or_pickle(self, value: Any) -> Any:
+        size, count = self.size, len(self._leaves)
+        try:
+            return self.node(value)
+        except InvalidInput:
+            self.size, self._leaves = size, self._leaves[:count]
+            return self.pickle(value)
+
+    def _add(self, kind: str, size: int, encoded: Encoded) -> int:
         start = self.size + -self.size % _ALIGNMENT
         self._leaves.append((kind, start, size, encoded))
         self.size = start + size
@@ -80,7 +107,7 @@ def encode(value: Any) -> Encoded:
     return bundle.encoded(bundle.node(value))
 
 
-def _holding(data: bytes | bytearray, attributes: dict[str, Any]) -> Encoded:
+def _holding(data: bytes | bytearray | memoryview, attributes: dict[str, Any]) -> Encoded:
     return Encoded(lambda emit: emit(memoryview(data)), attributes)
 
 
@@ -97,9 +124,10 @@ def encode_leaf(codec: Codec, value: Any) -> Encoded:
     if codec.kind in registered:
         return calling_out(codec.encode, value)
     if codec.kind == "arrow":
-        from .tables import require_readable
+        from .tables import compacted, require_readable
 
         require_readable(value)
+        value = compacted(value)
     return codec.encode(value)
 
 
@@ -109,18 +137,37 @@ def decode(path: str, size: int, attributes: dict[str, Any], classes: tree.Class
     return over(memoryview(memory_maps.copy_on_write(path, size)), attributes, classes)
 
 
-def over(pages: memoryview, attributes: dict[str, Any], classes: tree.Classes | None) -> Any:
+def over(
+    pages: memoryview,
+    attributes: dict[str, Any],
+    classes: tree.Classes | None,
+    *,
+    may_unpickle: bool = False,
+) -> Any:
+    """With `classes`, it is a cached function's result, and its arrays are writable."""
     index = _loads(pages[attributes["index"] :])
     unread = len(pages)
 
-    def leaf(number: int) -> Any:
+    def bytes_of(number: int) -> memoryview:
         nonlocal unread
-        kind, start, length, details = index["leaves"][number]
+        _, start, length, _ = index["leaves"][number]
         if not 0 <= start <= start + length <= len(pages) or start % _ALIGNMENT:
             raise ValueError("a leaf is out of place")
         if (unread := unread - length) < 0:  # or a small file could fill memory with copies
             raise ValueError("its leaves overlap")
-        return decode_leaf(kind, pages[start : start + length], details)
+        return pages[start : start + length]
+
+    def leaf(number: int) -> Any:
+        (kind, *_, details), data = index["leaves"][number], bytes_of(number)
+        if kind != pickles.KIND:
+            return decode_leaf(kind, data, details, is_writable=classes is not None)
+        if may_unpickle:
+            return pickles.loaded(data, list(map(bytes_of, details["buffers"])))
+        if classes is None:
+            raise Unsupported(
+                "it is a pickle", advice="call its function, which checks who made it"
+            )
+        raise BadPickle("a stored pickle is not the one that was vouched for", advice=_REMOVE)
 
     return tree.join(index["tree"], leaf, classes)
 
@@ -129,11 +176,16 @@ def _loads(data: memoryview) -> Any:
     return json.loads(str(data, "utf-8", "surrogatepass"))
 
 
-def decode_leaf(kind: str, data: memoryview, attributes: dict[str, Any]) -> Any:
+def decode_leaf(
+    kind: str, data: memoryview, attributes: dict[str, Any], *, is_writable: bool
+) -> Any:
     if kind in (FILE, JSON):
         return bytes(data) if kind == FILE else _loads(data)
     if kind in (ARRAY, "arrow", "tensor"):
-        return built_in(kind).over(data, attributes)  # type: ignore[attr-defined]
+        value = built_in(kind).over(data, attributes)  # type: ignore[attr-defined]
+        if kind == ARRAY and is_writable:
+            value.flags.writeable = True
+        return value
     if kind not in registered:
         raise Unsupported(f"a part has the kind {kind!r:.80}", advice="register its codec")
     import tempfile

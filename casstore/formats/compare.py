@@ -39,6 +39,15 @@ def same(one: Any, other: Any) -> bool:
     return False
 
 
+def has_payloads(array: Any) -> bool:
+    """Say whether an array has NaNs that carry a code, as SAS's missing values do."""
+    numpy = sys.modules["numpy"]
+    if type(array) is not numpy.ndarray or array.dtype.char not in "efd":
+        return False
+    nans = numpy.abs(array[numpy.isnan(array)])
+    return bool(nans.tobytes() != numpy.full_like(nans, numpy.nan).tobytes())
+
+
 def _are_plainly_equal_tables(one: Any, other: Any) -> bool:
     """Arrow's comparison copies nothing, but it takes 0.0 and -0.0 for one number."""
     types = " ".join(map(str, one.schema.types))
@@ -52,7 +61,7 @@ def _same_items(one: Any, other: Any) -> bool:
         return False
     if one.__array_interface__ == other.__array_interface__:  # they are views of one memory
         return True
-    if one.dtype.kind != "f":
+    if one.dtype.kind != "f" or has_payloads(one):
         return bool(one.tobytes() == other.tobytes())
     is_number = one == one
     signs_agree = numpy.signbit(one) == numpy.signbit(other)

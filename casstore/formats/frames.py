@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..errors import InvalidInput
 from . import memory_maps, tables
 from .codecs import Encoded, Pages
-from .compare import same
+from .compare import has_payloads, same
 
 _SAMPLE = 2  # rows
 # Arrow forgets that a frame's columns were a `RangeIndex`. Saying so in an attribute leaves the
@@ -39,12 +39,32 @@ def over(pages: Pages, attributes: dict[str, Any]) -> Any:
     return _frame_of(tables.over(pages), attributes)
 
 
+def writable_over(pages: Pages, attributes: dict[str, Any]) -> Any:
+    """Arrow marks the columns that it maps as read-only, though these `pages` are private."""
+    frame, whole = over(pages, attributes), np.frombuffer(pages, np.uint8)
+    for block in frame._mgr.blocks:
+        if not isinstance(values := block.values, np.ndarray):
+            inner = [getattr(values, name, None) for name in ("_ndarray", "_data", "_mask")]
+            if any(isinstance(each, np.ndarray) and not each.flags.writeable for each in inner):
+                block.values = values.copy()
+        elif not values.flags.writeable:
+            offset = values.ctypes.data - whole.ctypes.data
+            block.values = (
+                np.ndarray(values.shape, values.dtype, pages, offset, values.strides)
+                if values.size and 0 <= offset < len(whole)
+                else values.copy()
+            )
+    return frame
+
+
 def as_arrow(frame: Any) -> Encoded | None:
     """Return a frame as Arrow, or None unless it is proven to come back the same."""
     # Arrow cannot change a number, so for those a few rows show all that could go wrong.
     is_numeric = all(isinstance(each, np.dtype) and each.kind in "biuf" for each in frame.dtypes)
     is_plain = is_numeric and isinstance(frame.index, pd.RangeIndex)
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if any(has_payloads(block.values) for block in frame._mgr.blocks):
+            return None  # Arrow would have a null for each
         table = _table_of(frame)
         tables.require_readable(table)
         sample = frame.iloc[:_SAMPLE] if is_plain and len(frame) > _SAMPLE else frame

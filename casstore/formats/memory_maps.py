@@ -9,6 +9,7 @@ import io
 import mmap
 import os
 import sys
+from contextlib import suppress
 
 from ..errors import REPAIR, Corrupt
 from ..posix import libc
@@ -16,6 +17,8 @@ from ..posix import libc
 _WRITABLE = mmap.PROT_READ | mmap.PROT_WRITE
 # Without NORESERVE, the kernel refuses a private writable map that is larger than memory.
 _PRIVATE = mmap.MAP_PRIVATE | (0x4000 if sys.platform == "linux" else 0x40)
+_AT_ONCE = 1 << 17  # pages
+_OF_THE_FILE = (0b000, 0b001, 0b101)  # a page's top bits: it is present, swapped, a file's
 
 
 def read_only(path: str, size: int) -> mmap.mmap:
@@ -28,6 +31,27 @@ def copy_on_write(path: str, size: int) -> mmap.mmap:
     """Return a map that can be written to without changing the file."""
     pages = mmap.mmap(-1, size or 1, _PRIVATE, _WRITABLE)
     return _cover(pages, path, "r", _WRITABLE, _PRIVATE)
+
+
+def in_memory(size: int) -> memoryview:
+    """Return zeroes that are aligned as a map is."""
+    return memoryview(mmap.mmap(-1, size or 1, mmap.MAP_PRIVATE))[:size]
+
+
+def is_unchanged(pages: mmap.mmap) -> bool:
+    """Say whether a copy-on-write map is still all its file's. Say no if nothing can tell."""
+    import numpy as np
+
+    first, count = libc.address_of(pages) // mmap.PAGESIZE, -(-len(pages) // mmap.PAGESIZE)
+    with suppress(OSError), io.FileIO("/proc/self/pagemap") as file:
+        for start in range(0, count, _AT_ONCE):
+            size = 8 * min(_AT_ONCE, count - start)
+            data = os.pread(file.fileno(), size, 8 * (first + start))
+            flags = np.frombuffer(data, np.uint64) >> np.uint64(61)
+            if len(data) != size or not np.isin(flags, _OF_THE_FILE).all():
+                return False
+        return True
+    return False
 
 
 def writable(path: str, size: int) -> mmap.mmap:

@@ -1,7 +1,7 @@
 """The registry picks a kind for each value, and reads each stored member by its kind."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,13 +11,15 @@ from ..model import jsonvalue
 from ..model.ids import object_id
 from ..model.manifest import ARRAY, FILE, JSON, Entry
 from ..posix.interrupts import calling_out, uninterrupted
-from . import bundles, tree
-from .codecs import BUILT_IN, FRAME, Encoded, built_in, codec_for, registered
+from . import bundles, memory_maps, tree
+from .bundles import BadPickle
+from .codecs import BUILT_IN, FRAME, Encoded, Pages, built_in, codec_for, registered
 from .forms import form_for
 
 _SMALL = (
     1024  # bytes; such a member is hashed once and remembered, as to open it is a tenth of a hit
 )
+_CHEAP = 1 << 24  # bytes
 
 
 class Ready(NamedTuple):
@@ -68,38 +70,40 @@ def _as_json(value: Any) -> Ready | None:
 
 
 def _holds_more_than_dicts(value: Any) -> bool:
-    """Say whether a JSON value holds a mapping that has a form of its own, such as a `Counter`."""
+    """Say whether a JSON value holds a mapping that has a form of its own, or a coded NaN."""
     if isinstance(value, Mapping):
         if type(value) is not dict and form_for(value):
             return True
         value = list(value.values())
-    is_nested = isinstance(value, list | tuple) and not set(map(type, value)) <= tree.PLAIN
-    return is_nested and any(map(_holds_more_than_dicts, value))
+    is_nested = isinstance(value, list | tuple) and not tree.is_flat(value)
+    return tree.has_a_payload(value) or (is_nested and any(map(_holds_more_than_dicts, value)))
 
 
 @lru_cache(maxsize=256)
 @uninterrupted
-def _array_reader(attributes: str) -> Callable[[str, int], Any]:
+def _array_reader(attributes: str, writable: bool) -> Callable[[str, int], Any]:
     """Return a reader for arrays of one type. A job meets the same few types again and again."""
     from .arrays import reader
 
-    return reader(json.loads(attributes))
+    return reader(json.loads(attributes), writable=writable)
 
 
 def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
-    """Read a member. `classes` has those that a cached function's result may hold."""
+    """Read a member. A cached function's result has `classes` that it may hold, and is writable."""
     try:
-        if entry.kind == ARRAY:
-            return _array_reader(entry.attributes_text)(path, entry.size)
-        kind = entry.kind
+        kind, size, is_writable = entry.kind, entry.size, classes is not None
+        if kind == ARRAY:
+            return _array_reader(entry.attributes_text, is_writable)(path, size)
         if kind == bundles.KIND:
-            return bundles.decode(path, entry.size, entry.attributes, classes)
+            return bundles.decode(path, size, entry.attributes, classes)
+        if kind == FRAME and is_writable:
+            return _writable_frame(memory_maps.copy_on_write(path, size), entry)
         if kind in BUILT_IN:
-            return uninterrupted(built_in(kind).decode)(path, entry.size, entry.attributes)
+            return uninterrupted(built_in(kind).decode)(path, size, entry.attributes)
         if codec := registered.get(kind):
-            return calling_out(codec.decode, path, entry.size, entry.attributes)
-        data = (_remembered if entry.size <= _SMALL else _contents)(path, entry.id, entry.size)
-        return json.loads(data.decode()) if entry.kind == JSON else data
+            return calling_out(codec.decode, path, size, entry.attributes)
+        data = (_remembered if size <= _SMALL else _contents)(path, entry.id, size)
+        return json.loads(data.decode()) if kind == JSON else data
     except (Error, OSError, MemoryError):
         raise
     except Exception as error:  # each library has its own ways to refuse what it cannot read
@@ -108,6 +112,35 @@ def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
         raise Corrupt(
             f"the member {entry.name!r} is not a valid {entry.kind} ({error})", advice=REPAIR
         ) from None
+
+
+@uninterrupted
+def _writable_frame(pages: Pages, entry: Entry) -> Any:
+    built_in(FRAME)
+    from .frames import writable_over
+
+    return writable_over(pages, entry.attributes)
+
+
+def unpickle(entry: Entry, path: str, classes: tree.Classes, *, is_private: bool) -> Any:
+    """Read a bundle whose id is vouched for. Unless its store `is_private`, anyone may change it.
+
+    So it is read into memory, where it stays as it was hashed.
+    """
+    if is_private and entry.size > _CHEAP:
+        return _unpickled(entry, memoryview(memory_maps.copy_on_write(path, entry.size)), classes)
+    with open(path, "rb") as file:
+        file.readinto(data := memory_maps.in_memory(entry.size))
+    return decode_bytes(entry, data, classes, [entry.id], is_a_copy=True)
+
+
+def _unpickled(entry: Entry, data: memoryview, classes: tree.Classes | None) -> Any:
+    try:
+        return bundles.over(data, entry.attributes, classes, may_unpickle=True)
+    except Exception as error:  # it has run anyone's code
+        if is_handlers(error):
+            raise
+        raise BadPickle(f"the member {entry.name!r} does not load ({error!r:.200})") from error
 
 
 def _contents(path: str, id: str, size: int) -> bytes:
@@ -145,15 +178,25 @@ def why_unreadable(entry: Entry, path: str) -> str | None:
     return None
 
 
-def decode_bytes(entry: Entry, data: memoryview, classes: tree.Classes | None) -> Any:
-    """Read a small member that has no file of its own."""
+def decode_bytes(
+    entry: Entry,
+    data: memoryview,
+    classes: tree.Classes | None,
+    pickles: Collection[str] = (),
+    *,
+    is_a_copy: bool = False,
+) -> Any:
+    """Read a member that has no file of its own. `pickles` has the ids that may be unpickled."""
+    is_writable = classes is not None
+    if not is_a_copy and (entry.kind in (bundles.KIND, "tensor") or is_writable):
+        data = memoryview(bytearray(data))
     if entry.kind == FRAME:
         built_in(FRAME)
-        from .frames import over
+        from .frames import over, writable_over
 
-        return over(data, entry.attributes)
-    if entry.kind in (bundles.KIND, "tensor"):
-        data = memoryview(bytearray(data))  # these may be written to
+        return (writable_over if is_writable else over)(data, entry.attributes)
     if entry.kind == bundles.KIND:
+        if pickles and object_id(data) in pickles:
+            return _unpickled(entry, data, classes)
         return bundles.over(data, entry.attributes, classes)
-    return bundles.decode_leaf(entry.kind, data, entry.attributes)
+    return bundles.decode_leaf(entry.kind, data, entry.attributes, is_writable=is_writable)

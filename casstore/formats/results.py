@@ -2,18 +2,32 @@
 
 The tree goes in the manifest. Each array, table or value of a library is a member, named by its
 place in the result. A long container is one member however much it holds, and so is the whole
-result if it would have too many.
+result if it would have too many. The parts that no codec takes are pickled together, in one member,
+so that they still share what they shared.
 """
 
+import enum
 import json
-from collections.abc import Callable, Sized
+import os
+from collections.abc import Callable, Mapping, Sequence, Sized
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
+from blake3 import blake3
+
 from ..errors import Corrupt, Error, InvalidInput
+from ..model.ids import ObjectId
 from ..model.manifest import attributes_text
+from ..model.units import first_few
 from . import bundles, registry, tree
 from .codecs import registered
 from .forms import STANDARD, form_for
+from .instances import field_names
+from .pickles import Pickle
+
+PICKLED = ".pickled"
+"""No part of a result gets this name."""
 
 _INLINE = 256  # characters in a string
 # A container with more items is one member. A dict's keys make good names, so it may have more.
@@ -28,10 +42,14 @@ class Split(NamedTuple):
     members: dict[str, registry.Ready]
     tree: Any
     texts: list[Any]
-    """JSON that holds all the result's strings, but for those in arrays and tables."""
+    """JSON that holds all the result's strings, but for those in arrays, tables and pickles."""
+    pickled: Sequence[Pickle] = ()
+    originals: Mapping[ObjectId, list[Any]] = {}
+    """By the id of the member `PICKLED`, the parts that it holds."""
 
     def mentions(self, text: str) -> bool:
-        return json.dumps(text)[1:-1] in json.dumps(self.texts)
+        is_pickled = any(os.fsencode(text) in each.stream for each in self.pickled)
+        return is_pickled or json.dumps(text)[1:-1] in json.dumps(self.texts)
 
 
 class _TooMuch(Exception):
@@ -39,8 +57,10 @@ class _TooMuch(Exception):
 
 
 class _Splitter(tree.Splitter):
-    def __init__(self, classes: tree.Classes) -> None:
+    def __init__(self, classes: tree.Classes, may_pickle: bool) -> None:
         super().__init__(classes, "the result")
+        self.leftovers: list[Any] = []
+        self._may_pickle = may_pickle
         self.members: dict[str, registry.Ready] = {}
         self.texts: list[Any] = []
         self.fields: list[tuple[str, Any]] = []
@@ -51,11 +71,40 @@ class _Splitter(tree.Splitter):
         self._nodes += 1
         if self._nodes > _MOST_NODES or len(self.members) > _MOST_MEMBERS or depth > _DEEPEST:
             raise _TooMuch
-        before, node = len(self.members), super().node(value, path, depth)
-        is_field = depth == 1 and not path.endswith(".key") and len(self.members) == before
-        if is_field and (tree.is_json(value) or not path[1:].isdigit()):
+        before = len(self.members), len(self.leftovers)
+        node = self.or_pickled(value, partial(super().node, value, path, depth))
+        is_field = depth == 1 and not path.endswith(".key")
+        is_in_the_tree = (len(self.members), len(self.leftovers)) == before
+        if is_field and is_in_the_tree and (tree.is_json(value) or not path[1:].isdigit()):
             self.fields.append((path, value))
         return node
+
+    def or_pickled(self, value: Any, make_node: Callable[[], Any]) -> Any:
+        members, leftovers, fields = len(self.members), len(self.leftovers), len(self.fields)
+        try:
+            return make_node()
+        except InvalidInput:
+            if not self._may_pickle:
+                raise
+        self.members = dict(islice(self.members.items(), members))
+        del self.fields[fields:]
+        self.leftovers[leftovers:] = [value]
+        return ["part", PICKLED, leftovers]
+
+    def split(self, root: Any) -> Split:
+        if not self.leftovers:
+            return Split(self.members, root, [root, *self.texts])
+        bundle, hasher = bundles.Bundle({}), blake3()
+        try:
+            encoded = bundle.encoded(bundle.pickle(self.leftovers))
+        except InvalidInput as error:
+            kinds = first_few(sorted({type(each).__name__ for each in self.leftovers}), 3)
+            reason = f"no codec takes the result's {kinds}, and {error.reason}"
+            raise InvalidInput(reason, advice=error.advice) from None
+        encoded.write(hasher.update)
+        members = self.members | {PICKLED: registry.Ready(bundles.KIND, encoded)}
+        originals = {ObjectId(hasher.hexdigest()): self.leftovers}
+        return Split(members, root, [root, *self.texts], bundle.pickled, originals)
 
     def is_leaf(self, value: Any, depth: int) -> bool:
         kind = type(value)
@@ -115,29 +164,36 @@ def _prove(ready: registry.Ready) -> None:
         registered[ready.kind].decode(file.name, file.tell(), attributes)
 
 
-def split(result: Any, classes: tree.Classes) -> Split:
+def split(result: Any, classes: tree.Classes, *, may_pickle: bool = False) -> Split:
     """Raise `InvalidInput`, with the value as its `result`, unless that will come back as it is."""
     try:
         try:
-            splitter = _Splitter(classes)
+            splitter = _Splitter(classes, may_pickle)
             root = splitter.node(result)
             splitter.keep_fields()
         except _TooMuch:
-            splitter = _Splitter(classes)
-            root = ["member", splitter.keep(result, "")]
+            splitter = _Splitter(classes, may_pickle)
+            root = splitter.or_pickled(result, lambda: ["member", splitter.keep(result, "")])
+        return splitter.split(root)
     except InvalidInput as error:
         refusal = InvalidInput(error.reason, advice=error.advice)
         raise refusal.carrying(result) from None
     except Exception as error:  # such as from a user's codec
         refusal = InvalidInput(f"the result cannot be stored ({error!r:.200})")
         raise refusal.carrying(result) from error
-    return Split(splitter.members, root, [root, *splitter.texts])
 
 
 def join(root: Any, member: Callable[[str], Any], classes: tree.Classes | None) -> Any:
     """Return the result again. The tree may come from a mirror, so it is not trusted."""
+    pickled: list[Any] = []
+
+    def leaf(name: str) -> Any:
+        if name == PICKLED and not pickled:
+            pickled.append(member(name))
+        return pickled[0] if name == PICKLED else member(name)
+
     try:
-        return tree.join(root, member, classes)
+        return tree.join(root, leaf, classes)
     except (OSError, MemoryError):
         raise
     except Exception as error:
@@ -147,3 +203,13 @@ def join(root: Any, member: Callable[[str], Any], classes: tree.Classes | None) 
             f"the stored result does not fit the function's return annotation ({error})",
             advice="raise its version, or remove the ref",
         ) from None
+
+
+def sendable(classes: tree.Classes) -> dict[str, type]:
+    """Return those that a tree can name, and that another process can import."""
+    return {
+        name: kind
+        for name, kind in classes.items()
+        if "<locals>" not in kind.__qualname__
+        and (field_names(kind) is not None or issubclass(kind, enum.Enum))
+    }

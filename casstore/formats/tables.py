@@ -45,6 +45,31 @@ def over(pages: Pages) -> Any:
     return table
 
 
+def compacted(table: Any) -> Any:
+    """A few rows of views would be written with all the text that they are views into."""
+    if not isinstance(table, pa.Table):
+        return table
+    for position, field in enumerate(table.schema):
+        if (plain := _without_views(field.type)) != field.type:
+            column = table.column(position).cast(plain).cast(field.type)
+            if column.get_total_buffer_size() < table.column(position).get_total_buffer_size():
+                table = table.set_column(position, field, column)
+    return table
+
+
+def _without_views(kind: Any) -> Any:
+    def inner(field: Any) -> Any:
+        return field.with_type(_without_views(field.type))
+
+    if str(kind) in ("string_view", "binary_view"):
+        return pa.large_string() if str(kind) == "string_view" else pa.large_binary()
+    if pa.types.is_struct(kind):
+        return pa.struct(list(map(inner, kind)))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(inner(kind.value_field))
+    return kind
+
+
 def require_readable(table: Any) -> None:
     """Arrow's own format keeps every value, but not every type, and it writes invalid tables."""
     try:

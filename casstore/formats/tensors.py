@@ -36,6 +36,16 @@ def as_tensor(array: Any, attributes: dict[str, Any]) -> Any:
     return tensor.view(dtype)
 
 
+def reduced(tensor: Any) -> Any:
+    """Have `pickle` take a plain tensor as an array, whose bytes can then be mapped."""
+    is_plain = is_dense(tensor) and tensor.is_cpu and not (tensor.requires_grad or vars(tensor))
+    if not (is_plain and tensor.is_contiguous() and tensor.numel()):
+        return NotImplemented
+    if (inner := torch.from_numpy(array := as_array(tensor))).dtype == tensor.dtype:
+        return torch.from_numpy, (array,)
+    return torch.Tensor.view, (inner, tensor.dtype)
+
+
 class TensorCodec:
     kind = "tensor"
 

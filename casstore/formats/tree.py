@@ -4,13 +4,16 @@
     ["list", [...]]         ["tuple", [...]]      ["dict", [[key, value], ...]]
     ["scalar", name]        a numpy scalar        ["record", class name, [[field, value], ...]]
     ["enum", class name, member name]             ["form", its name, [...]]
+    ["nan", its bytes]      ["part", the name of a leaf that is a list, a position in it]
 
 A tree names no module and no class to import, so it can never choose what code runs.
 """
 
 import enum
+import math
+import struct
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -33,6 +36,7 @@ REGISTER = (
 )
 
 _MAX_DEPTH = 48
+_bits = struct.Struct("<d").pack
 _SHORT = 16  # items; a longer list or dict of JSON is a leaf
 _LEAF_CLASSES = {"ndarray", "memmap", "Tensor", "Table"}
 
@@ -49,11 +53,22 @@ def is_json(value: Any, *, in_order: bool = False, depth: int = 0) -> bool:
             return False
         value = value.values()
     elif kind is not list:
-        return kind in PLAIN
-    return set(map(type, value)) <= PLAIN or (
+        return kind in PLAIN and not has_a_payload(value)
+    return is_flat(value) or (
         depth < _MAX_DEPTH
         and all(is_json(each, in_order=in_order, depth=depth + 1) for each in value)
     )
+
+
+def is_flat(items: Collection[Any]) -> bool:
+    kinds = set(map(type, items))
+    nans = (each for each in items if each != each) if float in kinds else ()
+    return kinds <= PLAIN and not any(map(has_a_payload, nans))
+
+
+def has_a_payload(value: Any) -> bool:
+    """Say whether a value is a NaN that carries a code, which JSON would drop."""
+    return type(value) is float and value != value and _bits(abs(value)) != _bits(math.nan)
 
 
 def is_long_json(value: Any) -> bool:
@@ -96,6 +111,8 @@ class Splitter:
                 )
             if self.is_leaf(value, depth):
                 return ["member", self.keep(value, path)]
+            if has_a_payload(value):
+                return ["nan", _bits(value).hex()]
             return value if type(value) in PLAIN else self._branch(value, path, depth + 1)
         except Refused:
             raise
@@ -176,6 +193,10 @@ def join(tree: Any, leaf: Callable[[Any], Any], classes: Classes | None) -> Any:
             return tree
         case ["member", name]:
             return leaf(name)
+        case ["part", name, int(position)]:
+            return leaf(name)[position]
+        case ["nan", str(bits)]:
+            return struct.unpack("<d", bytes.fromhex(bits))[0]
         case ["scalar", name]:
             return leaf(name)[()]
         case ["list", list(items)]:

@@ -92,11 +92,14 @@ class Builder:
                 watch.draws.rebase()
             with watch.running():
                 result = self._calls.result_of(item)
-            stored, holds_paths = _as_item(result, family.call, self._classes)
+            stored, split = _as_item(result, family.call, self._classes)
+            holds_paths = bool(split and split.mentions(family.call.folder))
+            pickles = effects.facts_of(split) if split else {}
+            watch.note_pickles(split.pickled if split else ())
             is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
             is_changed = bool(values and not values.inputs and self._has_changed(item, own_key))
-            if watch.signature != self._signature or holds_paths or is_due or is_changed:
-                traced = self._conclude(watch, holds_paths)
+            if watch.signature != self._signature or holds_paths or is_due or is_changed or pickles:
+                traced = self._conclude(watch, holds_paths).with_answers(pickles)
                 if traced.needs_vouching or is_changed:
                     return self._with_effects(family, stored, key, traced, is_changed)
         except Exception:
@@ -171,8 +174,8 @@ class Builder:
         self._watches.close()
 
 
-def _as_item(result: Any, call: Call, classes: Classes) -> tuple[Item, bool]:
-    """Return a result ready for a batch, and whether it holds the project's paths."""
+def _as_item(result: Any, call: Call, classes: Classes) -> tuple[Item, results.Split | None]:
+    """Return a result ready for a batch, and its parts unless it is a plain array."""
     is_plain = type(result) is np.ndarray and result.dtype.char in "?bhilqBHILQefd"
     if (
         is_plain
@@ -187,9 +190,9 @@ def _as_item(result: Any, call: Call, classes: Classes) -> tuple[Item, bool]:
             emit(header)
             arrays.write_items(result, emit)
 
-        return Item(head, {"result": Ready(ARRAY, Encoded(write, attributes))}), False
-    split = results.split(result, classes)
-    return Item(make_head(None, split.tree), split.members), split.mentions(call.folder)
+        return Item(head, {"result": Ready(ARRAY, Encoded(write, attributes))}), None
+    split = results.split(result, classes, may_pickle=call.may_pickle)
+    return Item(make_head(None, split.tree), split.members), split
 
 
 @lru_cache(maxsize=1024)

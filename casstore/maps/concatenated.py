@@ -22,7 +22,8 @@ _MAPS = 256
 class Concatenated:
     """A map's arrays, joined along their first axis. Indexing reads only the rows asked for.
 
-    A slice within one result is a view of it. `starts` has each result's first row, and the end.
+    A slice within one result is a read-only view of it.
+    `starts` has each result's first row, and the end.
     """
 
     def __init__(self, results: Sequence[Any], reader: Reader, field: str | int | None) -> None:
@@ -59,10 +60,11 @@ class Concatenated:
 
     def _read(self, number: int) -> Any:
         value, field = self._results[number], self._field
-        if field is None:
-            return value
-        is_attribute = isinstance(field, str) and not isinstance(value, dict)
-        return getattr(value, str(field)) if is_attribute else value[field]
+        if field is not None:
+            is_attribute = isinstance(field, str) and not isinstance(value, dict)
+            value = getattr(value, str(field)) if is_attribute else value[field]
+        value.flags.writeable = False  # later slices are views of it too
+        return value
 
     def __len__(self) -> int:
         return self.shape[0]

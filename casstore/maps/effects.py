@@ -17,6 +17,7 @@ from ..deps.dependencies import Dependencies
 from ..deps.generators import GENERATORS, UNSEEDED
 from ..deps.kinds import Answers
 from ..errors import Corrupt, storage_errors
+from ..model.ids import ObjectId
 
 
 def restore(resolver: Resolver, call: Subject, table: Table) -> None:
@@ -34,6 +35,12 @@ def restore(resolver: Resolver, call: Subject, table: Table) -> None:
                 if obstacle := effects.obstacle(due, item := opened(resolver, table, row)):
                     raise Corrupt(f"an item of {call.reuse.name} cannot be used: {obstacle}")
                 effects.restore_files(due, item, now)
+
+
+def pickles_in(table: Table) -> set[ObjectId]:
+    """Return what may be unpickled of items that have been judged."""
+    listed = (Dependencies.of(each) for each in table.facts if '"pickle ' in each)
+    return {id for traced in listed if traced for id in effects.pickles_in(traced.effects)}
 
 
 def opened(resolver: Resolver, table: Table, row: tuple[object, ...]) -> Artifact:

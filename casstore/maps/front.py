@@ -18,7 +18,7 @@ from ..model.units import count, first_few
 from ..posix.interrupts import uninterrupted
 from .calls import Calls
 from .driver import Driver
-from .effects import generators_kept, generators_now
+from .effects import generators_kept, generators_now, pickles_in
 from .forking import why_not_fork
 from .publishing import published
 from .results import Failure, Results
@@ -62,9 +62,8 @@ def _mapped(
     artifact, has_barred = None, driver.has_barred(table)
     if driver.is_stored and not (has_barred and driver.failed and errors == "raise"):
         artifact = published(calls, driver.index, table, listed, has_barred=has_barred)
-    results = Results[Any](
-        table if artifact is None else Table.of(artifact), calls.classes(), artifact
-    )
+    final = table if artifact is None else Table.of(artifact)
+    results = Results[Any](final, calls.classes(), artifact, pickles_in(table))
     results.built, results.failures = driver.built, driver.failures()
     results.reused = len(results) - results.built
     if results.failures and errors == "raise":
@@ -86,9 +85,10 @@ def _locked(calls: Calls, items: Sequence[Any], errors: str) -> Results[Any]:
     artifact = uninterrupted(open_locked)(
         resolver, Address(calls.name, key_of(asked), asked), identity
     )
-    results = Results[Any](Table.of(artifact), calls.classes(), artifact)
+    table = Table.of(artifact)
+    results = Results[Any](table, calls.classes(), artifact, pickles_in(table))
     results.reused = len(results)
-    uninterrupted(calls.restore)(Table.of(artifact))
+    uninterrupted(calls.restore)(table)
     with storage_errors(f"look up the map of {calls.name}"):
         lines = lines_for(str(calls.settings.lock), calls.name, identity)
     failed = sorted({int(at) for line in lines for at in line.failed.split()})

@@ -1,8 +1,7 @@
 """What a `map` returns."""
 
-import enum
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, TypeVar, overload
@@ -14,7 +13,7 @@ from ..core.batches.reader import Reader
 from ..core.batches.table import Table
 from ..core.describe import Description
 from ..core.provenance.origins import Origin
-from ..formats.instances import field_names
+from ..formats.results import sendable
 from ..formats.tree import Classes
 from ..model.canonical import Opaque, tagged
 from ..model.credentials import Hint, is_credential
@@ -59,8 +58,14 @@ class Results(Sequence[T]):
     While it exists, gc leaves them alone. It pickles by reference.
     """
 
-    def __init__(self, table: Table, classes: Classes, artifact: Artifact | None = None) -> None:
-        self._reader, self._rows, self._classes = Reader(table), table.rows, classes
+    def __init__(
+        self,
+        table: Table,
+        classes: Classes,
+        artifact: Artifact | None = None,
+        pickles: Collection[str] = (),
+    ) -> None:
+        self._reader, self._rows, self._classes = Reader(table, pickles), table.rows, classes
         self._artifact, self._id = artifact, ""
         self.built = self.reused = 0
         self.failures: list[Failure] = []
@@ -86,7 +91,8 @@ class Results(Sequence[T]):
     def __getitem__(self, index: slice) -> "Results[T]": ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Results(self._reader.table.select(range(len(self))[index]), self._classes)
+            table = self._reader.table.select(range(len(self))[index])
+            return Results(table, self._classes, None, self._reader.pickles)
         if not -len(self) <= (position := operator.index(index)) < len(self):
             raise IndexError(f"there is no result {position}, among {len(self):,}")
         return self._reader.value(self._rows.item(position), self._classes)
@@ -114,26 +120,21 @@ class Results(Sequence[T]):
         return tagged("results", self.id)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        classes = {
-            name: kind
-            for name, kind in self._classes.items()
-            if "<locals>" not in kind.__qualname__
-            and (field_names(kind) is not None or issubclass(kind, enum.Enum))
-        }
+        classes, pickles = sendable(self._classes), self._reader.pickles
         counts = {"built": self.built, "reused": self.reused}
         if self._artifact is not None:
-            return Results._of_artifact, (self._artifact, classes), counts
+            return Results._of_artifact, (self._artifact, classes, pickles), counts
         table = self._reader.table
         holders = list({artifact for artifact, _ in table.holders.values()})
-        parts = table.rows, table.packs, table.facts, table.loose
+        parts = table.rows, table.packs, table.facts, table.loose, pickles
         return Results._of_parts, (holders, classes, *parts), counts
 
     @staticmethod
-    def _of_artifact(artifact: Artifact, classes: Classes) -> "Results[Any]":
-        return Results(Table.of(artifact), classes, artifact)
+    def _of_artifact(artifact: Artifact, classes: Classes, *pickles: Any) -> "Results[Any]":
+        return Results(Table.of(artifact), classes, artifact, *pickles)
 
     @staticmethod
     def _of_parts(artifacts: list[Artifact], classes: Classes, *parts: Any) -> "Results[Any]":
-        rows, packs, facts, loose = parts
+        rows, packs, facts, loose, *pickles = parts
         holders = {e.id: (each, e) for each in artifacts for e in each.manifest.members}
-        return Results(Table(rows, packs, facts, holders, loose), classes)
+        return Results(Table(rows, packs, facts, holders, loose), classes, None, *pickles)

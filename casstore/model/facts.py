@@ -55,7 +55,7 @@ def take_facts(fields: dict[str, Any]) -> dict[str, str]:
         for part in parts
         if isinstance(part, dict)
         for name, answer in part.items()
-        if not name.startswith(("output ", "leaves "))  # what a build did is no cause of a miss
+        if not name.startswith(("output ", "leaves ", "pickle "))  # effects cause no miss
     }
 
 

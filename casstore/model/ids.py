@@ -11,7 +11,7 @@ Key = NewType("Key", str)
 """A key is the hash of a description, as 64 hex digits."""
 
 
-def object_id(data: bytes) -> ObjectId:
+def object_id(data: bytes | memoryview) -> ObjectId:
     return ObjectId(blake3(data).hexdigest())
 
 

@@ -82,11 +82,12 @@ def test_dataclasses_are_rebuilt_from_the_return_annotation(store):
         return {"a": (Tokens(np.arange(2), [Span(0, 2)], Split.TRAIN), Local(1))}
 
     assert repr(f()) == repr(f()) == repr(f.__wrapped__())
-    assert not f()["a"][0].ids.flags.writeable
+    assert f()["a"][0].ids.flags.writeable
     assert __name__ not in json.dumps(store.get("t", f.describe()).manifest.result)
 
 
-def test_a_class_that_neither_the_code_nor_the_annotation_names_is_refused(store):
+def test_a_class_that_neither_the_code_nor_the_annotation_names_needs_pickle(store):
+    store = casstore.Store(store.root, pickle=False)
     assert store.cached("f")(lambda: Span(1, 2))() == Span(1, 2)
     with pytest.raises(casstore.InvalidInput, match="-> Span"):
         store.cached("g", ignore=["kind"])(lambda kind: kind(1, 2))(Span)
@@ -218,7 +219,7 @@ def test_a_dataclasss_attributes_beyond_its_fields_are_keyed_and_never_lost(stor
         def __post_init__(self, seed):
             self.kept = seed
 
-    @store.cached("make")
+    @casstore.Store(store.root, pickle=False).cached("make")
     def make() -> Seeded:
         return Seeded(1)
 

@@ -108,7 +108,7 @@ class Fitted:
 def test_a_refusal_says_how_to_register_a_codec_and_carries_the_result(store, build):
     value = {"score": 1, "model": Fitted(), "unpicklable": lambda: 0}
     with pytest.raises(InvalidInput, match=r"model.*Fitted.*register_codec") as caught:
-        build(store, value)
+        build(casstore.Store(store.root, pickle=False), value)
     assert caught.value.result is value
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     assert not store.refs()
@@ -178,6 +178,6 @@ class UnreadableCodec:
 def test_a_result_that_its_codec_cannot_read_is_not_published(store):
     casstore.register_codec(UnreadableCodec())
     with pytest.raises(InvalidInput, match="NotImplementedError") as caught:
-        store.cached("opaque")(lambda: Opaque())()
+        store.cached("opaque", strict=True)(lambda: Opaque())()
     assert isinstance(caught.value.result, Opaque)
     assert not store.refs()

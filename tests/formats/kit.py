@@ -36,7 +36,7 @@ def cases(**values):
 
 class Trips:
     def __init__(self, folder):
-        self.store = casstore.Store(folder, durable=False)
+        self.store = casstore.Store(folder, durable=False, pickle=False)
         self._numbers = itertools.count()
         self._give = self.store.cached("give", ignore=["box"])(lambda number, box: box.pop())
         self._take = self.store.cached("take")(lambda value: 0)

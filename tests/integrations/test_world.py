@@ -90,3 +90,52 @@ def test_torch_draws_what_it_would_uncached_and_its_saved_file_comes_back(run, t
     """
     truth = run(script, CACHE="")
     assert run(script, CACHE="1") == truth and run(script, CACHE="1") == truth[1::2]
+
+
+def test_a_module_comes_back_with_its_tied_weights_and_can_be_trained(run):
+    script = """
+        import torch
+
+        @cached
+        def model():
+            print("BUILT")
+            torch.manual_seed(0)
+            net = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64))
+            net[1].weight = net[0].weight
+            net.register_buffer("scale", torch.rand(4096).bfloat16())
+            return net
+
+        net = model()
+        net(torch.ones(64)).sum().backward()
+        torch.optim.SGD(net.parameters(), 0.1).step()
+        print(net[1].weight is net[0].weight, net[0].weight.sum().item(), net.scale.sum())
+    """
+    built, found, again = run(script), run(script), run(script)
+    assert built == ["BUILT", *found] and found == again and found[0].startswith("True")
+
+
+def test_a_loader_sees_a_change_to_a_result(run):
+    script = """
+        import numpy as np, torch
+
+        array = cached(lambda: np.ones((4, 9999)))()
+        def total():
+            options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+            loader = torch.utils.data.DataLoader(array, **options)
+            return sum(each.sum().item() for each in loader)
+
+        if __name__ == "__main__":
+            array[3, -1] = 2
+            print(total())
+    """
+    assert run(script) == ["39997.0"]
+
+
+def test_every_feature_of_datasets_is_stored(store):
+    import datasets
+    from datasets.features.features import _FEATURE_TYPES
+
+    for name in ("Image", "Nifti", "Mesh", "BioSequence", "BioStructure"):
+        features = datasets.Features({"x": _FEATURE_TYPES[name](decode=False)})
+        dataset = datasets.Dataset.from_dict({"x": [{"bytes": b"1", "path": "a"}]}, features)
+        assert store.publish(name, {"v": dataset})["v"].features == features

@@ -32,7 +32,7 @@ def fragile(n, calls, how):
         os.kill(os.getpid(), signal.SIGKILL)
     if n == 3 and how == "real-time":
         os.kill(os.getpid(), signal.SIGRTMIN + 3)
-    return object() if n == 3 and how == "unstorable" else n * n
+    return iter(n for _ in ()) if n == 3 and how == "unstorable" else n * n
 
 
 POOLS = {
@@ -62,7 +62,7 @@ def test_a_failure_is_reported_by_item_and_only_that_runs_again(store, calls, wo
 
 @pytest.mark.parametrize(
     ("how", "error"),
-    [("kill", "SIGKILL"), ("real-time", "killed by signal "), ("unstorable", "cannot be stored")],
+    [("kill", "SIGKILL"), ("real-time", "killed by signal "), ("unstorable", "does not pickle")],
 )
 def test_a_worker_that_dies_fails_its_own_item_only(store, calls, how, error):
     results = store.cached(fragile).map(

@@ -1,5 +1,6 @@
 """Reads the items that a table lists."""
 
+from collections.abc import Collection
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -47,10 +48,13 @@ def _parsed(data: bytes) -> Outline:
 
 
 class Reader:
-    """A pack is fetched and mapped when the first of its items is read."""
+    """A pack is fetched and mapped when the first of its items is read.
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    `pickles` has the ids of the objects that may be unpickled.
+    """
+
+    def __init__(self, table: Table, pickles: Collection[str] = ()) -> None:
+        self.table, self.pickles = table, pickles
         self._packs: dict[int, Any] = {}
         self._maps = 0
 
@@ -85,7 +89,8 @@ class Reader:
         outline = _parsed(pages[start:end])
         if (layout := outline.array) and data + layout.size <= len(pages):
             offset = data + layout.offset
-            return np.ndarray(layout.shape, layout.dtype, pages, offset, None, layout.order)
+            array = np.ndarray(layout.shape, layout.dtype, pages, offset, None, layout.order)
+            return array.copy(layout.order)
         return results.join(outline.tree, partial(self._member, row, classes), classes)
 
     def packed(self, row: tuple[Any, ...], entry: Entry) -> memoryview:
@@ -96,12 +101,14 @@ class Reader:
     def _member(self, row: tuple[Any, ...], classes: Classes | None, name: str) -> Any:
         entry = self.outline(row).manifest.entries[name]
         if entry.id == PACKED:
-            return registry.decode_bytes(entry, self.packed(row, entry), classes)
+            return registry.decode_bytes(entry, self.packed(row, entry), classes, self.pickles)
         if entry.id in self.table.loose:
-            return registry.decode_bytes(entry, memoryview(self.table.loose[entry.id]), classes)
+            data = memoryview(self.table.loose[entry.id])
+            return registry.decode_bytes(entry, data, classes, self.pickles)
         holder, held = self._holder(entry.id)
+        decode: Any = holder._unpickle if entry.id in self.pickles else registry.decode
         with storage_errors(f"read {name!r}"):
-            value = holder._read(held, lambda _, path: registry.decode(entry, path, classes))
+            value = holder._read(held, lambda _, path: decode(entry, path, classes))
         by_reference.remember(value, holder._resolver, holder.manifest.id, entry)
         return value
 

@@ -1,8 +1,8 @@
 """The table of where each value that came out of an artifact came from, for as long as it lives.
 
-A later build finds its parents here. A large array of a cached result also has its member here: it
-is read-only and its hash is known, so the next cached step need not read it, and `multiprocessing`
-can send it by reference.
+A later build finds its parents here. A large array of a cached result also has its member here.
+While it is unchanged its hash is known, so the next cached step need not read it, and
+`multiprocessing` can send it by reference.
 """
 
 import mmap
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ...formats import memory_maps
 from ...model.ids import ObjectId
 from ...model.manifest import Entry
 from ...model.refs import Address
@@ -68,9 +69,10 @@ def origins_of(value: object) -> list[Origin] | None:
 
 
 def member_of(array: Any) -> Member | None:
-    """Return the member of a whole result, and None for a part of one or any other array."""
-    member = marked[2] if (marked := _marks.get(id(_owner(array)))) else None
-    return member if member and member.layout == _layout_of(array) else None
+    """Return the member of a whole, unchanged result, and None for any other array."""
+    member = marked[2] if (marked := _marks.get(id(owner := _owner(array)))) else None
+    is_whole = member and member.layout == _layout_of(array)
+    return member if is_whole and memory_maps.is_unchanged(owner) else None
 
 
 def _owner(value: Any) -> Any:
@@ -83,5 +85,5 @@ def _owner(value: Any) -> Any:
 
 
 def _layout_of(array: Any) -> object:
-    address, dtype = array.__array_interface__["data"], array.dtype
+    address, dtype = array.__array_interface__["data"][0], array.dtype
     return address, array.shape, array.strides, str(dtype.names), dtype

@@ -8,6 +8,7 @@ value. The project's code that a value refers to is collected, for a build to fo
 import enum
 import functools
 import gc
+import io
 import os
 import sys
 import typing
@@ -76,6 +77,8 @@ class Values:
         """Where tokenizers and images were loaded from, which counts only for code that asks."""
         self.outlets: list[Any] = []
         """The files that are open for writing."""
+        self.buffers: list[tuple[Any, int]] = []
+        """The files in memory, each with its position."""
         self.inputs: list[InputCheck] = []
         self.unreadable: list[str] = []
         self.refused: list[str] = []
@@ -84,7 +87,7 @@ class Values:
         """What to do about that, if it is not the type that is at fault."""
         self.path_text: Any = lambda file: None
         """Returns as much of a `File`'s path as the function could tell apart."""
-        self.are_arguments = False
+        self.are_arguments = self.may_change = False
         self._field: str | None = None
         self._parents: list[int] = []
         self._is_in_library = self._is_hidden = False
@@ -399,7 +402,10 @@ class Values:
     def _library_value(self, value: Any, kind: type, skip: Skip) -> str | None:
         """Describe the values that casstore knows by kind, and return None for others."""
         package, bases = package_of(kind.__module__), known.ancestry(kind)
-        if known.is_generator(kind) and self.are_arguments:
+        if kind in (io.BytesIO, io.StringIO) and self.are_arguments and not value.closed:
+            self.buffers.append((value, value.tell()))
+            return tag("buffer", self.text([value.getvalue(), value.tell(), vars(value)]))
+        if known.is_generator(kind) and self.are_arguments and not self.may_change:
             self.advice = "pass a seed in its place"
             return self._refuse(kind, "would not be advanced by a hit")
         if hasattr(kind, "__next__"):

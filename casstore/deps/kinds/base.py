@@ -53,6 +53,8 @@ class Dependency:
     is_remote: ClassVar[bool] = False
     """Whether a server must be asked, which not just anyone's facts may have us do."""
     is_an_effect: ClassVar[bool] = False
+    verb: ClassVar[str] = ""
+    """What a result with this effect would do, with `{}` for the subject."""
     is_of_the_process: ClassVar[bool] = False
     """Whether each build finds it out for itself, and takes it from no other."""
 

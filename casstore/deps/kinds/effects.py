@@ -42,7 +42,7 @@ class Written(NamedTuple):
 class Output(Existence):
     """A file, a link or a folder that the build made."""
 
-    kind, is_an_effect = "output", True
+    kind, is_an_effect, verb = "output", True, "write {}"
 
     @property
     def stays_in_its_place(self) -> bool:
@@ -67,6 +67,17 @@ class GeneratorAfter(Dependency):
     """The state in which the build left a global random generator. A map leaves it as it was."""
 
     kind, is_an_effect, is_of_the_process = "leaves", True, True
+    verb = "set {}"
 
     def holds(self, then: str, now: Answers) -> bool:
         return now.generators is not None
+
+
+class Pickled(Dependency):
+    """The id of a member that a hit unpickles. That can do anything, and is never done already."""
+
+    kind, is_an_effect, is_of_the_process = "pickle", True, True
+    verb = "be unpickled"
+
+    def holds(self, then: str, now: Answers) -> bool:
+        return False

@@ -195,7 +195,7 @@ class DependencyCollector:
         if Use.CLOCK in mentions.clock or any(map(SQL_CLOCK.search, list(mentions.literals))):
             said.add(unseen.CLOCK)
         is_drawn = "matplotlib.pyplot" in mentions.modules and has_an_open_figure()
-        if is_drawn and not world.files.outputs:
+        if is_drawn and not (world.files.outputs or trace.returns_a_figure):
             said.add(unseen.changes("it leaves a figure for pyplot to show"))
         if trace.listed_environment is Mark.PROJECT and not trace.activity.commands:
             said.add(unseen.ENVIRONMENT)

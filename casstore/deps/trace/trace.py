@@ -59,7 +59,7 @@ class Trace:
         """Those that the project's own code has asked for."""
         self.listed_environment = tap.Mark.NONE
         self.set_variables: set[str] = set()
-        self.has_odd_patterns = False
+        self.has_odd_patterns = self.returns_a_figure = False
         self.questions: dict[Dependency, str | None] = {}
         """What inner calls and the like depended on, with absolute paths, and any known answer."""
         self.settings: dict[str, str] = {}

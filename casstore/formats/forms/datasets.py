@@ -6,17 +6,13 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
+from datasets.features.features import _FEATURE_TYPES
 from datasets.table import InMemoryTable
 from datasets.utils.py_utils import asdict
 
 from ...errors import InvalidInput
 from .form import Form
 
-_FEATURES = {
-    "Value", "ClassLabel", "List", "LargeList", "Sequence", "Array2D", "Array3D", "Array4D",
-    "Array5D", "Translation", "TranslationVariableLanguages", "Audio", "Image", "Video", "Pdf",
-    "Json",
-}  # fmt: skip
 _FORMATS = {None, "python", "arrow", "numpy", "pandas", "polars", "torch", "tensorflow", "jax"}
 
 
@@ -35,7 +31,7 @@ def _split(dataset: Any) -> list[Any]:
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
     """`datasets` would look any other type's name up among its own globals."""
-    if isinstance(name := fields.get("_type"), str) and name not in _FEATURES:
+    if isinstance(name := fields.get("_type"), str) and name not in _FEATURE_TYPES:
         raise ValueError(f"it has a feature of the unknown type {name!r}")
     return fields
 

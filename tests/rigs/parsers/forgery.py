@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import decimal
 import fractions
+import io
 import json
 import pathlib
 import resource
@@ -45,6 +46,11 @@ HOSTILE = [
 ]
 
 
+def _tiff(image):
+    image.save(file := io.BytesIO(), "TIFF")
+    return file.getvalue()
+
+
 def samples():
     """Return values that between them use every form but those of torch and Hugging Face."""
     import argparse
@@ -55,6 +61,7 @@ def samples():
     import pytz
     import xarray as xr
     from PIL import Image
+    from PIL.PngImagePlugin import iTXt
     from PIL.TiffImagePlugin import IFDRational
     from scipy import sparse
 
@@ -78,6 +85,7 @@ def samples():
         *(sparse.coo_array(eye).asformat(name) for name in ("csr", "bsr", "coo", "dia", "lil")),
         *(xr.DataArray([1, 2], {"x": [3, 4]}), xr.Dataset({"a": ("x", [1])})),
         *(Image.new("P", (2, 1)), Image.new("L", (0, 1)), IFDRational(1, 2)),
+        *(iTXt("a", "en", "b"), Image.open(io.BytesIO(_tiff(Image.new("L", (1, 1)))))),
     ]
 
 
