@@ -106,6 +106,8 @@ class Lookup:
         barred = self.judge.barred(variant)
         if barred and (unseen.has_effects(barred) or _built(found._opened) < self._since):
             return self._spend(variant, f"its result is not reused, since {barred[0]}")
+        if not variant.traced.needs_vouching:
+            return Hit(found, variant)
         [admitted] = self.judge.admitted([Offer(variant, short_key(self._call.address.key), found)])
         if isinstance(admitted, str):
             return self._spend(variant, admitted)

@@ -81,9 +81,10 @@ class TracedJob:
     @property
     def pickles(self) -> Collection[ObjectId]:
         """What may be unpickled of the result that was found or built."""
-        if not self.resolver.settings.pickle:
+        traced = self._variant.traced
+        if not (self.resolver.settings.pickle and (self._locked or traced.needs_vouching)):
             return ()
-        return effects.pickles_in(self._locked or self._variant.traced.effects)
+        return effects.pickles_in(self._locked or traced.effects)
 
     def _answers(self) -> Answers:
         return Answers(self._call.project, self._call.store)
@@ -94,7 +95,8 @@ class TracedJob:
         for name, state in self._states.items():
             generators.restore(name, state)
         self.report()
-        self.pass_on(self._variant.traced, self._unseen)
+        if trace.is_open() or tap.is_inherited():
+            self.pass_on(self._variant.traced, self._unseen)
 
     def pass_on(
         self, traced: Dependencies, said: Iterable[str] = (), more: Iterable[File] = ()

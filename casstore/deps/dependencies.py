@@ -42,7 +42,7 @@ class Dependencies(NamedTuple):
     @property
     def needs_vouching(self) -> bool:
         """Whether a hit may write a file, set a generator, unpickle or ask a server."""
-        return any(each.is_an_effect or each.is_remote for each in map(Dependency.of, self.answers))
+        return _needs_vouching(*self.answers)
 
     @property
     def code(self) -> dict[str, str]:
@@ -65,6 +65,11 @@ class Dependencies(NamedTuple):
                         answers, unseen, fields.get("catches") is not False, vouchers
                     )
         return None
+
+
+@lru_cache(maxsize=256)  # each hit asks
+def _needs_vouching(*questions: str) -> bool:
+    return any(each.is_an_effect or each.is_remote for each in map(Dependency.of, questions))
 
 
 NOTHING_TRACED = Dependencies({}, [])

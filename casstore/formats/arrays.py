@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -60,14 +60,6 @@ class Layout(NamedTuple):
 
 def over(pages: Pages, attributes: dict[str, Any]) -> NDArray[Any]:
     return Layout.of(attributes).over(pages)
-
-
-def reader(
-    attributes: dict[str, Any], *, writable: bool = False
-) -> Callable[[str, int], NDArray[Any]]:
-    layout = Layout.of(attributes)
-    mapped = memory_maps.copy_on_write if writable else memory_maps.read_only
-    return lambda path, size: layout.over(mapped(path, size))
 
 
 def write_items(array: NDArray[Any], emit: Emit) -> None:
@@ -131,7 +123,7 @@ class ArrayCodec:
         return Encoded(write, attributes_of(array.dtype, array.shape, fortran, len(head)))
 
     def decode(self, path: str, size: int, attributes: dict[str, Any]) -> NDArray[Any]:
-        return reader(attributes)(path, size)
+        return over(memory_maps.read_only(path, size), attributes)
 
     def over(self, pages: Pages, attributes: dict[str, Any]) -> NDArray[Any]:
         array = over(pages, attributes)

@@ -1,7 +1,7 @@
 """The registry picks a kind for each value, and reads each stored member by its kind."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,9 +16,8 @@ from .bundles import BadPickle
 from .codecs import BUILT_IN, FRAME, Encoded, Pages, built_in, codec_for, registered
 from .forms import form_for
 
-_SMALL = (
-    1024  # bytes; such a member is hashed once and remembered, as to open it is a tenth of a hit
-)
+# Bytes. Such a member is hashed once and remembered, since to open it is a tenth of a hit.
+_SMALL = 4095
 _CHEAP = 1 << 24  # bytes
 
 
@@ -81,19 +80,23 @@ def _holds_more_than_dicts(value: Any) -> bool:
 
 @lru_cache(maxsize=256)
 @uninterrupted
-def _array_reader(attributes: str, writable: bool) -> Callable[[str, int], Any]:
-    """Return a reader for arrays of one type. A job meets the same few types again and again."""
-    from .arrays import reader
+def _layout(attributes: str) -> Any:
+    """A job meets the same few types of array again and again."""
+    from .arrays import Layout
 
-    return reader(json.loads(attributes), writable=writable)
+    return Layout.of(json.loads(attributes))
 
 
 def decode(entry: Entry, path: str, classes: tree.Classes | None = None) -> Any:
     """Read a member. A cached function's result has `classes` that it may hold, and is writable."""
     try:
         kind, size, is_writable = entry.kind, entry.size, classes is not None
+        if kind == ARRAY and is_writable and size <= _SMALL:
+            array = _layout(entry.attributes_text).over(_remembered(path, entry.id, size))
+            return array.copy("A")
         if kind == ARRAY:
-            return _array_reader(entry.attributes_text, is_writable)(path, size)
+            mapped = memory_maps.copy_on_write if is_writable else memory_maps.read_only
+            return _layout(entry.attributes_text).over(mapped(path, size))
         if kind == bundles.KIND:
             return bundles.decode(path, size, entry.attributes, classes)
         if kind == FRAME and is_writable:

@@ -14,6 +14,7 @@ from ...model.ids import ObjectId, object_id
 from ...model.manifest import ARRAY, Entry, Manifest
 from .. import by_reference
 from ..artifact import Artifact
+from ..provenance import origins
 from ..unstored import InMemory
 from .table import ALIGNMENT, PACKED, BatchIndex, Row, Table, object_in
 
@@ -90,7 +91,7 @@ class Reader:
         if (layout := outline.array) and data + layout.size <= len(pages):
             offset = data + layout.offset
             array = np.ndarray(layout.shape, layout.dtype, pages, offset, None, layout.order)
-            return array.copy(layout.order)
+            return origins.marked_like(pages, array.copy(layout.order))
         return results.join(outline.tree, partial(self._member, row, classes), classes)
 
     def packed(self, row: tuple[Any, ...], entry: Entry) -> memoryview:
@@ -101,7 +102,8 @@ class Reader:
     def _member(self, row: tuple[Any, ...], classes: Classes | None, name: str) -> Any:
         entry = self.outline(row).manifest.entries[name]
         if entry.id == PACKED:
-            return registry.decode_bytes(entry, self.packed(row, entry), classes, self.pickles)
+            value = registry.decode_bytes(entry, self.packed(row, entry), classes, self.pickles)
+            return origins.marked_like(self.pack(Row._make(row).pack), value)
         if entry.id in self.table.loose:
             data = memoryview(self.table.loose[entry.id])
             return registry.decode_bytes(entry, data, classes, self.pickles)

@@ -51,6 +51,13 @@ def mark(value: object, origin: Origin) -> None:
         _marks[id(owner)] = reference, origin, None
 
 
+def marked_like(source: object, copy: Any) -> Any:
+    """Give a value the origin of the pages that it was copied from, and return it."""
+    if marked := _marks.get(id(source)):
+        mark(copy, marked[1])
+    return copy
+
+
 def mark_member(array: Any, member: Member) -> None:
     """Add its member to the mark of an array, if that is a map of the member's own file."""
     if type(owner := _owner(array)) is mmap.mmap and (marked := _marks.get(id(owner))):
