@@ -1,6 +1,7 @@
 """The tests' table of edits, tried on each caching library. It counts, and times nothing."""
 
 import collections
+from collections.abc import Iterable
 from pathlib import Path
 
 from tests.rigs.edits.table import HARMLESS, STALE
@@ -39,18 +40,24 @@ def outcome(edit: Edit, folder: Path, setup: str) -> str:
     return NEEDLESS_MISS if after.built and edit in HARMLESS else RIGHT
 
 
+def scores(library: str, outcomes: Iterable[tuple[object, str]]) -> list[Figure]:
+    """Count a library's outcomes, and print each case that it gets wrong."""
+    counts: collections.Counter[str] = collections.Counter()
+    for case, found in outcomes:
+        counts[found] += 1
+        if found != RIGHT:
+            print(f"{library}, {found}: {case}", flush=True)
+    limit = 0 if library == "casstore" else None
+    return [
+        Figure(f"{library}: {kind}", counts[kind], None if kind == RIGHT else limit, unit="")
+        for kind in (RIGHT, STALE_HIT, NEEDLESS_MISS, ERROR)
+    ]
+
+
 def edits(scratch: Path) -> Result:
     figures = []
     for library, setup in SETUPS.items():
-        counts: collections.Counter[str] = collections.Counter()
-        for number, edit in enumerate((*STALE, *HARMLESS)):
-            counts[found := outcome(edit, scratch / library / str(number), setup)] += 1
-            if found != RIGHT:
-                print(f"{library}, {found}: {edit}", flush=True)
-        limit = 0 if library == "casstore" else None
-        figures.append(Figure(f"{library}: {RIGHT}", counts[RIGHT], unit=""))
-        figures += [
-            Figure(f"{library}: {kind}", counts[kind], limit, unit="")
-            for kind in (STALE_HIT, NEEDLESS_MISS, ERROR)
-        ]
+        rows = enumerate((*STALE, *HARMLESS))
+        tried = ((it, outcome(it, scratch / library / str(n), setup)) for n, it in rows)
+        figures += scores(library, tried)
     return Result("Ordinary edits", {}, figures)

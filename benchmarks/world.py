@@ -1,6 +1,5 @@
 """What it costs to watch files and programs, and how many changes to them each library notices."""
 
-import collections
 import itertools
 import os
 import subprocess
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import casstore
 from casstore.deps.world import activity
-from tests.world.cases import CASES, ERROR, NEEDLESS, RIGHT, STALE
+from tests.world.cases import CASES
 
-from .edits import SETUPS
+from .edits import SETUPS, scores
 from .harness import SCALE, Contender, Figure, Result, race, ratio, spawn
 
 FILES = int(100_000 * SCALE)
@@ -29,17 +28,9 @@ casstore.Store("store").cached(read_all)(*map(int, sys.argv[1:]))
 def world(scratch: Path) -> Result:
     figures = []
     for library in ("casstore", "joblib", "cash-lib"):
-        counts: collections.Counter[str] = collections.Counter()
-        for number, case in enumerate(CASES):
-            counts[found := case.outcome(scratch / library / str(number), SETUPS[library])] += 1
-            if found != RIGHT:
-                print(f"{library}, {found}: {case}", flush=True)
-        limit = 0 if library == "casstore" else None
-        figures.append(Figure(f"{library}: {RIGHT}", counts[RIGHT], unit=""))
-        figures += [
-            Figure(f"{library}: {kind}", counts[kind], limit, unit="")
-            for kind in (STALE, NEEDLESS, ERROR)
-        ]
+        setup, rows = SETUPS[library], enumerate(CASES)
+        tried = ((it, it.outcome(scratch / library / str(n), setup)) for n, it in rows)
+        figures += scores(library, tried)
     return Result("Changes outside the code", {}, figures)
 
 

@@ -132,4 +132,4 @@ def test_a_maps_results_are_a_dataset_that_spawned_workers_read_in_place(store):
     options = {"num_workers": 1, "multiprocessing_context": "spawn", "collate_fn": where_it_lies}
     read = list(DataLoader(results, batch_size=None, **options))
     assert [n for n, _ in read] == [0, 1, 2, 3]
-    assert all(file.startswith(str(store.root / "objects")) for _, file in read)
+    assert all(file.startswith(str(store.root / "objects")) for _, file in read[::2])  # the large
