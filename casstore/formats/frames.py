@@ -15,6 +15,7 @@ from .codecs import Encoded, Pages
 from .compare import has_payloads, same
 
 _SAMPLE = 2  # rows
+_WIDE = 50  # columns; with a block for each, pandas is slow, and past 100 it warns
 # Arrow forgets that a frame's columns were a `RangeIndex`. Saying so in an attribute leaves the
 # member's bytes alone, on which the keys of descriptions rest.
 _NUMBERED = "numbered"
@@ -42,6 +43,8 @@ def over(pages: Pages, attributes: dict[str, Any]) -> Any:
 def writable_over(pages: Pages, attributes: dict[str, Any]) -> Any:
     """Arrow marks the columns that it maps as read-only, though these `pages` are private."""
     frame, whole = over(pages, attributes), np.frombuffer(pages, np.uint8)
+    if sum(isinstance(each.values, np.ndarray) for each in frame._mgr.blocks) > _WIDE:
+        frame = frame.copy()  # which joins its blocks
     for block in frame._mgr.blocks:
         if not isinstance(values := block.values, np.ndarray):
             inner = [getattr(values, name, None) for name in ("_ndarray", "_data", "_mask")]

@@ -6,6 +6,7 @@ only `bundles.over` does, and only for a caller who has checked who made those v
 
 import io
 import pickle
+import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from ..posix.interrupts import calling_out
 
 KIND = "pickle"
 
+_GENERATORS = ("numpy.random.mtrand", "_rand"), ("random", "_inst")
 _IN_THE_STREAM = 1 << 12  # bytes; a smaller buffer is not worth a place of its own
 
 
@@ -46,6 +48,10 @@ class _Pickler(pickle.Pickler):
             raise InvalidInput("it holds a Secret", advice="leave that out")
         if str(kind.__module__).startswith("PIL.") and getattr(value, "n_frames", 1) > 1:
             raise InvalidInput("it has frames that a pickle would lose", advice="return a list")
+        if is_a_writable_map(value):
+            raise InvalidInput("it writes to a file", advice="return np.asarray() of it")
+        if name := global_generator(value):  # a copy would ignore the program's seed
+            return pkgutil.resolve_name, (name,)
         if issubclass(kind, type) or kind is FunctionType:
             self.named.append(value)
         elif kind is getattr(sys.modules.get("torch"), "Tensor", None):
@@ -56,6 +62,18 @@ class _Pickler(pickle.Pickler):
             # A buffer that is read-only now would come back so.
             return NotImplemented if value.flags.writeable else value.copy("K").__reduce_ex__(5)
         return NotImplemented
+
+
+def is_a_writable_map(value: Any) -> bool:
+    return type(value).__name__ == "memmap" and getattr(value, "mode", None) in ("r+", "w+")
+
+
+def global_generator(value: Any) -> str | None:
+    """Return the name of the global random generator that a value is, if it is one."""
+    for module, name in _GENERATORS:
+        if value is not None and getattr(sys.modules.get(module), name, None) is value:
+            return f"{module}:{name}"
+    return None
 
 
 def dumped(value: Any) -> Pickle:

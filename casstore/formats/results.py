@@ -24,7 +24,7 @@ from . import bundles, registry, tree
 from .codecs import registered
 from .forms import STANDARD, form_for
 from .instances import field_names
-from .pickles import Pickle
+from .pickles import Pickle, is_a_writable_map
 
 PICKLED = ".pickled"
 """No part of a result gets this name."""
@@ -96,6 +96,8 @@ class _Splitter(tree.Splitter):
             return Split(self.members, root, [root, *self.texts])
         bundle, hasher = bundles.Bundle({}), blake3()
         try:
+            if object in map(type, self.leftovers):
+                raise InvalidInput("a sentinel would come back as another", advice="use an enum")
             encoded = bundle.encoded(bundle.pickle(self.leftovers))
         except InvalidInput as error:
             kinds = first_few(sorted({type(each).__name__ for each in self.leftovers}), 3)
@@ -110,6 +112,8 @@ class _Splitter(tree.Splitter):
         kind = type(value)
         if kind in tree.PLAIN:
             return not depth or (kind is str and len(value) > _INLINE)
+        if self._may_pickle and is_a_writable_map(value):
+            raise InvalidInput("is a map of a file")
         if kind in _LONG:
             return len(value) > _LONG[kind] or tree.is_long_json(value)
         if kind is bytes or tree.leaf_codec(value):

@@ -115,7 +115,8 @@ class Memorized:
         inner = func.func if isinstance(func, functools.partial) else func
         named = inner if hasattr(inner, "__name__") else type(inner)
         parts = getattr(named, "__module__", None), getattr(named, "__qualname__", named.__name__)
-        self.name = ".".join(filter(None, parts))
+        name = ".".join(filter(None, parts)).removesuffix(".uncached")
+        self.name = name.replace("__mp_main__", "__main__")
         entries = [*_parameters_for(ignore, func), "unseen:arguments"]
         self._is_ours = _is_the_users(inner)
         target = func if self._is_ours else functools.partial(_call, func)
@@ -201,9 +202,15 @@ class Memorized:
         found: Any = inspect.getmodule(self.func)
         for part in getattr(self.func, "__qualname__", "").split("."):
             found = getattr(found, part, None)
-        if found is self:
+        if found is self and self.func.__module__ != "__main__":
             return self.func.__qualname__
-        return Memorized, (self._store, self.func, self.ignore, self._is_valid)
+        func = self.uncached if found is self else self.func
+        return Memorized, (self._store, func, self.ignore, self._is_valid)
+
+    @property
+    def uncached(self) -> Any:
+        """A copy of the function that a worker can be sent, as a cached function has."""
+        return self._cached.uncached
 
 
 class _UnlessUnkeyed(NamedTuple):

@@ -1,5 +1,6 @@
 """A hit leaves the files and the random generators as the function would have."""
 
+import ctypes
 import os
 import random
 import shutil
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from casstore import ItemsFailed, Mirror, Store
+from casstore import File, ItemsFailed, Mirror, Store
 from tests.kit import Tally, eventually, everything_in, python, tree
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -326,3 +327,19 @@ def test_a_result_that_holds_the_projects_path_misses_in_another(store, tmp_path
             [sys.executable, folder / "job.py", store.root], text=True
         )
         assert printed == f"{folder}/job.py.txt\n"
+
+
+def test_a_variable_that_native_code_found_unset_counts(store, monkeypatch):
+    cached = store.cached("f", strict=True)(lambda: bool(ctypes.CDLL(None).getenv(b"MODE".lower())))
+    assert not cached()
+    monkeypatch.setenv("mode", "a")
+    assert cached()
+
+
+def test_a_folder_that_an_inner_call_was_given_counts(store):
+    inner = store.cached("inner")(lambda folder: len(os.listdir(folder)))
+    outer = store.cached("outer", strict=True)(lambda: inner(File("DATA".lower())))
+    os.mkdir("data")
+    for count in (1, 2):
+        Path(f"data/{count}").touch()
+        assert outer() == count

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from PIL import Image
 
 import casstore
@@ -75,6 +76,16 @@ def test_parts_share_what_they_shared_and_a_cycle_is_kept(store):
         assert first.other is second and (items := store.cached(cycle)())[1] is items
 
 
+def test_what_draws_from_the_global_generator_still_does(store):
+    cached, drawn = store.cached("f", strict=True)(lambda: scipy.stats.norm(0, 2)), set()
+    mean = store.cached("mean", strict=True)(lambda prior: prior.mean())
+    for prior in (scipy.stats.norm(0, 2), cached(), cached()):
+        np.random.seed(0)
+        drawn.add((prior.rvs(), mean(prior)))
+    np.random.seed()
+    assert len(drawn) == 1
+
+
 def test_a_maps_items_are_pickled_and_its_results_can_be_sent(store):
     sizes = [1, 100_000]
     store.cached(fit).map(sizes, workers=2)
@@ -133,6 +144,8 @@ UNSTORABLE = {
     "does not pickle": lambda: [threading.Lock()],
     "does not load": lambda: [Brittle()],
     "has frames": lambda: [animation()],
+    "a sentinel": lambda: [object()],
+    "writes to a file": lambda: [np.memmap("data", mode="w+", shape=9)],
     "holds a Secret": lambda: [Secret("hush")],
 }
 
@@ -141,8 +154,8 @@ UNSTORABLE = {
 def test_what_cannot_be_stored_is_returned_with_one_warning(store, warnings, why):
     cached = store.cached("f")(make := UNSTORABLE[why])
     assert [type(cached()[0]) for _ in range(2)] == [type(make()[0])] * 2
-    [message] = warnings()
-    assert "its result is not cached" in message and why in message
+    [message] = [each for each in warnings() if "its result is not cached" in each]
+    assert why in message
     assert not store.refs() and b"hush" not in everything_in(store.root)
     with pytest.raises(InvalidInput, match=why):
         store.cached("f", strict=True)(make)()

@@ -73,6 +73,13 @@ def test_a_member_stays_read_only_and_a_result_is_mapped(store):
         assert type(origins._owner(array)).__name__ == "mmap"
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_wide_frame_takes_another_column_without_a_warning(store):
+    wide = store.cached("f")(lambda: pd.DataFrame(np.ones((9, 300))).add_prefix("c"))()
+    wide["label"], wide.iloc[0, 0] = 1, 2
+    assert wide.iloc[0].sum() == 302
+
+
 def test_a_changed_array_never_passes_for_the_stored_one(store):
     make = store.cached("make")(lambda: np.ones(300_000))
     total = store.cached("total")(lambda array: float(array.sum()))

@@ -175,6 +175,15 @@ SEARCH = """
     search = GridSearchCV(pipeline, {"svc__C": [1, 2]}, cv=2, n_jobs=2, error_score="raise")
     print(search.fit(*load_iris(return_X_y=True)).cv_results_["mean_test_score"])
 """
+PARALLEL = """
+    from joblib import Memory, Parallel, delayed
+
+    @(memory or Memory()).cache
+    def square(number):
+        return number**2
+
+    print(Parallel(2)(delayed(square)(each) for each in range(3)), square(2))
+"""
 MASKER = """
     import nibabel, numpy as np
     from nilearn.maskers import NiftiMasker
@@ -188,7 +197,7 @@ MASKER = """
 """
 
 
-@pytest.mark.parametrize("script", [SEARCH, MASKER], ids=["scikit-learn", "nilearn"])
+@pytest.mark.parametrize("script", [SEARCH, PARALLEL, MASKER], ids=["sklearn", "joblib", "nilearn"])
 def test_a_library_builds_once_in_all_its_processes(here, script):
     def run(memory):
         (here / "job.py").write_text(

@@ -62,6 +62,7 @@ def fitting_data(estimator):
 
 def test_scikit_learns_estimators_come_back_and_predict_the_same(store, caplog):
     cached, fitted, rebuilt = store.cached(fit), [], []
+    keyed = store.cached("next")(lambda model: type(model).__name__)
     with warnings.catch_warnings(action="ignore"):
         for name, kind in all_estimators():
             try:
@@ -73,6 +74,7 @@ def test_scikit_learns_estimators_come_back_and_predict_the_same(store, caplog):
                 assert type(found) is kind and found is not built
                 rebuilt += [name] * (BUILDS.count(name) > 1)
                 np.testing.assert_equal(outcome(found, data), outcome(built, data), name)
+                assert keyed(found) == name
                 fitted.append(name)
     missing = {name for name, _ in all_estimators()} - set(fitted)
     assert len(fitted) >= 205 and not rebuilt, (missing, rebuilt, caplog.text)

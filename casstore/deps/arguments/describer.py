@@ -23,6 +23,7 @@ from ...core.describe import Description, encoded
 from ...errors import Error, InvalidInput
 from ...formats.codecs import codec_for
 from ...formats.forms import STANDARD, form_for
+from ...formats.pickles import global_generator
 from ...local.store import LocalStore
 from ...model.calls import ORDER
 from ...model.canonical import Opaque, encode
@@ -405,10 +406,14 @@ class Values:
         if kind in (io.BytesIO, io.StringIO) and self.are_arguments and not value.closed:
             self.buffers.append((value, value.tell()))
             return tag("buffer", self.text([value.getvalue(), value.tell(), vars(value)]))
-        if known.is_generator(kind) and self.are_arguments and not self.may_change:
+        # A fitted model keeps a generator. If the call does advance it, that shows as a change.
+        is_a_part = self.are_arguments and self._is_in_library
+        if is_a_part and (name := global_generator(value)):
+            return tag("generator", quote(name))
+        if known.is_generator(kind) and self.are_arguments and not (self.may_change or is_a_part):
             self.advice = "pass a seed in its place"
             return self._refuse(kind, "would not be advanced by a hit")
-        if hasattr(kind, "__next__"):
+        if hasattr(kind, "__next__") and not (is_a_part and not is_exempt(package)):
             return self._refuse(kind, "cannot be read without using it up")
         if kind is MappingProxyType or issubclass(kind, MappingView) or kind is type(os.environ):
             return tag(
