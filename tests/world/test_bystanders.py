@@ -96,7 +96,7 @@ def test_a_kernels_sockets_are_no_use_of_the_network(here):
             client.stop_channels()
             manager.shutdown_kernel(now=True)
     assert ["BUILT" in "".join(each) for each in printed] == [True, False]
-    assert "casstore" not in "".join(printed[0] + printed[1])
+    assert "WARNING" not in "".join(printed[0] + printed[1])
 
 
 JOB = """

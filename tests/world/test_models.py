@@ -50,6 +50,14 @@ def outcome(model, data):
     return {k: each for k, each in vars(model).items() if isinstance(each, np.ndarray | float)}
 
 
+def assert_close(one, other, name):
+    """BLAS rounds by where its operands lie in memory."""
+    if isinstance(one, np.ndarray) and one.dtype.kind == "f":
+        np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-9, err_msg=name)
+    else:
+        np.testing.assert_equal(one, other, name)
+
+
 def fitting_data(estimator):
     for data in INPUTS:
         try:
@@ -73,7 +81,7 @@ def test_scikit_learns_estimators_come_back_and_predict_the_same(store, caplog):
                 built, found = (seeded(cached, estimator, data) for _ in range(2))
                 assert type(found) is kind and found is not built
                 rebuilt += [name] * (BUILDS.count(name) > 1)
-                np.testing.assert_equal(outcome(found, data), outcome(built, data), name)
+                assert_close(outcome(found, data), outcome(built, data), name)
                 assert keyed(found) == name
                 fitted.append(name)
     missing = {name for name, _ in all_estimators()} - set(fitted)
