@@ -13,14 +13,14 @@ from contextlib import suppress
 from types import MethodType
 from typing import Any, NamedTuple
 
-from .. import Description, InvalidInput, Miss, Store
-from ..errors import missing_extra
+import casstore
 
-try:
-    import joblib
-    from joblib.memory import NotMemorizedResult
-except ImportError as error:
-    raise missing_extra("casstore.Memory", "joblib") from error
+from ._versions import require
+
+require("joblib", extra="joblib", at_least="1.4", below="2")
+
+import joblib  # noqa: E402
+from joblib.memory import NotMemorizedResult  # noqa: E402
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -37,7 +37,7 @@ class Memory(joblib.Memory):
 
     def __init__(
         self,
-        location: str | os.PathLike[str] | Store | None = None,
+        location: str | os.PathLike[str] | casstore.Store | None = None,
         backend: str = "local",
         mmap_mode: str | None = None,
         compress: object = False,
@@ -45,18 +45,20 @@ class Memory(joblib.Memory):
         backend_options: object = None,
     ) -> None:
         if backend != "local":
-            raise InvalidInput(
+            raise casstore.InvalidInput(
                 f"casstore has no backend {backend!r}", advice="pass a Store that has mirrors"
             )
         super().__init__(None, verbose=verbose)
         self.mmap_mode, self.compress = mmap_mode, compress
-        if isinstance(location, Store):
-            self.store: Store | None = location
+        if isinstance(location, casstore.Store):
+            self.store: casstore.Store | None = location
             self.location: Any = str(location.root)
         else:
             self.location = location
             folder = None if location is None else os.path.expanduser(location)
-            self.store = None if folder is None else Store(os.path.join(folder, "casstore"))
+            self.store = (
+                None if folder is None else casstore.Store(os.path.join(folder, "casstore"))
+            )
 
     def cache(
         self,
@@ -67,7 +69,7 @@ class Memory(joblib.Memory):
         cache_validation_callback: Validator | None = None,
     ) -> Any:
         if not (cache_validation_callback is None or callable(cache_validation_callback)):
-            raise InvalidInput("cache_validation_callback needs to be callable")
+            raise casstore.InvalidInput("cache_validation_callback needs to be callable")
         if func is None:
             return functools.partial(
                 self.cache, ignore=ignore, cache_validation_callback=cache_validation_callback
@@ -108,7 +110,7 @@ class Memorized:
     """A cached function, with the methods of joblib's."""
 
     def __init__(
-        self, store: Store, func: Any, ignore: list[str], is_valid: Validator | None
+        self, store: casstore.Store, func: Any, ignore: list[str], is_valid: Validator | None
     ) -> None:
         functools.update_wrapper(self, func, updated=())
         self.func, self.ignore, self._store, self._is_valid = func, ignore, store, is_valid
@@ -165,13 +167,13 @@ class Memorized:
             self._forget(args, kwargs)
         return self._spelt(args, kwargs)
 
-    def _description(self, args: Args, kwargs: Kwargs) -> Description:
+    def _description(self, args: Args, kwargs: Kwargs) -> casstore.Description:
         spelt, named = self._spelt(args, kwargs)
-        description: Description = self._cached.describe(*spelt, **named)
+        description: casstore.Description = self._cached.describe(*spelt, **named)
         return description
 
     def _metadata(self, args: Args, kwargs: Kwargs) -> dict[str, Any] | None:
-        with suppress(Miss):
+        with suppress(casstore.Miss):
             description = self._description(args, kwargs)
             with self._store.get(self.name, description) as artifact:
                 made = artifact.provenance
@@ -185,7 +187,7 @@ class Memorized:
         return None
 
     def _forget(self, args: Args, kwargs: Kwargs) -> None:
-        with suppress(Miss, InvalidInput):
+        with suppress(casstore.Miss, casstore.InvalidInput):
             self._store.remove(self.name, self._description(args, kwargs))
 
     def __repr__(self) -> str:
@@ -222,7 +224,9 @@ class _UnlessUnkeyed(NamedTuple):
         pass
 
     def __exit__(self, kind: object, error: object, _: object) -> bool:
-        is_unkeyed = isinstance(error, InvalidInput) and f" of {self.name}: " in error.reason
+        is_unkeyed = (
+            isinstance(error, casstore.InvalidInput) and f" of {self.name}: " in error.reason
+        )
         if is_unkeyed and self.name not in _told:
             _told.add(self.name)
             _log.warning("%s is not cached: %s", self.name, error)
@@ -232,12 +236,12 @@ class _UnlessUnkeyed(NamedTuple):
 class Shelved:
     """Stands for a stored result. It is small, and pickles by reference."""
 
-    def __init__(self, store: Store, returned: Any) -> None:
+    def __init__(self, store: casstore.Store, returned: Any) -> None:
         self._store, self._returned = store, returned
 
     def get(self) -> Any:
         if self._returned is None:
-            raise Miss("the shelved result was cleared")
+            raise casstore.Miss("the shelved result was cleared")
         return self._returned.value()
 
     def clear(self) -> None:
@@ -276,7 +280,7 @@ def _parameters_for(ignore: list[str], func: Any) -> list[str]:
     return [starred.get(each, each) for each in ignore]
 
 
-def _remove(store: Store, refs: Iterable[Any]) -> None:
+def _remove(store: casstore.Store, refs: Iterable[Any]) -> None:
     for ref in [each for each in refs if not each.pinned]:
-        with suppress(Miss):
-            store.remove(ref.name, Description(ref.text))
+        with suppress(casstore.Miss):
+            store.remove(ref.name, casstore.Description(ref.text))
