@@ -169,7 +169,7 @@ class Call(TracedJob):
             raise
         try:
             split = results.split(result, self.classes(), may_pickle=self.may_pickle)
-            watch.note_pickles(split.pickled)
+            watch.note_named(split.named)
             traced = watch.facts(self._now.next(), holds_paths=split.mentions(self.folder))
             traced = self._vouched(traced.with_answers(facts_of(split)))
             content = self._content(
@@ -236,7 +236,7 @@ class Call(TracedJob):
             except Exception:
                 self._failed(watch)
                 raise
-            watch.note_pickles(batches.pickled)
+            watch.note_named(batches.named)
             traced = watch.facts(self._now.next(), holds_paths=batches.mentions_folder)
             traced = self._vouched(traced.with_answers(batches.facts))
             left = [part_for(*each, lambda _: False) for each in self._effects(traced, {}).items()]

@@ -37,8 +37,6 @@ from .function import OUTERMOST, Function
 from .prediction import prediction_for, reads_origins
 from .subject import Subject, address_of
 
-_MAY_CHANGE = "unseen:arguments"
-
 _CALLS = 256
 
 
@@ -55,7 +53,8 @@ class Key(Subject):
         self.covered: list[str | File] = []
         """The paths that are left to a `File` or to `ignore`."""
         fields: dict[str, str] = {}
-        values.are_arguments, values.may_change = True, _MAY_CHANGE in self.function.ignore
+        values.are_arguments = True
+        values.may_change = unseen.ARGUMENTS_MAY_CHANGE in self.function.ignore
         for name, value in arguments.items():
             if (text := self._argument(name, value)) is not None:
                 fields[name] = text
@@ -111,7 +110,8 @@ class Key(Subject):
     def _fork(self, values: Values) -> "Key":
         other = object.__new__(Key)
         vars(other).update(vars(self), values=values, unseen=[], covered=[])
-        values.are_arguments, values.may_change = True, _MAY_CHANGE in self.function.ignore
+        values.are_arguments = True
+        values.may_change = unseen.ARGUMENTS_MAY_CHANGE in self.function.ignore
         return other
 
     @property

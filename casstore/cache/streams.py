@@ -14,7 +14,6 @@ from ..core.unstored import REFUSALS
 from ..deps.kinds.effects import Pickled
 from ..errors import Error, InvalidInput, storage_errors
 from ..formats import bundles
-from ..formats.pickles import Pickle
 from ..formats.registry import Ready
 from ..formats.results import Split
 from ..formats.tree import Classes
@@ -37,8 +36,8 @@ class Batches:
         self, classes: Classes, staging: Callable[[], Staging] | None, folder: str, may_pickle: bool
     ) -> None:
         self.must_store, self._may_pickle = True, may_pickle
-        self.pickled: list[Pickle] = []
-        """Only what they name is kept."""
+        self.named: set[Any] = set()
+        """The classes and functions that its pickles name."""
         self.facts: dict[str, str] = {}
         self.refusal: Error | None = None
         self._classes, self._staging, self._folder = classes, staging, folder
@@ -85,9 +84,7 @@ class Batches:
                 self._entries += part.entries(self._staging() if self._staging else None)
             if pickled:
                 self.facts[Pickled(name).question] = f"#{self._entries[-1].id}"
-                self.pickled.append(
-                    Pickle(b"", [], [*{it for each in pickled for it in each.named}])
-                )
+                self.named.update(split.named)
         except REFUSALS as error:
             self.refusal, self._staging = error, None
         self._begin()

@@ -19,7 +19,6 @@ from ..deps.trace.hearing import hook
 from ..deps.world import tap
 from ..errors import is_handlers
 from ..events import log
-from ..formats.pickles import Pickle
 from .keys import Key
 from .prediction import observer_of
 
@@ -99,9 +98,9 @@ class Watch:
         )
 
     @tap.muted
-    def note_pickles(self, pickles: Iterable[Pickle]) -> None:
-        """The result depends on the classes and functions that these name."""
-        for each in (thing for pickle in pickles for thing in pickle.named):
+    def note_named(self, named: Iterable[Any]) -> None:
+        """The result depends on the classes and functions that its pickles name."""
+        for each in named:
             self._observer.code.take_nameless(each)
             self._trace.returns_a_figure |= each.__module__ == "matplotlib.figure"
 

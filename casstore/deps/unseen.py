@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable
 PREFIX = "unseen:"
 
 ARGUMENT = "it changes its argument"
-"""`unseen:arguments` allows this alone of all changes."""
+ARGUMENTS_MAY_CHANGE = "unseen:arguments"
+"""This entry allows that alone of all changes."""
 
 _BY_AGE = ("unseen:network", "unseen:clock")
 _EFFECTS = ("unseen:changes", "unseen:chdir", "unseen:programs", "unseen:native")
@@ -26,7 +27,7 @@ def _ending(entry: str) -> str:
 
 def not_allowed(unseen: Iterable[str], ignore: Collection[str], max_age: float | None) -> list[str]:
     endings = tuple(map(_ending, (*ignore, *(() if max_age is None else _BY_AGE))))
-    starts = (ARGUMENT,) * ("unseen:arguments" in ignore)
+    starts = (ARGUMENT,) * (ARGUMENTS_MAY_CHANGE in ignore)
     return [
         it for it in dict.fromkeys(unseen) if not (it.endswith(endings) or it.startswith(starts))
     ]

@@ -47,6 +47,11 @@ class Split(NamedTuple):
     originals: Mapping[ObjectId, list[Any]] = {}
     """By the id of the member `PICKLED`, the parts that it holds."""
 
+    @property
+    def named(self) -> list[Any]:
+        """The classes and functions that its pickles name."""
+        return [thing for each in self.pickled for thing in each.named]
+
     def mentions(self, text: str) -> bool:
         is_pickled = any(os.fsencode(text) in each.stream for each in self.pickled)
         return is_pickled or json.dumps(text)[1:-1] in json.dumps(self.texts)

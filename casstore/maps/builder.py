@@ -96,7 +96,7 @@ class Builder:
             holds_paths = bool(split and split.mentions(family.call.folder))
             pickles = effects.facts_of(split) if split else {}
             if split and pickles:
-                watch.note_pickles(split.pickled)
+                watch.note_named(split.named)
             is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
             is_changed = bool(values and not values.inputs and self._has_changed(item, own_key))
             if watch.signature != self._signature or holds_paths or is_due or is_changed or pickles:
