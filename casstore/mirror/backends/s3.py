@@ -201,7 +201,10 @@ class S3Backend:
         def next_page() -> Any:
             try:
                 with self._calling() as s3:
-                    return s3.list_objects_v2(**query)
+                    try:
+                        return s3.list_objects_v2(**query)
+                    except ValueError:  # a size or a time that is none
+                        raise Transient("its listing was garbled") from None
             except Withheld as withheld:
                 raise withheld.error from None
 
