@@ -18,6 +18,7 @@ from .config.locations import is_url, location, locations, lock_or_name
 from .config.settings import Settings
 from .core.absent import Deleted
 from .core.resolver import Resolver
+from .deps.world.tap import muted
 from .errors import Corrupt, Error, InvalidInput, Miss, ReadOnly, storage_errors, store_is_gone
 from .local.layout import CACHE, apparent_kind
 from .model.calls import companions, is_map
@@ -84,8 +85,8 @@ class Store:
         vouch: Iterable[Place] | Place | None = None,
         pickle: bool | None = None,
     ) -> None:
-        defaults = configuration.configured()
-        root = configuration.default_root() if root is None else root
+        defaults = muted(configuration.configured)(root)  # no dependency of a build that opens it
+        root = defaults["root"]
         if root is None and not readonly:
             raise InvalidInput(
                 "this user has no home folder", advice="pass a root, or set CASSTORE_DIR"
@@ -123,6 +124,8 @@ class Store:
             lock=configuration.file_setting("lock", lock, defaults),
             vouch=locations(defaults.get("vouch", ()) if vouch is None else vouch),
             pickle=bool(defaults.get("pickle", True) if pickle is None else pickle),
+            ignore=defaults.get("ignore", ()),
+            ignore_from=defaults.get("ignore_from", ""),
         )
         if is_url(settings.root):
             raise InvalidInput(
@@ -130,6 +133,7 @@ class Store:
             )
         self._open(settings)
 
+    @muted
     def _open(self, settings: Settings) -> None:
         self._settings = settings
         self._opened: Resolver | None = None

@@ -65,6 +65,7 @@ class Call(TracedJob):
     ) -> None:
         self._function, self._arguments = function, (args, kwargs)
         self._run = partial(runner, partial(function.target, *args, **kwargs))
+        function.reuse.adopt(resolver.settings, function.project)
         self.key = Key(function, function.bind(args, kwargs), resolver.memos())
         super().__init__(resolver, self.key, self.key.now)
         self._built: tuple[Any, ...] = ()

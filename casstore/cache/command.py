@@ -28,6 +28,7 @@ from ..errors import InvalidInput, Miss, storage_errors
 from ..lockfiles.uses import open_described
 from ..model.calls import OBSERVED, fields_of
 from ..model.decoding import text_of
+from ..model.facts import PREFIXES
 from ..model.file import File
 from ..model.manifest import FOLDER, Manifest
 from ..model.names import several
@@ -35,7 +36,7 @@ from ..model.units import Age, parse_max_age, printable
 from . import program
 from .build import NotStored, get_or_build
 from .judge import Variant
-from .subject import PREFIXES, Reuse, Subject, address_of
+from .subject import Reuse, Subject, address_of
 from .traced import TracedJob
 
 Place = str | os.PathLike[str]
@@ -49,6 +50,7 @@ class Command(Subject):
     ) -> None:
         self.reuse, self.words, self.described = reuse, words, described
         self.project, self.store = Project({}), resolver.memos()
+        reuse.adopt(resolver.settings, self.project)
         self.inputs, self.unseen = described.witnesses, []
         self.fields = {name: text_of(each) for name, each in fields_of(described.text).items()}
         self.fields |= {"@code": '{"$code":"command"}', "@depends": "{}", OBSERVED: "true"}

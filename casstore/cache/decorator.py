@@ -201,7 +201,7 @@ class CachedFunction:
 
     @property
     def __casstore_ignore__(self) -> list[str]:
-        return self._function.ignore
+        return self._function.own_ignore
 
     def __casstore_describe__(self) -> object:
         options = self._function.options

@@ -23,8 +23,9 @@ from ..deps.program import Program
 from ..errors import InvalidInput
 from ..model.calls import OBSERVED
 from ..model.canonical import encode
+from ..model.facts import PREFIXES
 from ..model.file import File
-from .subject import PREFIXES, Reuse
+from .subject import Reuse
 
 OUTERMOST = "<decorated>"
 """In the closure, this stands for the function's decorators or its instance."""
@@ -77,6 +78,8 @@ class Function:
         for field in set(options.ignore) - set(self.ignore):
             add_field(self.skip, field.split("."))
         self.reuse = Reuse(self.name, self.ignore, options.max_age, options.strict)
+        self.own_ignore = list(self.ignore)
+        """The same entries without the project's, which `reuse` adds at the first call."""
         self.unobserved: set[str] | None = None
         """The identities of some calls that have results with too few facts."""
         self.predictions: dict[tuple[int, ...], Any] = {}

@@ -10,6 +10,8 @@ import enum
 import re
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from os.path import abspath
+from pathlib import Path
 from typing import NamedTuple
 
 from ..config.settings import is_not_building
@@ -18,7 +20,7 @@ from ..core.resolver import Resolver
 from ..deps.dependencies import CHANGED, NOTHING_TRACED, Dependencies
 from ..deps.kinds import ABSENT, Dependency
 from ..deps.kinds.effects import AS_IT_WAS
-from ..deps.kinds.files import Existence, Local
+from ..deps.kinds.files import Existence, FileContent, Local
 from ..deps.kinds.process import Library
 from ..deps.kinds.remote import RemoteFile
 from ..deps.unseen import allowed_by
@@ -154,7 +156,14 @@ class Judge:
 
     def _is_ignored(self, it: Dependency) -> bool:
         """An entry that was added since the build keeps its result."""
-        return f"{it.kind}:{it.subject}" in self._call.reuse.ignore
+        ignore, now = self._call.reuse.ignore, self.current.answers
+        if f"{it.kind}:{it.subject}" in ignore:
+            return True
+        if type(it) is not FileContent:
+            return False
+        paths = (Local(each.partition(":")[2]) for each in ignore if each.startswith("file:"))
+        whole = Path(abspath(it.path(now)))
+        return any(whole.is_relative_to(abspath(each.path(now))) for each in paths)
 
     def _may_lack(self, absent: Dependency, traced: Dependencies) -> bool:
         """People delete raw data, or never copy it, and may say that this changes nothing."""

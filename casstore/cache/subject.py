@@ -1,14 +1,16 @@
 """What a look-up needs to know of a call, be it a function's or a command's."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from ..config.settings import Settings
 from ..core.describe import Description
 from ..deps import unseen
 from ..deps.arguments.text import record
-from ..deps.code.project import Project
+from ..deps.code.project import ROOT, Project
 from ..errors import SPELLING, InvalidInput
 from ..events import log
 from ..local.store import LocalStore
@@ -16,9 +18,6 @@ from ..model.calls import TRACED
 from ..model.records import RefKind
 from ..model.refs import Address, key_of
 from ..sources.inputs import InputCheck
-
-PREFIXES = ("global:", "env:", "library:", "file:", "output:", "unseen:")
-"""How the entries of `ignore` begin that are not about arguments."""
 
 _CALLS = 1024
 
@@ -34,6 +33,13 @@ class Reuse:
     last_facts: dict[str, str] = field(default_factory=dict)
     """By the key of a call, the facts of its last variant. Under "" are those of any call."""
     _warned: set[str] = field(default_factory=set)
+    _adopted: tuple[str, ...] = ()
+
+    def adopt(self, settings: Settings, project: Project) -> None:
+        """Add the project-wide entries to `ignore`. A store may open only at the first call."""
+        if settings.ignore != self._adopted:
+            self.ignore += [_portable(it, settings.ignore_from, project) for it in settings.ignore]
+            self._adopted = settings.ignore
 
     def barred(self, said: Iterable[str]) -> tuple[str, ...]:
         """Return what is unseen, and has not been allowed."""
@@ -89,6 +95,15 @@ class Subject:
     def batches_name(self) -> str:
         code = record({name: self.fields[name] for name in ("@code", "@depends")})
         return RefKind.BATCH.name_for(self.reuse.name, key_of(code))
+
+
+def _portable(entry: str, folder: str, project: Project) -> str:
+    """Spell a path that starts at `folder` as every clone does, since each entry is a fact."""
+    kind, _, path = entry.partition(":")
+    if kind not in ("file", "output") or path.startswith(("/", "~")):
+        return entry
+    start = os.path.realpath(project.root)
+    return f"{kind}:{ROOT}/{os.path.relpath(os.path.join(folder, path), start)}"
 
 
 def _as_spelt(what: str) -> str:

@@ -1,4 +1,4 @@
-"""Where settings come from: arguments, then the environment, the user's file and the site's."""
+"""Where settings come from: arguments, the environment, the project, the user, then the site."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import sys
 from typing import Any, NamedTuple
 
 from ..errors import InvalidInput
-from .locations import location, locations
+from ..model.facts import PREFIXES
+from .locations import is_url, location, locations
+from .pyproject import Table, nearest_table
 
 SITE_FILE = "/etc/casstore/config.toml"
 
@@ -25,7 +27,14 @@ _KEYS = {
     "trust": str,
     "vouch": list,
 }
+_PERSONAL = ("sign_with", "vouch")
+"""These act in the user's name, so whoever can commit to a project may not set them."""
+_PROJECT_KEYS = {k: kind for k, kind in _KEYS.items() if k not in _PERSONAL} | {
+    "root": str,
+    "ignore": list,
+}
 _LISTS = ("mirrors", "vouch")
+_CHOICES = {"if_unavailable": ("raise", "build"), "libraries": ("miss", "warn")}
 
 
 class Settings(NamedTuple):
@@ -53,6 +62,10 @@ class Settings(NamedTuple):
     lock: str | None = None
     vouch: tuple[str, ...] = ()
     pickle: bool = True
+    ignore: tuple[str, ...] = ()
+    """The project's entries for every function and command."""
+    ignore_from: str = ""
+    """The folder at which their relative paths start."""
 
 
 def flag(variable: str) -> bool:
@@ -100,16 +113,18 @@ def user_folder() -> str | None:
 
 
 def default_root() -> str | None:
-    if chosen := os.environ.get("CASSTORE_DIR"):
-        return chosen
+    """Return the store that this user has for all projects."""
     cache = _user_folder(
         "XDG_CACHE_HOME", "Library/Caches" if sys.platform == "darwin" else ".cache"
     )
     return cache and f"{cache}/casstore"
 
 
-def configured() -> dict[str, Any]:
-    """The site's file, overridden key by key by the user's, and then by the environment."""
+def configured(root: object = None) -> dict[str, Any]:
+    """The site's file, overridden key by key by the user's, the project's and the environment.
+
+    `root` is the caller's choice of a store, if it has made one.
+    """
     user = user_folder()
     chosen = os.environ.get("CASSTORE_CONFIG")
     if chosen and not os.path.exists(chosen):
@@ -121,6 +136,16 @@ def configured() -> dict[str, Any]:
     for path in (site, chosen or (user and f"{user}/config.toml")):
         if path and os.path.exists(path):
             found.update(read_file(path))
+    if root is None:
+        root = os.environ.get("CASSTORE_DIR") or None
+    if table := nearest_table():
+        project = _of_the_project(table)
+        if "trust" in found:
+            project.pop("trust", None)
+        if "max_size" in project and root and not _is_same(location(root), project["root"]):
+            del project["max_size"]  # it must not evict from a store that others use
+        found.update(project)
+    found["root"] = found.get("root", default_root()) if root is None else root
     for key in _LISTS:
         if (listed := os.environ.get(f"CASSTORE_{key.upper()}")) is not None:
             found[key] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
@@ -133,25 +158,82 @@ def configured() -> dict[str, Any]:
 
 
 def read_file(path: str) -> dict[str, Any]:
-    from ..model.units import parse_size
     from .documents import read_document
 
-    fields = read_document(path, "toml")
-    fields |= {key: [fields[key]] for key in _LISTS if isinstance(fields.get(key), str)}
+    return _checked(path, read_document(path, "toml"), _KEYS)
+
+
+def _of_the_project(table: Table) -> dict[str, Any]:
+    fields = _checked(table.path, table.fields, _PROJECT_KEYS)
+    if "max_size" in fields and ("root" not in fields or _is_same(fields["root"], default_root())):
+        raise InvalidInput(
+            f"{table.path}: max_size would evict from the store that other projects use",
+            advice='give the project its own, as with root = ".casstore"',
+        )
+    if fields.get("ignore"):
+        fields["ignore_from"] = os.path.dirname(table.path)
+    return fields
+
+
+def _is_same(root: str, other: str | None) -> bool:
+    return other is not None and os.path.realpath(root) == os.path.realpath(other)
+
+
+def _checked(path: str, fields: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
     base = os.path.dirname(os.path.abspath(path))
     try:
-        for key, value in fields.items():
-            if key not in _KEYS:
-                raise InvalidInput(f"{key!r} is not a setting", advice=f"use {', '.join(_KEYS)}")
-            if not isinstance(value, _KEYS[key]):
-                advice = "write true or false" if _KEYS[key] is bool else "put it in quotes"
-                raise InvalidInput(f"{key} cannot be {value!r:.80}", advice=advice)
-        for key in fields.keys() & _LISTS:
-            fields[key] = tuple(location(each, base=base) for each in fields[key])
-        for key in fields.keys() & {"push_to", "sign_with", "trust"}:
-            fields[key] = location(fields[key], base=base)
-        for key in fields.keys() & {"max_size", "cache_size"}:
-            fields[key] = parse_size(fields[key])
+        for key in fields:
+            if key not in keys:
+                raise _unknown(key, keys)
+        return {key: _value(key, value, keys[key], base) for key, value in fields.items()}
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error.reason}", advice=error.advice) from None
-    return dict(fields)
+
+
+def _unknown(key: str, keys: dict[str, Any]) -> InvalidInput:
+    from difflib import get_close_matches
+
+    if key in _PERSONAL:
+        return InvalidInput(
+            f"a project cannot set {key}",
+            advice=f"set CASSTORE_{key.upper()}, or put it in your own config.toml",
+        )
+    if key in _PROJECT_KEYS:
+        advice = "put it under [tool.casstore] in pyproject.toml"
+        return InvalidInput(f"only a project can set {key}", advice=advice)
+    nearest = get_close_matches(key.lower(), keys, n=1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(keys)}"
+    return InvalidInput(f"{key!r:.80} is not a setting", advice=advice)
+
+
+def _value(key: str, value: Any, kind: Any, base: str) -> Any:
+    """Return a file's setting as `Settings` has it. Relative paths start at `base`."""
+    from ..model.units import parse_size
+
+    if kind is list and isinstance(value, str):
+        value = [value]
+    if not isinstance(value, kind):
+        advice = "write true or false" if kind is bool else "put it in quotes"
+        raise InvalidInput(f"{key} cannot be {value!r:.80}", advice=advice)
+    if key in _CHOICES and value not in _CHOICES[key]:
+        advice = f"use {' or '.join(map(repr, _CHOICES[key]))}"
+        raise InvalidInput(f"{key} cannot be {value!r:.80}", advice=advice)
+    if key == "root" and is_url(location(value, base=base)):
+        raise InvalidInput("root must be a folder", advice="put a URL in mirrors or push_to")
+    if key == "ignore":
+        return tuple(map(_ignored, value))
+    if key in _LISTS:
+        return tuple(location(each, base=base) for each in value)
+    if key in ("root", "push_to", "sign_with", "trust"):
+        return location(value, base=base)
+    return parse_size(value) if key in ("max_size", "cache_size") else value
+
+
+def _ignored(entry: object) -> str:
+    if not isinstance(entry, str) or not entry.startswith(PREFIXES) or entry in PREFIXES:
+        raise InvalidInput(
+            f"ignore cannot name {entry!r:.80} for a whole project",
+            advice=f"put a name after {' or '.join(PREFIXES)}; "
+            "an argument is ignored in its function's decorator",
+        )
+    return entry

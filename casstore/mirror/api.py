@@ -13,6 +13,7 @@ from ..config.settings import authorship
 from ..core.repository import commit
 from ..core.resolver import signer_for
 from ..core.versions import log_of
+from ..deps.world.tap import muted
 from ..errors import InvalidInput, Miss, storage_errors
 from ..local.staging import Supply
 from ..model.names import Glob, check_prefix
@@ -177,7 +178,7 @@ class Mirror:
 
         if (seconds := parse_age(expires)) > parse_age("1y"):
             raise InvalidInput(f"expires={expires!r} is over the limit of a year")
-        sign_with, provenance = authorship(*self._authorship)
+        sign_with, provenance = muted(authorship)(*self._authorship)
         signer_for(sign_with)  # a key that cannot sign must fail before the work
         with storage_errors(f"write to {self.url}"):
             token = open_upload(self._repository.index, seconds)

@@ -13,6 +13,9 @@ from .units import count
 VERBS = ("was edited", "changed", "appeared", "is gone", "is now used", "is no longer used")
 """The changes that follow their subject without a colon."""
 
+PREFIXES = ("global:", "env:", "library:", "file:", "output:", "unseen:")
+"""How the entries of `ignore` begin that are not about arguments."""
+
 TOO_FEW = "they are those of casstore 0.2.0, and too few to trust; accept() keeps that result"
 
 _OF_CODE = {

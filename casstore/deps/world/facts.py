@@ -81,7 +81,8 @@ class World:
             self.unseen.add(unseen.native("it did more than could be recorded"))
 
     def _ignored(self, kind: str) -> set[str]:
-        return {each.partition(":")[2] for each in self._ignore if each.startswith(f"{kind}:")}
+        named = (each.partition(":")[2] for each in self._ignore if each.startswith(f"{kind}:"))
+        return set(map(self._project.absolute, named))
 
     # Spelling
 
