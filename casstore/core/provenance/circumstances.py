@@ -17,7 +17,6 @@ from ...posix.processes import user_name
 
 _HIDDEN = "..."
 _WORDS = 40
-_GIT_SECONDS = 10
 _FREE_ASKS, _PATIENCE = 3, 100
 """After its first few answers, git is given no more than a hundredth of a process's time."""
 
@@ -93,7 +92,9 @@ def of_the_code(file: str | None) -> dict[str, object]:
             known, head = _answers.get(top), _head_of(top)
             if known and known.head == head and time.monotonic() < known.good_until:
                 return known.fields
-            began, fields, asks = time.monotonic(), _ask_git(top), known.asks + 1 if known else 1
+            from .git import state_of
+
+            began, fields, asks = time.monotonic(), state_of(top), known.asks + 1 if known else 1
             pause = _PATIENCE * (time.monotonic() - began) if asks >= _FREE_ASKS else 0
             _answers[top] = _Answer(fields, head, asks, time.monotonic() + pause)
             return fields
@@ -120,23 +121,3 @@ def _head_of(top: str) -> object:
     with suppress(OSError):
         return os.stat(f"{top}/.git/logs/HEAD").st_size
     return None
-
-
-def _ask_git(top: str) -> dict[str, object]:
-    import subprocess
-
-    options = ["--no-optional-locks", "-c", "core.fsmonitor=false", "-C", top]
-    command = ["git", *options, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno"]
-    environment = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    with suppress(OSError, subprocess.SubprocessError):
-        lines = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment,
-            timeout=_GIT_SECONDS,
-        ).stdout.splitlines()
-        if lines and (commit := re.fullmatch(rb"# branch\.oid ([0-9a-f]+)", lines[0])):
-            dirty = any(not line.startswith(b"#") for line in lines)
-            return {"commit": commit[1].decode(), "dirty": dirty}
-    return {}
