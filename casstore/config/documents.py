@@ -64,9 +64,9 @@ def parse(data: bytes, syntax: str) -> Any:
         raise InvalidInput(f"it is not valid {syntax.upper()}: {error}", advice=advice) from None
 
 
-def text_in(data: bytes) -> str:
+def text_in(data: bytes, errors: str = "strict") -> str:
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidInput(
@@ -133,11 +133,11 @@ def _yaml(text: str) -> Any:
     return load(text, _duplicate)
 
 
-def read_lines(path: str) -> list[str]:
+def read_lines(path: str, errors: str = "strict") -> list[str]:
     """Return the lines of a text file that a person may have saved."""
     try:
         with open(path, "rb") as file:
-            return text_in(file.read()).split("\n")
+            return text_in(file.read(), errors).split("\n")
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", advice="check it") from None
     except InvalidInput as error:

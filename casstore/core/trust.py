@@ -21,7 +21,7 @@ class Signature:
     """`ssh-keygen -Y verify -n casstore` takes `text` as its signature file and `message` as input.
 
     `fingerprint` is None if the signature is not of this version, and `signer` unless `trust`
-    allows its key.
+    allows its key at `time`.
     """
 
     message: str
@@ -44,7 +44,7 @@ def signature_of(ref: Ref, attestation: Attestation, allowed: str | None) -> Sig
         sshsig.armoured(attestation.signature),
         attestation.signed,
         sshsig.fingerprint(key) if key else None,
-        who_has(allowed, key) if key and allowed else None,
+        who_has(allowed, key, attestation.signed) if key and allowed else None,
     )
 
 
@@ -79,7 +79,10 @@ class Trust:
         if not signature.fingerprint:
             return "its signature does not match: it was altered, or moved from another name"
         if not signature.signer:
-            return f"it is signed by {signature.fingerprint}, which {self.allowed} does not allow"
+            return (
+                f"it is signed by {signature.fingerprint}, which {self.allowed} does not allow "
+                f"for a signature of {format_time(signature.time)}"
+            )
         return None
 
     def admit(self, ref: Ref, attestation: Attestation) -> None:

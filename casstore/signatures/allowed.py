@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..config.documents import read_lines
 from ..errors import InvalidInput
 from ..events import log
+from ..model.units import printable
 from .sshsig import NAMESPACE
 
 _WORD = r'(?:"[^"]*"|[^\s"])+'
@@ -29,20 +30,24 @@ class _Signer(NamedTuple):
     before: float
 
 
-def who_has(path: str, key: bytes) -> str | None:
-    """Return the principals that may sign with a key now. An edit of the file counts at once."""
+def who_has(path: str, key: bytes, signed: float) -> str | None:
+    """Return the principals that could sign with a key at that time, as git judges a commit.
+
+    An edit of the file counts at once.
+    """
     try:
         status = os.stat(path)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", advice="check it") from None
     signers = _read(path, (status.st_ino, status.st_size, status.st_ctime_ns)).get(key, ())
-    return next((each.who for each in signers if each.after <= time.time() <= each.before), None)
+    return next((each.who for each in signers if each.after <= int(signed) <= each.before), None)
 
 
 @lru_cache(maxsize=16)
 def _read(path: str, version: object) -> dict[bytes, list[_Signer]]:
+    """A line that cannot be read allows nobody, and leaves the others as they are."""
     signers: dict[bytes, list[_Signer]] = {}
-    for number, line in enumerate(map(str.strip, read_lines(path)), 1):
+    for number, line in enumerate(map(str.strip, read_lines(path, "replace")), 1):
         if not line or line.startswith("#"):
             continue
         try:
@@ -51,11 +56,11 @@ def _read(path: str, version: object) -> dict[bytes, list[_Signer]]:
             key, options = base64.b64decode(found["key"]), _options(found["options"] or "")
             after = _time(options["valid-after"]) if "valid-after" in options else 0
             before = _time(options["valid-before"]) if "valid-before" in options else float("inf")
-        except ValueError as error:
-            raise InvalidInput(
-                f"line {number} of {path} is malformed: {error}",
-                advice="write a name, and then the contents of that person's .pub file",
-            ) from None
+        except (ValueError, OverflowError) as error:
+            advice = "write a name, and then the contents of that person's .pub file"
+            reason = printable(str(error))
+            log.warning("line %d of %s is ignored, as %s; %s", number, path, reason, advice)
+            continue
         if "cert-authority" in options:
             log.warning("line %d of %s is ignored, as certificates are not supported", number, path)
         elif _allows(options.get("namespaces", "*")):

@@ -17,11 +17,11 @@ from tests.kit import eventually, flip, never, objects
 from tests.teams.conftest import make_key
 
 
-def ssh_keygen_accepts(signature, allowed, folder):
+def ssh_keygen_accepts(signature, allowed, folder, *more):
     (folder / "signature").write_text(signature.text)
     options = ["-n", "casstore", "-f", allowed, "-I", "alice@team", "-s", folder / "signature"]
     done = subprocess.run(
-        ["ssh-keygen", "-Y", "verify", *options],
+        ["ssh-keygen", "-Y", "verify", *options, *more],
         input=signature.message.encode(),
         capture_output=True,
     )
@@ -85,12 +85,42 @@ def test_allowed_signers_is_read_as_ssh_keygen_reads_it(host, alice, allowed, tm
     assert reader.explain("a").hit == LINES[line]
 
 
-def test_a_malformed_line_is_named(host, alice, allowed, tmp_path):
+@pytest.mark.parametrize(
+    "line", ["{key}", "bob ssh-ed25519", "bob typo {key}", 'bob valid-after="x" {key}', "b\xf6b"]
+)
+def test_a_malformed_line_is_named_and_costs_only_itself(
+    host, alice, allowed, tmp_path, warnings, line
+):
     host(push_to=tmp_path / "m", sign_with=alice.path).publish("a", {})
-    for line in (alice.public, f"alice typo {alice.public}", f'a valid-after="x" {alice.public}'):
-        allowed.write_text(f"# the team\n{line}\n")
-        with pytest.raises(casstore.InvalidInput, match="line 2 of"):
-            host(mirrors=[tmp_path / "m"], trust=allowed).get("a")
+    reader = host(mirrors=[tmp_path / "m"], trust=allowed)
+    bad = f"# the team\n{line.format(key=alice.public)}\n"
+    allowed.write_text(bad, encoding="latin-1")
+    assert not reader.explain("a").hit
+    assert [each for each in warnings() if each.startswith(f"line 2 of {allowed} is ignored")]
+    allowed.write_text(f"{bad}alice@team {alice.public}\n", encoding="latin-1")
+    assert reader.get("a").signature.signer == "alice@team"
+
+
+@pytest.mark.parametrize(
+    ("option", "seconds", "counts"),
+    [("before", 0, True), ("before", -1, False), ("after", 0, True), ("after", 1, False)],
+)
+def test_a_keys_validity_is_judged_at_the_time_of_signing(
+    host, alice, allowed, tmp_path, monkeypatch, option, seconds, counts
+):
+    def stamp(at):
+        return time.strftime("%Y%m%d%H%M%SZ", time.gmtime(at))
+
+    now = time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() - 86400)
+        signature = host(push_to=tmp_path / "m", sign_with=alice.path).publish("a", {}).signature
+    assert signature.time < now() - 80000
+    limit = stamp(signature.time + seconds)
+    allowed.write_text(f'alice@team valid-{option}="{limit}" {alice.public}\n')
+    assert host(mirrors=[tmp_path / "m"], trust=allowed).explain("a").hit == counts
+    at_signing = f"-Overify-time={stamp(signature.time)}"
+    assert ssh_keygen_accepts(signature, allowed, tmp_path, at_signing) == counts
 
 
 def rewrite(url, name, change):
