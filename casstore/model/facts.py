@@ -41,7 +41,7 @@ _OF_THE_WORLD = {
     "program": "the program {}",
     "ref": "the ref {:.60}",
 }
-_OF_LISTS = ("glob", "list", "fresh", "names", "matches")
+_OF_LISTS = ("glob", "list", "fresh", "names", "matches", "remainder")
 _OF_FILES = ("file", "time", "size", "mode", "exists", "link", "fetched", "many", "url", "program")
 
 
@@ -86,6 +86,8 @@ def subject_of(name: str) -> str:
         return _OF_CODE[kind].format(".".join(filter(None, [module, last])) or "its module")
     if kind == "many":
         return f"what is in {subject.rsplit(' ', 2)[0].removeprefix('<project>/')}"
+    if kind == "remainder":
+        subject = subject.rpartition("/ ")[0]
     subject = subject.partition(" ")[0] if kind in ("url", "revision") else subject
     subject = _OF_THE_WORLD.get(kind, "{}").format(subject)
     return re.sub(r"^(<project>/|depends\[\d+\]: )| \(\d+\)$", "", subject)

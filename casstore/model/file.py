@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +23,9 @@ class File(os.PathLike[str]):
     `by="stat"` stands for the resolved path, sizes and modification times instead. It reads
     nothing, and cannot see a rewrite that puts the modification time back.
 
+    `exclude` has patterns, as in a `.gitignore`, for what to leave out of a folder. What a cached
+    call reads of that still counts, as any other file that it reads does.
+
     A URL stands for the version of its object, or of each object under it, which the server is
     asked for. `storage_options` are fsspec's, and are no part of any key.
     """
@@ -31,12 +34,14 @@ class File(os.PathLike[str]):
     by: Literal["content", "stat"]
     url: str = field(default="", repr=False)
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    exclude: tuple[str, ...] = field(default=(), repr=False)
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         by: Literal["content", "stat"] = "content",
         *,
+        exclude: Iterable[str] = (),
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if by not in ("content", "stat"):
@@ -52,6 +57,15 @@ class File(os.PathLike[str]):
             raise InvalidInput(f"{text} is no URL", advice="leave out storage_options")
         else:
             vars(self).update(path=absolute(text), by=by)
+        if exclude != ():
+            from .exclusions import checked_patterns
+
+            vars(self).update(exclude=checked_patterns(exclude, str(self.path)))
+            if self.url and self.exclude:
+                raise InvalidInput(
+                    "exclude is for a folder, and not for a URL",
+                    advice="pass a File for each prefix that counts",
+                )
 
     def __fspath__(self) -> str:
         return self.url or str(self.path)

@@ -34,12 +34,13 @@ class LocalSource:
         *,
         tolerate: Literal["nobody", "this process", "anybody"],
         leave_out: LeaveOut | None = None,
+        exclude: tuple[str, ...] = (),
         plain: bool = False,
         file_name: str | None = None,
         has_marker: bool = False,
     ) -> None:
         self.location, self.identity = path, f"ingest {path}"
-        self._tolerate, self._leave_out = tolerate, leave_out
+        self._tolerate, self._leave_out, self._exclude = tolerate, leave_out, exclude
         self._plain, self._file_name = plain, file_name
         self._has_marker, self._seen = has_marker, False
         self.listing = Listing(False, [])
@@ -57,7 +58,7 @@ class LocalSource:
         return {item.name: _version(item) for item in listing.items}
 
     def _walk(self) -> Listing:
-        return walk(self.location, self._leave_out)
+        return walk(self.location, self._leave_out, self._exclude)
 
     def marker(self, name: str) -> object:
         folder = os.path.dirname(self.location) if os.path.isfile(self.location) else self.location

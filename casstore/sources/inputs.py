@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..errors import InvalidInput, SourceChanged, storage_errors
 from ..local.layout import is_root
 from ..local.store import LocalStore
 from ..model.canonical import Opaque, encode, tagged
+from ..model.exclusions import Exclusions
 from ..model.file import File
 from ..model.ids import ObjectId, object_id
 from ..model.manifest import FILE, Manifest
@@ -42,13 +44,18 @@ class InputCheck:
                 (i.name, i.kind, i.target, i.stamp.size, i.stamp.mtime)
                 for i in source.listing.items
             ]
-            self.value = tagged("stat", object_id("\n".join(map(encode, (real, *facts))).encode()))
+            lines = map(encode, (real, *facts, *file.exclude))
+            self.value = tagged("stat", object_id("\n".join(lines).encode()))
         else:
-            snapshot = Snapshot(source, remembered := memos.load(store, f"file {real}"))
-            self.value = _content(snapshot.manifest(None), source.listing)
+            identity = f"file {real}"
+            if file.exclude:
+                identity += f"/{object_id(encode(file.exclude).encode())}"
+            snapshot = Snapshot(source, remembered := memos.load(store, identity))
+            self.value = _content(file, snapshot.manifest(None), source.listing)
             if snapshot.memo and snapshot.memo is not remembered:
-                memos.save(store, f"file {real}", snapshot.memo)
-            elif remembered and not source.listing.is_folder:  # so its stamp can be believed
+                memos.save(store, identity, snapshot.memo)
+            elif remembered and not (source.listing.is_folder or file.exclude):
+                # So its stamp can be believed.
                 if len(_recent) >= _RECENT:
                     _recent.clear()
                 _recent[str(file)] = source.listing.items[0].stamp, self
@@ -79,7 +86,7 @@ class InputCheck:
             guesses += [[name] for name in names[: _ENTRIES // max(1, len(names))]]
             for guess in guesses:
                 rest = [entry for name, entry in now.entries.items() if name not in guess]
-                if Manifest.of(rest).id == id:
+                if _folder_id(self.file, Manifest.of(rest)) == id:
                     return sorted(guess)
         return []
 
@@ -105,11 +112,24 @@ class InputCheck:
         source = _source(self.file)
         if self.file.by == "stat":
             source.versions()
-        elif _content(self._read_again(source), source.listing) != self.value:
+        elif _content(self.file, self._read_again(source), source.listing) != self.value:
             return False
         # A file that was changed and changed back has its old hash, yet the build may have
         # read it in between. So a write counts by itself; only a chmod or a new link is excused.
         return writes_in(source.listing) == self._writes
+
+
+def stands_for(file: File) -> Callable[[str], bool]:
+    """Return a test of whether a path is of a file that a folder's `File` has not left out."""
+    patterns = Exclusions(file.exclude)
+    folder, real = os.path.join(file, ""), os.path.join(os.path.realpath(file), "")
+
+    def test(path: str) -> bool:
+        name = (whole := os.path.abspath(path)).removeprefix(folder)
+        is_inside = name != whole and os.path.realpath(path) == real + name  # by no link
+        return is_inside and os.path.isfile(path) and not patterns.hide(name)
+
+    return test
 
 
 def recalled(path: str, now: Stamp | None) -> InputCheck | None:
@@ -126,12 +146,19 @@ def _remote(file: File) -> Opaque:
 
 def _source(file: File) -> LocalSource:
     # Every store is left out, and not just the caller's, so that all callers get the same key.
-    return LocalSource(str(file.path), tolerate="anybody", leave_out=is_root, plain=True)
+    return LocalSource(
+        str(file.path), tolerate="anybody", leave_out=is_root, exclude=file.exclude, plain=True
+    )
 
 
-def _content(manifest: Manifest, listing: Listing) -> Opaque:
+def _folder_id(file: File, manifest: Manifest) -> str:
+    """The patterns count too: a result built without one has no facts about what it leaves out."""
+    return object_id(encode([manifest.id, *file.exclude]).encode()) if file.exclude else manifest.id
+
+
+def _content(file: File, manifest: Manifest, listing: Listing) -> Opaque:
     return (
-        tagged("folder", manifest.id)
+        tagged("folder", _folder_id(file, manifest))
         if listing.is_folder
         else tagged("file", manifest.members[0].id)
     )

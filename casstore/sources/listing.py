@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..errors import InvalidInput
 from ..model import names
+from ..model.exclusions import Exclusions
 from ..model.manifest import FILE, FOLDER, LINK, Entry, attributes_text
 from ..posix import disk, filesystems, fresh
 from ..posix.interrupts import checkpoint
@@ -79,7 +80,8 @@ def _not_a_file(path: str, mode: int) -> InvalidInput:
     )
 
 
-def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
+def walk(root: str, leave_out: LeaveOut | None = None, exclude: tuple[str, ...] = ()) -> Listing:
+    """With `exclude`, no empty folder is listed, since excluded files may come and go in it."""
     try:
         status = fresh.stat(root)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -88,7 +90,7 @@ def walk(root: str, leave_out: LeaveOut | None = None) -> Listing:
         return Listing(False, [Item(_name(os.path.basename(root)), FILE, root, stamp_of(status))])
     if not stat.S_ISDIR(status.st_mode):
         raise _not_a_file(root, status.st_mode)
-    walker = _Walker(leave_out)
+    walker = _Walker(leave_out, Exclusions(exclude) if exclude else None)
     try:
         walker.pending.append(_Folder(root, "", "", (status,), followed=False))
         while walker.pending:
@@ -113,8 +115,8 @@ class _Folder(NamedTuple):
 
 
 class _Walker:
-    def __init__(self, leave_out: LeaveOut | None) -> None:
-        self._leave_out = leave_out
+    def __init__(self, leave_out: LeaveOut | None, excluded: Exclusions | None) -> None:
+        self._leave_out, self._excluded = leave_out, excluded
         self.items: list[Item] = []
         self.pending: list[_Folder] = []
         self._devices = filesystems.Devices()
@@ -127,16 +129,19 @@ class _Walker:
         # Through the descriptor, the kernel need not resolve the folder for each file.
         with disk.opened(folder.path, os.O_DIRECTORY) as fd:  # which refreshes its names
             for child in os.listdir(fd):
+                name = child if _UTF8 else _name(child)
+                if self._excluded and _is_excluded(self._excluded, prefix + name, start + child):
+                    continue  # before its `stat`, since it may be gone by now
                 status = os.lstat(child, dir_fd=fd)
                 if status.st_dev != local:
                     status = self._refreshed(status, start + child, fd)
-                name = child if _UTF8 else _name(child)
                 if stat.S_ISREG(status.st_mode):
                     fields = prefix + name, FILE, start + child, stamp_of(status), "", followed
                     self.items.append(tuple.__new__(Item, fields))
                 else:
                     self._other(folder, name, start + child, status)
-        if folder.prefix and before == len(self.items) + len(self.pending):
+        is_empty = before == len(self.items) + len(self.pending)
+        if folder.prefix and is_empty and not self._excluded:
             self.items.append(Item(folder.prefix[:-1], FOLDER, folder.path))
         names.check_count(len(self.items))
 
@@ -177,6 +182,12 @@ class _Walker:
             self.pending.append(
                 _Folder(path, f"{full}/", within, (*folder.parents, status), followed)
             )
+
+
+def _is_excluded(patterns: Exclusions, name: str, path: str) -> bool:
+    return patterns.match(name, is_folder=True) and (
+        patterns.match(name, is_folder=False) or os.path.isdir(path)
+    )
 
 
 def stamp(path: str) -> Stamp | None:

@@ -293,6 +293,7 @@ MUTANTS = [
     always_holds("time", case("a file's time")),
     always_holds("mode", case("a file's permissions")),
     always_holds("fresh", case("a folder that is filled only if absent")),
+    always_holds("remainder", "../cache/test_excluded.py"),
     always_holds("link", case("a link is repointed")),
     always_holds("fetched", case("a download is replaced")),
     always_holds("journal", case("a write-ahead log that nobody has folded in")),

@@ -386,7 +386,7 @@ class Values:
 
     def _file(self, file: File) -> str:
         try:
-            is_local = file.by == "content" and not file.url
+            is_local = file.by == "content" and not (file.url or file.exclude)
             check = recalled(path := str(file), stamp(path)) if is_local else None
             check = check or InputCheck(file, self._store)
         except (Error, OSError) as error:
@@ -397,7 +397,9 @@ class Values:
             self.unreadable += [] if file.url else [str(file)]
             return tag("unseen", encode(self._project.relative(str(file.path))))
         self.inputs.append(check)
-        path = "null" if (shown := self.path_text(file)) is None else encode(shown)
+        # The facts about excluded files name this very folder, and say nothing of a copy.
+        whole = file.exclude and self._project.relative(os.path.normpath(file))
+        path = "null" if (shown := whole or self.path_text(file)) is None else encode(shown)
         return f'{{"$input":{{"content":{check.value.text},"files":{check.count},"path":{path}}}}}'
 
     def _library_value(self, value: Any, kind: type, skip: Skip) -> str | None:

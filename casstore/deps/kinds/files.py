@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import ClassVar, Self
+from urllib.parse import quote, unquote_to_bytes
 
 from ...model.file import File, absolute
 from ...sources.inputs import InputCheck, recalled
@@ -193,6 +194,30 @@ class Fresh(Listing):
 
     def holds(self, then: str, now: Answers) -> bool:
         return now[self.question] in (then, ABSENT)
+
+
+class Remainder(Local):
+    """The content of a `File` with `exclude`: `FOLDER/ QUOTED-PATTERNS`."""
+
+    kind = "remainder"
+
+    @classmethod
+    def of_file(cls, file: File) -> "Remainder":
+        patterns = ",".join(quote(os.fsencode(each), safe="*/") for each in file.exclude)
+        return cls(f"{file}/ {patterns}")
+
+    @property
+    def folder(self) -> str:
+        return self.subject.rpartition("/ ")[0] or "/"
+
+    def answer(self, now: Answers) -> str:
+        if not os.path.isdir(folder := Local(self.folder).path(now)):
+            return ABSENT
+        if not is_bounded(f"{glob.escape(folder)}/**"):
+            return UNREADABLE
+        patterns = map(os.fsdecode, map(unquote_to_bytes, self.subject.split(" ")[-1].split(",")))
+        check = InputCheck(File(folder, exclude=patterns), now.store)
+        return f"{check.count} {digest(check.value.text)}"
 
 
 class Many(Local):

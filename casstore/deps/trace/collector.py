@@ -20,7 +20,7 @@ from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figur
 from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
 from ..loading import loaded
 from ..world import activity as activities
-from ..world.facts import Spelling, World
+from ..world.facts import Spelling, World, is_partial
 from ..world.habits import Habits
 from ..world.tap import Mark
 from .completion import Completion
@@ -214,7 +214,7 @@ class DependencyCollector:
                 unseen.hidden(f"its helpers may read the environment in {blind or 'a worker'}")
             )
         # Files that strings or a `File` name are presumably those that are read.
-        is_named = self._guesses.found or self._covered
+        is_named = self._guesses.found or not all(map(is_partial, self._covered))
         if blind and not is_named and any(map(_INPUT.fullmatch, mentions.unwatched.names)):
             said.add(unseen.hidden(f"its helpers may read files in {blind}"))
         if blind == _WORKER and any(map(_OUTPUT.fullmatch, mentions.unwatched.names - {"write"})):

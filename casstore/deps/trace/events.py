@@ -18,7 +18,7 @@ from ...model.remote import Remote
 from ...model.secret import Secret
 from .. import unseen
 from ..kinds import ABSENT
-from ..kinds.files import Listing
+from ..kinds.files import Listing, Remainder
 from ..kinds.remote import StoredRef
 from ..known import is_incidental
 from ..world import activity as activities
@@ -168,7 +168,9 @@ def _on_input(trace: Trace, _: object, file: File) -> None:
 def note_input(trace: Trace, file: File) -> None:
     if not file.url:
         trace.activity.uses_cwd = True  # a `File` has lost its own spelling
-        if os.path.isdir(path := str(file)):
+        if os.path.isdir(path := str(file)) and file.exclude:
+            trace.questions[Remainder(trace.hold(Remainder.of_file(file).subject))] = None
+        elif os.path.isdir(path):
             trace.questions[Listing(trace.hold(everything_in(path, "**")))] = None
         else:
             activities.drain()

@@ -11,7 +11,17 @@ from ..code.project import Project
 from ..dependencies import CHANGED, Dependencies
 from ..kinds import Dependency
 from ..kinds.effects import GeneratorAfter, Output
-from ..kinds.files import Existence, Fetched, FileContent, Fresh, Glob, Local, Many, Names
+from ..kinds.files import (
+    Existence,
+    Fetched,
+    FileContent,
+    Fresh,
+    Glob,
+    Local,
+    Many,
+    Names,
+    Remainder,
+)
 from ..kinds.process import Library, RandomState, Today, Variable
 from ..kinds.remote import StoredRef
 from ..libraries import origin_of, package_of
@@ -114,6 +124,8 @@ def _events_for(it: Dependency) -> list[tuple[Kind, str]]:
         return [(Kind.LOST, "")]
     if type(it) is Library:
         return [(Kind.READ, path)] if (path := origin_of(it.subject)) else []
+    if type(it) is Remainder:
+        return [(Kind.TREE, it.folder)]
     if type(it) is Many:
         with suppress(ValueError):
             folder, kind, names = it.unpacked()

@@ -8,10 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from glob import escape
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from ...model.credentials import Hint, hint_of, is_credential
 from ...model.file import File
+from ...sources.inputs import stands_for
 from .. import unseen
 from ..code.project import ROOT, Project
 from ..dependencies import CHANGED
@@ -63,11 +64,17 @@ class World:
             programs.read_scripts([each.name for each in is_read])
         habits = habits.with_scripts(programs.texts)._replace(leads_to=self._leads_to)
         urls = [each for each in covered if isinstance(each, File) and each.url]
-        paths = [*(str(each) for each in covered if each not in urls), *self._ignored("file")]
+        partly = [each for each in covered if is_partial(each)]
+        paths = [str(each) for each in covered if each not in urls and each not in partly]
+        paths += self._ignored("file")
         not_outputs = [*self._ignored("file"), *self._ignored("output")]
         self.files = files = Files(activity, habits, _both_ways(paths), _both_ways(not_outputs))
         self.inputs = files.inputs
         """Each has its answer, unless that is the one which it would get now."""
+        for is_in_the_key in map(stands_for, partly):
+            for each in list(self.inputs):
+                if type(each) is FileContent and is_in_the_key(each.subject):
+                    del self.inputs[each]
         for each in (*programs.inputs, *programs.variables()):
             if not (isinstance(each, Local) and files.is_its_own(each.subject)):
                 self.inputs.setdefault(each, None)
@@ -214,6 +221,11 @@ class World:
             return f"file:{it.subject}" in self._ignore
         ignored, package = set(map(normalised, self._ignored("library"))), it.subject.split()[0]
         return bool(ignored and ignored & {normalised(package), *distributions_of(package)})
+
+
+def is_partial(covered: str | File) -> TypeGuard[File]:
+    """Such a folder is watched as any other is, since the build may use what it leaves out."""
+    return isinstance(covered, File) and bool(covered.exclude)
 
 
 def _is_ours(variable: str) -> bool:
