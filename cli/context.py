@@ -49,6 +49,14 @@ Pattern = Annotated[
     str | None,
     typer.Option("--glob", metavar="PATTERN", help="The names that match; * matches slashes too."),
 ]
+Conditions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--where",
+        metavar="FIELD=VALUE",
+        help="Only results with this argument or field, such as cfg.lr=0.01; repeatable.",
+    ),
+]
 LockFile = Annotated[
     str | None,
     typer.Option("--lock", metavar="PATH", help="The versions that this lock file names."),

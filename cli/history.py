@@ -14,14 +14,21 @@ from casstore.core.versions import log_of, unpinned
 from casstore.errors import storage_errors
 from casstore.model.names import check_ref_name
 from casstore.model.records import RefKind
-from casstore.model.units import format_size, format_time
+from casstore.model.units import filled, format_size, format_time
 
 from . import selecting
-from .context import Json, commands, open_store
-from .ls import told_apart
-from .output import emit, ref_fields, say, shown_json, table
+from .context import Conditions, Json, commands, open_store
+from .output import emit, ref_fields, say, shown_json, table, terminal_width
 from .progress import working
-from .selecting import DescriptionFile, Fields, Name, Readable, description_from, glob_advice
+from .selecting import (
+    DescriptionFile,
+    Fields,
+    Name,
+    Readable,
+    description_from,
+    glob_advice,
+    told_apart,
+)
 
 app = commands()
 
@@ -80,7 +87,7 @@ def print_log(repositories: Sequence[Repository], text: str, described: Any, as_
         return True
     for ref, apart, versions in zip(chosen, told_apart(chosen), rows, strict=True):
         if len(chosen) > 1:
-            say(f"{ref}  {apart}".rstrip())
+            say(f"{ref}  {', '.join(apart)}".rstrip())
         lines = []
         for (version, attestation, is_current), repository in versions:
             notes = ["current"] * is_current + ["pinned"] * version.pinned
@@ -100,13 +107,14 @@ def lineage(
     name: Readable,
     description: DescriptionFile = None,
     fields: Fields = None,
+    where: Conditions = None,
     reverse: Annotated[
         bool, typer.Option("--reverse", help="Draw what was built from it instead.")
     ] = False,
     dot: Annotated[bool, typer.Option("--dot", help="Print it for Graphviz.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Draw the artifacts that one was built from.
+    """Draw the artifacts that one was built from, with their arguments.
 
     \b
     Example:
@@ -116,9 +124,9 @@ def lineage(
         raise casstore.InvalidInput("give --dot or --json, not both")
     store, described = open_store(context), description_from(description, fields)
     with working():
-        root = selecting.artifact(store, name, described).lineage(reverse=reverse)
+        root = selecting.artifact(store, name, described, where).lineage(reverse=reverse)
     if not (dot or as_json):
-        drawn = str(root)
+        drawn = root.drawn(terminal_width())
         if not sys.stdout.encoding.lower().startswith("utf"):
             drawn = drawn.translate(str.maketrans("├└│─", "|`|-"))
         return say(*drawn.split("\n"))
@@ -128,7 +136,7 @@ def lineage(
     edges = [pair if reverse else pair[::-1] for pair in pairs]
     if dot:
         return say(*_dot(nodes.values(), edges))
-    kept = ("name", "key", "id", "location")
+    kept = ("name", "key", "id", "location", "arguments")
     listed = [
         {name: getattr(node, name) for name in kept}
         | {"current": node.is_current, "provenance": shown_json(node.provenance)}
@@ -144,7 +152,8 @@ def _identity(node: Lineage) -> tuple[str, str, str]:
 def _dot(nodes: Iterable[Lineage], edges: Iterable[tuple[int, ...]]) -> Iterable[str]:
     yield "digraph lineage {"
     for number, node in enumerate(nodes):
-        text = json.dumps(f"{node.label}\n{node.id[:12]}", ensure_ascii=False)
+        lines = [node.label, *filled(list(node.arguments), 40, 4), node.id[:12]]
+        text = json.dumps("\n".join(lines), ensure_ascii=False)
         yield f"  {number} [shape=box, label={text}];"
     yield from (f"  {source} -> {built};" for source, built in edges)
     yield "}"

@@ -9,18 +9,22 @@ import typer
 
 import casstore
 from casstore import Artifact, Provenance, Signature
+from casstore.model.calls import CallDescription
 from casstore.model.difference import render
 from casstore.model.display import outline, summary
+from casstore.model.fields import assignments
 from casstore.model.manifest import NO_OBJECT
 from casstore.model.units import count, first_few, format_duration, format_size, format_time
 
 from . import selecting
-from .context import Json, commands, open_store
+from .context import Conditions, Json, commands, open_store
 from .ls import warn_of_hidden
-from .output import artifact_fields, emit, say, shown_json, table
+from .output import artifact_fields, emit, labelled, say, shown_json, table
 from .selecting import DescriptionFile, Fields, Readable, description_from
 
 app = commands()
+
+_OUTPUTS = ".effects/"  # the members that hold them, which are shown by their paths instead
 
 
 @app.command()
@@ -29,21 +33,30 @@ def show(
     name: Readable,
     description: DescriptionFile = None,
     fields: Fields = None,
+    where: Conditions = None,
     as_json: Json = False,
 ) -> None:
     """Print an artifact's description, provenance and members, with dtypes and shapes.
 
+    Of a cached call it lists what it depends on and its outputs, and of a map its items.
+
     \b
     Example:
       casstore show gpt/index -d seq_len=2048
+      casstore show train --where threshold=0.7
     """
     store = open_store(context)
-    artifact = selecting.artifact(store, name, description_from(description, fields))
+    artifact = selecting.artifact(store, name, description_from(description, fields), where)
     manifest, text = artifact.manifest, _text(artifact)
     made, signature = artifact.provenance, _signature_of(artifact)
     if artifact.name:
         warn_of_hidden(store, artifact.name, artifact.key)
-    result = outline(manifest.result)
+    result, parsed = outline(manifest.result), CallDescription.parse(text)
+    call = None
+    if parsed:
+        from .calls import Call
+
+        call = Call(artifact, parsed)
     if as_json:
         members = [
             {
@@ -59,21 +72,34 @@ def show(
         head = artifact_fields(artifact)
         body = {"description": described, "meta": artifact.meta, "members": members}
         body |= {"provenance": shown_json(made), "signature": signature}
+        body |= call.as_json() if call else {}
         return emit({**head, **body, **({} if result is None else {"result": result})})
-    facts = {
+    entries = [e for e in manifest.entries.values() if not (call and e.name.startswith(_OUTPUTS))]
+    parts = count(len(manifest.members), "member")
+    if call and call.is_map:
+        parts = count(call.items, "item")
+    facts: dict[str, str | list[str] | None] = {
         "name": artifact.name,
         "key": artifact.key if text != "null" else None,
-        "description": render(text) if text != "null" else None,
+        "description": render(text) if text != "null" and not call else None,
+        "arguments": assignments(text) if call else None,
         "id": artifact.id,
-        "size": f"{format_size(manifest.size)} in {count(len(manifest.members), 'member')}",
+        "size": f"{format_size(manifest.size)} in {parts}",
         "meta": json.dumps(artifact.meta, ensure_ascii=False) if artifact.meta != {} else None,
         "result": None if result is None else json.dumps(result, ensure_ascii=False),
         **(_facts_of(made) if made else {}),
-        "signed": signature and _signed(signature),
+        "signed": _signed(signature) if signature else None,
     }
-    table([(fact, value) for fact, value in facts.items() if value is not None], "<<")
+    if call:  # those that it depends on follow
+        facts |= {"libraries": None, "outputs": call.outputs, "unseen": "; ".join(call.unseen)}
+    labelled(facts)
+    if call and (dependencies := call.dependencies()):
+        say("", "depends on")
+        labelled({f"  {heading}": each for heading, each in dependencies.items()})
     say("")
-    table([(e.name, format_size(e.size), summary(e)) for e in manifest.entries.values()], "<><")
+    if call and call.is_map:
+        return call.print_items()
+    table([(e.name, format_size(e.size), summary(e)) for e in entries], "<><")
 
 
 def _facts_of(made: Provenance) -> dict[str, str | None]:

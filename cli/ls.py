@@ -14,30 +14,35 @@ import typer
 
 from casstore import Corrupt, InvalidInput, Ref, Store, Unavailable
 from casstore.errors import storage_errors
-from casstore.model.calls import OF_A_BATCH, fields_of
 from casstore.model.names import Glob
 from casstore.model.records import listed
-from casstore.model.refs import PLAIN_KEY
-from casstore.model.units import count, format_size, format_time
+from casstore.model.units import count, filled, format_size, format_time
 
-from .context import Json, Pattern, Prefix, commands, open_store
-from .output import ref_fields, safe, warn
-from .selecting import glob_advice
+from .context import Conditions, Json, Pattern, Prefix, commands, open_store
+from .output import ref_fields, safe, terminal_width, warn
+from .selecting import glob_advice, told_apart
 
 app = commands()
 
 _COMPARED = 1000  # entries of one name, among which the arguments that differ are looked for
+_WIDE = 100  # columns; a narrower terminal gets shorter ids and times
+_INDENT, _LINES = 10, 3  # of the fields that do not fit beside their ref
 
 
 @app.command()
 def ls(
-    context: typer.Context, prefix: Prefix = "", pattern: Pattern = None, as_json: Json = False
+    context: typer.Context,
+    prefix: Prefix = "",
+    pattern: Pattern = None,
+    where: Conditions = None,
+    as_json: Json = False,
 ) -> None:
     """List refs with their id, size and time. With --mirror or $CASSTORE_MIRRORS, theirs too.
 
     \b
     Example:
       casstore ls gpt/
+      casstore ls train --where cfg.lr=0.01
     """
     mirrors = bool(context.obj.mirrors or os.environ.get("CASSTORE_MIRRORS"))
     store = open_store(context)
@@ -47,7 +52,13 @@ def ls(
         if mirrors:
             warn_of_hidden(store, start)
 
-    list_refs(refs_under, prefix, pattern, as_json)
+    if not where:
+        return list_refs(refs_under, prefix, pattern, as_json)
+    from .where import Where
+
+    chosen = Where(where, store._resolver if mirrors else store._resolver.alone())
+    if not _printed(chosen.among(_named(refs_under, prefix, pattern)), as_json):
+        warn(str(chosen.why_none(prefix or pattern or "the store")))
 
 
 def warn_of_hidden(store: Store, prefix: str, key: str | None = None) -> None:
@@ -68,13 +79,23 @@ def warn_of_hidden(store: Store, prefix: str, key: str | None = None) -> None:
 def list_refs(
     refs_under: Callable[[str], Iterable[Ref]], prefix: str, pattern: str | None, as_json: bool
 ) -> None:
+    is_empty = not _printed(_named(refs_under, prefix, pattern), as_json)
+    if is_empty and (advice := glob_advice(prefix.rstrip("/"))):
+        warn(f"no name starts with {prefix}; {advice}")
+
+
+def _named(
+    refs_under: Callable[[str], Iterable[Ref]], prefix: str, pattern: str | None
+) -> Iterator[Ref]:
     if prefix and pattern is not None:
         raise InvalidInput("give a prefix or --glob, not both")
     glob = Glob("*" if pattern is None else pattern)
-    refs = (ref for ref in refs_under(prefix or glob.prefix) if glob.matches(ref.name))
+    return (ref for ref in refs_under(prefix or glob.prefix) if glob.matches(ref.name))
+
+
+def _printed(refs: Iterable[Ref], as_json: bool) -> int:
     printer = _as_json if as_json else _grouped if sys.stdout.isatty() else _as_lines
-    if not sum(1 for _ in printer(refs)) and (advice := glob_advice(prefix.rstrip("/"))):
-        warn(f"no name starts with {prefix}; {advice}")
+    return sum(1 for _ in printer(refs))
 
 
 def _notes(ref: Ref) -> str:
@@ -101,39 +122,27 @@ def _as_lines(refs: Iterable[Ref]) -> Iterator[None]:
 
 
 def _grouped(refs: Iterable[Ref]) -> Iterator[None]:
-    width = os.get_terminal_size(sys.stdout.fileno()).columns or 100
-    header = f"{'ID':12}  {'SIZE':>10}  {'CREATED':19}  NAME\n"
+    width = terminal_width() or _WIDE
+    digits, clock = (12, 19) if width >= _WIDE else (8, 16)
+
+    def row(id: str, size: str, time: str, name: str) -> str:
+        return f"{id:{digits}.{digits}}  {size:>10}  {time:{clock}.{clock}}  {name}"
+
+    header = row("ID", "SIZE", "CREATED", "NAME\n")
     for name, group in groupby(refs, lambda ref: ref.name):
         print(end=header)
         header = ""
         while some := sorted(islice(group, _COMPARED), key=lambda ref: -ref.created):
             if len(some) > 1:
                 size = format_size(sum(ref.size for ref in some))
-                print(f"{'':12}  {size:>10}  {'':19}  {safe(name)}, {count(len(some), 'ref')}")
+                print(row("", size, "", f"{safe(name)}, {count(len(some), 'ref')}"))
             for ref, apart in zip(some, told_apart(some), strict=True):
-                shown = safe(ref) if len(some) == 1 else f"  @{ref.key[:8]}"
-                line = f"{_columns(ref)}  {shown}{_notes(ref)}"
-                room, apart = max(20, width - len(line) - 2), safe(apart)
-                apart = apart if len(apart) <= room else apart[: room - 3] + "..."
-                print(f"{line}  {apart}".rstrip())
+                shown = (safe(ref) if len(some) == 1 else f"  @{ref.key[:8]}") + _notes(ref)
+                line = row(ref.id, format_size(ref.size), format_time(ref.created), shown)
+                parts = list(map(safe, apart))
+                if len(whole := f"{line}  {', '.join(parts)}".rstrip()) <= width:
+                    print(whole)
+                else:
+                    below = filled(parts, width - _INDENT, _LINES)
+                    print(line, *(" " * _INDENT + each for each in below), sep="\n")
                 yield
-
-
-def told_apart(refs: list[Ref]) -> list[str]:
-    """For each of one name's refs, show the arguments in which they differ, or else its code."""
-    from casstore.model.difference import arguments, compare
-
-    fields = [fields_of(ref.text) for ref in refs]
-    names = {name for each in fields for name in each}
-    differing = {n for n in names if any(each.get(n) != fields[0].get(n) for each in fields)}
-    first_with: dict[str, Ref] = {}
-    shown = []
-    for ref in refs:
-        text = "" if ref.key == PLAIN_KEY else arguments(ref.text, differing or None)
-        newer = first_with.setdefault(text, ref)
-        changes = [] if newer is ref else compare(ref.text, newer.text)
-        if changes := [each for each in changes if not each.field.startswith(OF_A_BATCH)]:
-            since = "older code" if changes[0].field == "@code" else f"since then, {changes[0]}"
-            text = f"({since})  {text}".rstrip()
-        shown.append(text)
-    return shown

@@ -3,13 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
 
 import casstore
 from casstore import Ref
-from casstore.model.units import printable
+from casstore.model.units import filled, printable
+
+_LINES = 12  # of one list, on a terminal
 
 
 def safe(text: object) -> str:
@@ -53,6 +55,31 @@ def table(rows: Iterable[Sequence[object]], align: str) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True)).rstrip())
+
+
+def terminal_width() -> int | None:
+    """Return None for a pipe or a file, whose lines are neither wrapped nor cut."""
+    if not sys.stdout.isatty():
+        return None
+    return os.get_terminal_size(sys.stdout.fileno()).columns or 100
+
+
+def labelled(rows: Mapping[str, str | list[str] | None]) -> None:
+    """Print texts and lists beside their labels. On a terminal, they wrap in their column."""
+    import textwrap
+
+    shown = {label: each for label, each in rows.items() if each}
+    indent, width = max(map(len, shown), default=0) + 2, terminal_width()
+    room = max(20, width - indent) if width else sys.maxsize
+    for label, each in shown.items():
+        if isinstance(each, list):
+            lines = filled(list(map(safe, each)), room, _LINES)
+        elif width:
+            lines = textwrap.wrap(safe(each), room, break_long_words=False, break_on_hyphens=False)
+        else:
+            lines = [safe(each)]
+        for at, line in enumerate(lines):
+            print(f"{'' if at else label:{indent}}{line}")
 
 
 def artifact_fields(artifact: "casstore.Artifact") -> dict[str, Any]:

@@ -9,7 +9,7 @@ import typer
 from casstore import Artifact, InvalidInput
 
 from . import selecting
-from .context import Json, commands, open_store
+from .context import Conditions, Json, commands, open_store
 from .output import emit, say_path
 from .progress import working
 from .selecting import DescriptionFile, Fields, Readable, description_from
@@ -28,6 +28,7 @@ def get(
     dest: Annotated[str, typer.Argument(metavar="DEST", help="A new or empty folder.")],
     description: DescriptionFile = None,
     fields: Fields = None,
+    where: Conditions = None,
     as_json: Json = False,
 ) -> None:
     """Copy an artifact to a folder, which appears whole or not at all.
@@ -38,7 +39,7 @@ def get(
     """
     store, described = open_store(context), description_from(description, fields)
     with working():
-        artifact = selecting.artifact(store, name, described)
+        artifact = selecting.artifact(store, name, described, where)
         folder = artifact.checkout(dest)
     if as_json:
         emit({"id": artifact.id, "path": str(folder.absolute())})
@@ -51,6 +52,7 @@ def cat(
     member: Member = None,
     description: DescriptionFile = None,
     fields: Fields = None,
+    where: Conditions = None,
 ) -> None:
     """Write a member's bytes to stdout.
 
@@ -60,7 +62,7 @@ def cat(
     """
     store, described = open_store(context), description_from(description, fields)
     with working():
-        artifact = selecting.artifact(store, name, described)
+        artifact = selecting.artifact(store, name, described, where)
         member = member or _only_member(artifact)
         if member is None:
             raise InvalidInput(
@@ -79,6 +81,7 @@ def path(
     member: Member = None,
     description: DescriptionFile = None,
     fields: Fields = None,
+    where: Conditions = None,
     view: Annotated[bool, typer.Option("--view", help="A folder, even for a single file.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -92,7 +95,7 @@ def path(
     """
     store, described = open_store(context), description_from(description, fields)
     with working():
-        artifact = selecting.artifact(store, name, described)
+        artifact = selecting.artifact(store, name, described, where)
         member = member or (None if view else _only_member(artifact))
         found = artifact.path(member) if member else artifact.view()
     emit({"id": artifact.id, "path": str(found)}) if as_json else say_path(found)

@@ -10,7 +10,7 @@ from casstore import Ref
 from casstore.model.records import RefKind
 
 from . import selecting
-from .context import Json, LockFile, Overwrite, commands, open_store
+from .context import Conditions, Json, LockFile, Overwrite, commands, open_store
 from .output import emit, print_id
 from .progress import working
 from .selecting import Chosen, DescriptionFile, Fields, MaybeName, Name, description_from
@@ -30,6 +30,7 @@ def tag(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The plain ref to point at it.")],
     description: DescriptionFile = None,
     fields: Fields = None,
+    where: Conditions = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -41,7 +42,7 @@ def tag(
     """
     store = open_store(context)
     with working():
-        artifact = selecting.artifact(store, source, description_from(description, fields))
+        artifact = selecting.artifact(store, source, description_from(description, fields), where)
         tagged = store.publish(name, artifact, overwrite=overwrite)
     print_id(tagged, as_json)
 

@@ -14,9 +14,10 @@ from casstore.model.records import pins_of
 from casstore.model.units import count, format_size, parse_age
 
 from . import selecting
-from .context import DryRun, Json, Pattern, commands, open_store, require_unit
+from .context import Conditions, DryRun, Json, Pattern, commands, open_store, require_unit
 from .output import emit, ref_fields, say
 from .selecting import DescriptionFile, Fields, MaybeName, description_from, glob_advice
+from .where import Where
 
 app = commands()
 
@@ -36,26 +37,33 @@ def rm(
     fields: Fields = None,
     every: Every = False,
     pattern: Pattern = None,
+    where: Conditions = None,
     older_than: OlderThan = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Remove refs and their history. `gc` then frees the bytes of what is not pinned.
 
-    --glob and an age spare a ref that has a pinned version.
+    --glob, --where and an age spare a ref that has a pinned version.
 
     \b
     Example:
       casstore rm gpt/index@3fa9 && casstore gc
+      casstore rm train --where cfg.lr=0.1
       casstore rm --glob 'scratch/*' --older-than 30d --dry-run
     """
     store, described = open_store(context), description_from(description, fields)
-    if (sweep := sweep_of(name, described, every, pattern, older_than)) is not None:
+    if (sweep := sweep_of(name, described, every, pattern, older_than, where)) is not None:
         glob, before = Glob(sweep), time.time() - parse_age(older_than or 0)
+        found: Iterable[Ref] = (it for it in store.iter_refs(glob.prefix) if glob.matches(it.name))
+        if where:
+            chosen_by = Where(where, store._resolver.alone())
+            if not (found := list(chosen_by.among(found))):
+                raise chosen_by.why_none(name or sweep)
         refs = [
             ref
-            for ref in store.iter_refs(glob.prefix)
-            if glob.matches(ref.name) and not ref.pinned and (not older_than or ref.used <= before)
+            for ref in found
+            if not ref.pinned and (not older_than or ref.used <= before)
             if not any(store.iter_refs(pins_of(ref.name, ref.key)))
         ]
     else:
@@ -71,7 +79,12 @@ def rm(
 
 
 def sweep_of(
-    name: str | None, described: Any, every: bool, pattern: str | None, older_than: str | None
+    name: str | None,
+    described: Any,
+    every: bool,
+    pattern: str | None,
+    older_than: str | None,
+    where: list[str] | None = None,
 ) -> str | None:
     """Return the pattern of the names to go through, or None if the user has named the refs."""
     require_unit("--older-than", older_than)
@@ -79,9 +92,9 @@ def sweep_of(
         raise InvalidInput("give a name or --glob, not both")
     if name is None and pattern is None and not older_than:
         raise InvalidInput("say what to remove", advice="give a name, --glob or --older-than")
-    is_sweep = pattern is not None or bool(older_than)
+    is_sweep = pattern is not None or bool(older_than or where)
     if (every or is_sweep) and (described is not None or "@" in (name or "")):
-        flag = "--all" if every else "--glob or --older-than"
+        flag = "--all" if every else "--where" if where else "--glob or --older-than"
         raise InvalidInput(f"{flag} takes a bare name", advice="drop it, or the key or description")
     if not is_sweep:
         return None

@@ -11,13 +11,14 @@ import casstore
 from casstore import Artifact, InvalidInput, Miss, Ref, Store
 from casstore.config.documents import parse_json, read_document
 from casstore.errors import storage_errors
-from casstore.model.calls import CallDescription
-from casstore.model.difference import arguments, render
+from casstore.model.calls import OF_A_BATCH, CallDescription, is_map
 from casstore.model.ids import is_hex
 from casstore.model.names import check_ref_name
 from casstore.model.refs import PLAIN_KEY
+from casstore.model.units import filled
 
 from .context import complete_ref
+from .output import warn
 
 _NAME = {"metavar": "NAME", "help": "A ref: NAME, or NAME@KEYPREFIX."}
 Name = Annotated[str, typer.Argument(**_NAME, autocompletion=complete_ref)]
@@ -98,17 +99,39 @@ def choose(
     if not at and any(ref.key == PLAIN_KEY for ref in found):
         return Chosen(name)
     if len(found) > 1:
-        lines = [f"  {name}@{ref.key[:12]}  {_briefly(ref.text):.100}" for ref in found[:_LISTED]]
-        if len(found) > _LISTED:
-            lines.append(f"  and {len(found) - _LISTED} more")
-        raise InvalidInput(
-            "\n".join([f"{text} could be {len(found)} refs; name one of them:", *lines])
-        )
+        raise _ambiguous(text, found)
     return Chosen(name, casstore.Description(found[0].text)) if found else None
 
 
-def _briefly(text: str) -> str:
-    return arguments(text) if CallDescription.parse(text) else render(text)
+def _ambiguous(text: str, found: list[Ref]) -> InvalidInput:
+    some = sorted(found, key=lambda ref: -ref.created)[:_LISTED]
+    lines = [f"{text} could be {len(found)} refs; name one of them:"]
+    for ref, apart in zip(some, told_apart(some), strict=True):
+        start = f"  {ref.name}@{ref.key[:12]}  "
+        lines.append((start + "".join(filled(apart, 80 - len(start), 1))).rstrip())
+    lines += [f"  and {len(found) - _LISTED} more"] * (len(found) > _LISTED)
+    return InvalidInput("\n".join(lines))
+
+
+def told_apart(refs: list[Ref]) -> list[list[str]]:
+    """For each of one name's refs, newest first, show the fields that differ, or else its code."""
+    from casstore.model.difference import compare
+    from casstore.model.fields import assignments, differing
+
+    texts = [ref.text for ref in refs]
+    apart = differing(texts)
+    first_with: dict[tuple[str, ...], Ref] = {}
+    shown = []
+    for ref, fields in zip(refs, apart if any(apart) else map(assignments, texts), strict=True):
+        if (call := CallDescription.parse(ref.text)) and call.is_map:
+            fields = [f"map of {call.fields.get('@items')}", *fields]
+        newer = first_with.setdefault(tuple(fields), ref)
+        changes = [] if newer is ref else compare(ref.text, newer.text)
+        if changes := [each for each in changes if not each.field.startswith(OF_A_BATCH)]:
+            since = "older code" if changes[0].field == "@code" else f"since then, {changes[0]}"
+            fields = [f"({since})", *fields]
+        shown.append(fields)
+    return shown
 
 
 def glob_advice(text: str) -> str:
@@ -139,7 +162,7 @@ def any_ref(store: Store, text: str, description: Any) -> Chosen | None:
     )
 
 
-def _locked_refs(store: Store, name: str) -> Iterable[Ref]:
+def _locked_refs(store: Store, name: str) -> list[Ref]:
     """Return the refs of a name that the lock file has, though only a pin may know them by now."""
     if not (lock := store._settings.lock):
         return []
@@ -152,7 +175,35 @@ def _locked_refs(store: Store, name: str) -> Iterable[Ref]:
     return [version.ref for version, _ in filter(None, found) if version.ref.key in ids]
 
 
-def artifact(store: Store, text: str, description: Any = None) -> Artifact:
+def _fitting(store: Store, name: str, conditions: list[str]) -> Chosen:
+    """Choose the one call that fits. Of its results under other code or inputs, take the newest."""
+    from casstore.model.fields import differing
+
+    from .where import Where
+
+    for mirrors in (False, True):
+        where = Where(conditions, store._resolver if mirrors else store._resolver.alone())
+        refs = _locked_refs(store, name) or store.iter_refs(name, exact=True, mirrors=mirrors)
+        if found := list(where.among(refs)):
+            break
+    else:
+        raise where.why_none(name)
+    newest = max(found, key=lambda ref: ref.created)
+    if len(found) > 1:
+        texts = [ref.text for ref in found]
+        if any(differing(texts)) or any(map(is_map, texts)):
+            raise _ambiguous(name, found)
+        warn(f"{len(found)} results have these arguments; this is the newest, {newest}")
+    return Chosen(name, casstore.Description(newest.text))
+
+
+def artifact(
+    store: Store, text: str, description: Any = None, where: list[str] | None = None
+) -> Artifact:
+    if where:
+        if "@" in text or description is not None:
+            raise InvalidInput("--where takes a bare name", advice="drop the key or description")
+        return store.get(*_fitting(store, check_ref_name(text), where))
     if ref := any_ref(store, text, description):
         return store.get(*ref)
     if is_hex(text.lower()) and 4 <= len(text) <= 64:

@@ -15,7 +15,7 @@ from .units import first_few, printable
 _ABSENT = object()
 _CONTENT = {"$file", "$folder", "$array", "$content", "$artifact", "$results", "$hash"}
 _WIDTH = 60
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)  # a mirror's text may be anything
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError)  # a mirror's text may be anything
 
 
 @public
@@ -68,7 +68,7 @@ def distance(old: str, new: str) -> tuple[int, int]:
 
 def render(text: str) -> str:
     """A canonical text on one line, as Python would show it."""
-    return printable(_shown(json.loads(concealed(text))))
+    return printable(shown(json.loads(concealed(text))))
 
 
 def arguments(text: str, only: Collection[str] | None = None) -> str:
@@ -85,16 +85,19 @@ def arguments(text: str, only: Collection[str] | None = None) -> str:
 def _fields(old: Any, new: Any, name_files: NameFiles | None = None) -> list[Difference]:
     try:
         return list(_compare(old, new, "", name_files))
-    except _MALFORMED:
+    except MALFORMED:
         return [Difference("description", f"{_brief(old)} → {_brief(new)}")]
 
 
-def _children(node: Any) -> tuple[str, dict[str, Any]] | None:
+def children(node: Any) -> tuple[str, dict[str, Any]] | None:
     """A container's type, and its parts by the step that leads to each."""
     tag = tag_of(node)
-    if tag == "$record" and (fields := _children(node[tag][1])):
+    if tag == "$record" and (fields := children(node[tag][1])):
         return node[tag][0], fields[1]
-    if tag == "$map":
+    if tag == "$described":
+        fields = children(node[tag][1])
+        return fields and (node[tag][0], fields[1])
+    if tag in ("$map", "$dict"):
         steps = {f".{k}" if isinstance(k, str) else f"[{_render(k)}]": v for k, v in node[tag]}
         return "dict", steps
     if tag is None and isinstance(node, dict):
@@ -117,7 +120,7 @@ def _as_given(node: dict[str, Any]) -> dict[str, Any]:
 def _compare(old: Any, new: Any, path: str, name_files: NameFiles | None) -> Iterator[Difference]:
     if old is not _ABSENT and new is not _ABSENT and text_of(old) == text_of(new):
         return
-    before, after = _children(old), _children(new)
+    before, after = children(old), children(new)
     if before and after and before[0] == after[0]:
         for step in {**before[1], **after[1]}:
             parts = before[1].get(step, _ABSENT), after[1].get(step, _ABSENT)
@@ -162,15 +165,15 @@ def _input_change(old: dict[str, Any], new: dict[str, Any]) -> str:
     return facts.files_added(added) if (added := new["files"] - old["files"]) else "content changed"
 
 
-def _shown(node: Any) -> str:
+def shown(node: Any) -> str:
     try:
         return _render(node)
-    except _MALFORMED:
+    except MALFORMED:
         return json.dumps(node)
 
 
 def _brief(node: Any) -> str:
-    text = "(absent)" if node is _ABSENT else _shown(node)
+    text = "(absent)" if node is _ABSENT else shown(node)
     return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"
 
 
@@ -180,7 +183,7 @@ def _render(node: Any) -> str:
         return f"[{', '.join(map(_render, node))}]"
     if tag is None and not isinstance(node, dict):
         return repr(node)
-    if tag is None or tag == "$map":
+    if tag is None or tag in ("$map", "$dict"):
         pairs = node[tag] if tag else _as_given(node).items()
         return "{" + ", ".join(f"{_render(key)}: {_render(item)}" for key, item in pairs) + "}"
     payload = node[tag]
@@ -192,6 +195,8 @@ def _render(node: Any) -> str:
         return f"{payload[0]}.{payload[1]}={_render(payload[2])}"
     if tag == "$input":
         return _render(payload["content"])
+    if tag == "$path":
+        return _render(payload[1])
     if tag == "$tuple":
         return f"({', '.join(map(_render, payload))}{',' if len(payload) == 1 else ''})"
     if tag == "$hash":

@@ -96,6 +96,21 @@ def first_few(names: list[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (", ..." if len(names) > limit else "")
 
 
+def filled(parts: list[str], width: int, most: int) -> list[str]:
+    """Join parts with commas into at most so many lines. No part is broken, however long."""
+    lines: list[list[str]] = []
+    for at, part in enumerate(parts):
+        is_last = len(lines) == most and at < len(parts) - 1
+        if lines and len(", ".join([*lines[-1], part])) < width - len(", ...") * is_last:
+            lines[-1].append(part)
+        elif len(lines) < most:
+            lines.append([part])
+        else:
+            lines[-1].append("...")
+            break
+    return [", ".join(line) + "," * (line is not lines[-1]) for line in lines]
+
+
 def format_duration(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         if seconds >= length:

@@ -1,7 +1,10 @@
+import contextlib
 import json
 import os
+import pty
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -29,6 +32,18 @@ class Cli:
         done = self.run(*args, code=code, **options)
         assert done.stdout == b""
         return done.stderr.decode()
+
+    def on_a_terminal(self, *args, columns=120):
+        ours, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (24, columns))
+        with subprocess.Popen([*self.command, *args], stdout=theirs, **self.options) as child:
+            os.close(theirs)
+            data = b""
+            with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+                while piece := terminal.read(4096):
+                    data += piece
+        assert child.returncode == 0
+        return data.decode().splitlines()
 
     def json(self, *args, **options):
         return json.loads(self(*args, "--json", **options))

@@ -56,7 +56,7 @@ def test_descriptions_from_flags_files_and_python_agree(cli, store, tmp_path):
 def test_a_name_with_several_descriptions_lists_them_and_takes_a_key(cli, store):
     keys = [store.publish("a", {"v": n}, {"n": n}).key for n in range(2)]
     listing = cli.error(2, "rm", "a")
-    assert f"a@{keys[1][:12]}  {{'n': 1}}" in listing
+    assert f"a@{keys[1][:12]}  n=1" in listing
     assert cli("cat", f"a@{keys[1][:6]}") == "1"
     cli.error(3, "cat", "a@" + "0" * 20)
     cli("rm", "a", "--all")

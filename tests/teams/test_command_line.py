@@ -1,24 +1,10 @@
 """The command line suits cached functions and mirrors."""
 
-import contextlib
-import os
-import pty
 import subprocess
 
 import pytest
 
 import casstore
-
-
-def on_a_terminal(cli, *args):
-    ours, theirs = pty.openpty()
-    subprocess.run([*cli.command, *args], stdout=theirs, check=True, **cli.options)
-    os.close(theirs)
-    data = b""
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-        while piece := terminal.read(4096):
-            data += piece
-    return data.decode().splitlines()
 
 
 def tokens(corpus: casstore.File, width, kind="same"):
@@ -37,7 +23,7 @@ def corpus(store, tmp_path):
 
 
 def test_ls_groups_on_a_terminal_and_keeps_its_form_in_a_pipe(cli, corpus):
-    header, plain, group, *entries = on_a_terminal(cli, "ls")
+    header, plain, group, *entries = cli.on_a_terminal("ls")
     assert header.split() == ["ID", "SIZE", "CREATED", "NAME"]
     assert plain.endswith("  llm/plain") and group.endswith("  llm/tokens, 2 refs")
     assert [line.split()[-1] for line in entries] == ["width=16", "width=8"]

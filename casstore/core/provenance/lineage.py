@@ -10,14 +10,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ...model.calls import is_map
+from ...model.fields import assignments, differing
 from ...model.provenance import Parent, Provenance
 from ...model.records import RefKind, owner_of
 from ...model.refs import Version, label
+from ...model.units import filled
 from ...public import public
 from ..repository import Readable
 from ..resolver import Resolver
 from ..versions import first_version, unpinned
 
+_LINES = 3  # of one artifact's arguments
 _DESCRIBED = re.compile(r'"\$(artifact|folder)":"([0-9a-f]{64})"')
 
 
@@ -38,6 +41,8 @@ class Lineage:
     provenance: Provenance | None = field(default=None, repr=False)
     branches: list["Lineage"] = field(default_factory=list, repr=False)
     repeated: bool = False
+    arguments: tuple[str, ...] = field(default=(), repr=False)
+    """The call's arguments, or the description's fields, each as `name=value`."""
 
     @property
     def label(self) -> str:
@@ -47,39 +52,56 @@ class Lineage:
 
     def walk(self) -> Iterator["Lineage"]:
         """Yield this artifact and then all below it, in the order in which they are drawn."""
-        return (node for _, node in self._indented())
+        return (node for _, _, node in self._indented())
 
-    def _indented(self) -> Iterator[tuple[str, "Lineage"]]:
+    def _indented(self) -> Iterator[tuple[str, str, "Lineage"]]:
         stack = [("", "", self)]
         while stack:
             before, below, node = stack.pop()
-            yield before, node
+            yield before, below, node
             for at, branch in enumerate(reversed(node.branches)):
                 corner, bar = ("├── ", "│   ") if at else ("└── ", "    ")
                 stack.append((below + corner, below + bar, branch))
 
     def __str__(self) -> str:
-        return "\n".join(before + node._line() for before, node in self._indented())
+        return self.drawn()
 
-    def _line(self) -> str:
+    def drawn(self, width: int | None = None) -> str:
+        """Draw the tree. Arguments that would not fit into `width` go below their artifact."""
+        lines = []
+        for before, below, node in self._indented():
+            arguments = list(node.arguments)
+            line = before + node._line(", ".join(arguments))
+            if width and len(line) > width:
+                below += "│   " if node.branches else "    "
+                lines.append(before + node._line(""))
+                lines += [below + each for each in filled(arguments, width - len(below), _LINES)]
+            else:
+                lines.append(line)
+        return "\n".join(lines)
+
+    def _line(self, arguments: str) -> str:
         notes = ["gone" if not self.location else "" if self.is_current else "not current"]
         notes += ["repeated"] * self.repeated
         who = f"  by {self.provenance.user}" if self.provenance and self.provenance.user else ""
-        return f"{self.label}  {self.id[:12]}{who}" + "".join(f"  ({n})" for n in notes if n)
+        parts = [f"{self.label}  {self.id[:12]}{who}", arguments, *(f"({n})" for n in notes if n)]
+        return "  ".join(filter(None, parts))
 
 
 _Found = tuple[Version, Readable]
 
 
 def lineage(resolver: Resolver, start: Parent, *, reverse: bool) -> Lineage:
+    texts: dict[str, dict[Lineage, str]] = {}
+
     def node(parent: Parent, found: _Found | None) -> tuple[Lineage, Version | None]:
         if not found:
             return Lineage(*parent), None
         (ref, attestation, is_current), repository = found
         provenance = Provenance.parse(attestation.provenance)
-        return Lineage(
-            ref.name, ref.key, ref.id, repository.location, is_current, provenance
-        ), found[0]
+        it = Lineage(ref.name, ref.key, ref.id, repository.location, is_current, provenance)
+        texts.setdefault(ref.name, {})[it] = ref.text
+        return it, found[0]
 
     def find(parent: Parent) -> _Found | None:
         return first_version(resolver.repositories, *parent)
@@ -101,6 +123,8 @@ def lineage(resolver: Resolver, start: Parent, *, reverse: bool) -> Lineage:
                 branch.repeated = identity in seen
                 queue.extend([] if branch.repeated else [(branch, its_version)])
                 seen.add(identity)
+    for named in texts.values():
+        _note_arguments(named)
     for each in root.walk():  # a finished map speaks for its batches
         mapped = {branch.name for branch in each.branches}
         each.branches[:] = [
@@ -110,6 +134,13 @@ def lineage(resolver: Resolver, start: Parent, *, reverse: bool) -> Lineage:
             or not (RefKind.of(branch.name) is RefKind.BATCH and owner_of(branch.name) in mapped)
         ]
     return root
+
+
+def _note_arguments(texts: dict[Lineage, str]) -> None:
+    """Give the artifacts of one name their arguments, first those in which they differ."""
+    for (node, text), apart in zip(texts.items(), differing([*texts.values()]), strict=True):
+        every = assignments(text)
+        node.arguments = tuple(dict.fromkeys([*filter(set(every).__contains__, apart), *every]))
 
 
 def _parents(version: Version) -> Iterator[tuple[Parent, bool]]:
