@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from .config.settings import Settings
+from .config.locations import location, locations
+from .config.settings import Settings, configured, file_setting
 from .core.absent import Absent
 from .core.repository import Readable, Repository
 from .core.resolver import Resolver, trust_for
@@ -77,7 +78,24 @@ def open_resolver(
         build_if_unavailable=settings.if_unavailable == "build",
         reopen=reopen,
         settings=settings,
+        default=partial(_default_beside, settings, reopen),
     )
+
+
+def _default_beside(
+    own: Settings, reopen: tuple[Callable[..., Any], tuple[Any, ...]]
+) -> Resolver | None:
+    found = configured()
+    settings = Settings(
+        root=location(found["root"]) if found["root"] else "",
+        mirrors=locations(found.get("mirrors", ())),
+        push_to=location(found["push_to"]) if "push_to" in found else None,
+        trust=file_setting("trust", None, found),
+        readonly=True,
+    )
+    names = ("root", "mirrors", "push_to", "trust")
+    is_same = all(getattr(settings, name) == getattr(own, name) for name in names)
+    return None if is_same else open_resolver(settings, reopen)
 
 
 def _is_shared(settings: Settings, kind: str | None) -> bool:

@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Self, Typ
 from .config import settings as configuration
 from .config.locations import is_url, location, locations, lock_or_name
 from .config.settings import Settings
+from .core import naming
 from .core.absent import Deleted
 from .core.resolver import Resolver
+from .deps.world.refs import report
 from .deps.world.tap import muted
 from .errors import Corrupt, Error, InvalidInput, Miss, ReadOnly, storage_errors, store_is_gone
 from .local.layout import CACHE, apparent_kind
@@ -60,6 +62,8 @@ class Store:
     settings, and needs no closing. docs/reference/settings.md describes every argument.
     """
 
+    _is_default = False
+
     def __init__(
         self,
         root: Place | None = None,
@@ -86,6 +90,7 @@ class Store:
         pickle: bool | None = None,
     ) -> None:
         defaults = muted(configuration.configured)(root)  # no dependency of a build that opens it
+        self._is_default = root is None and mirrors is None and push_to is None and trust is None
         root = defaults["root"]
         if root is None and not readonly:
             raise InvalidInput(
@@ -263,7 +268,12 @@ class Store:
             try:
                 return reading.note_use(resolver, found := self._looked_up(name, frozen))
             finally:  # for the trace of a cached function's build
-                sys.audit("casstore.get", resolver.root, name, frozen.key, found)
+                is_a_ref = found is None or found._origin[1] == found.id  # and no item of a map
+                key, id = (frozen.key, "absent") if found is None else (found.key, f"#{found.id}")
+                self._report(f"ref {name}@{key}" * is_a_ref, lambda: id)
+
+    def _report(self, question: str, answer: Callable[[], str]) -> None:
+        report(self._settings.root, self._is_default, question, answer)
 
     def _looked_up(self, name: str, description: Description) -> Artifact:
         resolver, reading = self._resolver, _reading()
@@ -310,8 +320,30 @@ class Store:
         """`refs` in constant memory. With `exact`, `prefix` is the whole name."""
         check_prefix(prefix)
         resolver = self._resolver if mirrors else self._resolver.alone()
+
+        def refs() -> Iterator[Ref]:
+            return uninterrupted_items(listed(resolver.refs(prefix, exact=exact), prefix))
+
         with storage_errors("list refs"):
-            yield from uninterrupted_items(listed(resolver.refs(prefix, exact=exact), prefix))
+            if mirrors and "@" not in prefix:  # what this host alone has, no teammate could check
+                self._report(
+                    f"refs {prefix}{'@*' * bool(exact)}", lambda: naming.summary_of(refs())
+                )
+            yield from refs()
+
+    def refs_named(self, text: str) -> list[Ref]:
+        """The refs that `NAME` or `NAME@KEYPREFIX` may mean: this store's, or else the mirrors'.
+
+        A bare name means its ref without a description, if there is one.
+        """
+        name, key = naming.split(text)
+        answer = "unreadable"
+        try:
+            with storage_errors(f"look up {name}"):
+                answer = naming.summary_of(found := naming.refs_named(self._resolver, name, key))
+            return found
+        finally:
+            self._report(f"refs {name}@{key}", lambda: answer)
 
     def history(self, name: str, description: object = None) -> list[Ref]:
         """The current version, then the overwritten ones, newest first, then those only pinned."""

@@ -36,6 +36,7 @@ def calls(store, folder):
     for method in (artifact.checkout, artifact.view):
         yield method, {"folder": "copy"}
     yield artifact.locate, {"entries": []}
+    yield store.refs_named, {"text": "a"}
     yield store.artifact, {"id": artifact.id}
     yield store.publish, {"name": "b", "members": {}}
     yield store.ingest, {"name": "c", "source": "text", "timeout": 0}

@@ -49,7 +49,7 @@ class Command(Subject):
         self, resolver: Resolver, reuse: Reuse, words: list[str], described: Description
     ) -> None:
         self.reuse, self.words, self.described = reuse, words, described
-        self.project, self.store = Project({}), resolver.memos()
+        self.project, self.resolver, self.store = Project({}), resolver, resolver.memos()
         reuse.adopt(resolver.settings, self.project)
         self.inputs, self.unseen = described.witnesses, []
         self.fields = {name: text_of(each) for name, each in fields_of(described.text).items()}
@@ -63,7 +63,7 @@ class Command(Subject):
         """Run it, or its form for one `item`, and return its facts."""
         activity = activities.Activity(self.project.root, working_folder())
         activity.commands.append(" ".join(map(os.fsdecode, words)))
-        now = Answers(self.project, self.store, dict(os.environ), ignore=self.reuse.ignore)
+        now = Answers(self.project, self.store, dict(os.environ), self.resolver, self.reuse.ignore)
         try:
             activities.begin(activity)
             program.run(words, stage.dir, activity.id)

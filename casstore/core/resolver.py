@@ -57,6 +57,8 @@ class Resolver:
     reopen: tuple[Callable[..., Any], tuple[Any, ...]]
     """Unpickling an artifact calls this function, with its id and address after these arguments."""
     settings: Settings
+    default: Callable[[], Resolver | None]
+    """This opens the default store to read it, or returns None if that is this one."""
 
     @property
     def root(self) -> str:

@@ -39,7 +39,7 @@ _OF_THE_WORLD = {
     "random": "the state of {}'s generator",
     "ignored": "ignoring {}",
     "program": "the program {}",
-    "ref": "the ref {:.60}",
+    **dict.fromkeys(("ref", "refs"), "the ref {:.60}"),
 }
 _OF_LISTS = ("glob", "list", "fresh", "names", "matches", "remainder")
 _OF_FILES = ("file", "time", "size", "mode", "exists", "link", "fetched", "many", "url", "program")
@@ -86,6 +86,8 @@ def subject_of(name: str) -> str:
         return _OF_CODE[kind].format(".".join(filter(None, [module, last])) or "its module")
     if kind == "many":
         return f"what is in {subject.rsplit(' ', 2)[0].removeprefix('<project>/')}"
+    if kind in ("ref", "refs"):
+        subject = subject.removeprefix("@default/").removesuffix("*").removesuffix("@") or "names"
     if kind == "remainder":
         subject = subject.rpartition("/ ")[0]
     subject = subject.partition(" ")[0] if kind in ("url", "revision") else subject
@@ -108,7 +110,7 @@ def _fact(name: str, old: str, new: str) -> tuple[str, str]:
         return new.replace(" ", ", "), "appeared"
     if kind in ("library", "package"):
         return subject, f"{old} → {new}" if before != after else "changed"
-    if kind in (*_OF_FILES, *_OF_LISTS, "env") and "absent" in (old, new):
+    if kind in (*_OF_FILES, *_OF_LISTS, "env", "refs") and "absent" in (old, new):
         return subject, "appeared" if old == "absent" else "is gone"
     if kind in _OF_LISTS and before.isdigit() and after.isdigit() and before != after:
         return subject, files_added(int(after) - int(before))

@@ -5,14 +5,15 @@ come from a mirror, so answering one reads regular files only, and runs nothing.
 
     files.py      files, links, listings and programs
     process.py    variables, libraries, settings, the date and random generators
-    remote.py     remote files, models on a hub, and refs
+    remote.py     remote files, and models on a hub
+    refs.py       refs, and listings of them
     effects.py    what a build leaves behind, and a hit puts back
 """
 
-from . import effects, files, process, remote
+from . import effects, files, process, refs, remote
 from .base import ABSENT, KINDS, UNREADABLE, Answers, Dependency
 
 __all__ = [
     "ABSENT", "KINDS", "UNREADABLE", "Answers", "Dependency",
-    "effects", "files", "process", "remote",
+    "effects", "files", "process", "refs", "remote",
 ]  # fmt: skip

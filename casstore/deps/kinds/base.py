@@ -29,6 +29,14 @@ class Answers:
 
     def __post_init__(self) -> None:
         self.known: dict[str, str] = {}
+        self._default: Resolver | None = None
+
+    @property
+    def default_resolver(self) -> Resolver | None:
+        """That of the store which the settings name."""
+        if self.resolver and not self._default:
+            self._default = self.resolver.default() or self.resolver
+        return self._default
 
     def __getitem__(self, question: str) -> str:
         if question not in self.known:

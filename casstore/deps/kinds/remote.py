@@ -1,11 +1,9 @@
-"""Facts that a server, or a store, is asked for."""
+"""Facts that a server is asked for."""
 
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from ...errors import Miss, Unavailable
-from ...model.ids import Key
-from ...model.refs import Address
+from ...errors import Unavailable
 from ...model.remote import Remote
 from .. import hub
 from .base import ABSENT, UNREADABLE, Answers, Dependency
@@ -56,18 +54,3 @@ class Revision(RemoteFile):
             ):
                 return str(reply.headers.get(hub.COMMIT, UNREADABLE))
         return file.cached_commit() or ABSENT
-
-
-class StoredRef(Dependency):
-    """The id that a ref of the function's own store leads to: `NAME@KEY`."""
-
-    kind = "ref"
-
-    def answer(self, now: Answers) -> str:
-        name, _, key = self.subject.rpartition("@")
-        if not now.resolver:
-            return UNREADABLE
-        if isinstance(found := now.resolver.find(Address(name, Key(key))), Miss):
-            return ABSENT
-        found.close()
-        return f"#{found.manifest.id}"

@@ -17,9 +17,8 @@ from ...model.file import File
 from ...model.remote import Remote
 from ...model.secret import Secret
 from .. import unseen
-from ..kinds import ABSENT
 from ..kinds.files import Listing, Remainder
-from ..kinds.remote import StoredRef
+from ..kinds.refs import OfAStore
 from ..known import is_incidental
 from ..world import activity as activities
 from ..world import tap
@@ -27,7 +26,7 @@ from ..world.activity import everything_in, tidy
 from ..world.tap import Kind, Mark
 from . import clients
 from .callers import SENDING, WRITING, Role, mark_for, roles_in
-from .trace import Trace, listeners, open_traces
+from .trace import Trace, listeners, listeners_or_all, open_traces
 
 _CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _READING = ("open", "os.listdir", "os.scandir")
@@ -45,7 +44,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     """This runs inside the build's own calls, so a fault here costs a hit and never the call."""
     if open_traces and event in _EVENTS and not (event in _READING and tap.is_muted()):
         frame = sys._getframe(0).f_back
-        for trace in listeners():
+        for trace in listeners_or_all() if event == "casstore.refs" else listeners():
             try:
                 _EVENTS[event](trace, frame, *args)
             except Exception as error:
@@ -184,12 +183,14 @@ def note_input(trace: Trace, file: File) -> None:
 # Refs, programs and the rest
 
 
-def _on_get(trace: Trace, frame: FrameType, root: str, name: str, key: str, found: Any) -> None:
+def _on_refs(
+    trace: Trace, _: object, root: str, is_default: bool, question: str, answer: Callable[[], str]
+) -> None:
     if tap.is_muted():
         return
-    if root == trace.root and (found is None or found._origin[1] == found.id):
-        asked = StoredRef(f"{name}@{key if found is None else found.key}")
-        trace.questions.setdefault(asked, ABSENT if found is None else f"#{found.id}")
+    if asked := OfAStore.asked(question, is_own=root == trace.root, is_default=is_default):
+        if asked not in trace.questions:
+            trace.questions[asked] = tap.muted(answer)()
         trace.hold(asked.subject)
     else:
         trace.unseen.add(unseen.REFS)
@@ -260,6 +261,6 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "http.client.send": clients.on_send,
     "pickle.find_class": lambda trace, _, module, name: tap.muted(trace.on_class)(module, name),
     "casstore.read": _on_input,
-    "casstore.get": _on_get,
+    "casstore.refs": _on_refs,
     "casstore.publish": _on_publish,
 }

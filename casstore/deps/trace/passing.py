@@ -23,7 +23,7 @@ from ..kinds.files import (
     Remainder,
 )
 from ..kinds.process import Library, RandomState, Today, Variable
-from ..kinds.remote import StoredRef
+from ..kinds.refs import OfAStore
 from ..libraries import origin_of, package_of
 from ..patterns import base_of
 from ..program import Moment
@@ -68,7 +68,8 @@ def _pass_on_one(it: Dependency, answer: str, outer: Trace) -> None:
     elif type(it) is FileContent:
         outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
     elif not it.is_of_the_process:
-        is_of_then = it.is_remote or type(it) in (Fetched, Fresh, StoredRef, Existence, Names)
+        is_of_then = it.is_remote or type(it) in (Fetched, Fresh, Existence, Names)
+        is_of_then |= isinstance(it, OfAStore)
         outer.questions[it] = answer if is_of_then else None
         outer.hold(unseen.NETWORK if it.is_remote else it.subject)
 
@@ -120,7 +121,7 @@ def tell_the_parent(
 
 
 def _events_for(it: Dependency) -> list[tuple[Kind, str]]:
-    if it.is_remote or type(it) in (StoredRef, Today):
+    if it.is_remote or isinstance(it, OfAStore | Today):
         return [(Kind.LOST, "")]
     if type(it) is Library:
         return [(Kind.READ, path)] if (path := origin_of(it.subject)) else []

@@ -179,3 +179,12 @@ def listeners() -> list[Trace]:
         and not (starters and each.activity.has_threads)
         and each not in starters
     ]
+
+
+def listeners_or_all() -> list[Trace]:
+    """The same, but a native library's thread that calls Python may be working for any build."""
+    found, ident = listeners(), threading.get_ident()
+    ours = (each for each in threading.enumerate() if type(each).__name__ != "_DummyThread")
+    if innermost.get() or any(each.ident == ident for each in ours):
+        return found
+    return found + [each for each in list(open_traces) if not each.is_waiting and each not in found]

@@ -6,5 +6,6 @@ zones.py        which paths are the user's
 files.py        from the paths that it touched to inputs and outputs
 programs.py     from the programs that it ran to facts
 network.py      from its sockets and requests to facts
+refs.py         what it asks of a store
 facts.py        all of those together, spelt so that a teammate can check them
 """

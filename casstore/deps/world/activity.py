@@ -15,7 +15,7 @@ from glob import escape
 from ...model.reports import Finding
 from ...posix.interrupts import guard
 from ..known import is_incidental
-from . import tap
+from . import refs, tap
 from .network import Traffic
 from .tap import Event, Kind, Mark
 from .zones import Zone, Zones, is_no_data
@@ -111,6 +111,8 @@ class Activity:
         self.bystanders: set[str] = {"ldconfig"}
         """The names of programs that have no part in the build."""
         self.traffic = Traffic()
+        self.refs: dict[refs.Asking, str] = {}
+        """What its children have asked of stores, each with the first answer."""
         self.import_folders: dict[str, int] = {}
         """Those that a child's `import` has listed, each with its modification time then."""
         self.uses_cwd = self.has_lost = False
@@ -177,6 +179,8 @@ class Activity:
             return
         elif kind in (Kind.HOST, Kind.CONNECT, Kind.TRAFFIC):
             self.traffic.add(event)
+        elif kind == Kind.REFS:
+            self.refs.setdefault(*refs.parsed(text))
         elif kind == Kind.LOST:
             self.has_lost = True
         elif name in self.bystanders and not (family and family.programs):

@@ -20,6 +20,7 @@ from ..kinds import ABSENT, UNREADABLE, Answers, Dependency
 from ..kinds.effects import LINK
 from ..kinds.files import Existence, FileContent, FileSize, FileTime, Link, Local, Many, Names
 from ..kinds.process import Ignored, Library, ProcessSetting, Unset, Variable, WorkingFolder
+from ..kinds.refs import OfAStore
 from ..libraries import distributions_of, normalised
 from ..patterns import base_of
 from . import activity as activities
@@ -143,6 +144,7 @@ class World:
     def answers(self, now: Answers) -> dict[str, str]:
         """Return the facts, and add to `unseen` for those that cannot be told."""
         self._add_variables(now)
+        self._add_refs(now)
         inputs = {k: each for k, each in self.inputs.items() if not self._is_ignored(k)}
         is_placed = any(
             isinstance(each, Local) and each.subject.startswith("/") and each.kind != "program"
@@ -202,6 +204,18 @@ class World:
             if not _LIKE_A_FILE.search(text):  # as `credentials="keys/prod.json"` is
                 hints[text] = max(hint_of(name or ""), hints.get(text, Hint.HASH))
         return hints
+
+    def _add_refs(self, now: Answers) -> None:
+        """A child may have other settings, and so another default store."""
+        asked = list(self._activity.refs.items())
+        default = asked and now.default_resolver
+        for (root, is_default, question), answer in asked:
+            is_own = now.resolver is not None and root == now.resolver.root
+            is_default &= bool(default and root == default.root)
+            if it := OfAStore.asked(question, is_own=is_own, is_default=is_default):
+                self.inputs.setdefault(it, answer)
+            else:
+                self.unseen.add(unseen.REFS)
 
     def _add_variables(self, now: Answers) -> None:
         asked = {

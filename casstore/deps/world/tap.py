@@ -58,6 +58,8 @@ class Kind(enum.IntEnum):
     """The executable of a program that has arrived. For a script, it is the interpreter."""
     CANCELLED = enum.auto()
     LOST = enum.auto()
+    REFS = enum.auto()
+    """A store was asked for something. `refs.py` has its text."""
 
 
 class Mark(enum.IntEnum):

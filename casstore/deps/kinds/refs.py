@@ -1,0 +1,57 @@
+"""Facts that a store is asked for: the function's own, or the default one."""
+
+from ...core.naming import refs_named, summary_of
+from ...core.resolver import Resolver
+from ...errors import Miss
+from ...model.ids import Key
+from ...model.records import listed
+from ...model.refs import Address
+from .base import ABSENT, UNREADABLE, Answers, Dependency
+
+_DEFAULT = "@default/"
+"""A subject begins so if it is about the default store. No name can."""
+
+
+class OfAStore(Dependency):
+    @staticmethod
+    def asked(question: str, *, is_own: bool, is_default: bool) -> Dependency | None:
+        """Return the fact for what a store was asked, or None if a look-up cannot ask that one."""
+        it = Dependency.of(question)
+        if not isinstance(it, OfAStore) or not (is_own or is_default):
+            return None
+        # A `casstore://` URL follows the settings, even while those lead to the function's store.
+        stays = is_own and not (is_default and type(it) is Refs)
+        return it if stays else type(it)(_DEFAULT + it.subject)
+
+    def answer(self, now: Answers) -> str:
+        subject = self.subject.removeprefix(_DEFAULT)
+        resolver = now.resolver if subject == self.subject else now.default_resolver
+        return self._in(resolver, subject) if resolver else UNREADABLE
+
+    def _in(self, resolver: Resolver, subject: str) -> str:
+        raise NotImplementedError
+
+
+class StoredRef(OfAStore):
+    """The id that a ref leads to: `NAME@KEY`."""
+
+    kind = "ref"
+
+    def _in(self, resolver: Resolver, subject: str) -> str:
+        name, _, key = subject.rpartition("@")
+        if isinstance(found := resolver.find(Address(name, Key(key))), Miss):
+            return ABSENT
+        found.close()
+        return f"#{found.manifest.id}"
+
+
+class Refs(OfAStore):
+    """The refs that `NAME@KEYPREFIX` means, all of `NAME@*`, or all that start with `PREFIX`."""
+
+    kind = "refs"
+
+    def _in(self, resolver: Resolver, subject: str) -> str:
+        name, at, key = subject.partition("@")
+        if at and key != "*":
+            return summary_of(refs_named(resolver, name, key))
+        return summary_of(listed(resolver.refs(name, exact=bool(at)), name))
