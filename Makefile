@@ -23,9 +23,10 @@ SOAKS = $(addprefix soak-,rigs values pythons crowd guests)
 OTHER_PYTHONS ?= python3.12 python3.13 python3.14
 PROJECT_PYTHONS ?= python3.11 python3.14
 OLD_PANDAS = 2.3.3
-LIGHT_EXTRAS = s3 remote sign arrow pandas
+LIGHT_EXTRAS = s3 gcs azure remote sign arrow pandas
 LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.py \
-	tests/teams/test_signatures.py $(addprefix tests/mirror/test_,backends.py network.py packs.py)
+	tests/transport tests/teams/test_signatures.py \
+	$(addprefix tests/mirror/test_,backends.py network.py packs.py)
 
 # Images often set this. Each interpreter that a test starts would then compile all it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -46,11 +47,12 @@ test-sharing: $(VENV)/.test
 test-cli: $(VENV)/.test
 	$(QUICK) $(CLI_TESTS)
 
-# Needs nginx and minio on PATH. Many of these wait between retries, hence more workers than cores.
+# Needs nginx, minio and azurite on PATH. Many of these wait between retries, hence more
+# workers than cores.
 test-servers: $(VENV)/.test
 	tests/support/isolated $(PYTEST) -n 4 -m server --ignore tests/rigs --ignore tests/world
 
-# Real readers, tools and clients. Needs nginx, minio and curl on PATH.
+# Real readers, tools and clients. Needs nginx, minio, azurite and curl on PATH.
 test-world: $(VENV)/.world
 	tests/support/isolated $(PYTEST) -n 3 tests/world
 
@@ -75,7 +77,7 @@ test-python3.15: TESTS = tests/deps/test_hearing.py tests/deps/test_lazy_imports
 test-python3.%: $(VENV)/python3.%/.test
 	$(VENV)/python3.$*/bin/python $(QUICK_OPTIONS) $(TESTS)
 
-# These are the tests that use a dependency most. Needs nginx and minio on PATH.
+# These are the tests that use a dependency most. Needs nginx, minio and azurite on PATH.
 test-lowest: $(VENV)/lowest/.test
 	$(VENV)/lowest/bin/python -m tests.compatibility.lowest $(LIGHT_EXTRAS)
 	tests/support/isolated $(VENV)/lowest/bin/python $(PYTEST_OPTIONS) -n 3 $(LOWEST_TESTS)

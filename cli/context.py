@@ -63,7 +63,9 @@ LockFile = Annotated[
 ]
 MirrorUrl = Annotated[
     str,
-    typer.Argument(metavar="MIRROR", help="A folder, an s3:// URL or, to read, an http(s):// URL."),
+    typer.Argument(
+        metavar="MIRROR", help="A folder, an s3://, gs:// or az:// URL or, to read, http(s)://."
+    ),
 ]
 
 

@@ -26,7 +26,7 @@ Packed = Annotated[
     typer.Option(
         "--packed/--plain",
         help="Compressed and with each chunk once, or whole files that a folder's readers map in "
-        "place. The default is packed in S3, and plain in a folder.",
+        "place. The default is packed in a bucket, and plain in a folder.",
         show_default=False,
     ),
 ]

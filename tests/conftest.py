@@ -21,7 +21,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("casstore")
 
-_SERVER_FIXTURES = {"nginx", "s3", "webhdfs"}
+_SERVER_FIXTURES = {"nginx", "s3", "gs", "az", "bucket", "webhdfs"}
 _VARIABLES = (
     *("DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG", "VOUCH"),
     *("IF_UNAVAILABLE", "CACHE_SIZE", "PROVENANCE", "SIGN_WITH", "TRUST", "RECORD", "LOCK"),

@@ -44,14 +44,14 @@ def location(place: object, *, base: str = "") -> str:
     elif re.match(f"({_SCHEME}::)+{_SCHEME}://", text):
         raise InvalidInput(
             f"{without_secrets(text)} is a chain of fsspec's, which can only be ingested",
-            advice="use a folder, or a plain s3:// or http(s):// URL",
+            advice="use a folder, or a plain s3://, gs://, az:// or http(s):// URL",
         )
     elif (host := re.match(_OTHER_HOST, text)) and not os.path.lexists(
         os.path.join(base, text.partition("/")[0])
     ):
         raise InvalidInput(
             f"{text} looks like a path on the host {host[0][:-1]}, and casstore has no SSH",
-            advice=f"use a mounted folder or an s3:// or http(s):// URL, or write ./{text}",
+            advice=f"use a mounted folder, a bucket or an http(s):// URL, or write ./{text}",
         )
     path = os.path.join(base, os.path.expanduser(text))
     # `abspath` folds `..` as text, and what precedes it may be a link.

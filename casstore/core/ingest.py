@@ -42,6 +42,10 @@ def ingest(
         source = LocalSource(
             path, tolerate="nobody", leave_out=resolver.writes_to, has_marker=ready is not None
         )
+    elif str(place).startswith(("gs://", "az://")):
+        from ..sources.buckets import BucketSource
+
+        source = BucketSource(str(place), storage_options or {})
     else:
         from ..sources.urls import RemoteSource
 

@@ -58,7 +58,8 @@ TRACKERS = re.compile(
 """What these write and send is about the build, and no part of it."""
 
 CLUSTERS = re.compile(
-    r"(ray|distributed|torch\.distributed|py4j|multiprocess(ing)?|botocore\.credentials)\b"
+    r"(ray|distributed|torch\.distributed|py4j|multiprocess(ing)?|botocore\.credentials"
+    r"|google\.(oauth2|auth\.(_default|compute_engine))|azure\.identity|msal)\b"
 )
 """These talk to the job's other processes, or fetch its credentials."""
 
@@ -67,6 +68,7 @@ BYSTANDING_LIBRARIES = re.compile(
 )
 BYSTANDING_SOCKETS = re.compile(
     r"^(53|853)$|/(nscd|systemd|dbus|sssd?|nvidia|\.X11-unix|pymp-|ray/|torch-shm|wandb)|/bus$|/log$"
+    r"|/uuidd/"
 )
 
 # Files and variables

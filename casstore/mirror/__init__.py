@@ -1,1 +1,1 @@
-"""A mirror holds objects and an immutable index, in a shared folder, behind HTTP or in S3."""
+"""A mirror holds objects and an immutable index, in a shared folder, behind HTTP or in a bucket."""

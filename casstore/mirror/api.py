@@ -42,7 +42,7 @@ def _frozen(description: object) -> Description:
 @public
 @uninterrupted_methods
 class Mirror:
-    """A mirror is a folder, an `s3://bucket/prefix`, or, for reading only, an `http(s)://` URL.
+    """A mirror is a folder, an `s3://`, `gs://` or `az://` URL, or for reading, `http(s)://`.
 
     `sign_with` and `provenance` are as for a `Store`, and apply to uploads.
     """
@@ -63,7 +63,7 @@ class Mirror:
     def create(self, packed: bool | None = None) -> Self:
         """Make an empty mirror, to choose its layout. If it exists so, nothing changes.
 
-        By default it is packed in S3 and plain in a folder, like one that a first push makes.
+        By default it is packed in a bucket and plain in a folder, as a first push makes it.
         """
         from .upkeep.upgrade import create
 

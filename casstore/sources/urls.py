@@ -22,9 +22,8 @@ from ..formats.files import file_entry
 from ..local.hashing import hash_stream, stream_of
 from ..local.staging import Staging
 from ..model.manifest import FOLDER, MAX_ATTRIBUTES, Entry
-from ..model.names import check_member_name
 from ..posix.interrupts import interruptibly
-from . import hdfs, web
+from . import hdfs, keys, web
 from .listing import Moving
 
 try:
@@ -117,9 +116,12 @@ class RemoteSource:
             name = posixpath.basename(unquote(name)) if self._is_http else name
             return {name or "data": {**top, "name": self._path}}
         try:
-            return self._members(self._ask(self._find))
+            found = {path: {**info, "name": path} for path, info in self._ask(self._find).items()}
         except FileNotFoundError:
             raise Moving("a part of it was removed") from None
+        paths = ((path, _is_folder(info)) for path, info in found.items())
+        members = keys.members(self.location, self._path, paths)
+        return {name: found[path] for name, path in members.items()}
 
     def _require_no_keys_below(self) -> None:
         """In a bucket, the source's own name may be that of a file and of a folder."""
@@ -127,39 +129,7 @@ class RemoteSource:
             with suppress(Unavailable, FileNotFoundError):  # one may read, and yet not list
                 for path in self._ask(self._find):
                     if path.startswith(f"{self._path}/") and path != f"{self._path}/":
-                        raise self._both(self._path, path)
-
-    def _members(self, found: dict[str, Info]) -> dict[str, Info]:
-        """Name each path's member. A bucket allows keys that no folder could hold side by side."""
-        start, members = len(self._path.strip("/")), dict[str, Info]()
-        for path, listed in found.items():
-            info, name = {**listed, "name": path}, path.lstrip("/")[start:]
-            name = name.removesuffix("/") if _is_folder(info) else name
-            if not name and _is_folder(info):
-                continue
-            try:
-                name = check_member_name(name.removeprefix("/"))
-            except InvalidInput as error:
-                raise InvalidInput(
-                    f"{self.location} holds {path!r:.200}, which no folder could: {error.reason}",
-                    advice="rename or remove it, or ingest the other parts one by one",
-                ) from None
-            other = members.setdefault(name, info)
-            if other is not info and not (_is_folder(other) and _is_folder(info)):
-                raise self._both(*sorted([other["name"], path]))
-        parents: set[str] = set()
-        for name, info in members.items():
-            while (name := posixpath.dirname(name)) and name not in parents:
-                parents.add(name)
-                if name in members and not _is_folder(members[name]):
-                    raise self._both(members[name]["name"], info["name"])
-        return {name: info for name, info in members.items() if name not in parents}
-
-    def _both(self, file: str, inner: str) -> InvalidInput:
-        return InvalidInput(
-            f"{self.location} holds both {file!r:.200} and {inner!r:.200}, which no folder could",
-            advice="rename or remove one of them",
-        )
+                        raise keys.clash(self.location, self._path, path)
 
     def _find(self) -> dict[str, Info]:
         """List every file and folder. fsspec's general `find` omits those it cannot list."""
@@ -172,14 +142,14 @@ class RemoteSource:
             folder = folders.pop()
             for info in self._fs.ls(folder, detail=True):
                 if (path := info["name"]) in found and _is_folder(found[path]) != _is_folder(info):
-                    raise self._both(path, f"{path}/")
+                    raise keys.clash(self.location, path, f"{path}/")
                 if path.strip("/") != folder.strip("/") and path not in found:
                     found[path] = info
                     folders += [path.rstrip("/")] if info["type"] == "directory" else []
         # In a tar, a file hides the folder of its name from `ls`.
         for path, info in (getattr(self._fs, "dir_cache", None) or {}).items():
             if (folder := path.rpartition("/")[0]) in found and not _is_folder(found[folder]):
-                raise self._both(folder, info["name"])
+                raise keys.clash(self.location, folder, info["name"])
         return found
 
     def versions(self) -> dict[str, str]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -21,16 +22,13 @@ from ..posix.interrupts import interruptibly
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
 
+    from ..transport.buckets.base import Bucket, Stored
+
 Options = Mapping[str, Any]
 """fsspec's `storage_options`."""
 
 _SMALL = 1 << 20  # bytes; a time is weak evidence, so a file that has no more than this is hashed
 _MOST_OBJECTS = 1_000_000
-_KEYS = {
-    "key": "aws_access_key_id",
-    "secret": "aws_secret_access_key",
-    "token": "aws_session_token",
-}
 _known: ContextVar[Mapping[File, str]] = ContextVar("casstore_versions")
 
 
@@ -159,7 +157,8 @@ def _on_the_web(url: str, headers: Mapping[str, str], settled: bool) -> Version:
         if settled and not is_hashed and _is_of_this_second(found):
             time.sleep(1)
             return _on_the_web(url, headers, False)
-        return Version(str(validator), more)
+        # A tag tells one file's versions apart. Two files may share it, as nginx's time and size.
+        return Version(str(validator), more if is_hashed else f"{more} {without_secrets(url)}")
     is_refused = reply.status >= 300
     raise _refusal(url, f"HTTP {reply.status}" if is_refused else "its server gives no version")
 
@@ -174,76 +173,65 @@ def _is_of_this_second(headers: Mapping[str, str]) -> bool:
 # Buckets
 
 
-@contextmanager
-def _client(endpoint: str, options: Options) -> Iterator[Any]:
-    from ..transport.s3 import Login, Settings, clients
-
-    given = {**(options.get("client_kwargs") or {}), **options}
-    login = Login(
-        endpoint or given.get("endpoint_url"),
-        given.get("region_name"),
-        given.get("profile"),
-        tuple(given.get(short) or given.get(long) for short, long in _KEYS.items()),
-        bool(given.get("anon")),
-    )
-    with clients.borrowed(Settings.current(login)) as client:
-        yield client
+def endpoint_of(remote: Remote, options: Options | None = None) -> str:
+    """Return where a bucket's URL leads, under these options and the user's settings."""
+    return _opened(remote, options or {})[0].endpoint
 
 
-def usual_endpoint() -> str:
-    """Return where `s3://` leads under the user's settings."""
-    with _client("", {}) as client:
-        return str(client.meta.endpoint_url)
+def _opened(remote: Remote, options: Options) -> tuple["Bucket", str]:
+    from ..transport.buckets import open_bucket
+
+    named = {"endpoint_url": remote.endpoint} if remote.endpoint else {}
+    return open_bucket(remote.url, {**options, **named})
 
 
 def _in_a_bucket(remote: Remote, options: Options) -> Version:
-    for is_last in (False, True):
-        try:
-            with _client(remote.endpoint, options) as client:
-                return _version_by(client, remote)
-        except Error:
-            raise
-        except Exception as error:  # botocore's, whose text may quote a request
-            status = _status_of(error)
-            if status == 404:
-                return Version(ABSENT)
-            if is_last:
-                raise _refusal(remote.url, status or type(error).__name__) from None
-            if status == 403:  # a public bucket refuses keys that it does not know
-                options = {**options, "anon": True}
-    raise AssertionError("the last attempt returns or raises")
+    from ..transport.failures import Refused
+    from ..transport.patience import retry
+
+    bucket, key = _opened(remote, options)
+    try:
+        validator = retry(remote.url, lambda: _validator(bucket, key, remote), under_way=False)
+    except Refused as refusal:
+        if refusal.status == 404 and not refusal.is_denied:
+            return Version(ABSENT)
+        if refusal.is_signed and refusal.status in (401, 403):
+            with suppress(Unavailable):  # a public bucket refuses keys that it does not know
+                return _in_a_bucket(remote, {**options, "anon": True})
+        raise _refusal(remote.url, refusal) from None
+    # S3's tags are hashes. The others' are times, which two objects may share.
+    return Version(validator, "" if remote.scheme == "s3" else remote.url)
 
 
-def _status_of(error: Exception) -> int | None:
-    reply = getattr(error, "response", None)
-    return reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if type(reply) is dict else None
+def _validator(bucket: "Bucket", key: str, remote: Remote) -> str:
+    from ..transport.buckets.base import Listing
 
-
-def _version_by(client: Any, remote: Remote) -> Version:
-    bucket, _, key = remote.url.removeprefix("s3://").partition("/")
-    if remote.extent is Extent.OBJECT or (remote.extent is Extent.EITHER and key.strip("/")):
-        try:
-            if remote.extent is Extent.OBJECT or not key.endswith("/"):
-                return Version(client.head_object(Bucket=bucket, Key=key)["ETag"].strip('"'))
-        except Exception as error:
-            if remote.extent is Extent.OBJECT or _status_of(error) != 404:
-                raise
+    extent = remote.extent
+    if extent is Extent.OBJECT or (extent is Extent.EITHER and key and not key.endswith("/")):
+        with suppress(FileNotFoundError):
+            return _version_in(bucket.head(key), remote).strip('"')
+        if extent is Extent.OBJECT:
+            return ABSENT
+    if extent is Extent.EITHER and key.strip("/"):
         key = key.rstrip("/") + "/"
-    if remote.extent is Extent.ANY:
-        page = client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
-        return Version("present" if page.get("Contents") else ABSENT)
-    level = {"Delimiter": "/"} if remote.extent is Extent.LEVEL else {}
-    lines = []
-    for page in client.get_paginator("list_objects_v2").paginate(
-        Bucket=bucket, Prefix=key, **level
-    ):
-        lines += [(each["Key"], each["ETag"]) for each in page.get("Contents", ())]
-        lines += [(each["Prefix"], "") for each in page.get("CommonPrefixes", ())]
+    with suppress(FileNotFoundError):
+        if extent is Extent.ANY:
+            return "present" if any(bucket.list(Listing(key, page_size=1), remote.url)) else ABSENT
+        listed = bucket.list(Listing(key, extent is not Extent.LEVEL), remote.url)
+        lines = [(it.key, _version_in(it, remote)) for it in islice(listed, _MOST_OBJECTS + 1)]
         if len(lines) > _MOST_OBJECTS:
             raise _refusal(remote.url, f"it has over {_MOST_OBJECTS:,} objects")
-    return Version(validator_of_listing(lines))
+        return validator_of_listing(lines)
+    return ABSENT
+
+
+def _version_in(stored: "Stored", remote: Remote) -> str:
+    if not stored.version and not stored.key.endswith("/"):
+        raise _refusal(remote.url, "its server gives no version")
+    return stored.version
 
 
 def validator_of_listing(lines: list[tuple[str, str]]) -> str:
-    """Each line has a key and its ETag, or a common prefix and nothing."""
-    return object_id(ascii(sorted(lines)).encode()) if lines else ABSENT
+    """Each line has a key and its version, or a common prefix and nothing."""
+    bare = sorted((key, version.strip('"')) for key, version in lines)
+    return object_id(ascii(bare).encode()) if lines else ABSENT

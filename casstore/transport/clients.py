@@ -1,4 +1,4 @@
-"""A process keeps one client, with its open connections, for all the mirrors of one kind."""
+"""A process keeps one client, with its open connections, for all that have the same settings."""
 
 import os
 import threading

@@ -27,8 +27,7 @@ def authorization(url: SplitResult, *, is_proxied: bool) -> dict[str, str]:
     Where others could read the request, only an entry for `http://HOST` counts.
     """
     names = [url.netloc.lower(), url.hostname or ""]
-    is_private = url.scheme == "https" or (not is_proxied and _is_loopback(url.hostname or ""))
-    hosts = [*(f"http://{name}" for name in names), *(names if is_private else ())]
+    hosts = [f"http://{name}" for name in names] + names * is_private(url, is_proxied=is_proxied)
     for entry in os.environ.get(TOKENS, "").replace(",", " ").split():
         host, _, token = entry.partition("=")
         if not token.strip("=") or not token.isascii():
@@ -45,6 +44,11 @@ def authorization(url: SplitResult, *, is_proxied: bool) -> dict[str, str]:
         return {}
     login = next(filter(None, map(logins.get, hosts)), None)
     return {"Authorization": _basic(login[0], login[2])} if login else {}
+
+
+def is_private(url: SplitResult, *, is_proxied: bool) -> bool:
+    """Say whether nobody on the way could read a request."""
+    return url.scheme == "https" or (not is_proxied and _is_loopback(url.hostname or ""))
 
 
 def _is_loopback(host: str) -> bool:

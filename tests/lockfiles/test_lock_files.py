@@ -12,6 +12,7 @@ import pytest
 import casstore
 from casstore.lockfiles import lockfile, recording
 from tests.kit import never, python, running
+from tests.mirror.conftest import kinds
 
 JOB = """
 import sys, numpy as np, casstore
@@ -55,6 +56,7 @@ def job(here, tmp_path, url):
     return run
 
 
+@pytest.mark.parametrize("url", kinds("folder", "s3"), indirect=True)
 def test_a_lock_gives_the_same_bytes_after_overwrites_edits_and_expiry(job, here, host, url):
     output, lock = job("first", record="run.lock"), here / "run.lock"
     assert output == "first 2\n[4 6 8] [4] [0, 2, 4]\n[4 4] [0, 1]\n"

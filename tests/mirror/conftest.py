@@ -7,6 +7,9 @@ import pytest
 import casstore
 from tests.mirror.samples import make_unchunked
 
+BUCKETS = ("s3", "gs", "az")
+_PACKED_BUCKETS = [f"packed {kind}" for kind in BUCKETS]
+
 
 @dataclass(frozen=True)
 class Place:
@@ -21,8 +24,8 @@ def _place(request, tmp_path):
     """The parameter is a kind of place, after its layout unless a push is to create it."""
     layout, _, kind = request.param.rpartition(" ")
     place = Place(str(tmp_path / "m"), str(tmp_path / "m"), tmp_path / "m")
-    if kind == "s3":
-        url = request.getfixturevalue("s3").url
+    if kind in BUCKETS:
+        url = request.getfixturevalue(kind).url
         place = Place(url, url, None)
     elif kind == "nginx":
         served = request.getfixturevalue("nginx")
@@ -34,7 +37,7 @@ def _place(request, tmp_path):
     return place
 
 
-def _kinds(*names):
+def kinds(*names):
     return [
         name if name.endswith("folder") else pytest.param(name, marks=pytest.mark.server)
         for name in names
@@ -42,25 +45,27 @@ def _kinds(*names):
 
 
 @pytest.fixture(
-    params=_kinds("folder", "nginx", "s3", "packed folder", "unchunked nginx", "plain s3")
+    params=kinds("folder", "nginx", *BUCKETS, "packed folder", "unchunked nginx", "plain s3")
 )
 def place(request, tmp_path):
     return _place(request, tmp_path)
 
 
-@pytest.fixture(params=_kinds("folder", "s3"))
+@pytest.fixture(params=kinds("folder", *BUCKETS))
 def url(request, tmp_path):
     """A place that can be written, and has no mirror yet."""
     return _place(request, tmp_path).write
 
 
 EVERY_LAYOUT = pytest.mark.parametrize(
-    "url", _kinds("folder", "s3", "packed folder", "unchunked folder", "plain s3"), indirect=True
+    "url",
+    kinds("folder", *BUCKETS, "packed folder", "unchunked folder", "plain s3"),
+    indirect=True,
 )
-PACKED = pytest.mark.parametrize("url", _kinds("packed folder", "packed s3"), indirect=True)
+PACKED = pytest.mark.parametrize("url", kinds("packed folder", *_PACKED_BUCKETS), indirect=True)
 
 
-@pytest.fixture(params=_kinds("packed folder", "plain nginx", "packed nginx", "packed s3"))
+@pytest.fixture(params=kinds("packed folder", "plain nginx", "packed nginx", *_PACKED_BUCKETS))
 def chunked(request, tmp_path):
     """A place whose readers fetch by chunks."""
     return _place(request, tmp_path)

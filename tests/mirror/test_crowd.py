@@ -8,16 +8,18 @@ import pytest
 
 import casstore
 from tests.kit import eventually
-from tests.mirror.conftest import EVERY_LAYOUT
+from tests.mirror.conftest import kinds
 from tests.mirror.crowd import members
 from tests.rigs.settings import scaled
 
 PUSHES, KILLS = scaled((48, 16), (800, 200), brief=(24, 8))
+PLACES = ["folder", "s3", "gs", "packed folder", "unchunked folder", "plain s3"]
+PLACES += scaled(["az"], ["az"], brief=[])  # Azurite has one thread
 
 
 @pytest.mark.server
 @pytest.mark.timeout(scaled(600, 6000))
-@EVERY_LAYOUT
+@pytest.mark.parametrize("url", kinds(*PLACES), indirect=True)
 def test_16_pushers_beside_a_pruner_and_readers_under_kills_lose_and_break_nothing(
     url, host, tmp_path
 ):

@@ -7,10 +7,10 @@ import time
 import pytest
 
 import casstore
-from casstore.mirror.backends import retries
 from casstore.mirror.index import Edit, Index
 from casstore.mirror.index.ref_record import ref_key
 from casstore.model.refs import Address, key_of
+from casstore.transport import patience
 from tests.kit import eventually, objects, running
 from tests.support import servers
 from tests.support.proxy import Fault, Reply
@@ -40,7 +40,16 @@ def with_layout(url, layout):
         casstore.Mirror(url).create(packed=layout == "packed")
 
 
-HALF_OF_READS = {fault: 0.1 for fault in Fault if fault not in (Fault.STALE, Fault.LOST_REPLY)}
+OF_READS = [Fault.ERROR_500, Fault.ERROR_503, Fault.RESET, Fault.CUT, Fault.CORRUPT]
+HALF_OF_READS = dict.fromkeys(OF_READS, 0.5 / 5)
+HALF_OF_ALL = dict.fromkeys([*OF_READS, Fault.LOST_REPLY], 0.5 / 6)
+
+
+def until_each_fault_has_struck(proxy):
+    """Yield once, and again for as long as chance has spared the client one of the faults."""
+    yield
+    while proxy.rates.keys() - proxy.faults.keys():
+        yield
 
 
 @pytest.mark.parametrize(("layout", "seed"), [(None, 0), (None, 1), ("plain", 2), ("packed", 3)])
@@ -50,11 +59,11 @@ def test_a_pull_over_http_completes_with_half_of_all_requests_failing(
     refs = fill(store)
     with_layout(nginx.folder, layout)
     store.push(nginx.folder)
-    proxy, mine = start_proxy(nginx.url, rates=HALF_OF_READS, seed=seed), host()
-    mine.pull(proxy.url)
-    assert [(ref.name, ref.id) for ref in mine.refs()] == refs
-    assert mine.verify().ok
-    assert proxy.faults.total() > proxy.requests / 3
+    proxy = start_proxy(nginx.url, rates=HALF_OF_READS, seed=seed)
+    for _ in until_each_fault_has_struck(proxy):
+        (mine := host()).pull(proxy.url)
+        assert [(ref.name, ref.id) for ref in mine.refs()] == refs
+        assert mine.verify().ok
 
 
 @pytest.mark.parametrize("layout", ["plain", "packed"])
@@ -64,52 +73,41 @@ def test_partial_reads_are_right_with_half_of_all_requests_failing(
     with_layout(nginx.folder, layout)
     host(push_to=nginx.folder).publish("a", {"v": (data := os.urandom(LARGE))})
     proxy = start_proxy(nginx.url, rates=HALF_OF_READS)
-    file = host(mirrors=[proxy.url]).get("a").stream("v")
-    for start in range(0, LARGE, LARGE // 20):
-        file.seek(start)
-        assert file.read(300_000) == data[start : start + 300_000]
-    assert len(proxy.faults) >= 4
+    for _ in until_each_fault_has_struck(proxy):
+        file = host(mirrors=[proxy.url]).get("a").stream("v")
+        for start in range(0, LARGE, LARGE // 20):
+            file.seek(start)
+            assert file.read(300_000) == data[start : start + 300_000]
 
 
 def test_deltas_and_repacking_complete_with_half_of_all_requests_failing(host, s3, s3_proxy):
-    data, mirror = os.urandom(LARGE), casstore.Mirror(s3.url).create()
-    writer, mine = host(push_to=s3.url), host()
-    s3_proxy.rates = {fault: 0.5 / 6 for fault in Fault if fault is not Fault.STALE}
+    data, mirror = os.urandom(LARGE), casstore.Mirror(url := s3.url).create()
+    writer, mine = host(push_to=url), host()
+    s3_proxy.rates = HALF_OF_ALL
     writer.publish("a", {"v": data})
-    mine.pull(s3.url)
+    mine.pull(url)
     writer.publish("a", {"v": (edited := data[:999] + data[LARGE // 4 :])}, overwrite=True)
-    assert mine.pull(s3.url, overwrite=True).size < LARGE / 20
+    assert mine.pull(url, overwrite=True).size < LARGE / 20
     assert mirror.prune(grace=0).kept_bytes < 1.02 * len(edited)
     assert mirror.verify().ok
-    assert mine.get("a")["v"] == host(mirrors=[s3.url]).get("a")["v"] == edited
+    assert mine.get("a")["v"] == host(mirrors=[url]).get("a")["v"] == edited
 
 
-@pytest.mark.parametrize("layout", [None, "packed"])
-def test_push_and_pull_on_s3_complete_with_half_of_all_requests_failing(
-    store, host, s3, s3_proxy, layout
+@pytest.mark.parametrize("layout", ["plain", "packed"])
+def test_push_and_pull_complete_with_half_of_all_requests_failing(
+    store, host, bucket, bucket_proxy, layout
 ):
-    with_layout(s3.url, layout)
+    with_layout(bucket.url, layout)
     store.publish("parts", {"v": os.urandom(LARGE)})
-    refs, mine = fill(store), host()
-    s3_proxy.rates = {fault: 0.5 / 6 for fault in Fault if fault is not Fault.STALE}
-    store.push(s3.url)
-    mine.pull(s3.url)
-    assert [(ref.name, ref.id) for ref in mine.refs()] == refs
-    assert mine.verify().ok
-    assert len(s3_proxy.faults) == 6
+    refs, bucket_proxy.rates = fill(store), HALF_OF_ALL
+    store.push(bucket.url)
+    for _ in until_each_fault_has_struck(bucket_proxy):
+        (mine := host()).pull(bucket.url)
+        assert [(ref.name, ref.id) for ref in mine.refs()] == refs
+        assert mine.verify().ok
 
 
-def test_an_upload_whose_id_arrives_garbled_is_begun_again(store, host, s3, s3_proxy):
-    casstore.Mirror(s3.url).create(packed=False)  # a pack is too small to be sent in parts
-    garbled = [Reply(200, body=b"<Result><UploadId>garbled</UploadId></Result>")]
-    s3_proxy.rule = lambda asked: asked.path.endswith("?uploads") and garbled and garbled.pop()
-    store.publish("parts", {"v": (data := os.urandom(LARGE))})
-    store.push(s3.url)
-    assert not garbled
-    assert host(mirrors=[s3.url]).get("parts")["v"] == data
-
-
-def test_a_commit_whose_reply_is_lost_counts_once(host, s3, s3_proxy):
+def test_a_commit_whose_reply_is_lost_counts_once(host, bucket, bucket_proxy):
     lost = set()
 
     def lose_first_reply(exchange):
@@ -118,11 +116,11 @@ def test_a_commit_whose_reply_is_lost_counts_once(host, s3, s3_proxy):
             return Fault.LOST_REPLY
         return None
 
-    s3_proxy.rule = lose_first_reply
-    store = host(push_to=s3.url)
+    bucket_proxy.rule = lose_first_reply
+    store = host(push_to=bucket.url)
     store.publish("a", {"v": 2}, expect=store.publish("a", {"v": 1}).id)
-    assert host(mirrors=[s3.url]).get("a")["v"] == 2
-    assert len([key for key in s3.keys() if key.startswith("generations/")]) == 4  # noqa: SIM118
+    assert host(mirrors=[bucket.url]).get("a")["v"] == 2
+    assert len([key for key in bucket.keys() if key.startswith("generations/")]) == 4  # noqa: SIM118
 
 
 def test_a_connection_that_the_server_has_given_up_is_not_used_again(host, s3, s3_proxy):
@@ -141,12 +139,13 @@ def test_a_stale_cache_hides_no_push(store, host, nginx, start_proxy):
         assert reader.get("a")["v"] == n
 
 
-def test_a_server_that_ignores_conditional_writes_is_refused(store, s3, s3_proxy):
+@pytest.mark.parametrize("bucket", ["s3", "gs"], indirect=True)
+def test_a_server_that_ignores_conditional_writes_is_refused(store, bucket, bucket_proxy):
     store.publish("a", {})
-    s3_proxy.strip_conditions = True
+    bucket_proxy.strip_conditions = True
     with pytest.raises(casstore.Unsupported, match="conditional writes"):
-        store.push(s3.url)
-    assert s3.keys() == ["casstore.json"]
+        store.push(bucket.url)
+    assert bucket.keys() == ["casstore.json"]
 
 
 def test_a_server_that_is_down_or_has_no_mirror_is_unavailable(host, nginx, s3):
@@ -157,7 +156,7 @@ def test_a_server_that_is_down_or_has_no_mirror_is_unavailable(host, nginx, s3):
 
 
 def test_a_build_is_kept_when_its_push_fails(host, s3, s3_proxy, monkeypatch):
-    monkeypatch.setattr(retries, "OUTAGE", 0.5)
+    monkeypatch.setattr(patience, "OUTAGE", 0.5)
     store = host(push_to=s3.url)
 
     def build():
@@ -282,10 +281,10 @@ def test_a_server_without_ranges_still_gets_a_cut_download_through(
         assert host(mirrors=[proxy.url]).get("a")["v"] == data
 
 
-def test_a_forked_worker_fetches_from_s3(store, host, s3):
+def test_a_forked_worker_fetches_from_a_bucket(store, host, bucket):
     store.publish("a", {"one": 1, "two": 2})
-    store.push(s3.url)
-    artifact = host(mirrors=[s3.url]).get("a")
+    store.push(bucket.url)
+    artifact = host(mirrors=[bucket.url]).get("a")
     assert artifact["one"] == 1
     if not (pid := os.fork()):
         try:

@@ -26,9 +26,9 @@ def check(artifact):
     assert (artifact["noise"], artifact["small"]) == (VALUES["noise"], b"s")
 
 
-def test_the_default_is_packed_in_s3_and_plain_in_a_folder(url):
+def test_the_default_is_packed_in_a_bucket_and_plain_in_a_folder(url):
     casstore.Mirror(url).create()
-    assert layout(url) == ("packed" if url.startswith("s3:") else "plain")
+    assert layout(url) == ("packed" if "://" in url else "plain")
     assert casstore.Mirror(url).create().refs() == []
 
 
@@ -40,7 +40,7 @@ def test_a_first_push_makes_the_default_layout_and_writes_in_it(host, url, first
     else:
         (store := host(push_to=url if first == "push_to" else None)).publish("a", VALUES)
         store.push(url)
-    assert layout(url) == ("packed" if url.startswith("s3:") else "plain")
+    assert layout(url) == ("packed" if "://" in url else "plain")
     assert required_features((index := Index(url)).backend) == index.head().requires
     assert casstore.Mirror(url).upgrade().objects == 0
     check(host(mirrors=[url]).get("a"))

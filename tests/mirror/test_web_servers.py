@@ -15,7 +15,7 @@ import urllib3
 
 import casstore
 from casstore.mirror.backends import retries
-from casstore.transport import logins, timeouts
+from casstore.transport import logins, patience, timeouts
 from tests.support import servers
 from tests.support.loopback import LoopbackServer
 from tests.support.needs import need_program
@@ -39,8 +39,8 @@ def served(request, host, nginx):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(timeouts, "READ", 0.2)
-    monkeypatch.setattr(retries, "OUTAGE", 0.5)
-    monkeypatch.setattr(retries, "_NOTICEABLE", 0.1)
+    monkeypatch.setattr(patience, "OUTAGE", 0.5)
+    monkeypatch.setattr(patience, "NOTICEABLE", 0.1)
 
 
 def reads_back(store):
@@ -120,9 +120,12 @@ def test_the_proxy_variables_are_obeyed(host, served, start_proxy, monkeypatch):
     assert reads_back(host(mirrors=[served.url]))
     assert {e.headers["Proxy-Authorization"] for e in proxy.log} == {basic("me:p@ss")}
     proxy.reset_counts()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert reads_back(host(mirrors=[served.url]))
-    assert proxy.log == []
+    for exempt in ("127.0.0.1", "example.org, ::1/128,127.0.0.0/8"):
+        monkeypatch.setenv("no_proxy", exempt)
+        assert reads_back(host(mirrors=[served.url]))
+        assert proxy.log == []
+    monkeypatch.setenv("no_proxy", "127.0.1.0/24")
+    assert reads_back(host(mirrors=[served.url])) and proxy.log
 
 
 # Credentials
@@ -413,7 +416,7 @@ def test_a_short_outage_in_mid_transfer_is_outlasted(host, served, start_proxy, 
     proxy.rule = lambda _: fault
     with pytest.raises(casstore.Unavailable, match="in a row"):
         artifact["page"]
-    assert clock() < 15 + 2 * retries.OUTAGE
+    assert clock() < 15 + 2 * patience.OUTAGE
 
 
 def test_s3_slow_down_is_waited_out(host, s3, s3_proxy, clock):

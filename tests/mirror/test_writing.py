@@ -89,13 +89,14 @@ def test_a_team_pushes_and_prunes_whatever_each_umask(public_path):
 
 
 def test_hosts_build_once_through_a_build_lock_that_outlives_its_lifetime(host, url):
-    builds = []
+    # Cloud Storage renews a lock only once a second, and Azurite is slow to answer.
+    builds, lifetime = [], 6 if url.startswith(("gs:", "az:")) else 2.5
 
     def build():
-        builds.append(time.sleep(4))
+        builds.append(time.sleep(lifetime + 1.5))
         return {"v": os.urandom(8)}
 
-    stores = [host(push_to=url, claim_timeout=2.5) for _ in range(4)]
+    stores = [host(push_to=url, claim_timeout=lifetime) for _ in range(4)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         ids = set(pool.map(lambda store: store.get_or_build("a", {}, build).id, stores))
     assert (len(builds), len(ids)) == (1, 1)

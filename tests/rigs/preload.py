@@ -6,7 +6,7 @@ import pkgutil
 import casstore
 
 PACKAGES = ("model", "posix", "local", "sources", "core", "cache", "mirror")
-NEED_EXTRAS = ("s3", "remote")
+NEED_EXTRAS = ("remote",)
 MODULES = (
     "casstore.store",
     "casstore.formats.arrays",

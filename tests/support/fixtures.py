@@ -1,12 +1,14 @@
 """The support code as pytest fixtures."""
 
 import contextlib
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from . import servers, users
+from . import azurite, servers, users
+from .cloud_storage import CloudStorage, GcsPrefix
 from .needs import need_isolation
 from .proxy import FaultyProxy
 from .webhdfs import WebHdfs
@@ -48,6 +50,42 @@ def s3(s3_server, monkeypatch):
 
 
 @pytest.fixture
+def gs(monkeypatch, tmp_path_factory):
+    """An empty `GcsPrefix`, with the environment leading to its server and to a service account."""
+    need_isolation()
+    with CloudStorage() as server:
+        (key := tmp_path_factory.mktemp("google") / "key.json").write_text(server.key_file())
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(key))
+        yield _led_to(GcsPrefix(server, uuid.uuid4().hex[:12]), server.endpoint, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def azure_server():
+    with azurite.azurite() as server:
+        yield server
+
+
+@pytest.fixture
+def az(azure_server, monkeypatch):
+    """An empty `AzurePrefix`, with the environment leading to its server."""
+    place = azure_server.new_prefix()
+    yield _led_to(place, azure_server.endpoint, monkeypatch)
+    place.remove()
+
+
+@pytest.fixture(params=["s3", "gs", "az"])
+def bucket(request):
+    """An empty prefix in each cloud. It has `url`, `put(name, data)` and `keys()`."""
+    return request.getfixturevalue(request.param)
+
+
+def _led_to(place, endpoint, monkeypatch):
+    for name, value in place.leading_to(endpoint).items():
+        monkeypatch.setenv(name, value)
+    return place
+
+
+@pytest.fixture
 def start_proxy():
     """`start_proxy(url, **settings)` gives a running `FaultyProxy`."""
     with contextlib.ExitStack() as stack:
@@ -55,11 +93,25 @@ def start_proxy():
 
 
 @pytest.fixture
-def s3_proxy(s3, start_proxy, monkeypatch):
-    """A proxy, faultless until told otherwise, that S3 clients created from now on go through."""
-    proxy = start_proxy(s3.server.endpoint)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
-    return proxy
+def proxy_for(start_proxy, monkeypatch):
+    """`proxy_for(prefix)` gives a proxy, faultless so far, that its cloud's clients go through."""
+
+    def start(place):
+        proxy = start_proxy(place.server.endpoint)
+        _led_to(place, proxy.url, monkeypatch)
+        return proxy
+
+    return start
+
+
+@pytest.fixture
+def s3_proxy(s3, proxy_for):
+    return proxy_for(s3)
+
+
+@pytest.fixture
+def bucket_proxy(bucket, proxy_for):
+    return proxy_for(bucket)
 
 
 @pytest.fixture

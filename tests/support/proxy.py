@@ -11,18 +11,20 @@ import collections
 import enum
 import http.client
 import random
+import re
 import socket
 import struct
 import threading
 import urllib.parse
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .loopback import LoopbackServer
 
 HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "expect", "content-length"}
 CONDITIONS = {"if-match", "if-none-match", "if-range", "if-modified-since", "if-unmodified-since"}
+CONDITIONS |= {"x-goog-if-generation-match"}
 
 
 class Fault(enum.Enum):
@@ -31,7 +33,8 @@ class Fault(enum.Enum):
     RESET = "a TCP reset; the server never sees the request"
     LOST_REPLY = "the server carries the request out; the client gets a TCP reset"
     CUT = "the reply's body ends early"
-    CORRUPT = "one bit of a successful reply's body is flipped"
+    CORRUPT = "one bit of a successful reply's body is flipped; in a service's XML, of its markup"
+    CORRUPT_REQUEST = "the last bit of the request's body is flipped"
     STALE = "a read gets the first reply that the same read ever got, be it a 404"
 
 
@@ -47,6 +50,8 @@ class Exchange:
     reply_bytes: int = 0
     status: int | None = None
     fault: Fault | None = None
+    reply: "Reply | None" = field(default=None, repr=False)
+    """What the client was sent, if that was short."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,8 @@ class FaultyProxy(LoopbackServer):
             exchange.fault = fault
             _send(handler, exchange, self._first_replies[read])
         else:
+            if fault is Fault.CORRUPT_REQUEST and body:
+                exchange.fault, body = fault, body[:-1] + bytes([body[-1] ^ 1])
             server = http.client.HTTPConnection("127.0.0.1", self.upstream.port, timeout=60)
             try:
                 if self.mid_body:  # or the kernel would take in the second half beforehand
@@ -176,7 +183,7 @@ class FaultyProxy(LoopbackServer):
         if not self.strip_conditions:
             return headers
         kept = {k: v for k, v in headers.items() if k.lower() not in CONDITIONS}
-        if kept != headers and "Authorization" in exchange.headers:
+        if kept != headers and exchange.headers.get("Authorization", "").startswith("AWS4"):
             return _signed_again(exchange, kept)
         return kept
 
@@ -210,13 +217,24 @@ def _deliver(handler, exchange, reply, fault, dice):
     elif fault is Fault.CORRUPT and body and reply.status < 300:
         exchange.fault = fault
         body = bytearray(body)
-        body[dice.randrange(len(body))] ^= 1 << dice.randrange(8)
+        body[_place_to_flip(exchange, body, dice)] ^= 1 << dice.randrange(8)
     _send(handler, exchange, Reply(reply.status, reply.headers, body))
+
+
+def _place_to_flip(exchange, body, dice):
+    """A listing has no checksum, so only TLS guards its names and sizes. Spare those.
+
+    Without the bracket that ends it, no document is well-formed.
+    """
+    is_document = exchange.method != "GET" or re.search(
+        "[?&](list-type=2|comp=list)", exchange.path
+    )
+    return body.rindex(b">") if is_document and b">" in body else dice.randrange(len(body))
 
 
 def _send(handler, exchange, reply):
     # Count first: the client may look at the counts as soon as it has the reply.
-    exchange.status = reply.status
+    exchange.status, exchange.reply = reply.status, reply if len(reply.body) < 10_000 else None
     handler.send_head(reply.status, reply.headers)
     _write(handler, exchange, reply.body)
 

@@ -60,7 +60,7 @@ def nginx(folder, directives=""):
             )
         )
         command = [program, "-e", "stderr", "-p", home, "-c", config]
-        with _running(command, home, ready=lambda: _listens(port)):
+        with running(command, home, ready=lambda: listens(port)):
             yield f"http://127.0.0.1:{port}"
 
 
@@ -110,6 +110,12 @@ class S3Prefix:
     def url(self):
         return f"s3://{self.bucket}/{self.prefix}"
 
+    def leading_to(self, endpoint):
+        return {"AWS_ENDPOINT_URL": endpoint}
+
+    def put(self, name, data):
+        self.server.client().put_object(Bucket=self.bucket, Key=f"{self.prefix}/{name}", Body=data)
+
     def keys(self):
         """Every key below the prefix, relative to it."""
         listing = self.server.client().get_paginator("list_objects_v2")
@@ -145,7 +151,7 @@ def minio(within=None):
             "MINIO_UPDATE": "off",
         }
         server = S3Server(f"http://127.0.0.1:{port}")
-        with _running(command, home, lambda: _listens(port) and _takes_writes(server), settings):
+        with running(command, home, lambda: listens(port) and _takes_writes(server), settings):
             yield server
 
 
@@ -194,7 +200,7 @@ def seaweedfs():
             *(f"-{flag}={port}" for flag, port in ports.items()),
         ]
         server = S3Server(f"http://127.0.0.1:{ports['s3.port']}")
-        with _running(command, home, lambda: _listens(ports["s3.port"]) and _takes_writes(server)):
+        with running(command, home, lambda: listens(ports["s3.port"]) and _takes_writes(server)):
             yield server
 
 
@@ -208,7 +214,7 @@ def free_ports(count):
 
 
 @contextlib.contextmanager
-def _running(command, home, ready, settings=None):
+def running(command, home, ready, settings=None):
     log = Path(home, "output.log")
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -231,7 +237,7 @@ def _running(command, home, ready, settings=None):
         process.wait()
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 

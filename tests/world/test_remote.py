@@ -21,7 +21,7 @@ import s3fs
 
 from casstore import File, InvalidInput, Store, describe
 from tests.kit import Tally, everything_in
-from tests.support import servers
+from tests.support import azurite, servers
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -231,6 +231,67 @@ def test_a_server_that_is_down_is_a_miss(store, tmp_path):
         cached(f"{url}/a")
     with pytest.raises(requests.ConnectionError):
         cached(f"{url}/a")
+
+
+# Cloud Storage and Azure Blob Storage
+
+
+@pytest.fixture(params=["gs", "az"])
+def cloud(request):
+    """A prefix, and the options by which its cloud's fsspec filesystem reads it."""
+    place = request.getfixturevalue(request.param)
+    fsspec.get_filesystem_class(request.param).clear_instance_cache()
+    if request.param == "az":
+        return place, {"anon": False}
+    place.server.is_public = True
+    return place, {"token": "anon"}
+
+
+def test_an_object_in_another_cloud_that_is_overwritten_misses(store, cloud):
+    place, options = cloud
+    read = counted(lambda url: int(pd.read_parquet(url, storage_options=options).v[0]))
+    cached = store.cached("f", strict=True)(read)
+    for value in (1, 2):
+        place.put("a.parquet", parquet(value))
+        fsspec.get_filesystem_class(place.url[:2]).clear_instance_cache()
+        assert [cached(f"{place.url}/a.parquet") for _ in range(2)] == [value] * 2
+    assert len(BUILDS) == 2
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_listing_of_another_cloud_counts(store, cloud, is_kept):
+    place, options = cloud
+    url, scheme = f"{place.url}/data", place.url[:2]
+    count = counted(lambda url: len(fsspec.filesystem(scheme, **options).ls(url)))
+    cached = store.cached("f", strict=True)(count)
+    for files in (1, 2):
+        place.put(f"data/{files}", b"1")
+        fsspec.filesystem(scheme, **options).invalidate_cache()
+        if is_kept:
+            fsspec.filesystem(scheme, **options).ls(url)
+        assert [cached(url), cached(url)] == [files] * 2
+    assert len(BUILDS) == 2
+
+
+def test_a_blob_that_polars_is_given_counts(store, az):
+    options = {"account_name": azurite.ACCOUNT, "account_key": azurite.KEY, "allow_http": "true"}
+    options["azure_storage_endpoint"] = az.server.endpoint
+    read = counted(lambda url: pl.scan_parquet(url, storage_options=options).collect()["v"][0])
+    cached = store.cached("f", strict=True)(read)
+    for value in (1, 2):
+        az.put("a.parquet", parquet(value))
+        assert [cached(f"{az.url}/a.parquet") for _ in range(2)] == [value] * 2
+    assert len(BUILDS) == 2
+
+
+def test_a_read_from_another_endpoint_sends_no_token_there(store, gs, start_proxy):
+    gs.server.is_public, proxy = True, start_proxy(gs.server.endpoint)
+    gs.put("a", b"1")
+    options = {"token": "anon", "endpoint_url": proxy.url}
+    cached = store.cached("f", strict=True)(lambda url: fsspec.filesystem("gs", **options).cat(url))
+    with pytest.raises(InvalidInput, match="uses the network"):
+        cached(f"{gs.url}/a")
+    assert proxy.log and not any("hush" in str(each.headers) for each in proxy.log)
 
 
 # File(URL)

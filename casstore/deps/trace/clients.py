@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from ...model.remote import Extent, Remote
 from .. import unseen
-from ..world import tap
+from ..world import buckets, tap
 from .callers import SENDING, roles_in
 from .trace import Trace
 
@@ -20,6 +20,7 @@ Handler = Callable[..., None]
 """It gets a trace, the frame that makes the call, and the call's first three arguments."""
 
 _REQUEST = re.compile(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r\n")
+_CLOUD = re.compile("^(aws|azure(_storage)?)_")
 _HEADER = re.compile(r"(?im)^(host|user-agent): *(.*?)\r$")
 
 
@@ -36,15 +37,20 @@ def _begun(trace: Trace, frame: FrameType | None, socket: Any, *request: str) ->
     if roles_in(frame, trace.project) & SENDING or tap.is_muted():
         return None
     trace.hold(unseen.NETWORK)
+    begun = _Request(trace, *request)
     trace.activity.traffic.awaited += 1
-    return _Request(trace, *request)
+    if buckets.needs_no_reply(begun.agent, begun.url):
+        _answered(begun, 200, {})
+        return None
+    return begun
 
 
 @tap.muted
 def _answered(request: _Request | None, status: int, headers: Mapping[str, str]) -> None:
     if request and (traffic := request.trace.activity.traffic):
-        is_of_s3 = "botocore" in request.agent.lower() and "x-amz-request-id" in headers
-        client = "botocore" if is_of_s3 else "huggingface_hub" * ("hf_hub/" in request.agent)
+        client = buckets.scheme_of(request.agent, headers) or "huggingface_hub" * (
+            "hf_hub/" in request.agent
+        )
         traffic.on_reply(request.method, request.url, status, headers, client)
         traffic.awaited -= 1
 
@@ -87,7 +93,7 @@ def _on_httpx(trace: Trace, frame: FrameType, _: object, response: Any, __: obje
         _answered(request, response.status_code, response.headers)
 
 
-# aiohttp, and so fsspec and s3fs
+# aiohttp, and so fsspec, s3fs, gcsfs and adlfs
 
 _started: WeakKeyDictionary[object, dict[Trace, _Request | None]] = WeakKeyDictionary()
 
@@ -109,23 +115,42 @@ def _on_aiohttp_end(trace: Trace, _: object, response: Any, *__: object) -> None
         _answered(request, response.status, response.headers)
 
 
+class _Keeper(NamedTuple):
+    """This describes one of fsspec's filesystems for buckets."""
+
+    scheme: str
+    version: str
+    """The field of a listed file that has its version."""
+    endpoint: Callable[[Any], str]
+
+
+_KEEPERS = {
+    "s3fs": _Keeper("s3", "ETag", lambda it: it._s3.meta.endpoint_url),
+    "gcsfs": _Keeper("gs", "generation", lambda it: it._location),
+    "adlfs": _Keeper("az", "etag", lambda it: it.service_client.url.partition("?")[0]),
+}
+
+
 def _on_cached_listing(trace: Trace, _: object, filesystem: Any, path: Any, __: object) -> None:
-    """s3fs answers from the listings that it has kept, and sends no request."""
-    if type(filesystem).__name__ != "S3FileSystem" or type(path) is not str:
+    """These filesystems answer from the listings that they have kept, and send no request."""
+    packages = (each.__module__.partition(".")[0] for each in type(filesystem).__mro__)
+    if (
+        not (keeper := next(filter(None, map(_KEEPERS.get, packages)), None))
+        or type(path) is not str
+    ):
         return
     folders = (path.rstrip("/"), path.rstrip("/").rpartition("/")[0])
     if folder := next(filter(filesystem.dircache.__contains__, filter(None, folders)), None):
-        bucket = folder.partition("/")[0]
+        start = len(folder.partition("/")[0]) + 1
         lines = [
-            (
-                each["name"][len(bucket) + 1 :] + "/" * (each["type"] == "directory"),
-                each.get("ETag", ""),
-            )
+            (each["name"][start:].rstrip("/") + "/", "")
+            if each["type"] == "directory"
+            else (each["name"][start:], each.get(keeper.version) or "")
             for each in filesystem.dircache[folder]
         ]
-        remote = Remote(f"s3://{folder}/", Extent.LEVEL)
+        remote = Remote(f"{keeper.scheme}://{folder}/", Extent.LEVEL)
         tap.muted(trace.activity.traffic.on_kept_listing)(
-            remote, filesystem._s3.meta.endpoint_url, lines
+            remote, keeper.endpoint(filesystem), lines
         )
 
 
@@ -145,8 +170,11 @@ def _given(
 
 
 def _on_polars(trace: Trace, _: object, __: object, source: Any, options: Any) -> None:
-    named = {name.lower().removeprefix("aws_"): each for name, each in dict(options or {}).items()}
-    _given(trace, source, named.get("endpoint_url") or named.get("endpoint", ""), has_patterns=True)
+    named = {_CLOUD.sub("", name.lower()): each for name, each in dict(options or {}).items()}
+    endpoint = named.get("endpoint_url") or named.get("endpoint", "")
+    if not endpoint and (account := named.get("account_name")):
+        endpoint = f"https://{account}.blob.core.windows.net"
+    _given(trace, source, endpoint, has_patterns=True)
 
 
 def _on_arrow(trace: Trace, _: object, path: Any, filesystem: Any, __: object) -> None:
@@ -170,6 +198,10 @@ HANDLERS: dict[tuple[str, str], Handler] = {
         for name in ("_response_eof", "read", "release", "close")
     },
     ("s3fs", "S3FileSystem._lsdir"): _on_cached_listing,
+    **{
+        ("adlfs", f"AzureBlobFileSystem.{name}"): _on_cached_listing
+        for name in ("_ls_blobs", "_isfile", "_isdir")
+    },
     ("fsspec", "AbstractFileSystem._ls_from_cache"): _on_cached_listing,
     ("polars", "_init_credential_provider_builder"): _on_polars,
     ("pyarrow", "_resolve_filesystem_and_path"): _on_arrow,

@@ -14,7 +14,6 @@ from typing import Any
 
 from ...errors import is_handlers
 from ...model.file import File
-from ...model.remote import Remote
 from ...model.secret import Secret
 from .. import unseen
 from ..kinds.files import Listing, Remainder
@@ -23,6 +22,7 @@ from ..known import is_incidental
 from ..world import activity as activities
 from ..world import tap
 from ..world.activity import everything_in, tidy
+from ..world.network import remote_of
 from ..world.tap import Kind, Mark
 from . import clients
 from .callers import SENDING, WRITING, Role, mark_for, roles_in
@@ -174,7 +174,7 @@ def note_input(trace: Trace, file: File) -> None:
         else:
             activities.drain()
             trace.activity.note(Kind.READ, trace.hold(path), Mark.PROJECT)
-    elif remote := Remote.of(file):
+    elif remote := remote_of(file):
         trace.activity.traffic.on_given(remote, remote.endpoint)
     else:
         trace.unseen.add(unseen.NETWORK)

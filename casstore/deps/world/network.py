@@ -6,29 +6,26 @@ given URL accounts for makes the build unseen.
 
 import logging
 import os
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from ...errors import Error
 from ...model.credentials import is_credential
 from ...model.file import File
-from ...model.remote import Extent, Remote
+from ...model.remote import Remote
 from .. import hub, unseen
 from ..dependencies import CHANGED
 from ..kinds import UNREADABLE
 from ..kinds.remote import RemoteFile, Revision
 from ..known import BYSTANDING_LIBRARIES, BYSTANDING_SOCKETS
-from . import tap
+from . import buckets, tap
 from .tap import Event, Kind
 
 _HUB = "huggingface_hub"
 _REDIRECTS = (301, 302, 303, 307, 308)
-_OF_AWS = re.compile(r"(?:(.+)\.)?s3[.-](?:[\w.-]+\.)?amazonaws\.com(?:\.cn)?")
-_ABOUT_A_BUCKET = {"location", "session", "versioning", "versionId"}  # or about what cannot change
 
 
 @dataclass
@@ -89,7 +86,7 @@ class Traffic:
     def on_reply(
         self, method: str, url: str, status: int, headers: Mapping[str, str], client: str
     ) -> None:
-        """`client` is `botocore`, `huggingface_hub` or nothing."""
+        """`client` is the scheme of a cloud's own, `huggingface_hub` or nothing."""
         from ...sources.versions import validator_in
 
         if method not in ("GET", "HEAD") and not (client == _HUB and "/paths-info/" in url):
@@ -100,8 +97,8 @@ class Traffic:
             self._revisions.setdefault(file, (url.partition("?")[0], commit))
         elif client == _HUB:
             self._on_the_hubs_reply(url)
-        elif client == "botocore":
-            self._on_a_buckets_reply(url, status, validator_in(status, headers))
+        elif client:
+            self._on_a_buckets_reply(buckets.READERS[client](buckets.Reply(url, status, headers)))
         elif status in _REDIRECTS and (target := headers.get("Location")):
             self._origins[_plain(urljoin(url, target))] = self._origins.get(_plain(url), url)
             self._replies.setdefault(Remote(self._origins.get(_plain(url), url)), set())
@@ -115,24 +112,13 @@ class Traffic:
         if (file := hub.File.at(url := hub.file_for(query))) and file not in self._revisions:
             self._revisions[file] = url, "" if file.is_pinned else Revision(url).commit()
 
-    def _on_a_buckets_reply(self, url: str, status: int, validator: str | None) -> None:
-        parts = urlsplit(url)
-        query = dict(parse_qsl(parts.query, keep_blank_values=True))
-        place, endpoint = unquote(parts.path).removeprefix("/"), f"{parts.scheme}://{parts.netloc}"
-        if found := _OF_AWS.fullmatch(parts.netloc):
-            place, endpoint = f"{found[1]}/{place}" if found[1] else place, ""
-        bucket, _, key = place.partition("/")
-        if _ABOUT_A_BUCKET & query.keys() or status in (301, 307, 400) or not (key or query):
-            return
-        if key and not query.keys() - {"partNumber", "x-id"}:
-            remote = _at(Remote(f"s3://{place}"), endpoint)
-            self._replies.setdefault(remote, set()).add(validator)
-        elif not key and query.keys() & {"list-type", "prefix", "encoding-type"}:
-            extent = Extent.LEVEL if query.get("delimiter") == "/" else Extent.PREFIX
-            extent = Extent.ANY if query.get("max-keys") == "1" else extent
-            self.on_listing(Remote(f"s3://{bucket}/{query.get('prefix', '')}", extent), endpoint)
+    def _on_a_buckets_reply(self, read: buckets.Reading | buckets.Aim) -> None:
+        if isinstance(read, buckets.Aim):
+            self._has_others |= read is buckets.Aim.UNKNOWN
+        elif read.is_in_the_body:
+            self.on_listing(read.remote, read.endpoint)
         else:
-            self._has_others = True
+            self._replies.setdefault(_at(read.remote, read.endpoint), set()).add(read.validator)
 
     def on_listing(self, remote: Remote, endpoint: str) -> Remote:
         """Ask now, and again at the end, since the build's own reply cannot be read."""
@@ -158,7 +144,7 @@ class Traffic:
         """Return the answers, and what is unseen. `covered` has the call's remote `File`s."""
         if not (self._sockets or self.size):
             return {}, set()
-        files = set(filter(None, map(Remote.of, covered)))
+        files = set(filter(None, map(remote_of, covered)))
         answers, said = {}, set()
         for remote in {*self._replies, *self._asked}:
             if any(each.covers(remote) for each in files):
@@ -204,8 +190,8 @@ class Traffic:
         places = [urlsplit(_server_of(each)) for each in self._given | files]
         ports = {str(it.port or (443 if it.scheme == "https" else 80)) for it in places}
         hosts = {it.hostname or "" for it in places}
-        if any(map(_OF_AWS.fullmatch, hosts)):
-            hosts.update(filter(_OF_AWS.fullmatch, self._hosts))
+        if any(map(buckets.OF_AWS.fullmatch, hosts)):
+            hosts.update(filter(buckets.OF_AWS.fullmatch, self._hosts))
         return bool(strays - ports or self._hosts - hosts - self._heard_hosts)
 
 
@@ -226,11 +212,24 @@ def _at(remote: Remote, endpoint: str) -> Remote:
     return remote._replace(endpoint="" if is_usual else endpoint.rstrip("/"))
 
 
+def remote_of(file: File) -> Remote | None:
+    """Return what a `File` stands for, at the endpoint that its options name."""
+    from ...sources.versions import endpoint_of
+
+    options = file.storage_options or {}
+    endpoint = {**(options.get("client_kwargs") or {}), **options}.get("endpoint_url")
+    if (remote := Remote.given(file.url, endpoint or "")) and remote.scheme == "az" and options:
+        with suppress(Error):
+            return remote._replace(endpoint=endpoint_of(remote, options))
+        return None
+    return remote
+
+
 def _server_of(remote: Remote) -> str:
-    from ...sources.versions import usual_endpoint
+    from ...sources.versions import endpoint_of
 
     with suppress(Error):
-        return remote.endpoint or (usual_endpoint() if remote.is_in_a_bucket else remote.url)
+        return remote.endpoint or (endpoint_of(remote) if remote.is_in_a_bucket else remote.url)
     return ""
 
 
@@ -239,6 +238,7 @@ def _version(remote: Remote) -> tuple[str | None, str]:
     from ...sources.versions import version_of
 
     with suppress(Error):
-        version = version_of(remote, settled=True)
-        return version.validator, version.text
+        if remote.may_be_asked:
+            version = version_of(remote, settled=True)
+            return version.validator, version.text
     return None, UNREADABLE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple, Protocol
 
@@ -9,18 +10,7 @@ from ...errors import Unavailable
 
 Pieces = Generator[bytes, None, None]
 
-
-class Transient(Exception):
-    """A request failed, and may work if sent again. A write may have taken effect anyway.
-
-    `retry_after` is set if the server asked us to slow down: to the seconds that it named, or 0.
-    """
-
-    def __init__(
-        self, reason: str, *, unreachable: bool = False, retry_after: float | None = None
-    ) -> None:
-        super().__init__(reason)
-        self.unreachable, self.retry_after = unreachable, retry_after
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z]+\d?[\s>])", re.IGNORECASE)
 
 
 class Withheld(Exception):
@@ -73,6 +63,12 @@ class Backend(Protocol):
         """
 
 
-def range_header(start: int, stop: int | None) -> dict[str, str]:
-    last = "" if stop is None else stop - 1
-    return {"Range": f"bytes={start}-{last}"} if start or stop else {}
+def refuse_web_page(location: str, name: str, start: bytes) -> None:
+    """A member may be a web page, but no other file of a mirror is."""
+    if not name.startswith("objects/") and _WEB_PAGE.match(start):
+        raise Withheld(
+            Unavailable(
+                f"the mirror {location} answered with a web page, such as a login page",
+                advice="check its address, your credentials, and any proxy on the way",
+            )
+        )

@@ -16,7 +16,8 @@ from ...posix import atomic, disk
 from ...posix.fresh import stat as fresh_stat
 from ...posix.interrupts import checkpoint
 from ...posix.modes import Modes
-from .base import Listed, Pieces, Transient
+from ...transport.failures import Transient
+from .base import Listed, Pieces
 
 
 class FolderBackend:

@@ -3,33 +3,18 @@
 from __future__ import annotations
 
 import os
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.client import HTTPException
+from functools import partial
 from urllib.parse import quote, urljoin, urlsplit
 
-from urllib3 import BaseHTTPResponse, exceptions
+from urllib3 import BaseHTTPResponse
 
-from ...errors import Error, ReadOnly, Unavailable
-from ...transport import logins
-from ...transport.http import REDIRECTS, Route, exchange, pools
-from . import replies
-from .base import Listed, Pieces, Transient, Withheld, range_header
-
-
-def _transient(error: BaseException) -> Transient:
-    """Name a failure by its cause's errno or class alone, as its text may quote a secret."""
-    is_hopeless = isinstance(error, exceptions.TimeoutError | exceptions.ProxyError)
-    way = "the proxy: " if isinstance(error, exceptions.ProxyError) else ""
-    while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
-        error = cause
-    if isinstance(error, TimeoutError):
-        pools.forget()  # a firewall may have dropped the other idle connections too
-        return Transient(f"{way}it did not answer", unreachable=True)
-    reason = isinstance(error, OSError) and error.strerror
-    is_hopeless |= isinstance(error, ssl.SSLCertVerificationError)
-    return Transient(f"{way}{reason or type(error).__name__}", unreachable=is_hopeless)
+from ...errors import ReadOnly, Unavailable
+from ...transport import logins, replies
+from ...transport.failures import Transient
+from ...transport.http import REDIRECTS, Route, exchange, transient_failures
+from .base import Listed, Pieces, Withheld, refuse_web_page
 
 
 def _is_compressed(reply: BaseHTTPResponse) -> bool:
@@ -48,7 +33,7 @@ class HttpBackend:
     ) -> Iterator[BaseHTTPResponse]:
         """Follow redirects here, so that each step gets its own proxy, and credentials if any."""
         url = mirror = urlsplit(f"{quote(self.location, safe=':/%[]~@')}/{name}{query}")
-        try:
+        with transient_failures():
             for _ in range(REDIRECTS):
                 route, sent = Route.to(url), headers
                 if logins.may_follow(mirror, url):
@@ -66,10 +51,6 @@ class HttpBackend:
                         "way could change its refs",
                         advice="make it redirect to HTTPS, or name it by its http:// URL",
                     )
-        except (Error, FileNotFoundError):
-            raise
-        except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
-            raise _transient(error) from None
         raise Unavailable(
             f"the mirror {self.location} redirects without end, perhaps to a login",
             advice=logins.ADVICE,
@@ -101,13 +82,14 @@ class HttpBackend:
         caching = {"Cache-Control": "no-cache"} if fresh else {}
         # Many caches ignore that header, and none has seen this query. Static servers ignore it.
         query = f"?{os.urandom(6).hex()}" if fresh else ""
-        for headers in (caching | range_header(start, stop), caching):
+        inspect = partial(refuse_web_page, self.location, name)
+        for headers in (caching | replies.range_header(start, stop), caching):
             with self._request("GET", name, headers, query) as reply:
                 # A range of a compressed file cannot be unpacked, so then ask for all of it.
                 if reply.status == 416 and not self._has_compressed:
                     return
                 if reply.status != 416 and not (reply.status == 206 and _is_compressed(reply)):
-                    yield from replies.pieces(reply, self.location, name, start, stop, decode=True)
+                    yield from replies.pieces(reply, start, stop, decode=True, inspect=inspect)
                     return
         raise Transient("it sends only parts of a compressed file")
 

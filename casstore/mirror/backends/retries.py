@@ -1,15 +1,5 @@
-"""This decides how long a mirror that fails is waited for.
+"""This makes a backend's requests again when they fail, as patiently as its past deserves."""
 
-| The server | It is tried again |
-| --- | --- |
-| fails a call's first request | 30 times, or only twice if it cannot be reached |
-| fails while work is under way | for `OUTAGE` seconds |
-| asks us to slow down | when it says, for `THROTTLED` seconds |
-
-The count starts again whenever a reply brings new bytes.
-"""
-
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -17,61 +7,25 @@ from typing import TypeVar
 
 from ...errors import Unavailable
 from ...model.formatfile import FORMAT_FILE
-from ...posix.backoff import Backoff
 from ...posix.interrupts import checkpoint, interruptibly
-from .base import Backend, Listed, Pieces, Transient, Withheld
+from ...transport import patience
+from ...transport.failures import TooSoon, Transient
+from ...transport.patience import Patience, retry
+from .base import Backend, Listed, Pieces, Withheld
 
 T = TypeVar("T")
 
-OUTAGE = 30.0
-THROTTLED = 120.0
 LEFT_ALONE = 300.0
 """An optional mirror that kept us waiting in vain is not asked again for so many seconds."""
 
-_ATTEMPTS = 30  # these outlast a server that fails half the time
-_NOTICEABLE = 5.0  # seconds of waiting
-_SAME_CALL = 1.0  # a request within so many seconds of a reply belongs to the same work
-
 _left_alone: dict[str, tuple[float, str]] = {}
 """For a mirror's location, this has the time when it is next asked, and how it last failed."""
+_answering: set[str] = set()
+"""These mirrors have answered this process, and were not given up on since.
 
-
-class _Budget:
-    def __init__(self, location: str, under_way: bool) -> None:
-        self._location, self._under_way = location, under_way
-        self._backoff: Backoff | None = None
-        self._unreachable = 0
-
-    def spend(self, error: Transient) -> None:
-        """Pause after a failure, or raise `Unavailable` if it was one too many."""
-        backoff = self._backoff = self._backoff or Backoff(0.0075, 0.5, jitter=True)
-        failures, waited = backoff.pauses + 1, backoff.waited
-        self._unreachable = self._unreachable + 1 if error.unreachable else 0
-        if error.retry_after is not None:
-            if waited + error.retry_after > THROTTLED:
-                raise Unavailable(
-                    f"the mirror {self._location} asks us to slow down ({error}) for longer than "
-                    f"the limit of {THROTTLED:g} s",
-                    advice="try again later",
-                ) from None
-            interruptibly(time.sleep, max(error.retry_after, min(waited / 2, 5.0)))
-        elif waited > OUTAGE or (not self._under_way and self._is_down(failures, waited)):
-            raise Unavailable(
-                f"the mirror {self._location} failed {failures} times in a row ({error})"
-            ) from None
-        backoff.pause()
-
-    def _is_down(self, failures: int, waited: float) -> bool:
-        return failures >= _ATTEMPTS or self._unreachable >= (2 if waited > _NOTICEABLE else 3)
-
-
-def retry(location: str, call: Callable[[], T], *, under_way: bool = True) -> T:
-    budget = _Budget(location, under_way)
-    while True:
-        try:
-            return call()
-        except Transient as error:
-            budget.spend(error)
+So their addresses are right, and a failure is an outage. The time since the last reply says
+nothing, as a build or a map's item may take hours between two requests.
+"""
 
 
 class Retrying:
@@ -83,30 +37,39 @@ class Retrying:
     def __init__(self, inner: Backend, *, optional: bool = False) -> None:
         self._inner, self._optional = inner, optional
         self.location, self.folder = inner.location, inner.folder
-        self._answered = -math.inf
+        self._subject = f"the mirror {inner.location}"
         self._withholds_missing: bool | None = None
 
     def read(
         self, name: str, start: int = 0, stop: int | None = None, *, fresh: bool = False
     ) -> Pieces:
-        budget = _Budget(self.location, self._is_under_way(name))
+        tries = Patience(self._subject, self._is_under_way(name))
         with self._asking():
             while stop is None or start < stop:
                 try:
                     with closing(self._inner.read(name, start, stop, fresh=fresh)) as pieces:
                         while (piece := self._ask(lambda: next(pieces, None))) is not None:
                             start += len(piece)
-                            budget = _Budget(self.location, not self.folder)
+                            tries = Patience(self._subject, not self.folder)
                             yield piece
                     return
                 except Transient as error:
-                    budget.spend(error)
+                    tries.spend(error)
 
     def size(self, name: str) -> int:
         return self._retry(name, lambda: self._inner.size(name))
 
     def write(self, name: str, source: bytes | str, *, if_absent: bool = False) -> bool:
         return self._retry(name, lambda: self._inner.write(name, source, if_absent=if_absent))
+
+    def offer(self, name: str, data: bytes) -> None:
+        """Write a file, unless the server takes no more writes to that name just now."""
+
+        def request() -> None:
+            with suppress(TooSoon):
+                self._inner.write(name, data)
+
+        self._retry(name, request)
 
     def delete(self, name: str) -> None:
         self._retry(name, lambda: self._inner.delete(name))
@@ -119,18 +82,17 @@ class Retrying:
     def _retry(self, name: str, request: Callable[[], T]) -> T:
         with self._asking():
             under_way = self._is_under_way(name)
-            return retry(self.location, lambda: self._ask(request), under_way=under_way)
+            return retry(self._subject, lambda: self._ask(request), under_way=under_way)
 
     def _is_under_way(self, name: str) -> bool:
-        is_recent = time.monotonic() - self._answered < _SAME_CALL
-        return not self.folder and (is_recent or name.startswith("objects/"))
+        return not self.folder and (self.location in _answering or name.startswith("objects/"))
 
     def _ask(self, request: Callable[[], T]) -> T:
         if self.folder:
             checkpoint()
             return request()
         answer = interruptibly(request)
-        self._answered = time.monotonic()
+        _answering.add(self.location)
         return answer
 
     @contextmanager
@@ -144,7 +106,8 @@ class Retrying:
         except Withheld as withheld:
             raise FileNotFoundError if self._means_missing() else withheld.error from None
         except Unavailable as error:
-            if self._optional and time.monotonic() - began > _NOTICEABLE:
+            _answering.discard(self.location)
+            if self._optional and time.monotonic() - began > patience.NOTICEABLE:
                 _left_alone[self.location] = time.monotonic() + LEFT_ALONE, error.reason
             raise
 
@@ -165,7 +128,7 @@ class Retrying:
 
         with suppress(FileNotFoundError):
             try:
-                return retry(self.location, lambda: self._ask(request))
+                return retry(self._subject, lambda: self._ask(request))
             except Withheld:
                 return Withheld
         return FileNotFoundError

@@ -10,7 +10,7 @@ from typing import Any
 from ...errors import Corrupt, ReadOnly
 from ...model.units import count
 from .. import blobs
-from ..backends.base import Backend
+from ..backends.retries import Retrying
 from ..object_record import ObjectRecord
 from .btree import Hole, Trees, file_of
 from .generation import Generation, Tree
@@ -25,7 +25,7 @@ class Fallback(Generation):
     It serves one call, or one open artifact, since the files may be on their way.
     """
 
-    def __init__(self, head: Generation, backend: Backend, warn: Callable[[str], None]) -> None:
+    def __init__(self, head: Generation, backend: Retrying, warn: Callable[[str], None]) -> None:
         super().__init__(**vars(head))
         self._salvage = Salvage(backend, head, reach=_REACH)
         self._backend, self._warn = backend, warn
@@ -53,7 +53,7 @@ class Fallback(Generation):
         return [(key, value) for key, value in newest.items() if key not in stale]
 
 
-def whole_file(backend: Backend, id: str) -> ObjectRecord | None:
+def whole_file(backend: Retrying, id: str) -> ObjectRecord | None:
     """Look for an object's own file, without the index. It may be a manifest, for all we know."""
     with suppress(ReadOnly, Corrupt):  # a web server lists nothing
         found = [

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...errors import Corrupt, Error, ReadOnly, Unavailable
 from ...model.ids import object_id
 from .. import blobs
-from ..backends.base import Backend
+from ..backends.retries import Retrying
 from .generation import FOLDER, MAX_BYTES, Generation, file_of
 
 HINT = "latest"
@@ -71,7 +71,7 @@ class Heads:
     `known` is the head that it last found or added, or that won a race against it.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Retrying) -> None:
         self._backend = backend
         self.known = Generation()
         self._unhinted: Head | None = None  # kept, since finding it lists every file
@@ -231,7 +231,11 @@ class Heads:
             if self.known.token != new.token:
                 return False
         self.known = new
-        self.leave_hint(new)
+        # Some buckets take one write a second to a name. So the hint is not waited for, and a
+        # commit that opens an upload leaves that write to the commit which is about to follow.
+        if self._backend.folder or new.number == 1 or new.token not in new.uploads:
+            with suppress(Error, OSError):
+                self._backend.offer(HINT, new.pack())
         return True
 
     def leave_hint(self, head: Generation) -> None:

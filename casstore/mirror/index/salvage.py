@@ -25,7 +25,7 @@ from ...errors import Corrupt
 from ...model.ids import object_id
 from ...model.jsonvalue import compact_unsorted
 from .. import blobs
-from ..backends.base import Backend
+from ..backends.retries import Retrying
 from .btree import (
     MAX_NODE_BYTES,
     Hole,
@@ -94,7 +94,7 @@ class _Layer(NamedTuple):
 class _LossyTrees(Trees):
     """These trees ask for each node once, since a salvage expects many to be lost."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Retrying) -> None:
         super().__init__(backend)
         self._lost: set[Pointer] = set()
 
@@ -117,7 +117,7 @@ class Salvage:
 
     def __init__(
         self,
-        backend: Backend,
+        backend: Retrying,
         head: Generation,
         *,
         reach: float = math.inf,

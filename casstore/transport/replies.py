@@ -1,24 +1,27 @@
-"""This reads a file out of an HTTP reply, for web servers and for S3, whatever a CDN made of it."""
+"""This reads a file out of a web server's or a bucket's reply, whatever a CDN made of it."""
 
 import math
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, InvalidHeader
 
-from ...errors import Unavailable
-from ...transport import timeouts
-from .base import Pieces, Transient, Withheld
+from . import timeouts
+from .failures import Transient
 
 SLOWEST = 1024
 """A reply counts as stalled if it brings fewer bytes a second than this, over `timeouts.READ`."""
 
 _PIECE = 1 << 20
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|[a-z]+\d?[\s>])", re.IGNORECASE)
+
+
+def range_header(start: int, stop: int | None) -> dict[str, str]:
+    last = "" if stop is None else stop - 1
+    return {"Range": f"bytes={start}-{last}"} if start or stop else {}
 
 
 def retry_after(headers: Mapping[str, str], is_throttled: bool) -> float | None:
@@ -30,31 +33,25 @@ def retry_after(headers: Mapping[str, str], is_throttled: bool) -> float | None:
 
 def pieces(
     reply: BaseHTTPResponse,
-    location: str,
-    name: str,
     start: int,
     stop: int | None,
     *,
     decode: bool = False,
-) -> Pieces:
-    """Yield a range of a file. The reply may hold more than that, or only its beginning."""
+    inspect: Callable[[bytes], object] = len,
+) -> Generator[bytes, None, None]:
+    """Yield a range of a file. The reply may hold more than that, or only its beginning.
+
+    `inspect` is shown the start of the file, if the reply has that.
+    """
     at, total, end = 0, 0.0, sys.maxsize if stop is None else stop
     if reply.status == 206:
-        sent = re.match(r"bytes (\d+)-\d+/(\d*)", reply.headers.get("Content-Range", ""))
+        sent = re.match(r"bytes (\d+)-[-\d]+/(\d*)", reply.headers.get("Content-Range", ""))
         if not sent or (at := int(sent[1])) > start:
             raise Transient("it sent the wrong range")
         total = int(sent[2]) if sent[2] else math.inf
-    elif not decode:  # botocore has told urllib3 not to mind a cut
-        total = reply.length_remaining or 0
-    for piece in _arrivals(reply, decode):
-        # A member may be a web page, but no other file of a mirror is.
-        if not at and not name.startswith("objects/") and _WEB_PAGE.match(piece):
-            raise Withheld(
-                Unavailable(
-                    f"the mirror {location} answered with a web page, such as a login page",
-                    advice="check its address, your credentials, and any proxy on the way",
-                )
-            )
+    for piece in arrivals(reply, decode):
+        if not at:
+            inspect(piece)
         if wanted := piece[max(0, start - at) : end - at]:
             yield wanted
         at += len(piece)
@@ -65,7 +62,7 @@ def pieces(
         raise Transient("it sent only a part of the range")
 
 
-def _arrivals(reply: BaseHTTPResponse, decode: bool) -> Iterator[bytes]:
+def arrivals(reply: BaseHTTPResponse, decode: bool) -> Iterator[bytes]:
     """Yield a body in large pieces, and before a cut is raised, all that came ahead of it."""
     while True:
         parts, size, began = [], 0, time.monotonic()
