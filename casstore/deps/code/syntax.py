@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ...model.canonical import encode
 from ...model.ids import object_id
+from ...posix.interrupts import guard
 from ..loading import Scope
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -84,8 +85,10 @@ def text_of(file: str) -> str:
 @lru_cache(maxsize=128)
 def parsed(text: str) -> list[ast.stmt]:
     """Return a text's statements. Those of one that cannot be parsed are the text, as a tuple."""
-    with suppress(SyntaxError, ValueError, RecursionError):
-        return ast.parse(text, _quiet_name()).body
+    name = _quiet_name()
+    # Python 3.11 raises `SystemError` if two threads make their trees at once.
+    with suppress(SyntaxError, ValueError, RecursionError), guard:
+        return ast.parse(text, name).body
     return [ast.Expr(ast.Tuple([ast.Constant(text)], ast.Load()))]
 
 
