@@ -60,6 +60,7 @@ if TYPE_CHECKING:
         Finding,
         Freed,
         GcReport,
+        NameStats,
         NameUsage,
         Problem,
         Transfer,
@@ -97,8 +98,8 @@ _LAZY = {
     "model.secret": "Secret",
     "sources.inputs": "InputCheck",
     "store": "Store",
-    "model.reports": "DoctorReport Evicted Finding Freed GcReport NameUsage Problem Transfer "
-    "Usage VerifyReport",
+    "model.reports": "DoctorReport Evicted Finding Freed GcReport NameStats NameUsage Problem "
+    "Transfer Usage VerifyReport",
 }
 
 # `Memory` needs joblib, and so is left out of `import *`.
@@ -106,12 +107,12 @@ __all__ = [
     "Address", "Artifact", "Codec", "CommandFailed", "Concatenated", "Conflict", "Corrupt",
     "Description", "Difference", "DoctorReport", "Encoded", "Entry", "Error", "Evicted",
     "Explanation", "Failure", "File", "Finding", "Freed", "GcReport", "InputCheck", "InvalidInput",
-    "ItemsFailed", "LazyArray", "Lineage", "Manifest", "Mirror", "Miss", "NameUsage", "Neighbour",
-    "Nondeterministic", "Opaque", "Parent", "Problem", "Progress", "Provenance", "ReadOnly",
-    "Receipt", "Record", "Ref", "Results", "Secret", "Signature", "SourceChanged", "Stage",
-    "StorageError", "Store", "Timeout", "Transaction", "Transfer", "Unavailable", "Unsupported",
-    "Upload", "Usage", "VerifyReport", "cached", "describe", "differences", "register_codec",
-    "reporting",
+    "ItemsFailed", "LazyArray", "Lineage", "Manifest", "Mirror", "Miss", "NameStats", "NameUsage",
+    "Neighbour", "Nondeterministic", "Opaque", "Parent", "Problem", "Progress", "Provenance",
+    "ReadOnly", "Receipt", "Record", "Ref", "Results", "Secret", "Signature", "SourceChanged",
+    "Stage", "StorageError", "Store", "Timeout", "Transaction", "Transfer", "Unavailable",
+    "Unsupported", "Upload", "Usage", "VerifyReport", "cached", "describe", "differences",
+    "register_codec", "reporting",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept a misspelt name

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import copy
 from functools import cache, partial
 from typing import Any
 
@@ -10,8 +11,10 @@ from .config.settings import Settings, configured, file_setting
 from .core.absent import Absent
 from .core.repository import Readable, Repository
 from .core.resolver import Resolver, trust_for
+from .deps.world.tap import muted
 from .errors import SPELLING, ReadOnly, StorageError, Unsupported
 from .local import layout
+from .local.gc.keeper import Keeper, warn_if_nearly_full
 from .local.reftable.table import TABLE
 from .local.repository import LocalRepository
 from .local.store import LocalStore
@@ -131,7 +134,7 @@ def _own_store(settings: Settings, *, exists: bool) -> LocalStore | None:
                 advice="choose another root, for example with CASSTORE_DIR, or pass "
                 f"{SPELLING['readonly']} to use mirrors only",
             ) from None
-    return LocalStore(
+    store = LocalStore(
         root,
         readonly=settings.readonly,
         durable=settings.durable,
@@ -139,6 +142,11 @@ def _own_store(settings: Settings, *, exists: bool) -> LocalStore | None:
         lock_timeout=settings.lock_timeout,
         cache_size=settings.cache_size,
     )
+    if settings.max_size is None:
+        store.grew = partial(warn_if_nearly_full, root)
+    else:  # with a copy, since a cycle would keep the store's descriptors open
+        store.grew = Keeper(copy(store), settings.max_size, muted).grew
+    return store
 
 
 def _could_create(path: str) -> bool:

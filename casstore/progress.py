@@ -1,4 +1,4 @@
-"""The progress bar: one line on a terminal or in a notebook. Elsewhere it shows nothing."""
+"""The progress bar and notices, on a terminal or in a notebook. Elsewhere nothing is shown."""
 
 import os
 import sys
@@ -12,6 +12,25 @@ _WIDTH = 20
 _EVERY = 0.1  # seconds
 
 
+def _is_in_a_notebook() -> bool:
+    return hasattr(getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)(), "kernel")
+
+
+def is_watched() -> bool:
+    """Say whether a person is likely to see what is shown."""
+    with suppress(AttributeError, ValueError):  # there is no stderr, or it is closed
+        return _is_in_a_notebook() or sys.stderr.isatty()
+    return False
+
+
+def notice(line: str) -> None:
+    """Show a line that stays."""
+    if _is_in_a_notebook():
+        sys.modules["IPython"].display.display({"text/plain": line}, raw=True)
+    elif is_watched():
+        print(f"\r{line}\x1b[K", file=sys.stderr, flush=True)
+
+
 class Bar:
     """Shows a task's way from `start` to `total`, once that has taken `delay` seconds."""
 
@@ -22,11 +41,10 @@ class Bar:
 
     @cached_property
     def _show(self) -> Callable[[str], object] | None:
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-        if hasattr(shell, "kernel"):
+        if _is_in_a_notebook():
             handle = sys.modules["IPython"].display.display({}, raw=True, display_id=True)
             return lambda line: handle.update({"text/plain": line}, raw=True)
-        return _on_the_terminal if sys.stderr and sys.stderr.isatty() else None
+        return _on_the_terminal if is_watched() else None
 
     def update(self, done: int, amounts: Callable[[], str]) -> None:
         """Draw the line if that is due. `amounts` says in words how much is done."""

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, Self
 from .cache.explain import Explanation
 from .core.describe import Description
 from .maps.results import Results
+from .model.units import Age
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -32,6 +33,13 @@ class Cached(Protocol, Generic[P, R]):
     def accept(self, *args: P.args, **kwargs: P.kwargs) -> None:
         """Declare that the edits since that call's newest result changed nothing, and keep it."""
 
+    def refresh(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Make that call whatever is stored, and put its result in the place of the old one."""
+
+    def clear(self) -> None:
+        """Remove all its results from the store, but for the pinned ones."""
+
+    @overload
     def map(
         self,
         items: Iterable[Any],
@@ -40,8 +48,26 @@ class Cached(Protocol, Generic[P, R]):
         workers: int = 1,
         executor: Executor | None = None,
         errors: Literal["raise", "skip"] = "raise",
+        batch_size: None = None,
+        retries: int = 0,
+        timeout: "Age | None" = None,
     ) -> Results[R]:
         """Call it with each item as its first argument, and build only the results that are new."""
+
+    @overload
+    def map(
+        self,
+        items: Iterable[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        workers: int = 1,
+        executor: Executor | None = None,
+        errors: Literal["raise", "skip"] = "raise",
+        batch_size: int,
+        retries: int = 0,
+        timeout: "Age | None" = None,
+    ) -> Results[Any]:
+        """Call it with lists of the items that are new, and keep each one's result by itself."""
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...

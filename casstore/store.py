@@ -26,7 +26,7 @@ from .local.layout import CACHE, apparent_kind
 from .model.calls import companions, is_map
 from .model.ids import ObjectId, is_hex, short
 from .model.names import check_prefix
-from .model.policy import Policy
+from .model.policy import KEEP_HISTORY, Policy
 from .model.records import listed, pins_of
 from .model.refs import Address, Ref
 from .model.units import Age, Size, parse_age, parse_size
@@ -43,14 +43,12 @@ if TYPE_CHECKING:
     from .core.stage import Stage
     from .core.transaction import Transaction
     from .local.store import LocalStore
-    from .model.reports import DoctorReport, GcReport, Transfer, Usage, VerifyReport
+    from .model.reports import DoctorReport, GcReport, NameStats, Transfer, Usage, VerifyReport
     from .protocols import Cached
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Place = str | os.PathLike[str]
-
-_KEEP_HISTORY = "7d"
 
 
 @public
@@ -88,16 +86,19 @@ class Store:
         lock: Place | None = None,
         vouch: Iterable[Place] | Place | None = None,
         pickle: bool | None = None,
+        max_size: Size | None = None,
+        enabled: bool | None = None,
     ) -> None:
         defaults = muted(configuration.configured)(root)  # no dependency of a build that opens it
         self._is_default = root is None and mirrors is None and push_to is None and trust is None
         root = defaults["root"]
-        if root is None and not readonly:
+        if root is None and configuration.is_enabled(enabled) and not readonly:
             raise InvalidInput(
                 "this user has no home folder", advice="pass a root, or set CASSTORE_DIR"
             )
         push_to = defaults.get("push_to") if push_to is None else push_to
         cache_size = defaults.get("cache_size") if cache_size is None else cache_size
+        max_size = defaults.get("max_size") if max_size is None else max_size
         key, records_provenance = configuration.authorship(sign_with, provenance, defaults)
         settings = Settings(
             root="" if root is None else location(root),
@@ -117,7 +118,7 @@ class Store:
             claim_timeout=parse_age(claim_timeout),
             no_build=no_build,
             check=check,
-            max_size=defaults.get("max_size"),
+            max_size=None if max_size is None else parse_size(max_size),
             libraries=_choice(
                 "libraries", libraries or defaults.get("libraries", "miss"), "miss", "warn"
             ),
@@ -129,6 +130,7 @@ class Store:
             lock=configuration.file_setting("lock", lock, defaults),
             vouch=locations(defaults.get("vouch", ()) if vouch is None else vouch),
             pickle=bool(defaults.get("pickle", True) if pickle is None else pickle),
+            enabled=None if enabled is None else bool(enabled),
             ignore=defaults.get("ignore", ()),
             ignore_from=defaults.get("ignore_from", ""),
         )
@@ -142,6 +144,8 @@ class Store:
     def _open(self, settings: Settings) -> None:
         self._settings = settings
         self._opened: Resolver | None = None
+        if not configuration.is_enabled(settings.enabled):
+            return  # the root is opened only if something asks for it
         if settings.record:
             from .lockfiles.recording import begin
 
@@ -531,6 +535,7 @@ class Store:
         depends: object = (),
         strict: bool = False,
         max_age: Age | None = None,
+        keep: Callable[[Any], object] | None = None,
     ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
     def cached(
         self,
@@ -541,14 +546,16 @@ class Store:
         depends: object = (),
         strict: bool = False,
         max_age: Age | None = None,
+        keep: Callable[[Any], object] | None = None,
     ) -> Any:
         """Cache a function by its arguments and by all else that its result depends on.
 
         `name` defaults to the function's. `depends` adds values and `ignore` takes some out. A
         result that cannot be checked is not reused, and with `strict` is an error. One that used
         the network or the clock is reused until it is older than `max_age`, as any other is.
+        One for which `keep` is false is returned, and not stored.
         """
-        options = version, ignore, depends, strict, max_age
+        options = version, ignore, depends, strict, max_age, keep
         if callable(name):  # the caller is two frames up, past `uninterrupted`
             return self._cached(name, (None, *options), sys._getframe(2))
         return lambda function: self._cached(function, (name, *options), sys._getframe(1))
@@ -629,12 +636,14 @@ class Store:
         max_size: Size | None = None,
         older_than: Age | None = None,
         keep_history: Age | None = None,
+        older_code: bool = False,
     ) -> GcReport:
-        """Free what nothing needs. Only `max_size` and `older_than` remove refs."""
+        """Free what nothing needs, and expired results. Only the options remove other refs."""
         policy = Policy(
-            keep_history=parse_age(_KEEP_HISTORY if keep_history is None else keep_history),
+            keep_history=parse_age(KEEP_HISTORY if keep_history is None else keep_history),
             max_size=None if max_size is None else parse_size(max_size),
             older_than=None if older_than is None else parse_age(older_than),
+            older_code=bool(older_code),
         )
         with storage_errors("collect garbage"):
             return self._resolver.home.collect(policy, dry_run=dry_run)
@@ -670,6 +679,13 @@ class Store:
                 sum(disk.total_size(f"{root}/{folder}") for folder in ("objects", CACHE)),
                 shutil.disk_usage(root).free if os.path.isdir(root) else 0,
             )
+
+    def stats(self, prefix: str = "") -> list[NameStats]:
+        """For each name that was called: its hits and builds, and the time that the hits saved."""
+        from .core.stats import stats
+
+        sizes = {each.name: each.size for each in self.usage(prefix).names}
+        return stats(self._resolver, prefix, sizes)
 
     # Shared by the above
 

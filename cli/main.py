@@ -25,6 +25,7 @@ _COMMANDS = {
     **dict.fromkeys(("show", "diff"), "inspect"),
     **dict.fromkeys(("log", "lineage"), "history"),
     "du": "maintain",
+    "stats": "stats",
     **dict.fromkeys(("run", "why"), "run"),
     **dict.fromkeys(("tag", "rollback", "pin", "unpin"), "refs"),
     "rm": "rm",

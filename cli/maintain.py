@@ -31,11 +31,16 @@ def gc(
     dry_run: DryRun = False,
     max_size: Annotated[
         str | None,
-        typer.Option(metavar="SIZE", help="Evict least recently used refs until the rest fit."),
+        typer.Option(
+            metavar="SIZE", help="Evict the refs least worth keeping, until the rest fit."
+        ),
     ] = None,
     older_than: Annotated[
         str | None, typer.Option(metavar="AGE", help="Evict refs unused for this long.")
     ] = None,
+    older_code: Annotated[
+        bool, typer.Option("--older-code", help="Evict results that newer code has replaced.")
+    ] = False,
     keep_history: Annotated[
         str, typer.Option(metavar="AGE", help="Keep overwritten versions this long.")
     ] = "7d",
@@ -51,7 +56,11 @@ def gc(
     require_unit("--keep-history", keep_history)
     with working():
         report = open_store(context).gc(
-            dry_run=dry_run, max_size=max_size, older_than=older_than, keep_history=keep_history
+            dry_run=dry_run,
+            max_size=max_size,
+            older_than=older_than,
+            keep_history=keep_history,
+            older_code=older_code,
         )
     print_freed(report, as_json)
 

@@ -1,11 +1,13 @@
 """`run` builds an artifact with any program, and `why` explains a miss."""
 
 from glob import glob
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from casstore import InvalidInput
+from casstore import Description, InvalidInput, Store
+from casstore.core.stats import LastBuild, last_build
+from casstore.model.units import format_duration, format_time
 from casstore.posix.interrupts import uninterrupted
 
 from . import selecting
@@ -121,10 +123,13 @@ def why(
     ignore: Ignore = None,
     as_json: Json = False,
 ) -> None:
-    """Say why a look-up would miss: what became of the ref, or how the nearest differ.
+    """Say why a look-up would miss, and why the last build happened.
+
+    A bare name that has several results stands for the one that was built last.
 
     \b
     Example:
+      casstore why tokens
       casstore why gpt/index -d seq_len=4096 -d corpus@=./texts
     """
     store, described = open_store(context), description_from(description, fields)
@@ -135,10 +140,12 @@ def why(
             job = store._run(name, command, described, inputs or (), max_age, ignore or ())
             explanation = uninterrupted(job.explain)()
         else:
-            ref = selecting.any_ref(store, name, described) or selecting.own_ref(store, name, None)
-            explanation = store.explain(*ref)
+            explanation = store.explain(*_chosen(store, name, described))
+    built = last_build(store._resolver, explanation.name, explanation.key) or (
+        None if explanation.hit else last_build(store._resolver, explanation.name)
+    )
     if not as_json:
-        return say(*str(explanation).split("\n"))
+        return say(*str(explanation).split("\n"), *(_lines_of(built) if built else ()))
     nearest = [
         {
             "name": n.ref.name,
@@ -149,4 +156,18 @@ def why(
         }
         for n in explanation.nearest
     ]
-    emit({**vars(explanation), "nearest": nearest})
+    emit({**vars(explanation), "nearest": nearest, "last_build": built and built._asdict()})
+
+
+def _chosen(store: Store, text: str, described: Any) -> selecting.Chosen:
+    is_bare = described is None and "@" not in text
+    if is_bare and (built := last_build(store._resolver, text)):
+        refs = store.iter_refs(text, exact=True)
+        if ref := next((each for each in refs if each.key.startswith(built.key)), None):
+            return selecting.Chosen(text, Description(ref.text))
+    return selecting.any_ref(store, text, described) or selecting.own_ref(store, text, None)
+
+
+def _lines_of(built: LastBuild) -> list[str]:
+    when = f"last built on {format_time(built.time)}, in {format_duration(built.seconds)}"
+    return [f"{when}:", f"  {built.reason}"] if built.reason else [when]

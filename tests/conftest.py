@@ -1,4 +1,5 @@
 import compileall
+import math
 import os
 import pathlib
 import signal
@@ -24,6 +25,7 @@ hypothesis.settings.load_profile("casstore")
 _SERVER_FIXTURES = {"nginx", "s3", "gs", "az", "bucket", "webhdfs"}
 _VARIABLES = (
     *("DIR", "MIRRORS", "PUSH_TO", "NO_BUILD", "CHECK", "ACCEPT", "CONFIG", "VOUCH"),
+    *("REFRESH", "ENABLED", "MAX_SIZE"),
     *("IF_UNAVAILABLE", "CACHE_SIZE", "PROVENANCE", "SIGN_WITH", "TRUST", "RECORD", "LOCK"),
 )
 
@@ -56,6 +58,7 @@ def _no_settings_of_the_user(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(home))
         patch.setenv("CASSTORE_SITE_CONFIG", os.devnull)
         patch.setenv("CASSTORE_SCRATCH", str(home))
+        patch.setattr("casstore.cache.account._WASTE", math.inf)  # it depends on the machine's load
         yield
 
 

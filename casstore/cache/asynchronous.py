@@ -98,7 +98,7 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
 
     try:
         while isinstance(message := await _in_turn(turns, resume, messages), _Request):
-            outcome, task = None, loop.create_task(_awaited(message.body), context=message.context)
+            outcome, task = None, loop.create_task(awaited(message.body), context=message.context)
             try:
                 outcome = _Outcome(await task)
             except Exception as error:
@@ -118,7 +118,7 @@ async def off_the_loop(work: Callable[[Callable[[Body], Any]], Any]) -> Any:
     return message.get()
 
 
-async def _awaited(body: Body) -> Any:
+async def awaited(body: Body) -> Any:
     hook.follow_this_thread()
     if build := trace.innermost.get():  # only asyncio's own loop shows which task it is running
         build.activity.is_tapped &= isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)

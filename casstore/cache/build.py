@@ -45,6 +45,8 @@ from ..model.manifest import Manifest
 from ..model.refs import Address, Ref
 from ..model.units import first_few
 from ..posix.interrupts import calling_out, is_in_handler
+from .account import Account
+from .explain import Explanation, explain_miss
 
 _LOST_RACES = 100  # each to a winner that was removed again before we could open it
 
@@ -54,6 +56,10 @@ class NotStored(Exception):
 
     def __init__(self, refusal: Error) -> None:
         self.refusal = refusal
+
+
+class NotKept(Exception):
+    """A function has returned a result that its `keep` does not want stored."""
 
 
 class Job(Protocol):
@@ -71,7 +77,11 @@ class Job(Protocol):
     def identity(self) -> str:
         """Return what finds it in a lock file after an edit, unless its address does."""
 
-    def why(self, miss: Miss) -> str: ...
+    @property
+    def account(self) -> Account: ...
+
+    def why(self, miss: Miss, resolver: Resolver) -> Explanation:
+        """`resolver` has the repositories in which to look for the nearest results."""
 
     def measure(self, stored: Artifact) -> Manifest:
         """Build, and hash the result without storing it, for a comparison with `stored`."""
@@ -99,6 +109,7 @@ class Described:
         self._build, self._staged = build, staged
         self._content: Content | None = None
         self.address = description.address(name)
+        self.account = Account(resolver, name, time.monotonic())
 
     def look(self) -> Artifact | Miss:
         with storage_errors("look up a ref"):
@@ -114,12 +125,10 @@ class Described:
     def identity(self) -> str:
         return ""
 
-    def why(self, miss: Miss) -> str:
-        from .explain import explain_miss
-
+    def why(self, miss: Miss, resolver: Resolver) -> Explanation:
         with storage_errors(f"look up {self.address}"):
             checks = self._description.witnesses
-            return explain_miss(self._resolver, self.address, miss, checks=checks).reason
+            return explain_miss(resolver, self.address, miss, checks=checks)
 
     def measure(self, stored: Artifact) -> Manifest:
         if self._staged:
@@ -150,7 +159,8 @@ class Described:
     def get_or_build(self, settings: Settings, timeout: float | None) -> Artifact:
         """Return the artifact. If the store refuses one that is only values, it stays in memory."""
         try:
-            return get_or_build(self._resolver, self, settings, timeout)
+            self.account.served(artifact := get_or_build(self._resolver, self, settings, timeout))
+            return artifact
         except NotStored as failure:
             refusal = failure.refusal
         if not isinstance(self._content, Parts) or not (held := self._content.in_memory()):
@@ -187,7 +197,8 @@ def get_unless_buildable(resolver: Resolver, job: Job, settings: Settings) -> Ar
             with ProvenanceRecorder().running():
                 _compare(job.address, found.manifest, job.measure(found))
         return note_use(resolver, found, job.identity)
-    require_building(resolver, settings, partial(job.why, found), found.broken)
+    miss = found
+    require_building(resolver, settings, lambda: job.why(miss, resolver).reason, miss.broken)
     return found
 
 
@@ -216,7 +227,8 @@ def announce(resolver: Resolver, job: Job, miss: Miss) -> None:
     level = logging.WARNING if miss.broken else logging.INFO
     if log.isEnabledFor(level):
         with unless_vanishing(resolver):
-            log.log(level, "building: %s", job.why(miss))
+            log.log(level, "building: %s", job.why(miss, resolver).reason)
+    job.account.building(partial(job.why, miss, resolver.alone()))
 
 
 def get_or_build(
@@ -231,11 +243,14 @@ def get_or_build(
 def _build(resolver: Resolver, job: Job, timeout: float | None) -> Artifact:
     with only_builder(resolver, job.address, timeout):
         if isinstance(found := _look(resolver, job), Artifact):
+            job.account.is_delayed = True
             return found
         announce(resolver, job, found)
         with job.built() as publish:
             try:
-                return _published(job, publish)
+                artifact = _published(job, publish)
+                job.account.built(artifact.key or "")
+                return artifact
             except REFUSALS as refusal:
                 if is_handlers(refusal):
                     raise

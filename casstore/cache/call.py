@@ -38,7 +38,7 @@ from ..model.ids import ObjectId
 from ..model.manifest import Entry, Manifest, make_head
 from ..model.refs import Address, Ref, key_of
 from ..posix.interrupts import calling_out, uninterrupted
-from .build import NotStored
+from .build import NotKept, NotStored
 from .effects import PREFIX, facts_of
 from .function import Function
 from .judge import Variant
@@ -62,12 +62,15 @@ class Call(TracedJob):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         runner: Callable[[Callable[[], Any]], Any] = operator.call,
+        *,
+        is_batched: bool = False,
     ) -> None:
-        self._function, self._arguments = function, (args, kwargs)
+        self._function, self._arguments, began = function, (args, kwargs), time.monotonic()
         self._run = partial(runner, partial(function.target, *args, **kwargs))
         function.reuse.adopt(resolver.settings, function.project)
-        self.key = Key(function, function.bind(args, kwargs), resolver.memos())
-        super().__init__(resolver, self.key, self.key.now)
+        self.key = Key(function, function.bind(args, kwargs), resolver.memos(), is_batched)
+        super().__init__(resolver, self.key, self.key.now, began)
+        self.account.is_delayed = function.is_async
         self._built: tuple[Any, ...] = ()
         self._now, self._looked = self.key.now, math.inf
         self._met: Mapping[int, Any] = {}
@@ -163,11 +166,14 @@ class Call(TracedJob):
         self.warn_of_unobserved()
         recorder, watch = self.recorder("cached"), self._watch()
         try:
-            with watch, watch.running(), recorder.running():
+            with watch, watch.running(), recorder.running(timed=True):
                 result = calling_out(self._run)
         except Exception:
             self._failed(watch)
             raise
+        if not self._function.keeps(result):
+            self._built = result, watch.facts(self._now.next())
+            raise NotKept
         try:
             split = results.split(result, self.classes(), may_pickle=self.may_pickle)
             watch.note_named(split.named)
@@ -197,13 +203,14 @@ class Call(TracedJob):
     def returned(self, artifact: Artifact) -> Returned:
         return Returned(artifact, self.classes(), self.pickles, self._originals)
 
-    def unstored(self, refusal: Error) -> Any:
-        """Return the function's own result, since the store cannot take it or give it back."""
+    def unstored(self, refusal: Error | None = None) -> Any:
+        """Return the function's own result, which is not kept, or which the store has failed."""
         if not self._built:
-            with suppress(NotStored), self.built():
+            with suppress(NotStored, NotKept), self.built():
                 pass
         result, traced = self._built
-        self._warn_of(refusal)
+        if refusal:
+            self._warn_of(refusal)
         self.conclude(Variant(traced))
         return result
 
@@ -254,6 +261,7 @@ class Call(TracedJob):
                     raise
                 self._warn_of(refusal)
             else:
+                self.account.built(artifact.key or "")
                 note_use(self.resolver, artifact, self.identity).close()
         return returned
 
@@ -272,6 +280,15 @@ class Call(TracedJob):
 
     def _content(self, split: results.Split, meta: object, more: Mapping[str, Any]) -> Content:
         return content_of({**split.members, **more}, meta, self.resolver.writes_to, split.tree)
+
+    def replace_with(self, item: Artifact, facts: str) -> None:
+        """Give the call's own ref the result that a map has refreshed."""
+        self._is_from_a_batch = True
+        self.look(using=False)
+        if traced := Dependencies.of(facts):
+            with Publisher(self.resolver, self.recorder("map"), tolerant=True) as publisher:
+                content = Copy(item, make_head(self._meta(traced), item.manifest.result))
+                self._publish(publisher, content, traced).close()
 
     # Accepting
 

@@ -122,6 +122,7 @@ class Run(TracedJob):
         except NotStored as failure:
             raise failure.refusal from None
         self.conclude()
+        self.account.served(artifact)
         return artifact
 
     def look(self, *, using: bool = True) -> Artifact | Miss:

@@ -4,23 +4,27 @@ import functools
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from dataclasses import replace
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import (
     Any,
+    NamedTuple,
     ParamSpec,
     Protocol,
     TypeVar,
 )
 
-from ..config.settings import Settings
+from ..config.settings import Settings, is_enabled
 from ..core.artifact import Artifact
 from ..core.describe import Description
+from ..core.removal import clear
 from ..core.resolver import Resolver
 from ..core.returned import Returned
 from ..deps.world.tap import muted
-from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers
+from ..errors import Corrupt, InvalidInput, Miss, StorageError, is_handlers, storage_errors
 from ..events import STARTED
 from ..formats.bundles import BadPickle
 from ..formats.results import sendable
@@ -28,8 +32,8 @@ from ..model.calls import require_ordinary
 from ..model.names import check_ref_name, several
 from ..model.refs import Address
 from ..model.units import parse_max_age
-from ..posix.interrupts import uninterrupted
-from .build import NotStored, announce, get_or_build, get_unless_buildable
+from ..posix.interrupts import calling_out, uninterrupted
+from .build import NotKept, NotStored, announce, get_or_build, get_unless_buildable
 from .call import Call
 from .explain import Explanation
 from .function import Function, Options
@@ -38,7 +42,8 @@ from .streams import replayed
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_METHODS = ("describe", "explain", "accept", "map")
+_OF_A_CALL = ("describe", "explain", "accept", "refresh")
+_METHODS = (*_OF_A_CALL, "map", "clear")
 _OF_A_FUNCTION = {
     *("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__", "__builtins__"),
     *("__annotations__", "__name__", "__qualname__"),
@@ -58,6 +63,14 @@ class Backing(Protocol):
     def _mapper(self) -> Callable[..., Any]: ...
 
     def _cached(self, function: Any, fields: tuple[Any, ...]) -> Any: ...
+
+
+class _Request(NamedTuple):
+    """What a caller has asked for. `refreshing` is when, if the call is to be built again."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    refreshing: float | None = None
 
 
 class CachedFunction:
@@ -108,18 +121,27 @@ class CachedFunction:
         return self if instance is None else _CachedMethod(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._function.is_async or self._function.is_generator:
-            self._function.bind(args, kwargs)  # a wrong call raises now, as it would uncached
-            return (self._awaited if self._function.is_async else self._iterated)(args, kwargs)
-        return self._result(args, kwargs)
+        return self._served(_Request(args, kwargs))
 
-    async def _awaited(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def refresh(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._served(_Request(args, kwargs, time.time()))
+
+    def _served(self, request: _Request) -> Any:
+        function, (args, kwargs, _) = self._function, request
+        if not is_enabled(self._store._settings.enabled):
+            return function.target(*args, **kwargs)
+        if function.is_async or function.is_generator:
+            function.bind(args, kwargs)  # a wrong call raises now, as it would uncached
+            return (self._awaited if function.is_async else self._iterated)(request)
+        return self._result(request)
+
+    async def _awaited(self, request: _Request) -> Any:
         from .asynchronous import off_the_loop
 
-        return await off_the_loop(functools.partial(self._result, args, kwargs))
+        return await off_the_loop(functools.partial(self._result, request))
 
-    def _iterated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Generator[Any, None, Any]:
-        call, store = _inside(self._begun)(args, kwargs), self._store
+    def _iterated(self, request: _Request) -> Generator[Any, None, Any]:
+        call, store = _inside(self._begun)(request), self._store
         found = _inside(get_unless_buildable)(call.resolver, call, store._settings)
         if isinstance(found, Miss):
             _inside(announce)(call.resolver, call, found)
@@ -127,22 +149,25 @@ class CachedFunction:
             call.conclude()
             return returned
         call.conclude()
+        _inside(call.account.served)(found)
         return (yield from replayed(call.returned(found)))
 
     @uninterrupted
     @muted
-    def _result(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Any:
-        call = self._begun(args, kwargs, *runner)
+    def _result(self, request: _Request, *runner: Any) -> Any:
+        call = self._begun(request, *runner)
         resolver = call.resolver
         try:
             artifact = get_or_build(resolver, call, self._store._settings)
         except NotStored as failure:
             return call.unstored(failure.refusal)
+        except NotKept:
+            return call.unstored()
         # A build also returns what was stored, so that it cannot differ from a hit.
         with artifact:
             call.conclude()
             try:
-                return call.returned(artifact).value()
+                value = call.returned(artifact).value()
             except BadPickle as error:
                 return call.unstored(error)
             except (StorageError, Corrupt) as error:
@@ -150,23 +175,32 @@ class CachedFunction:
                 if is_handlers(error) or not (is_ours and _has_lost_a_file(artifact)):
                     raise
                 return call.unstored(error)
+        call.account.served(artifact)
+        return value
 
     @uninterrupted
     @muted
     def _shelved(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[bool, Any]:
         """Return True and the result unread, as a `Returned`; or if it is not stored, its value."""
-        call = self._begun(args, kwargs)
+        if not is_enabled(self._store._settings.enabled):
+            return False, calling_out(functools.partial(self._function.target, *args, **kwargs))
+        call = self._begun(_Request(args, kwargs))
         try:
             artifact = get_or_build(call.resolver, call, self._store._settings)
         except NotStored as failure:
             return False, call.unstored(failure.refusal)
         call.conclude()
+        call.account.served(artifact)
         return True, Returned(artifact, sendable(call.classes()), call.pickles)
 
-    def _begun(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
-        call = self._call(args, kwargs, *runner)
+    def _begun(self, request: _Request, *runner: Any) -> Call:
+        call = self._call(request.args, request.kwargs, *runner)
+        call.refreshing = request.refreshing or call.refreshing
+        return self._prepared(call)
+
+    def _prepared(self, call: Call) -> Call:
         call.report()
-        if self._is_accepting():
+        if self._is_accepting() and not call.refreshing:
             with suppress(Miss):
                 call.accept(before=STARTED / 1e9)  # what this run builds stands for itself alone
         return call
@@ -175,8 +209,8 @@ class CachedFunction:
         names = os.environ.get("CASSTORE_ACCEPT", "")
         return bool(names) and self._function.name in map(str.strip, names.split(","))
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *runner: Any) -> Call:
-        return Call(self._store._revived(), self._function, args, kwargs, *runner)
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], *more: Any, **how: Any) -> Call:
+        return Call(self._store._revived(), self._function, args, kwargs, *more, **how)
 
     @uninterrupted
     @muted
@@ -192,6 +226,12 @@ class CachedFunction:
     @muted
     def accept(self, /, *args: Any, **kwargs: Any) -> None:
         self._call(args, kwargs).accept().close()
+
+    @uninterrupted
+    @muted
+    def clear(self) -> None:
+        with storage_errors(f"clear {self._function.name}"):
+            clear(self._store._revived().home, self._function.name)
 
     def map(self, /, *args: Any, **options: Any) -> Any:
         return self._map((), *args, **options)
@@ -210,29 +250,38 @@ class CachedFunction:
     def __reduce__(self) -> Any:
         """Go by name if it leads here, and otherwise as the function and its options."""
         function, target = self._function, self.__wrapped__
+        options = function.options
         if _find(function.entry.__module__, self.__qualname__) is self:
             if function.entry.__module__ != "__main__" or type(target) is not FunctionType:
                 return self.__qualname__
-            target = self.uncached
-        return self._store._cached, (target, tuple(vars(function.options).values()))
+            target, options = self.uncached, replace(options, keep=self.keep)
+        return self._store._cached, (target, tuple(vars(options).values()))
 
     @property
-    def uncached(self) -> FunctionType:
-        """A copy of the function whose name leads to it, as the function's own leads to `self`.
+    def uncached(self) -> Any:
+        return self._twin("uncached", self.__wrapped__)
+
+    @property
+    def keep(self) -> Any:
+        keep = self._function.options.keep
+        is_nameless = type(keep) is FunctionType and keep.__qualname__ == "<lambda>"
+        return self._twin("keep", keep) if is_nameless else keep
+
+    def _twin(self, attribute: str, function: Any) -> FunctionType:
+        """Return a copy of a function, named so that the name leads to it through an attribute.
 
         `pickle` sends it by that name, and `cloudpickle`, from a script or a notebook, by value.
         """
-        target, twin = self.__wrapped__, vars(self).get("_twin")
-        if twin is None or twin.__code__ is not target.__code__:
-            twin = FunctionType(
-                target.__code__, target.__globals__, None, target.__defaults__, target.__closure__
-            )
-            twin.__kwdefaults__ = target.__kwdefaults__
-            twin.__annotations__ = target.__annotations__
-            vars(twin).update(vars(target))
-            twin.__module__ = target.__module__
-            twin.__qualname__ = f"{target.__qualname__}.uncached"
-            self._twin = twin
+        twin: FunctionType | None = vars(self).get(f"_{attribute}")
+        if twin is None or twin.__code__ is not function.__code__:
+            parts = function.__globals__, None, function.__defaults__, function.__closure__
+            twin = FunctionType(function.__code__, *parts)
+            twin.__kwdefaults__ = function.__kwdefaults__
+            twin.__annotations__ = function.__annotations__
+            vars(twin).update(vars(function))
+            twin.__module__ = self.__wrapped__.__module__
+            twin.__qualname__ = f"{self.__wrapped__.__qualname__}.{attribute}"
+            vars(self)[f"_{attribute}"] = twin
         return twin
 
 
@@ -251,7 +300,7 @@ class _CachedMethod:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__func__, name)
-        return functools.partial(found, self.__self__) if name in _METHODS else found
+        return functools.partial(found, self.__self__) if name in _OF_A_CALL else found
 
     def map(self, /, *args: Any, **options: Any) -> Any:
         return self.__func__._map((self.__self__,), *args, **options)
@@ -302,15 +351,18 @@ def cached(
     depends: object,
     strict: object,
     max_age: Any,
+    keep: Any = None,
 ) -> Any:
     """`frame` is where the decorator was used: an annotation may name a class local to it."""
     if not callable(target):
         raise InvalidInput(f"only a function can be cached, not {target!r:.80}")
+    if not (keep is None or callable(keep)):
+        raise InvalidInput(f"keep must be a function of the result, not {keep!r:.80}")
     owner = _find(
         str(getattr(target, "__module__", "")),
         getattr(target, "__qualname__", "").removesuffix(".uncached"),
     )
-    if type(owner) is CachedFunction and vars(owner).get("_twin") is target:
+    if type(owner) is CachedFunction and vars(owner).get("_uncached") is target:
         return owner  # it is being unpickled, in a process that has it already
     local = frame.f_locals if frame and frame.f_locals is not frame.f_globals else {}
     scope = {key: value for key, value in local.items() if isinstance(value, type | ModuleType)}
@@ -327,5 +379,6 @@ def cached(
         tuple(depends) if isinstance(depends, list | tuple) else (depends,),
         bool(strict),
         max_age if max_age == math.inf else parse_max_age(max_age),
+        keep,
     )
     return CachedFunction(store, Function(target, options, scope))

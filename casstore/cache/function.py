@@ -25,6 +25,7 @@ from ..model.calls import OBSERVED
 from ..model.canonical import encode
 from ..model.facts import PREFIXES
 from ..model.file import File
+from ..posix.interrupts import calling_out
 from .subject import Reuse
 
 OUTERMOST = "<decorated>"
@@ -41,6 +42,7 @@ class Options:
     depends: tuple[object, ...]
     strict: bool
     max_age: float | None
+    keep: Callable[[Any], object] | None
 
 
 class Function:
@@ -65,6 +67,11 @@ class Function:
             raise InvalidInput(
                 f"there is no telling what the decorator round {entry.__name__} returns",
                 advice="put @cached below it, or on a plain function that calls this one",
+            )
+        if options.keep and self.is_generator:
+            raise InvalidInput(
+                f"keep cannot judge the result of {entry.__name__}, which is a generator",
+                advice="raise in it instead, or return a list",
             )
         self.entry: FunctionType = entry
         self.project = Project(entry.__globals__)
@@ -138,6 +145,9 @@ class Function:
         """Return the arguments by name, with the defaults filled in."""
         self._read_signature()
         return self._binder(*self._partial.args, *args, **self._partial.keywords | kwargs)
+
+    def keeps(self, result: Any) -> bool:
+        return self.options.keep is None or bool(calling_out(self.options.keep, result))
 
     def path_text(self, argument: str | None, file: File) -> str | None:
         """Return as much of a file's path as the function could tell apart."""

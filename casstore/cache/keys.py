@@ -26,6 +26,7 @@ from ..deps.trace.trace import listeners, working_folder
 from ..deps.world.tap import Kind, Mark
 from ..errors import InvalidInput
 from ..local.store import LocalStore
+from ..model.calls import BATCHED
 from ..model.canonical import encode
 from ..model.concealing import concealed_field, is_own_field
 from ..model.difference import Difference, compare
@@ -44,7 +45,11 @@ class Key(Subject):
     """All that can be known of a call without making it. `model/calls.py` has its fields."""
 
     def __init__(
-        self, function: Function, arguments: dict[str, Any], store: LocalStore | None
+        self,
+        function: Function,
+        arguments: dict[str, Any],
+        store: LocalStore | None,
+        is_batched: bool = False,
     ) -> None:
         self.function, self._arguments, self.store = function, arguments, store
         self.reuse, self.project = function.reuse, function.project
@@ -72,6 +77,8 @@ class Key(Subject):
         if values.origins and reads_origins(self):
             given |= self._facts([("where an argument came from", tuple(values.origins))])
         fields |= function.fields()
+        if is_batched:
+            fields[BATCHED] = "true"
         if self.closure:
             fields["@closure"] = encode(
                 {k: self.now.answer(each) for k, each in self.closure.items()}

@@ -30,6 +30,8 @@ from .subject import Subject
 
 BUILT = "built"
 """The field of `meta` that has the time of the build, where that may come to matter."""
+REFRESHED = "refreshed"
+"""This one is there if that build was a refresh."""
 
 
 class Hit(NamedTuple):
@@ -51,7 +53,8 @@ def is_decided(match: Match, results: Collection[object]) -> bool:
 class Lookup:
     """One call's look-up. With `using`, a hit puts its files back, and counts as a use.
 
-    A caller that has been waiting `since` some time may use what was built meanwhile.
+    A caller that has been waiting `since` some time may use what was built meanwhile. One that is
+    `refreshing` may use only what another refresh has built since that time.
     """
 
     def __init__(
@@ -62,9 +65,10 @@ class Lookup:
         *,
         using: bool,
         since: float = math.inf,
+        refreshing: float | None = None,
     ) -> None:
         self._resolver, self._call, self._using, self._since = resolver, call, using, since
-        self._max_age, self.current = call.reuse.max_age, current
+        self._max_age, self._refreshing, self.current = call.reuse.max_age, refreshing, current
         self.judge = Judge(resolver, call, current)
         self.spent: Variant | None = None
         """One whose facts hold, and that may not be used. A build is to replace it."""
@@ -78,6 +82,13 @@ class Lookup:
             if resolver.mirrors and isinstance(found := self._find_in(resolver.alone()), Hit):
                 return found
             return self._find_in(resolver)
+
+    def rivals(self, facts: str) -> list[Address]:
+        """Return the call's refs at home whose facts hold, and are not these."""
+        call = self._call.address
+        records = self._resolver.home.refs(RefKind.RECORD.name_for(call.name, call.key), exact=True)
+        holding = [it.text for it in records if it.text != facts and self.judge.at_hand(it.text)]
+        return list(filter(self._resolver.home.ref, map(self._call.address_with, holding)))
 
     def _find_in(self, resolver: Resolver) -> Hit | Miss:
         miss: Miss | None = None
@@ -159,6 +170,8 @@ class Lookup:
                     tried[record.text] = None
                     yield _Candidate(record.text, open_ref)
         for item in items_of(resolver, call, self._call.batches_name):
+            if self._refreshing and not item.is_refreshed(self._refreshing):
+                continue
             if self._max_age is None or time.time() - item.built < self._max_age:
                 yield _Candidate(item.facts, partial(self._open_item, item))
 
@@ -175,16 +188,20 @@ class Lookup:
         return found if isinstance(found, Miss) else Artifact(self._resolver, found, address)
 
     def _unless_expired(self, found: OpenArtifact | Miss, address: Address) -> OpenArtifact | Miss:
-        if isinstance(found, Miss) or (max_age := self._max_age) is None:
+        if isinstance(found, Miss):
+            return found
+        if self._refreshing and _built(found, REFRESHED) < self._refreshing:
+            return self._spend(Variant(), "a refresh was asked for")
+        if (max_age := self._max_age) is None:
             return found
         built = _built(found) or (ref.created if (ref := found.repository.ref(address)) else 0)
         if (age := time.time() - built) < max_age:
             return found
         self.spent = self.spent or Variant()
-        reason = f"{address} misses: it is {age:,.1f} s old, and max_age is {max_age:,g} s"
-        return Miss(reason, gone=True)
+        ages = f"it is {age:,.1f} s old, and max_age is {max_age:,g} s"
+        return Miss(f"{address} misses: it has expired ({ages})", gone=True)
 
 
-def _built(opened: OpenArtifact) -> float:
+def _built(opened: OpenArtifact, field: str = BUILT) -> float:
     meta = opened.manifest.meta
-    return built if isinstance(meta, dict) and isinstance(built := meta.get(BUILT), float) else 0
+    return built if isinstance(meta, dict) and isinstance(built := meta.get(field), float) else 0

@@ -84,6 +84,11 @@ class Subject:
     def description(self) -> Description:
         return Description(self.address.text, self.inputs)
 
+    @property
+    def code(self) -> str:
+        """The same as `CallDescription.code`, with nothing parsed."""
+        return self.fields["@code"].removeprefix('{"$code":"').removesuffix('"}')
+
     def address_with(self, facts: str) -> Address:
         """Return the address of the variant whose `@traced` field has this text."""
         return _with_facts(self.reuse.name, facts, *self.fields.items())

@@ -16,24 +16,25 @@ from ..core.resolver import Resolver
 from ..deps import generators, unseen
 from ..deps.dependencies import CHANGED, Dependencies
 from ..deps.kinds import ABSENT, Answers, Dependency
-from ..deps.kinds.files import BY_STAT, FileContent
+from ..deps.kinds.files import BY_STAT, Local
 from ..deps.kinds.process import Library
 from ..deps.libraries import PYTHON
 from ..deps.program import Moment
 from ..deps.trace import trace
 from ..deps.trace.passing import pass_on, tell_the_parent
 from ..deps.world import tap
-from ..errors import Conflict, Corrupt, Miss, storage_errors
+from ..errors import Conflict, Corrupt, InvalidInput, Miss, storage_errors
 from ..formats.registry import Ready
 from ..model.calls import companions
 from ..model.facts import subject_of
 from ..model.file import File
 from ..model.ids import ObjectId
-from . import effects
+from . import effects, refreshing
+from .account import Account
 from .current import CurrentState
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
 from .judge import Variant
-from .lookup import BUILT, Lookup
+from .lookup import BUILT, REFRESHED, Lookup
 from .subject import Subject
 from .vouching import Vouchers
 
@@ -41,7 +42,13 @@ from .vouching import Vouchers
 class TracedJob:
     """`code` has the program's code and values, unless the call is a command's."""
 
-    def __init__(self, resolver: Resolver, call: Subject, code: Moment | None) -> None:
+    _is_from_a_batch = False
+
+    def __init__(
+        self, resolver: Resolver, call: Subject, code: Moment | None, began: float | None = None
+    ) -> None:
+        reuse, began = call.reuse, began or time.monotonic()
+        self.account = Account(resolver, reuse.name, began, call.code, reuse.max_age)
         self.resolver, self._call, self._code, self.address = resolver, call, code, call.address
         self._variant = Variant()
         """The one that was last found or built."""
@@ -49,12 +56,21 @@ class TracedJob:
         """When it first missed."""
         self._states: Mapping[str, generators.State] = {}
         self._locked: effects.Effects = {}
+        self.refreshing = refreshing.since(call.reuse.name)
+        """If it is to be built again: since when."""
 
     # Looking
 
     def look(self, *, using: bool = True) -> Artifact | Miss:
         began, current = time.time(), CurrentState(self.resolver, self._call, self._code)
-        self._lookup = Lookup(self.resolver, self._call, current, using=using, since=self._since)
+        self._lookup = Lookup(
+            self.resolver,
+            self._call,
+            current,
+            using=using,
+            since=self._since,
+            refreshing=self.refreshing,
+        )
         if isinstance(found := self._lookup.find(), Miss):
             self._since = min(self._since, began)
             return found
@@ -68,6 +84,11 @@ class TracedJob:
 
     def locked(self) -> Artifact:
         """A lock file vouches for what it names."""
+        if self.refreshing:
+            raise InvalidInput(
+                f"{self.address.name} cannot be refreshed while a lock file is followed",
+                advice="go on without the lock",
+            )
         artifact, now = self.open_locked(), self._answers()
         self._locked = effects.listed_in(artifact)
         if due := effects.due(self._locked, now):
@@ -131,15 +152,12 @@ class TracedJob:
                 (each for each in self._unseen if reuse.strict or each not in absent), notes
             )
 
-    def why(self, miss: Miss) -> str:
-        return self._explained(miss).reason
-
     def explain(self) -> Explanation:
         if self.resolver.settings.lock:
             return explain_locked(self.address, self.open_locked)
         if isinstance(found := self.look(using=False), Miss):
             self._variant = self._lookup.spent or self._variant
-            return self._explained(found)
+            return self.why(found, self.resolver)
         with found:
             hit = explain_hit(found._address or self.address, found._opened)
         coarse = [
@@ -150,13 +168,13 @@ class TracedJob:
         reason = "; ".join([hit.reason, *self._variant.notes, *coarse])
         return replace(hit, reason=reason, unseen=self._unseen)
 
-    def _explained(self, miss: Miss) -> Explanation:
+    def why(self, miss: Miss, resolver: Resolver) -> Explanation:
         text_like, checks = self._lookup.current.text_like, self._call.inputs
         with storage_errors(f"look up {self.address}"):
-            earlier = [ref for ref, _ in islice(items.earlier(self.resolver, self.address), 8)]
-            found = explain_miss(self.resolver, self.address, miss, text_like, earlier, checks)
+            earlier = [ref for ref, _ in islice(items.earlier(resolver, self.address), 8)]
+            found = explain_miss(resolver, self.address, miss, text_like, earlier, checks)
         reason = found.reason
-        if not (found.nearest or miss.gone) and items.batches_of(self.resolver, self.address.name):
+        if not (found.nearest or miss.gone) and items.batches_of(resolver, self.address.name):
             reason = f"{self.address} misses: the item is new, or its content has changed"
         return replace(found, reason=reason, unseen=self._unseen)
 
@@ -168,8 +186,8 @@ class TracedJob:
             each = Dependency.of(question)
             if type(each) is Library and answer != ABSENT and each.subject != PYTHON:
                 recorder.libraries[each.subject] = answer
-            elif type(each) is FileContent and answer != ABSENT:
-                recorder.add_inputs([each.located(self._call.project).subject])
+            elif answer != ABSENT and isinstance(each, Local):
+                recorder.add_inputs(each.inputs(answer, self._call.project))
 
     def _vouched(self, traced: Dependencies) -> Dependencies:
         vouchers = Vouchers(self.resolver, self.address.name)
@@ -183,6 +201,8 @@ class TracedJob:
 
     def _meta(self, traced: Dependencies) -> dict[str, float] | None:
         """A ref's own time would not move if a rebuild gave the same bytes, and moves on a pull."""
+        if self.refreshing:
+            return dict.fromkeys([BUILT, REFRESHED], time.time())
         reuse = self._call.reuse
         is_timed = reuse.max_age is not None or reuse.barred([*self._call.unseen, *traced.unseen])
         return {BUILT: time.time()} if is_timed else None
@@ -197,7 +217,7 @@ class TracedJob:
         self.note_facts(publisher.recorder, traced)
         self._variant, self._states = Variant(traced, notes=notes), {}
         try:
-            overwrite = bool(notes or self._lookup.spent or self._unseen)
+            overwrite = bool(notes or self._lookup.spent or self._unseen or self.refreshing)
             artifact = publisher.publish(name, description, content, overwrite=overwrite)
         except Conflict:
             # The winner may have lost its record, and no look-up would then ever find it.
@@ -205,7 +225,19 @@ class TracedJob:
                 publisher.publish(record.name, Description(record.text), EMPTY).close()
             raise
         self._call.reuse.remember(self.address.key, facts)
+        if self.refreshing:
+            with storage_errors(f"refresh {self.address}"):
+                self._prevail(artifact, facts)
         return artifact
+
+    def _prevail(self, result: Artifact, facts: str) -> None:
+        """See that no other result of this call is found in the place of a refreshed one."""
+        with Publisher(self.resolver) as publisher:
+            for rival in self._lookup.rivals(facts):
+                publisher.remove(rival)
+            publisher.commit()
+        if not self._is_from_a_batch:
+            refreshing.outrank_items(self.resolver, self._call, result, facts)
 
 
 def _why_not_again(question: str) -> str:

@@ -27,6 +27,7 @@ _KEYS = {
     "trust": str,
     "vouch": list,
 }
+_SIZES = ("max_size", "cache_size")
 _PERSONAL = ("sign_with", "vouch")
 """These act in the user's name, so whoever can commit to a project may not set them."""
 _PROJECT_KEYS = {k: kind for k, kind in _KEYS.items() if k not in _PERSONAL} | {
@@ -62,6 +63,7 @@ class Settings(NamedTuple):
     lock: str | None = None
     vouch: tuple[str, ...] = ()
     pickle: bool = True
+    enabled: bool | None = None
     ignore: tuple[str, ...] = ()
     """The project's entries for every function and command."""
     ignore_from: str = ""
@@ -77,6 +79,13 @@ def flag(variable: str) -> bool:
 
 def is_not_building(settings: Settings) -> bool:
     return flag("CASSTORE_NO_BUILD") if settings.no_build is None else settings.no_build
+
+
+def is_enabled(chosen: bool | None) -> bool:
+    """Say whether functions and maps are cached. `chosen` is the store's argument."""
+    if chosen is None:
+        return not os.environ.get("CASSTORE_ENABLED") or flag("CASSTORE_ENABLED")
+    return chosen
 
 
 def file_setting(name: str, given: object, defaults: dict[str, Any]) -> str | None:
@@ -149,7 +158,7 @@ def configured(root: object = None) -> dict[str, Any]:
     for key in _LISTS:
         if (listed := os.environ.get(f"CASSTORE_{key.upper()}")) is not None:
             found[key] = locations(filter(None, map(str.strip, re.split(r"[,\n]", listed))))
-    for key in ("push_to", "if_unavailable", "cache_size", "sign_with", "trust", "record", "lock"):
+    for key in ("push_to", "if_unavailable", *_SIZES, "sign_with", "trust", "record", "lock"):
         if value := os.environ.get(f"CASSTORE_{key.upper()}"):
             found[key] = value
     if os.environ.get("CASSTORE_PROVENANCE"):
@@ -226,7 +235,7 @@ def _value(key: str, value: Any, kind: Any, base: str) -> Any:
         return tuple(location(each, base=base) for each in value)
     if key in ("root", "push_to", "sign_with", "trust"):
         return location(value, base=base)
-    return parse_size(value) if key in ("max_size", "cache_size") else value
+    return parse_size(value) if key in _SIZES else value
 
 
 def _ignored(entry: object) -> str:

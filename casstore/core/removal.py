@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..errors import Miss
-from ..local.staging import Staging
+from ..local.staging import Staging, Supply
 from ..model.calls import CallDescription, companions, is_map, mark_of
 from ..model.records import RefKind, owner_of
 from ..model.refs import Address, Change, Ref
 from .batches.items import items_at
 from .batches.listing import Listing
-from .repository import Readable
+from .repository import Readable, Repository
 from .resolver import Resolver
 
 if TYPE_CHECKING:
@@ -20,6 +20,21 @@ if TYPE_CHECKING:
 
 _Item = tuple[bytes, str]
 """A row's key and facts."""
+
+
+def clear(home: Repository, name: str) -> None:
+    """Remove a function's results, records and batches in one commit, but for the pinned ones."""
+    hidden = (home.refs(kind.name_for(name, "")) for kind in (RefKind.RECORD, RefKind.BATCH))
+    refs = [ref for ref in home.refs(name, exact=True) if CallDescription.parse(ref.text)]
+    refs += (ref for each in hidden for ref in each if RefKind.of(ref.name) is not RefKind.PIN)
+    pinned = (ref.address for ref in refs if ref.pinned)
+    kept = {each.identity for address in pinned for each in (address, *companions(address))}
+    if changes := [Change(ref.address, None) for ref in refs if ref.address.identity not in kept]:
+        home.require_writable(f"clear {name}")
+        try:
+            home.commit(changes, Supply())
+        except Miss:  # another process has removed one of them
+            clear(home, name)
 
 
 def going_with(repository: Readable, address: Address) -> list[Address]:

@@ -41,6 +41,9 @@ class Remote(Protocol):
 class OpenArtifact(Protocol):
     """An open artifact is in one repository, which keeps it as well as it can until `close`."""
 
+    provenance: bytes
+    """That of the ref through which it was opened for use, unparsed, where that came for free."""
+
     @property
     def manifest(self) -> Manifest: ...
 

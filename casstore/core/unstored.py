@@ -59,7 +59,7 @@ class InMemory:
     """An open artifact whose objects are bytes. Each goes into a temporary file on demand."""
 
     path_of: Callable[[ObjectId], str] | None = None
-    remote = None
+    remote, provenance = None, b""
 
     def __init__(
         self, manifest: Manifest, objects: Mapping[ObjectId, bytes], repository: Readable

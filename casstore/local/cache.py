@@ -75,6 +75,7 @@ class Cache:
     def keep_chunks(self, chunks: Mapping[str, bytes | bytearray | memoryview]) -> None:
         """Keep as many as there is room for. The reader has the bytes, so this never fails."""
         modes, sizes = self._store.modes, [on_disk(len(data)) for data in chunks.values()]
+        self._store.grew(sum(sizes))
         with suppress(OSError, Timeout), self._locked() as ledger:
             room = self._take_room(ledger, sum(sizes), at_least=0)
             for (key, data), size in zip(chunks.items(), sizes, strict=True):
@@ -130,6 +131,7 @@ class Cache:
                 backoff.pause()
             self._report(size, fits)
             yield
+            self._store.grew(size)
         finally:
             with suppress(OSError, Timeout), self._locked():  # or a scan could miss both names
                 os.unlink(path)

@@ -14,8 +14,9 @@ from .reftable import journal, table
 
 LOCKS = ("table", "turnstile", "leases", "work")
 FOLDERS = ("locks", "objects", *(f"objects/{shard:x}" for shard in range(16)), "staging")
-ON_DEMAND = VIEWS, MEMOS, DOWNLOADS, CACHE, SEEN = "views", "memos", "downloads", "cache", "seen"
+ON_DEMAND = ("views", "memos", "downloads", "cache", "seen", "uses")
 """These folders are made when they are first needed."""
+VIEWS, MEMOS, DOWNLOADS, CACHE, SEEN, USES = ON_DEMAND
 _UNFINISHED = "casstore.json.new"
 _HARMLESS = {"lost+found", ".DS_Store"}
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # listing refs needs none of these, and should start quickly
     from .staging import Staging, Supply
 
 TOUCH_EVERY = 3600.0
-"""Last use is recorded at most this often, so that hits almost never write."""
+"""Last use is committed at most this often. In between, it is only in the log of uses."""
 
 _BATCH_BYTES = 4 << 20
 
@@ -35,7 +35,7 @@ _BATCH_BYTES = 4 << 20
 class LeasedArtifact:
     """This open artifact is in a store, where its lease keeps gc away."""
 
-    __slots__ = ("_lease", "manifest", "path_of", "repository")
+    __slots__ = ("_lease", "manifest", "path_of", "provenance", "repository")
     remote = None
 
     def __init__(
@@ -43,6 +43,7 @@ class LeasedArtifact:
     ) -> None:
         """Unless the members are `checked` already, each is checked when it is located."""
         self.repository, self.manifest, self._lease = repository, manifest, lease
+        self.provenance = b""
         self.path_of = repository._store.objects.path if checked else None
 
     def locate(self, entries: Sequence[Entry]) -> list[str]:
@@ -77,22 +78,22 @@ class LocalRepository:
 
     def open(self, address: Address, *, touch: bool = False) -> LeasedArtifact:
         with self._store.reading() as txn:
-            row = txn.get(rows.REF + rows.slot(address.name, address.key))
+            row = txn.get(rows.REF + (at := rows.slot(address.name, address.key)))
             if row is None:
                 raise self._absent(txn, address)
             id, used, was_damaged = rows.glance(row)
+            attestation = rows.attestation_beside(txn, at, row) if touch else None
             lease = self._store.leases.on_artifact(id)  # under the lock, so gc cannot come first
         try:
             opened = self._checked(id, lease)
         except Corrupt as error:
             ref = rows.unpack(row, address.text)
             raise Miss(f"{address} is damaged: {ref.damage or error}", ref) from None
-        if (
-            touch
-            and (was_damaged or self._store.clock() - used >= TOUCH_EVERY)
-            and self._store.writable
-        ):
-            self._touch(rows.unpack(row, address.text))
+        if touch:
+            opened.provenance, store = attestation or b"", self._store
+            store.note_use(address.name, address.key)
+            if (was_damaged or store.clock() - used >= TOUCH_EVERY) and store.writable:
+                self._touch(rows.unpack(row, address.text))
         return opened
 
     def open_id(self, id: ObjectId, *, again: bool = False) -> LeasedArtifact:
@@ -246,6 +247,8 @@ class LocalRepository:
             store.require_writable(f"change {changes[0].address}")
         changes = [c._replace(attestation=c.attested()) if c.sign else c for c in changes]
         moved = self._write(changes, supply.staging)
+        if installed:
+            store.grew(sum(installed))
         return Transfer(moved, len(changes) - moved, len(installed), sum(installed))
 
     def _write(self, changes: Sequence[Change], staging: Staging | None) -> int:

@@ -15,7 +15,7 @@ from ..posix import disk
 from ..posix.interrupts import guard
 from ..posix.locks import NamedLocks
 from ..posix.modes import Modes
-from . import layout
+from . import layout, uses
 from .leases import LeaseProbe, Leases
 from .reftable import rows
 from .reftable.table import Table, Txn
@@ -79,6 +79,9 @@ class LocalStore:
         self._handles = _handles_for(root)
         self.table, self.leases = self._handles.table, self._handles.leases
         self._objects: Objects | None = None
+        self.uses = uses.log_of(root)
+        self.grew: Callable[[int], object] = bool
+        """This hears of the bytes that a commit or a download has added."""
 
     @property
     def objects(self) -> Objects:
@@ -123,6 +126,10 @@ class LocalStore:
         via = f"{self.root}/staging"
         self.modes.ensure_folder(f"{self.root}/{folder}", via=via)
         self.modes.place(f"{self.root}/{folder}/{name}", data, self.modes.immutable, via=via)
+
+    def note_use(self, name: str, key: str) -> None:
+        if not self.readonly:
+            self.uses.note((uses.USED, name, key[: uses.DIGITS], self.clock()))
 
     def reading(self) -> Txn:
         return self.table.reading(self.lock_timeout)

@@ -45,6 +45,8 @@ def fixed_modes(store: LocalStore) -> Iterator[tuple[str, int]]:
         yield f"{store.root}/{name}", store.modes.folder
     for name in (FORMAT_FILE, TABLE, JOURNAL, *(f"locks/{lock}" for lock in layout.LOCKS)):
         yield f"{store.root}/{name}", store.modes.mutable
+    for name in ("log", "size"):
+        yield f"{store.root}/{layout.USES}/{name}", store.modes.mutable
 
 
 def _hash_with_retry(path: str) -> tuple[ObjectId, int]:

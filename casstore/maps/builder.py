@@ -1,11 +1,11 @@
 """Builds a cached function's items one after the other, and finds the facts of each."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from ..core.provenance.recorder import ProvenanceRecorder
 from ..deps.arguments.describer import Values
 from ..deps.dependencies import Dependencies
 from ..deps.inspection import is_constant
-from ..deps.kinds import Answers
+from ..deps.kinds import Answers, Dependency
+from ..deps.kinds.effects import Output
 from ..deps.program import Moment
 from ..errors import Error, InvalidInput
 from ..formats import arrays, codecs, results
@@ -27,6 +28,7 @@ from ..formats.tree import Classes
 from ..model.calls import Fields
 from ..model.manifest import ARRAY, make_head
 from ..posix.interrupts import uninterrupted
+from .calling import Caller
 from .effects import seed_for
 from .work import Built, Item
 
@@ -46,25 +48,41 @@ class Source(Protocol):
     """What a builder needs of `Calls`."""
 
     now: Moment
-    parameter: str
+    caller: Caller
     generators: dict[str, str]
     vouchers: Vouchers
 
     def described(self, item: Any) -> tuple[bytes, Family, Values | None]: ...
     def mismatch(self, item: Any) -> Exception: ...
-    def watch(self, item: Any) -> Watch: ...
-    def result_of(self, item: Any) -> Any: ...
+    def watch(self, items: Sequence[Any]) -> Watch: ...
+    def keeps(self, result: Any) -> bool: ...
+    def go_singly(self) -> None: ...
     def failed(self, traced: Dependencies) -> None: ...
     def classes(self, met: Mapping[int, Any]) -> Classes: ...
     def inherit(self, earlier: list[Dependencies], watch: Watch) -> None: ...
     def with_inherited(self, traced: Dependencies) -> Dependencies: ...
 
 
+class _Made(NamedTuple):
+    """One item's result, and what about it is that item's alone."""
+
+    stored: Item
+    is_kept: bool
+    holds_paths: bool
+    pickles: dict[str, str]
+    is_changed: bool
+
+
+class _SharedOutputs(Exception):
+    """A batch has written files. Only building its items singly shows whose each is."""
+
+
 class Builder:
     """Builds a map's items in one worker.
 
     Finding a build's dependencies costs a millisecond. So items share a watch, and what it has
-    found, for as long as none of them does anything that it had not seen.
+    found, for as long as none of them does anything that it had not seen. Each item of a batch
+    depends on all that the batch has used.
     """
 
     def __init__(self, calls: Source, watches: ExitStack, recorder: ProvenanceRecorder) -> None:
@@ -76,33 +94,23 @@ class Builder:
         self._classes: Classes = {}
         self._next_check = 0.0
 
-    def build(self, item: Any, key: bytes) -> Built:
-        own_key, family, values = self._calls.described(item)
-        if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
-            raise self._calls.mismatch(item)
-        if values:
-            self._recorder.add_item_parents(item)
-            self._recorder.add_inputs(check.file for check in values.inputs)
+    def build(self, items: Sequence[Any], keys: Sequence[bytes]) -> list[Built]:
+        families, values = zip(*map(self._described, items, keys), strict=True)
         watch = self._watch
-        if not watch or family is not self._family or (values and watch.would_see_files(values)):
-            watch = self._begin(item, family)
+        if (
+            not watch
+            or any(each is not self._family for each in families)
+            or any(map(watch.would_see_files, filter(None, values)))
+        ):
+            watch = self._begin(items, families[0])
         try:
             if start := self._calls.generators:
-                seed_for(key, start)
+                seed_for(keys[0], start)
                 watch.draws.rebase()
             with watch.running():
-                result = self._calls.result_of(item)
-            stored, split = _as_item(result, family.call, self._classes)
-            holds_paths = bool(split and split.mentions(family.call.folder))
-            pickles = effects.facts_of(split) if split else {}
-            if split and pickles:
-                watch.note_named(split.named)
-            is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
-            is_changed = bool(values and not values.inputs and self._has_changed(item, own_key))
-            if watch.signature != self._signature or holds_paths or is_due or is_changed or pickles:
-                traced = self._conclude(watch, holds_paths).with_answers(pickles)
-                if traced.needs_vouching or is_changed:
-                    return self._with_effects(family, stored, key, traced, is_changed)
+                results = self._calls.caller.results_of(items)
+            made = list(map(self._made, results, items, keys, families, values))
+            traced = self._facts_of(watch, made)
         except Exception:
             with suppress(Error):  # what a failed item has loaded, later ones use
                 self._next_check = 0
@@ -111,18 +119,58 @@ class Builder:
                 self._calls.failed(traced)
             self._end()
             raise
-        return Built(family.fields, stored, self._facts, self._is_barred)
+        return [
+            self._with_effects(family, each, key, traced)
+            if traced and (traced.needs_vouching or each.pickles or each.is_changed)
+            else Built(family.fields, each.stored, self._facts, self._is_barred, each.is_kept)
+            for family, each, key in zip(families, made, keys, strict=True)
+        ]
+
+    def _described(self, item: Any, key: bytes) -> tuple[Family, Values | None]:
+        own_key, family, values = self._calls.described(item)
+        if own_key.rstrip(b"\0") != key.rstrip(b"\0"):
+            raise self._calls.mismatch(item)
+        if values:
+            self._recorder.add_item_parents(item)
+            self._recorder.add_inputs(check.file for check in values.inputs)
+        return family, values
+
+    def _made(
+        self, result: Any, item: Any, key: bytes, family: Family, values: Values | None
+    ) -> _Made:
+        is_kept = self._calls.keeps(result)
+        stored, split = _as_item(result, family.call, self._classes)
+        pickles = effects.facts_of(split) if split else {}
+        if split and pickles and self._watch:
+            self._watch.note_named(split.named)
+        holds_paths = bool(split and split.mentions(family.call.folder))
+        is_changed = bool(values and not values.inputs and self._has_changed(item, key))
+        return _Made(stored, is_kept, holds_paths, pickles, is_changed)
+
+    def _facts_of(self, watch: Watch, made: list[_Made]) -> Dependencies | None:
+        """Return the facts of a batch, or None if they are those of the one before."""
+        _, _, paths, pickles, changed = map(any, zip(*made, strict=True))
+        is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
+        if watch.signature == self._signature and not (is_due or paths or pickles or changed):
+            return None
+        traced = self._conclude(watch, paths)
+        if any(type(Dependency.of(each)) is Output for each in traced.effects):
+            if len(made) > 1:
+                raise _SharedOutputs
+            self._calls.go_singly()
+        return traced
 
     def _has_changed(self, item: Any, key: bytes) -> bool:
         with suppress(InvalidInput):  # it has come to hold what cannot be described
-            return not is_constant(item) and self._calls.described(item)[0] != key
+            if is_constant(item):
+                return False
+            return self._calls.described(item)[0].rstrip(b"\0") != key.rstrip(b"\0")
         return True
 
-    def _with_effects(
-        self, family: Family, stored: Item, key: bytes, traced: Dependencies, is_changed: bool
-    ) -> Built:
+    def _with_effects(self, family: Family, made: _Made, key: bytes, traced: Dependencies) -> Built:
         """Return an item whose facts are its own, and that no other can share."""
-        said = [changed_argument(self._calls.parameter)] * is_changed
+        stored, traced = made.stored, traced.with_answers(made.pickles)
+        said = [changed_argument(self._calls.caller.parameter)] * made.is_changed
         traced = self._calls.vouchers.added_to(traced._replace(unseen=traced.unseen + said), key)
         call = family.call.key
         # A batch goes to the mirror whole, so it keeps no private file.
@@ -130,17 +178,13 @@ class Builder:
             traced, {}, Answers(call.project, call.store), keeps_private=False
         )
         stored, self._signature = stored._replace(members={**stored.members, **more}), None
-        return Built(
-            family.fields,
-            stored,
-            traced.text,
-            bool(call.reuse.barred([*call.unseen, *traced.unseen])),
-        )
+        is_barred = bool(call.reuse.barred([*call.unseen, *traced.unseen]))
+        return Built(family.fields, stored, traced.text, is_barred, made.is_kept)
 
     @uninterrupted
-    def _begin(self, item: Any, family: Family) -> Watch:
+    def _begin(self, items: Sequence[Any], family: Family) -> Watch:
         self._end()
-        self._watch = self._watches.enter_context(self._calls.watch(item))
+        self._watch = self._watches.enter_context(self._calls.watch(items))
         self._family, self._signature = family, None
         self._classes = self._calls.classes(self._watch.met)
         return self._watch

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 from blake3 import blake3
 
 from ..cache.call import Call
 from ..cache.current import CurrentState
+from ..cache.explain import Explanation
 from ..cache.function import Function
 from ..cache.judge import Judge, Variant
 from ..cache.keys import Key
@@ -19,7 +21,7 @@ from ..config.locations import location
 from ..config.settings import Settings
 from ..core.artifact import Artifact
 from ..core.batches.items import short_key
-from ..core.batches.table import Table
+from ..core.batches.table import Row, Table
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..deps.arguments.describer import Values
@@ -40,7 +42,8 @@ from ..model.refs import KEY_PREFIX
 from ..posix.interrupts import uninterrupted
 from . import effects
 from .builder import Builder, Family
-from .work import Built
+from .calling import Caller, Pace
+from .work import Build
 
 _VARIANTS = 64  # whose facts are searched for a class
 _HOLE = "\0"
@@ -50,22 +53,19 @@ _CHANGED = "the item has changed since the map began, perhaps by the hand of an 
 class Calls:
     """`cached` is the decorated function, and `leading` the arguments before each item."""
 
-    def __init__(self, cached: Any, leading: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._cached, self._leading, self._kwargs = cached, leading, kwargs
+    def __init__(
+        self, cached: Any, leading: tuple[Any, ...], kwargs: dict[str, Any], pace: Pace
+    ) -> None:
+        self._cached, self._leading, self._kwargs, self.pace = cached, leading, kwargs, pace
         self._function: Function = cached._function
         self.resolver: Resolver = uninterrupted(cached._store._revived)()
         self.name, self.max_age = self._function.name, self._function.options.max_age
-        if self._function.is_async or self._function.is_generator:
-            raise InvalidInput(
-                f"{self.name} is a generator or is async, which map cannot run",
-                advice="map a function that returns its whole result",
-            )
-        hole = object()
-        arguments = self._function.bind((*leading, hole), kwargs)
-        if (name := next((k for k, v in arguments.items() if v is hole), None)) is None:
-            raise InvalidInput(f"{self.name} has no parameter for the item", advice="give it one")
-        self.parameter = name
-        self._is_as_given = not ({*self._function.skip, *self._function.files()} & {name})
+        self.is_async, self.keeps = self._function.is_async, self._function.keeps
+        self.caller = Caller(self._function, leading, kwargs, pace)
+        self.parameter, self._is_batched = self.caller.parameter, pace.batch_size is not None
+        self._is_as_given = not (
+            self._is_batched or self.parameter in {*self._function.skip, *self._function.files()}
+        )
         self.families: dict[str, Fields] = {}
         self._families: dict[object, Family] = {}
         self._judges: dict[str, tuple[Call, Judge]] = {}
@@ -90,7 +90,9 @@ class Calls:
         return settings
 
     def call(self, item: Any) -> Call:
-        call: Call = self._cached._call((*self._leading, item), self._kwargs)
+        """An item of a batched map is keyed as a batch of one."""
+        args = *self._leading, self.caller.argument([item])
+        call: Call = self._cached._call(args, self._kwargs, is_batched=self._is_batched)
         return call
 
     # Keys
@@ -108,15 +110,12 @@ class Calls:
     def keying(self, items: Sequence[Any]) -> AbstractContextManager[None]:
         """Ask for the versions of all the remote files among the items at once."""
         hint = self._function.files().get(self.parameter)
-        given = (
-            [
-                as_files(each, hint)
-                for each in items
-                if type(each) is File or (hint and type(each) is str and "://" in each)
-            ]
-            if type(items) is list
-            else []
-        )
+        given = [
+            each
+            for each in (items if type(items) is list else ())
+            if type(each) is File or (hint and type(each) is str and "://" in each)
+        ]
+        given = as_files(given, hint if self._is_batched else hint and (list, [hint]))
         if not (remote := [each for each in given if type(each) is File and each.url]):
             return nullcontext()
         from ..sources.versions import asked_together
@@ -130,13 +129,16 @@ class Calls:
             text, reach = str(item), None
         else:
             known = next(iter(self._families.values()), None) or self._family(item)
-            text, values = known.call.key.describe_another(self.parameter, item)
+            text, values = self._text_of(item, known)
             text = concealed_field(self.parameter, text)
             reach = frozenset({*values.found, *values.libraries, *values.origins}) or None
         family = self._families.get(reach) or self._families.setdefault(reach, self._family(item))
         hasher = family.start.copy()
         hasher.update(text.encode() + family.end)
         return hasher.digest(16), family, values
+
+    def _text_of(self, item: Any, known: Family) -> tuple[str, Values]:
+        return known.call.key.describe_another(self.parameter, self.caller.argument([item]))
 
     def _family(self, item: Any) -> Family:
         call = uninterrupted(self.call)(item)
@@ -166,23 +168,31 @@ class Calls:
         if table := self._singles(missing):
             yield table
 
+    def _keys_of_singles(self) -> set[bytes]:
+        """Return the keys of the calls that have refs of their own."""
+        calls = (CallDescription.parse(it.text) for it in self.resolver.refs(self.name, exact=True))
+        singles = (call for call in calls if call and call.is_observed and not call.is_batch)
+        return {short_key(call.with_facts("").key) for call in singles}
+
     def _singles(self, missing: Callable[[], dict[bytes, Any]]) -> Table | None:
-        keys, ask_all = set(), self._cached._is_accepting()
-        for ref in self.resolver.refs(self.name, exact=True):
-            call = CallDescription.parse(ref.text)
-            if call and call.is_observed and not call.is_batch:
-                keys.add(short_key(call.with_facts("").key))
-        found = []
+        keys, ask_all, found = self._keys_of_singles(), self._cached._is_accepting(), []
         for key, item in missing().items() if keys or ask_all else ():
             if ask_all or key.ljust(16, b"\0") in keys:
-                call = self._cached._begun((*self._leading, item), self._kwargs)
+                call = self._cached._prepared(self.call(item))
                 if isinstance(artifact := call.look(), Artifact):
                     call.conclude()
                     found.append((key, artifact, call.facts_for_a_batch()))
         return Table.of_artifacts(found) if found else None
 
-    def why(self, item: Any) -> str:
-        return self.call(item).explain().reason
+    def refreshed(self, table: Table, items: Callable[[], dict[bytes, Any]]) -> None:
+        given = items() if (keys := self._keys_of_singles()) else {}
+        for row in map(Row._make, table.rows.tolist() if keys else ()):
+            if row.key.ljust(16, b"\0") in keys and table.packs[row.pack] not in table.loose:
+                item = effects.opened(self.resolver, table, row)
+                self.call(given[row.key]).replace_with(item, table.facts[row.facts])
+
+    def why(self, item: Any) -> Explanation:
+        return self.call(item).explain()
 
     def conclude(self, table: Table, failures: int) -> None:
         """Say what could not be checked, and pass the facts on to an outer build."""
@@ -214,8 +224,8 @@ class Calls:
     # Building
 
     @contextmanager
-    def builder(self, recorder: ProvenanceRecorder) -> Iterator[Callable[[Any, bytes], Built]]:
-        with ExitStack() as watches:
+    def builder(self, recorder: ProvenanceRecorder) -> Iterator[Build]:
+        with self.caller.prepared(), ExitStack() as watches:
             yield Builder(self, watches, recorder).build
 
     def recorder(self) -> ProvenanceRecorder:
@@ -235,17 +245,17 @@ class Calls:
                 if not known or type(item) not in kinds:  # its family knows the results' classes
                     kinds.add(type(item))
                     _, known, _ = self.described(item)
-                text, _ = known.call.key.describe_another(self.parameter, item)
+                text, _ = self._text_of(item, known)
             hasher.update(text.encode() + b"\n")
         fields = fields_of(known.call.key.unconcealed().address.text) if known else {}
         fields.pop(self.parameter, None)
         return hasher.update(CallDescription(fields).identity.encode()).hexdigest()
 
-    def watch(self, item: Any) -> Watch:
+    def watch(self, items: Sequence[Any]) -> Watch:
         if not self._without_item:
             self._without_item = (call := self.call(None)).key
             call.warn_of_unobserved()
-        key = self._without_item.given(self.parameter, item)
+        key = self._without_item.given(self.parameter, self.caller.argument(items))
         return Watch(self.resolver, key, self.now, self.generators)
 
     def failed(self, traced: Dependencies) -> None:
@@ -265,8 +275,14 @@ class Calls:
             answers | traced.answers, sorted({*unseen, *traced.unseen}), traced.catches
         )
 
-    def result_of(self, item: Any) -> Any:
-        return self._function.target(*self._leading, item, **self._kwargs)
+    def go_singly(self) -> None:
+        """An item has written a file, so later batches would only have to be run again."""
+        if (self.pace.batch_size or 1) > 1:
+            self.pace = replace(self.pace, batch_size=1)
+            self._function.reuse.warn(
+                "its batches have one item each, since it writes files, which a hit must put back "
+                "item by item; return their content instead, or add ignore=['output:PATH']"
+            )
 
     def mismatch(self, item: Any) -> SourceChanged:
         """Say why an item has another key than the one that the map began with."""
@@ -281,7 +297,7 @@ class Calls:
     def __reduce__(self) -> tuple[Any, ...]:
         files = {file for key in self._keys() for file in prediction_for(key).sources}
         expected = text_of(dict(next(iter(self.families.values()), {})))
-        arguments = Sources(files), self._cached, self._leading, self._kwargs
+        arguments = Sources(files), self._cached, self._leading, self._kwargs, self.pace
         return (
             _after_its_sources,
             arguments,

@@ -1,15 +1,15 @@
 """A command, run once for each of many files, as the work of a map."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import PurePath
-from typing import Any
 
 from ..cache import effects
 from ..cache.build import is_checking
 from ..cache.command import Command, Run
 from ..cache.current import CurrentState
+from ..cache.explain import Explanation
 from ..cache.judge import Judge
 from ..cache.lookup import BUILT
 from ..core.artifact import Artifact
@@ -34,10 +34,11 @@ from ..model.ids import object_id
 from ..model.manifest import FOLDER, Entry, Manifest, make_head
 from ..model.refs import key_of
 from ..posix.interrupts import uninterrupted
+from .calling import Pace
 from .effects import restore
 from .front import drive, items_failed
 from .publishing import published
-from .work import Built, Item
+from .work import Build, Built, Item
 
 HOLE = "{}"
 
@@ -46,6 +47,8 @@ _MOST_FACTS = 20_000  # of a whole run; one that has more is always checked item
 
 class _Commands:
     """An item is keyed by its file's content and by its path, which the command can see."""
+
+    is_async, pace = False, Pace()
 
     def __init__(self, run: Run) -> None:
         self.resolver, self.settings, self._command = (
@@ -79,11 +82,15 @@ class _Commands:
     def elsewhere(self, missing: object) -> list[Table]:
         return []
 
+    def refreshed(self, table: Table, items: object) -> None:
+        pass
+
     def libraries(self) -> set[str]:
         return set()
 
-    def why(self, item: str) -> str:
-        return f"{item} is new or has changed, or so has the command or what that reads for it"
+    def why(self, item: str) -> Explanation:
+        reason = f"a file is new or has changed, or so has the command or what that reads ({item})"
+        return Explanation(self.name, "", False, f"{self.name} misses: {reason}")
 
     def recorder(self) -> ProvenanceRecorder:
         recorder = ProvenanceRecorder("run", command=self._words)
@@ -91,7 +98,7 @@ class _Commands:
         return recorder
 
     @contextmanager
-    def builder(self, recorder: ProvenanceRecorder) -> Iterator[Callable[[Any, bytes], Built]]:
+    def builder(self, recorder: ProvenanceRecorder) -> Iterator[Build]:
         def build(path: str, key: bytes) -> Built:
             stages.close()  # the last item's files have been copied by now
             stage = stages.enter_context(Stage(self.resolver, tolerant=True))
@@ -109,7 +116,7 @@ class _Commands:
             return Built(self._fields, item, traced.text, bool(command.reuse.barred(traced.unseen)))
 
         with ExitStack() as stages:
-            yield build
+            yield lambda paths, keys: list(map(build, paths, keys))
 
 
 class _Folders:
@@ -185,6 +192,9 @@ def run_each(run: Run, paths: Sequence[str], workers: int) -> Artifact:
         if driver.has_barred(table := driver.table()):
             published(work, driver.index, table, (), has_barred=True)
         found = whole.gather(table, folders)
+        driver.count_builds(found)
+    else:
+        whole.account.hit(len(paths), None)
     whole.conclude()
     return note_use(resolver, found, whole.identity)
 

@@ -18,6 +18,12 @@ from ..public import public
 _MAPS = 256
 
 
+def field_of(result: Any, field: str | int | None) -> Any:
+    if isinstance(field, str) and not isinstance(result, dict):
+        return getattr(result, field)
+    return result if field is None else result[field]
+
+
 @public
 class Concatenated:
     """A map's arrays, joined along their first axis. Indexing reads only the rows asked for.
@@ -59,10 +65,7 @@ class Concatenated:
         return Layout.of(entry.attributes)
 
     def _read(self, number: int) -> Any:
-        value, field = self._results[number], self._field
-        if field is not None:
-            is_attribute = isinstance(field, str) and not isinstance(value, dict)
-            value = getattr(value, str(field)) if is_attribute else value[field]
+        value = field_of(self._results[number], self._field)
         value.flags.writeable = False  # later slices are views of it too
         return value
 

@@ -4,25 +4,37 @@ import logging
 import os
 import resource
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 from blake3 import blake3
 
+from ..cache import refreshing
+from ..cache.account import Account
 from ..cache.build import is_checking, require_building
 from ..cache.judge import Variant
+from ..core.artifact import Artifact
 from ..core.batches.table import Table
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.unstored import unless_vanishing, warn_once
 from ..deps.dependencies import Dependencies
 from ..deps.trace import trace
-from ..errors import InvalidInput, Nondeterministic, SourceChanged, Unavailable, storage_errors
+from ..errors import (
+    Error,
+    InvalidInput,
+    Nondeterministic,
+    SourceChanged,
+    Unavailable,
+    storage_errors,
+)
 from ..events import log
 from ..local.repository import TOUCH_EVERY
+from ..model.calls import CallDescription
+from ..model.provenance import rebuild_seconds
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
 from ..progress import Bar
@@ -34,6 +46,7 @@ from .workers import Lost, WorkerPool
 from .writer import id_of_item
 
 _GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
+_TIMED = 8  # batches
 
 
 def _most_locks(workers: int) -> int:
@@ -42,9 +55,28 @@ def _most_locks(workers: int) -> int:
     return max(1, min(128, limit // 8 // workers)) if limit > 0 else 128
 
 
+def _full_batches(positions: Any, is_missing: Any, size: int) -> list[Any]:
+    """Cut the missing items into runs of whole batches, but for one.
+
+    A run that is missing whole is the same in each job. The odd items of the others are pooled.
+    """
+
+    def cut(array: Any) -> list[Any]:
+        length = size * max(1, -(-len(array) // (size * _GROUPS)))
+        return [array[start : start + length] for start in range(0, len(array), length)]
+
+    whole, odd = [], [positions[:0]]
+    for run, lacks in zip(cut(positions), cut(is_missing), strict=True):
+        if lacks.all() and not len(run) % size:
+            whole.append(run)
+        else:
+            odd.append(run[lacks])
+    return sorted(whole + cut(np.concatenate(odd)), key=lambda run: run[0])
+
+
 class Driver:
     def __init__(self, work: Work, items: Sequence[Any]) -> None:
-        self._work, self._items = work, items
+        self._work, self._items, began = work, items, time.monotonic()
         refused: dict[int, tuple[str, str]] = {}
 
         def keyed(position: int, item: Any) -> bytes:
@@ -59,29 +91,43 @@ class Driver:
             work.key_of(items[0])
         # Equal items are built once, as the first of them.
         unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
-        self.index = Index(
-            work, unique, Attempt(blake3(unique.tobytes()).hexdigest(8), time.time())
-        )
+        of = blake3(unique.tobytes()).hexdigest(8)
+        self.index = Index(work, unique, Attempt(of, time.time(), refreshing.since(work.name)))
+        code = next((CallDescription(each).code for each in work.families.values()), "")
+        self._account = Account(work.resolver, work.name, began, code, work.max_age)
         self.is_stored = True
-        """False once the store has refused some items, which are then in memory."""
+        """False once the store, or `keep`, has refused some items, which are then in memory."""
+        self._losses = Counter[int]()
+        """How many workers each item has been the end of."""
         self._is_built = np.zeros(len(unique), bool)
         self._errors = {self._slots[position]: error for position, error in refused.items()}
 
     def run(self, worker_pool: Callable[[], WorkerPool]) -> None:
         work = self._work
         self._look()
+        self._count_hits()
         if is_checking(work.settings):
             self._check()
         if len(missing := self._missing()):
             require_building(work.resolver, work.settings, lambda: self._why(missing))
             if log.isEnabledFor(logging.INFO):
                 log.info("building: %s", self._why(missing))
+            share = f"{len(missing):,} of {len(self._first):,} items: "
+            uninterrupted(self._account.building)(
+                lambda: work.why(self._items[int(missing[0])]), share
+            )
             bar = Bar(work.name, len(self._first), start=len(self._first) - len(missing))
             uninterrupted(work.restore)(self.table())  # an item may read what an earlier one wrote
-            with closing(bar), closing(worker_pool()) as workers:
+            with self._sparing_batches(), closing(bar), closing(worker_pool()) as workers:
                 self._build(workers, bar)
+            if self.index.attempt.refreshing:
+                self._replace_singles()
         if self.is_stored:
             uninterrupted(work.restore)(self.table())
+
+    @uninterrupted
+    def count_builds(self, whole: Artifact | None) -> None:
+        self._account.built((whole is not None and whole.key) or "", self.built)
 
     @property
     def built(self) -> int:
@@ -113,9 +159,7 @@ class Driver:
         work, index = self._work, self.index
 
         def missing() -> dict[bytes, Any]:
-            positions = self._missing()
-            keys = index.keys[self._slots[positions]].tolist()
-            return {key: self._items[at] for key, at in zip(keys, positions.tolist(), strict=True)}
+            return self._by_key(self._missing())
 
         with unless_vanishing(work.resolver), storage_errors(f"look up the items of {work.name}"):
             index.refresh(list(work.families), mirrors=False)
@@ -126,6 +170,24 @@ class Driver:
             for ref in index.used:
                 if time.time() - ref.used > TOUCH_EVERY:
                     work.resolver.alone().find(ref.address, touch=True)
+                elif store := work.resolver.memos():
+                    store.note_use(ref.name, ref.key)
+
+    @uninterrupted
+    def _count_hits(self) -> None:
+        """An item has saved what those in the same batches took on average."""
+        seconds = rows = 0.0
+        with suppress(Error):
+            for _, table in (self.index.read[ref.key] for ref in self.index.used[:_TIMED]):
+                batch, _ = next(iter(table.holders.values()))
+                if (found := batch._version()) and (it := rebuild_seconds(found[0].attestation)):
+                    seconds, rows = seconds + it, rows + len(table.rows)
+        if hits := int(self.index.has().sum()):
+            self._account.hit(hits, hits * seconds / rows if rows else None)
+
+    def _by_key(self, positions: Any) -> dict[bytes, Any]:
+        keys = self.index.keys[self._slots[positions]].tolist()
+        return {key: self._items[at] for key, at in zip(keys, positions.tolist(), strict=True)}
 
     def _missing(self) -> Any:
         is_missing = ~self.index.has()
@@ -134,25 +196,34 @@ class Driver:
 
     def _why(self, missing: Any) -> str:
         count, first = f"{len(missing):,} of {len(self._first):,}", int(missing[0])
-        return (
-            f"{count} items miss; item {first}: {uninterrupted(self._work.why)(self._items[first])}"
-        )
+        reason = uninterrupted(self._work.why)(self._items[first]).reason
+        return f"{count} items miss; item {first}: {reason}"
 
     def _check(self) -> None:
         recorder = ProvenanceRecorder()
         with self._work.builder(recorder) as build, recorder.running():
             for slot in self.index.has().nonzero()[0].tolist():
                 row, position = self.index.table.rows[slot], int(self._first[slot])
-                if (
-                    id_of_item(build(self._items[position], row["key"]).item)
-                    != bytes(row["id"]).hex()
-                ):
+                [built] = build([self._items[position]], [row["key"]])
+                if id_of_item(built.item) != bytes(row["id"]).hex():
                     raise Nondeterministic(
                         f"a rebuild of item {position} of {self._work.name} differs",
                         advice="seed the function, or add what it depends on to depends=[...]",
                     )
 
     # Building
+
+    @contextmanager
+    def _sparing_batches(self) -> Iterator[None]:
+        """Keep gc from a batch between a worker's commit and our opening it."""
+        store, lease = self._work.resolver.memos(), None
+        with suppress(OSError):  # the store is being deleted
+            lease = store and store.leases.on_artifact(self.index.attempt.of)
+        try:
+            yield
+        finally:
+            if lease:
+                lease.release()
 
     def _build(self, worker_pool: WorkerPool, bar: Bar) -> None:
         pending, busy, suspects = deque(self._groups()), deque[Group](), deque[Group]()
@@ -165,22 +236,17 @@ class Driver:
                 if groups := [group for group in groups if group.positions]:
                     # It waits for a busy group only once there is nothing else to do.
                     seen, bookmarks = frozenset(self.index.seen), dict(self.index.bookmarks)
-                    worker_pool.submit(
-                        Task(
-                            groups,
-                            self.index.attempt,
-                            seen,
-                            bookmarks,
-                            queue is not pending,
-                            nested,
-                        )
-                    )
+                    how = queue is not pending, nested, worker_pool.seconds
+                    worker_pool.submit(Task(groups, self.index.attempt, seen, bookmarks, *how))
                     running += 1
             if not running:
                 break
             task, outcome = worker_pool.finished()
             running -= 1
             self._refresh(task, outcome if isinstance(outcome, Report) else Report())
+            if isinstance(outcome, Lost):  # what its worker has committed was not reported
+                slots = self._slots[[at for group in task.groups for at in group.positions]]
+                self._is_built[slots] |= self.index.has(slots)
             if isinstance(outcome, Report):
                 for number, group in enumerate(task.groups[: outcome.done]):
                     if number in outcome.busy:
@@ -192,14 +258,20 @@ class Driver:
             elif outcome.position is None:
                 suspects += self._halves(task, outcome, worker_pool)
             else:
-                self._errors[self._slots[outcome.position]] = outcome.why, ""
-                pending.extendleft(reversed(task.groups))
+                alone, others = self._blamed(task, outcome)
+                suspects += alone
+                pending.extendleft(reversed(others))
             self._show(bar)
 
     def _groups(self) -> list[Group]:
         """Cut the items into runs, which are the same in each job whatever it finds missing."""
+        every = np.sort(self._first)
+        if size := self._work.pace.batch_size:
+            runs = _full_batches(every, np.isin(every, self._missing()), size)
+        else:
+            runs = np.array_split(every, min(_GROUPS, len(every)))
         groups = []
-        for run in np.array_split(np.sort(self._first), min(_GROUPS, len(self._first))):
+        for run in runs:
             first = self.index.keys[self._slots[run[0]]].hex()
             lock = Address(self._work.name, key_of(f"{len(run)} items from {first}"))
             groups.append(Group(lock, run, None, None))
@@ -222,19 +294,43 @@ class Driver:
             return left
         [group], [tried] = left, task.groups
         if len(tried.positions) == 1 and group.positions:
-            self._errors[self._slots[group.positions[0]]] = lost.why, ""
-            return []
+            self._count_loss(group.positions[0], lost)
+            return left
         middle = len(group.positions) // 2
         return [
             group._replace(positions=each)
             for each in (group.positions[:middle], group.positions[middle:])
         ]
 
+    def _blamed(self, task: Task, lost: Lost) -> tuple[list[Group], list[Group]]:
+        """Return the batch that a worker died of, to be tried singly, and the rest of its task."""
+        [at] = (n for n, group in enumerate(task.groups) if lost.position in group.positions)
+        group, size = task.groups[at], self._work.pace.batch_size or 1
+        start = group.positions.index(lost.position)
+        if group.singly or len(batch := group.positions[start : start + size]) == 1:
+            self._count_loss(group.positions[start], lost)
+            return [], task.groups
+        rest = group._replace(positions=group.positions[:start] + group.positions[start + size :])
+        others = [rest if each is group else each for each in task.groups]
+        return [group._replace(positions=batch, singly=True)], others
+
+    def _count_loss(self, position: int, lost: Lost) -> None:
+        self._losses[position] += 1
+        if self._losses[position] > self._work.pace.retries:
+            self._errors[self._slots[position]] = lost.why, ""
+
+    @uninterrupted
+    def _replace_singles(self) -> None:
+        with storage_errors(f"refresh {self._work.name}"):
+            built = self.index.table.select(self._is_built)
+            self._work.refreshed(built, lambda: self._by_key(self._first))
+
     @uninterrupted
     def _refresh(self, task: Task, report: Report) -> None:
         may_have_lost = not refresh(self.index, self._work, report.batches)
         for error, table in report.refused:
-            warn_once(self._work.resolver.root, error)
+            if error:
+                warn_once(self._work.resolver.root, error)
             self.is_stored, may_have_lost = False, may_have_lost or table is None
             if table:
                 self.index.add(table)

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
+from ..config.settings import is_enabled
 from ..core.batches.table import Table
 from ..core.provenance.recorder import current
 from ..deps.world.tap import muted
@@ -14,16 +16,18 @@ from ..lockfiles.uses import lines_for, note_use, open_locked
 from ..model.calls import text_of_fields
 from ..model.credentials import hint_of
 from ..model.refs import Address, key_of
-from ..model.units import count, first_few
+from ..model.units import Age, count, first_few, parse_age
 from ..posix.interrupts import uninterrupted
+from .calling import Pace
 from .calls import Calls
 from .driver import Driver
 from .effects import generators_kept, generators_now, pickles_in
-from .forking import why_not_fork
+from .pools import pool_for
 from .publishing import published
 from .results import Failure, Results
+from .tasks import perform
+from .uncached import Uncached
 from .work import Work
-from .workers import Alone, Forked, OnExecutor, WorkerPool
 
 
 def map_calls(
@@ -35,6 +39,9 @@ def map_calls(
     workers: int = 1,
     executor: Executor | None = None,
     errors: str = "raise",
+    batch_size: int | None = None,
+    retries: int = 0,
+    timeout: "Age | None" = None,
 ) -> Results[Any]:
     if errors not in ("raise", "skip"):
         raise InvalidInput(f"errors={errors!r:.80} is unknown", advice="use 'raise' or 'skip'")
@@ -44,8 +51,16 @@ def map_calls(
         raise InvalidInput(
             f"kwargs must map the other arguments' names to values, not {kwargs!r:.80}"
         )
-    calls = muted(Calls)(cached, leading, dict(kwargs or {}))
+    pace = Pace(batch_size, retries, None if timeout is None else parse_age(timeout))
+    is_cached = is_enabled(cached._store._settings.enabled)
+    calls = muted(Calls if is_cached else Uncached)(cached, leading, dict(kwargs or {}), pace)
     listed = items if isinstance(items, list | range | Results) else list(items)
+    if isinstance(calls, Uncached):
+        results = calls.results(listed, pool_for(calls, calls.perform, listed, workers, executor))
+        if results.failures and errors == "raise":
+            raise items_failed(calls.name, results.failures, results, calls.caller.parameter)
+        return results
+    assert isinstance(calls, Calls)
     if calls.settings.lock and len(listed):
         return _locked(calls, listed, errors)
     return _mapped(calls, listed, workers, executor, errors)
@@ -62,6 +77,7 @@ def _mapped(
     artifact, has_barred = None, driver.has_barred(table)
     if driver.is_stored and not (has_barred and driver.failed and errors == "raise"):
         artifact = published(calls, driver.index, table, listed, has_barred=has_barred)
+    driver.count_builds(artifact)
     final = table if artifact is None else Table.of(artifact)
     results = Results[Any](final, calls.classes(), artifact, pickles_in(table))
     results.built, results.failures = driver.built, driver.failures()
@@ -111,20 +127,7 @@ def drive(
     keying: AbstractContextManager[None],
 ) -> Driver:
     """The items get their keys within `keying`."""
-    if not isinstance(workers, int) or workers < 1:
-        raise InvalidInput(f"workers must be a number from 1 up, not {workers!r:.80}")
-    if not isinstance(executor, Executor | None):
-        raise InvalidInput(f"{executor!r:.80} is not a concurrent.futures.Executor")
-
-    def worker_pool() -> WorkerPool:
-        if executor is not None:
-            return OnExecutor(work, executor, workers)
-        if workers > 1 and not (why := why_not_fork(work.libraries())):
-            return Forked(work, items, workers)
-        if workers > 1:
-            log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
-        return Alone(work, items)
-
+    worker_pool = pool_for(work, partial(perform, work), items, workers, executor)
     with keying:
         driver = Driver(work, items)
     if len(items):

@@ -13,7 +13,7 @@ from ..cache.judge import Judge, Match, Offer, Variant
 from ..cache.lookup import is_decided
 from ..core.batches.listing import Bookmarks, Listing, new_batches, rank
 from ..core.batches.table import ROW, Table, table_at
-from ..model.calls import CallDescription, mark_of
+from ..model.calls import CallDescription, mark_of, refreshed_at
 from ..model.refs import Ref
 from .effects import opened
 from .work import Attempt, Work
@@ -30,6 +30,7 @@ class Index:
         self.seen: set[str] = set()
         """The keys of the batches that need not be read."""
         self.read: dict[str, tuple[Ref, Table]] = {}
+        """Those that the map may supersede. To hold any other open would keep it from eviction."""
         self.used: list[Ref] = []
         self._match = np.full(len(keys), Match.NO, np.int8)
         self._rank = np.zeros(len(keys))
@@ -63,8 +64,10 @@ class Index:
         unseen = [r for r in self.listing.current(new) if r.key not in self.seen and r not in built]
         for ref, table in self.listing.read(unseen + built, partial(table_at, resolver)):
             self.seen.add(ref.key)
-            self.read[ref.key] = ref, table
-            self._read(ref, table, is_ours=ref.key in ours)
+            call = CallDescription.parse(ref.text)
+            if (call and call.is_rest) or self._positions(table.rows["key"])[1].any():
+                self.read[ref.key] = ref, table
+                self._read(ref, table, is_ours=ref.key in ours)
 
     def add(self, table: Table) -> None:
         """Take results that are known to hold."""
@@ -80,6 +83,10 @@ class Index:
         is_wanted &= (self._match[positions] > Match.EXACT) | (self._rank[positions] > rank(ref))
         if self._max_age is not None and not is_ours:
             is_wanted &= table.rows["built"] > time.time() - self._max_age
+        if since := self.attempt.refreshing:
+            is_wanted &= is_ours or (refreshed_at(ref) >= since) & (
+                table.rows["built"] >= int(since)
+            )
         rows, positions = table.rows[is_wanted], positions[is_wanted]
         matches = np.full(len(table.facts), Match.EXACT if is_ours else Match.NO, np.int8)
         for number, match in () if is_ours else self._judged(ref, table, rows):

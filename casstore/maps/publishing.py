@@ -16,7 +16,7 @@ from ..core.unstored import REFUSALS
 from ..errors import Corrupt, Miss, Unavailable, storage_errors
 from ..local.staging import Staging
 from ..model.attestation import Attestation
-from ..model.calls import CallDescription, companions, fields_of, mark_of
+from ..model.calls import CallDescription, companions, fields_of, mark_of, refreshed_at
 from ..model.manifest import Manifest
 from ..model.refs import Address, Change, Ref, key_of
 from ..posix.interrupts import uninterrupted
@@ -60,8 +60,11 @@ def published(
         earlier = _earlier(work, index, targets[-1].location) if targets else []
         if targets and (existing is None or has_barred or len(earlier) > _FEW):
             resolver.home.require_writable("publish a map")
-            address = _publish(work, targets, table, earlier, items, index.attempt.of * has_barred)
-            return Artifact(resolver, resolver.open(address), address)
+            more: dict[str, Any] = {"of": index.attempt.of} if has_barred else {}
+            more["refreshed"] = max(map(refreshed_at, index.used), default=0)
+            address = _publish(work, targets, table, earlier, items, more)
+            if not isinstance(opened := resolver.find(address), Miss):  # gc may have come first
+                return Artifact(resolver, opened, address)
     return existing
 
 
@@ -117,18 +120,17 @@ def _publish(
     table: Table,
     earlier: list[_Earlier],
     items: Any,
-    of: str,
+    more: dict[str, Any],
 ) -> Address:
     """Commit the map, and the rest of what it supersedes. Each target gets what it lacks."""
     resolver = work.resolver
     name, fields = next(iter(work.families.items()))
     shared, workspace = CallDescription(fields), resolver.workspace()
-    more: dict[str, object] = {
+    more |= {
         "items": len(table.rows),
         "map": id_of(table),
         "recorded": bool(work.settings.record),
     }
-    more |= {"of": of} if of else {}
     more["supersedes"] = sorted(mark_of(each.ref.key) for each in earlier)
     batches: list[tuple[Table, Manifest]] = []
     changes: list[Change] = []
@@ -148,8 +150,9 @@ def _publish(
             manifest = gathered(rest, staging)
             # It names its sources, or it could be an equal rest that one of those supersedes.
             sources = mark_of(key_of(str(more["supersedes"])))
-            address = shared.as_batch(manifest.id, leftover=sources, recorded=False).address(name)
-            add(rest, manifest, address, _provenance_of(work, rest, ()))
+            when = max(refreshed_at(each.ref) for each in earlier if len(each.rest.rows))
+            call = shared.as_batch(manifest.id, leftover=sources, recorded=False, refreshed=when)
+            add(rest, manifest, address := call.address(name), _provenance_of(work, rest, ()))
             more["rest"] = mark_of(address.key)
         manifest = gathered(table, staging)
         address = shared.as_batch(manifest.id, **more).address(work.name)

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,10 @@ from ..deps.world.tap import muted
 from ..errors import Timeout, storage_errors
 from ..model.refs import Address
 from ..posix.interrupts import uninterrupted
+from .calling import outcomes
 from .index import Index
-from .work import Attempt, Work
+from .work import Attempt, Built, Work
 from .writer import Refused, Writer
-
-_SECONDS = 0.25  # after which a task begins no further group
 
 
 class Group(NamedTuple):
@@ -37,6 +37,8 @@ class Group(NamedTuple):
     """None for a worker that has the map's items already."""
     insists: bool = False
     """A worker has taken these for built, by a batch that the driver cannot see or cannot use."""
+    singly: bool = False
+    """A worker has died of a batch of these."""
 
 
 class Task(NamedTuple):
@@ -50,6 +52,8 @@ class Task(NamedTuple):
     """Whether it waits for a group that is busy. It then has only that group."""
     is_nested: bool = False
     """A map inside a build takes no locks: their holder may be waiting for that very build."""
+    seconds: float = 0.25
+    """After these it begins no further group, and after four times as many no further item."""
 
 
 @dataclass
@@ -64,11 +68,15 @@ class Report:
     refused: list[Refused] = field(default_factory=list)
 
 
+class _Job(NamedTuple):
+    position: int
+    item: Any
+    key: bytes
+
+
 @muted
-def perform(
-    work: Work, task: Task, items: Any = None, starting: Callable[[int], object] = bool
-) -> Report:
-    """`starting` hears each item's position, so that the death of a worker can be blamed on it."""
+def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object]) -> Report:
+    """`starting` hears each batch's position, so that the death of a worker can be blamed on it."""
     report, began = Report(), time.monotonic()
     if not work.families:  # it has just been unpickled
         work.key_of(next(iter(task.groups[0].items or ())))
@@ -76,44 +84,51 @@ def perform(
     index = Index(work, keys, task.attempt)
     index.seen.update(task.seen)
     index.bookmarks.update(task.bookmarks)
+    recorder, started, seconds = ProvenanceRecorder(), 0.0, 0.0
+
+    def has_lasted(limit: float) -> bool:
+        return time.monotonic() - began > limit and bool(report.built or report.failed)
+
+    def run(batch: list[_Job]) -> list[Built]:
+        nonlocal started, seconds
+        positions, given, their_keys = zip(*batch, strict=True)
+        starting(positions[0])
+        started, token = time.time(), current.set(recorder)  # `running` would cost a twentieth
+        try:
+            return build(given, their_keys)
+        finally:
+            seconds = (time.time() - started) / len(batch)
+            current.reset(token)
+
     # The batches are committed before the locks are released, so the next holder finds them.
-    recorder = ProvenanceRecorder()
     with (
         ExitStack() as locks,
-        Writer(work.resolver, work.name, work.recorder, task.attempt.of) as writer,
+        Writer(work, task.attempt) as writer,
         work.builder(recorder) as build,
     ):
         report.batches, report.refused = writer.committed, writer.refused
         for number, group in enumerate(task.groups):
-            if time.monotonic() - began > _SECONDS and (report.built or report.failed):
+            if has_lasted(task.seconds):
                 break
             report.done += 1
             if not _take(locks, work, group, index, task):
                 report.busy.append(number)
                 continue
             given = group.items or [items[position] for position in group.positions]
-            found = index.has(np.searchsorted(keys, group.keys)).tolist()
-            for position, item, key, is_found in zip(
-                group.positions, given, group.keys.tolist(), found, strict=True
-            ):
-                if is_found and not group.insists:
-                    continue
-                if time.monotonic() - began > 4 * _SECONDS and (report.built or report.failed):
+            is_due = ~index.has(np.searchsorted(keys, group.keys)) | group.insists
+            jobs = list(compress(map(_Job, group.positions, given, group.keys.tolist()), is_due))
+            while jobs:
+                if has_lasted(4 * task.seconds):
                     report.done -= 1  # so that the progress shows, and Ctrl-C need not wait
                     break
-                starting(position)
-                started = time.time()
-                try:
-                    token = current.set(recorder)  # `running` would cost a small item a twentieth
-                    try:
-                        built = build(item, key)
-                    finally:
-                        current.reset(token)
-                except Exception as error:
-                    report.failed[position] = described(error)
-                else:
-                    writer.add(built, key, started, recorder)
-                    report.built.append(position)
+                size = 1 if group.singly else work.pace.batch_size or 1
+                for job, outcome in outcomes(run, jobs[:size], work.pace.retries):
+                    if isinstance(outcome, Exception):
+                        report.failed[job.position] = described(outcome)
+                    else:
+                        writer.add(outcome, job.key, started, seconds, recorder)
+                        report.built.append(job.position)
+                del jobs[:size]
         starting(-1)
     return report
 

@@ -1,9 +1,10 @@
 """What a map needs to know of the thing that it builds: a cached function, or a command."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from ..cache.explain import Explanation
 from ..cache.judge import Judge
 from ..config.settings import Settings
 from ..core.batches.table import Table
@@ -12,6 +13,7 @@ from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
 from ..formats.registry import Ready
 from ..model.calls import Fields
+from .calling import Pace
 
 
 class Item(NamedTuple):
@@ -29,6 +31,11 @@ class Built(NamedTuple):
     """The text of its `@traced` field."""
     is_barred: bool
     """Whether something unseen keeps it from being reused."""
+    is_kept: bool = True
+
+
+Build = Callable[[Sequence[Any], Sequence[bytes]], list[Built]]
+"""Builds a batch of items, or raises, also if they no longer have these keys."""
 
 
 class Attempt(NamedTuple):
@@ -37,10 +44,16 @@ class Attempt(NamedTuple):
     of: str
     """A hash of its items' keys."""
     began: float
+    refreshing: float | None
+    """If its items are to be built again: since when."""
 
 
 class Work(Protocol):
     name: str
+    is_async: bool
+
+    @property
+    def pace(self) -> Pace: ...
 
     @property
     def max_age(self) -> float | None: ...
@@ -66,14 +79,14 @@ class Work(Protocol):
     def elsewhere(self, missing: Callable[[], dict[bytes, Any]]) -> Iterable[Table]:
         """Yield what is stored of the `missing` items, given by key, outside their batches."""
 
+    def refreshed(self, table: Table, items: Callable[[], dict[bytes, Any]]) -> None:
+        """Put these refreshed rows in the place of what is stored outside the batches."""
+
     def libraries(self) -> set[str]: ...
 
-    def why(self, item: Any) -> str: ...
+    def why(self, item: Any) -> Explanation: ...
 
     def recorder(self) -> ProvenanceRecorder:
         """Begin the provenance of a batch."""
 
-    def builder(
-        self, recorder: ProvenanceRecorder
-    ) -> AbstractContextManager[Callable[[Any, bytes], Built]]:
-        """Give a function that builds an item, or raises if it no longer has that key."""
+    def builder(self, recorder: ProvenanceRecorder) -> AbstractContextManager[Build]: ...

@@ -1,46 +1,58 @@
-"""Where a map's tasks run: in this process, in forked workers, or on an executor."""
+"""Where a map's tasks run: in this process, or in forked workers."""
 
 import mmap
 import multiprocessing
 import os
-import pickle
 import signal
 import threading
 import time
 from collections import deque
-from concurrent import futures
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Protocol
 
-from ..errors import InvalidInput
 from ..events import log
+from ..posix.processes import descendants
 from . import forking
-from .tasks import Report, Task, perform
-from .work import Work
+from .calling import stopwatch
+
+BRIEF = 0.25  # seconds in a task; so the progress shows, and Ctrl-C need not wait
 
 _GRACE = 5.0  # seconds in which a worker may commit what it has finished, once told to end
 
 
 class Lost(NamedTuple):
-    """A task's worker died, during the item at `position` if that is known."""
+    """A task's worker died, during the batch that begins at `position` if that is known."""
 
     why: str
     position: int | None = None
+
+
+class Performer(NamedTuple):
+    """What a pool needs of a map."""
+
+    name: str
+    perform: Callable[[Any, Any, Callable[[int], object]], Any]
+    """Given a task, the map's items or None, and `starting`, it returns the task's outcome."""
+    timeout: float | None = None
+    """For how long a forked worker may be in the function."""
 
 
 class WorkerPool(Protocol):
     """Runs a map's tasks, `size` of them at a time."""
 
     has_the_items: bool
+    seconds: float
+    """For how long a task should last."""
 
     @property
     def size(self) -> int: ...
 
-    def submit(self, task: Task) -> None: ...
+    def submit(self, task: Any) -> None: ...
 
-    def finished(self) -> tuple[Task, Report | Lost]:
-        """Wait for a task to end, and raise what it raised."""
+    def finished(self) -> tuple[Any, Any]:
+        """Wait for a task to end, and return it with its outcome or `Lost`, or raise."""
 
     def close(self) -> None: ...
 
@@ -48,66 +60,28 @@ class WorkerPool(Protocol):
 class Alone:
     """Runs the tasks in the calling thread."""
 
-    size, has_the_items = 1, True
+    size, has_the_items, seconds = 1, True, BRIEF
 
-    def __init__(self, work: Work, items: Any) -> None:
+    def __init__(self, work: Performer, items: Any) -> None:
         self._work, self._items = work, items
-        self._tasks: deque[Task] = deque()
+        self._tasks: deque[Any] = deque()
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Any) -> None:
         self._tasks.append(task)
 
-    def finished(self) -> tuple[Task, Report | Lost]:
-        return (task := self._tasks.popleft()), perform(self._work, task, self._items)
+    def finished(self) -> tuple[Any, Any]:
+        return (task := self._tasks.popleft()), self._work.perform(task, self._items, bool)
 
     def close(self) -> None:
         pass
 
 
-class OnExecutor:
-    """Runs the tasks on an executor, which stays the caller's."""
-
-    has_the_items = False
-
-    def __init__(self, work: Work, executor: futures.Executor, workers: int) -> None:
-        self._work, self._executor, self._workers = work, executor, workers
-        self._tasks: dict[futures.Future[Report], Task] = {}
-
-    @property
-    def size(self) -> int:
-        return max(self._workers, getattr(self._executor, "_max_workers", os.cpu_count() or 1))
-
-    def submit(self, task: Task) -> None:
-        try:
-            future = self._executor.submit(perform, self._work, task)
-        except futures.BrokenExecutor as error:
-            (future := futures.Future()).set_exception(error)
-        self._tasks[future] = task
-
-    def finished(self) -> tuple[Task, Report | Lost]:
-        future = futures.wait(self._tasks, return_when=futures.FIRST_COMPLETED).done.pop()
-        task = self._tasks.pop(future)
-        try:
-            return task, future.result()
-        except futures.BrokenExecutor as error:
-            return task, Lost(f"its worker died ({error})")
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise InvalidInput(
-                f"the executor cannot send {self._work.name} to its workers ({error})",
-                advice="define it at the top of a module, or use workers=N",
-            ) from error
-
-    def close(self) -> None:
-        for future in self._tasks:
-            future.cancel()
-
-
 class _Worker:
     """One forked process, as its driver sees it."""
 
-    def __init__(self, work: Work, items: Any) -> None:
+    def __init__(self, work: Performer, items: Any) -> None:
         self._position, self._own_threads = _shared_number(-1), _shared_number(1)
-        self._driver = os.getpid()
+        self._driver, self._began = os.getpid(), _shared_number(0)
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=self._serve, args=(theirs, work, items))
@@ -115,18 +89,18 @@ class _Worker:
         theirs.close()
         self._watch = forking.DeadlockWatch(self.process.pid or 0)
 
-    def _serve(self, pipe: Connection, work: Work, items: Any) -> None:
+    def _serve(self, pipe: Connection, work: Performer, items: Any) -> None:
         signal.signal(signal.SIGINT, lambda *_: None)  # the driver decides what Ctrl-C means
         signal.signal(signal.SIGTERM, _end)
         forking.use_one_thread()
+        stopwatch.set(self._began)
         threading.Thread(target=self._end_with_driver, name="casstore-guard", daemon=True).start()
         while True:
             task = pipe.recv()
             try:
-                outcome: object = perform(work, task, items, self._starting)
+                pipe.send(work.perform(task, items, self._starting))
             except Exception as error:
-                outcome = error
-            pipe.send(outcome)
+                pipe.send(error)
 
     def _starting(self, position: int) -> None:
         self._position[0] = position
@@ -143,18 +117,31 @@ class _Worker:
     def is_deadlocked(self) -> bool:
         return self._watch.is_deadlocked(self._own_threads[0])
 
+    def end_if_late(self, timeout: float | None) -> Lost | None:
+        """A gentler signal could be caught, and the function would then return half a result."""
+        position, began = self._position[0], self._began[0]
+        if not (timeout and began and time.monotonic_ns() - began > timeout * 1e9):
+            return None
+        programs = descendants(self.process.pid or 0)
+        self.kill()
+        for pid in programs:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        why = f"TimeoutError: it took longer than timeout={timeout:g} s"
+        return Lost(why, position if position >= 0 else None)
+
     def kill(self) -> None:
         self.process.kill()
         self.process.join()
         self.pipe.close()
 
-    def outcome(self) -> Report | Lost:
+    def outcome(self) -> Any:
         with suppress(EOFError, ConnectionError):
             # A child of a dead worker may still hold the pipe open.
             if self.pipe.poll():
                 if isinstance(outcome := self.pipe.recv(), Exception):
                     raise outcome
-                return outcome  # type: ignore[no-any-return]
+                return outcome
         self.process.join()
         status, position = self.process.exitcode or 0, self._position[0]
         how = f"exited with status {status}"
@@ -188,15 +175,15 @@ class Forked:
     Once a fork has deadlocked, its task and all later ones run in this process.
     """
 
-    has_the_items = True
+    has_the_items, seconds = True, BRIEF
 
-    def __init__(self, work: Work, items: Any, workers: int) -> None:
+    def __init__(self, work: Performer, items: Any, workers: int) -> None:
         self._work, self._items, self.size = work, items, workers
         self._idle: list[_Worker] = []
-        self._busy: dict[_Worker, Task] = {}
+        self._busy: dict[_Worker, Any] = {}
         self._alone, self._has_deadlocked = Alone(work, items), False
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Any) -> None:
         if self._has_deadlocked:
             self._alone.submit(task)
             return
@@ -205,9 +192,9 @@ class Forked:
         with suppress(ConnectionError):  # it has died, which `finished` will report
             worker.pipe.send(task)
 
-    def finished(self) -> tuple[Task, Report | Lost]:
+    def finished(self) -> tuple[Any, Any]:
         while self._busy:  # these come first, since a deadlocked one holds its groups' locks
-            ready = wait([each.pipe for each in self._busy], 0.2)
+            ready = wait([each.pipe for each in self._busy], 0.05 if self._work.timeout else 0.2)
             for worker in list(self._busy):
                 if worker.pipe in ready or not worker.process.is_alive():
                     outcome, task = worker.outcome(), self._busy.pop(worker)
@@ -216,7 +203,10 @@ class Forked:
                     else:
                         self._idle.append(worker)
                     return task, outcome
-                if not ready and worker.is_deadlocked():
+                if late := worker.end_if_late(self._work.timeout):
+                    return self._busy.pop(worker), late
+                # Nothing could end an item that hangs in this process.
+                if not (ready or self._work.timeout) and worker.is_deadlocked():
                     self._take_over(worker)
         return self._alone.finished()
 

@@ -1,6 +1,7 @@
 """Collects finished items, and commits them in batches at least once a second."""
 
 import io
+import math
 import re
 import threading
 import time
@@ -26,7 +27,7 @@ from ..model.ids import ObjectId, object_id
 from ..model.manifest import Entry, Manifest, attributes_text
 from ..posix import threads
 from ..posix.interrupts import uninterrupted
-from .work import Built, Item
+from .work import Attempt, Built, Item, Work
 
 SECONDS = 1.0
 """A finished item waits for no longer than this before its commit begins."""
@@ -35,9 +36,10 @@ _LARGE = 1 << 16  # bytes; a member of this size is an object of its own
 
 
 class Refused(NamedTuple):
-    """A batch that could not be committed. It has no table if its items were lost with it."""
+    """A batch that is not committed. It has no table if its items were lost with it."""
 
-    error: Error
+    error: Error | None
+    """None for items that `keep` has turned down."""
     table: Table | None
 
 
@@ -163,14 +165,14 @@ def id_of_item(item: Item) -> ObjectId:
 class Writer:
     """Leaving it commits what is left, also after an error. `committed` has the batches' keys.
 
-    A batch of values that the store refuses goes to `refused` instead.
+    A batch of values that the store refuses, or that are not to be kept, goes to `refused` instead.
     """
 
-    def __init__(
-        self, resolver: Resolver, name: str, new_recorder: Callable[[], ProvenanceRecorder], of: str
-    ) -> None:
-        self._of = of
-        self._resolver, self._name, self._new_recorder = resolver, name, new_recorder
+    def __init__(self, work: Work, attempt: Attempt) -> None:
+        self._work, self._resolver, self._attempt = work, work.resolver, attempt
+        # What has finished must be committed by the time that the next item is ended for hanging.
+        self._seconds = min(SECONDS, (work.pace.timeout or math.inf) / 4)
+        self._unkept: _Batch | None = None
         self._lock, self._done = threading.Lock(), threading.Event()
         self._batch: _Batch | None = None
         self._error: BaseException | None = None
@@ -188,28 +190,36 @@ class Writer:
         if self._timer:
             self._timer.join()
         self._commit()
+        if batch := self._unkept:
+            with batch.publisher:
+                self._hold(batch)
         if self._error:
             raise self._error
 
-    def add(self, built: Built, key: bytes, began: float, recorder: ProvenanceRecorder) -> None:
+    def add(
+        self, built: Built, key: bytes, began: float, seconds: float, recorder: ProvenanceRecorder
+    ) -> None:
         """What `recorder` has collected of this item moves to the batch's own."""
         if self._error:
             raise self._error
-        batch, (fields, item, facts, is_barred) = self._batch, built
+        batch, (fields, item, facts, is_barred, is_kept) = self._batch, built
+        if not is_kept:
+            self._unkept = self._unkept or _Batch(self._resolver, fields, ProvenanceRecorder())
+            return self._unkept.add(key, item, facts, began)
         if batch and (batch.fields is not fields or len(batch.pack) >= FULL or self._is_due(batch)):
             self._commit()
         with self._lock:
-            self._batch = self._batch or _Batch(self._resolver, fields, self._new_recorder())
-            self._batch.publisher.recorder.take_from(recorder, time.time() - began)
+            self._batch = self._batch or _Batch(self._resolver, fields, self._work.recorder())
+            self._batch.publisher.recorder.take_from(recorder, seconds)
             self._batch.is_barred |= is_barred
             self._batch.add(key, item, facts, began)
 
     def _is_due(self, batch: _Batch) -> bool:
-        return time.monotonic() - batch.began >= SECONDS
+        return time.monotonic() - batch.began >= self._seconds
 
     def _commit_in_time(self) -> None:
         try:
-            while not self._done.wait(SECONDS / 10):
+            while not self._done.wait(self._seconds / 10):
                 if (batch := self._batch) and self._is_due(batch):
                     self._commit()
         except BaseException as error:
@@ -230,16 +240,22 @@ class Writer:
                     raise
                 batch.refusal = error.with_traceback(None)
             if batch.rows and batch.refusal:
-                try:
-                    self.refused.append(Refused(batch.refusal, batch.in_memory()))
-                except StorageError:
-                    self.refused.append(Refused(batch.refusal, None))
+                self._hold(batch)
+
+    def _hold(self, batch: _Batch) -> None:
+        try:
+            self.refused.append(Refused(batch.refusal, batch.in_memory()))
+        except StorageError as error:
+            self.refused.append(Refused(batch.refusal or error.with_traceback(None), None))
 
     def _publish(self, batch: _Batch) -> None:
         manifest = batch.manifest()
         call = CallDescription(batch.fields)
         is_recorded = bool(self._resolver.settings.record)
-        more = {"of": self._of} if batch.is_barred else {}
+        more: dict[str, Any] = {"of": self._attempt.of} if batch.is_barred else {}
+        more["for"] = self._attempt.of
+        more["refreshed"] = time.time() if self._attempt.refreshing else 0
         description = Description(call.as_batch(manifest.id, recorded=is_recorded, **more).text)
-        batch.publisher.publish(call.batches_name(self._name), description, Known(manifest)).close()
+        name = call.batches_name(self._work.name)
+        batch.publisher.publish(name, description, Known(manifest)).close()
         self.committed.append(description.key)

@@ -92,7 +92,11 @@ class MirrorRepository:
             return opened
 
         try:
-            return self.index.reading(attempt)
+            opened = self.index.reading(attempt)
+            opened.provenance = (
+                found.attestation.provenance.encode(errors="replace") if found else b""
+            )
+            return opened
         except Corrupt as error:
             if found is None:
                 raise

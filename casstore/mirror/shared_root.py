@@ -6,7 +6,7 @@ from functools import partial
 
 from ..config.settings import Settings
 from ..core.resolver import signer_for, trust_for
-from ..errors import opened_readonly
+from ..errors import Unsupported, opened_readonly
 from ..local import layout
 from ..local.repository import LocalRepository
 from ..local.store import LocalStore
@@ -48,6 +48,11 @@ class SharedRoot(MirrorRepository):
 
     def collect(self, policy: Policy, *, dry_run: bool) -> GcReport:
         layout.require_present(self.location)
+        if policy.older_code:
+            raise Unsupported(
+                "a shared root records no use, so it cannot tell which code is the older",
+                advice="evict by age or by size",
+            )
         pruned = super().collect(policy, dry_run=dry_run)
         return pruned + LocalRepository(self._scratch()).collect(Policy(0), dry_run=dry_run)
 

@@ -6,6 +6,7 @@ Besides a field for each argument, whose name cannot start with `@`, it has:
     @depends      the values that `depends` names; `@closure` has those of its closure
     @traced       the facts that its build showed
     @observed     says that those are of the code that ran. A result without it is only accepted
+    @batched      says that it is one item, in a list, of a function that takes many at once
     @version, @returns
 
 A look-up cannot know `@traced` in advance. So beside such a result goes a *record*: an empty
@@ -18,7 +19,9 @@ A batch has the fields that its items share, and its own id as `@batch`. A finis
     @rest         the batch that has the items of those which this map lacks
 
 `@leftover` marks such a rest, and `@recorded` says whether a lock file may name a batch.
-`@of` is a hash of the items of the map that a batch is from, if some of its results are unseen.
+`@for` is a hash of the items of the map that a worker has built a batch for. `@of` is the same, in
+such a batch or in that map, if some of its results are unseen.
+`@refreshed` is when its items were built to replace all earlier ones, in microseconds.
 """
 
 import json
@@ -30,12 +33,12 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import InvalidInput
-from .ids import Key
+from .ids import Key, is_hex
 from .jsonvalue import compact_unsorted
 from .records import RefKind
 from .refs import Address, Ref, key_of
 
-TRACED, OBSERVED = "@traced", "@observed"
+TRACED, OBSERVED, BATCHED = "@traced", "@observed", "@batched"
 SUPERSEDED = "superseded by a later map, which has its items"
 
 ORDER = "@order"
@@ -44,7 +47,10 @@ ORDER = "@order"
 Fields = Mapping[str, Any]
 """The fields of a description, as JSON."""
 
-OF_A_BATCH = ("@batch", "@map", "@items", "@supersedes", "@rest", "@recorded", "@leftover", "@of")
+OF_A_BATCH = (
+    *("@batch", "@map", "@items", "@supersedes", "@rest"),
+    *("@recorded", "@leftover", "@for", "@of", "@refreshed"),
+)
 _FACTS = ("@code", "@depends", "@ignore", OBSERVED, TRACED)
 _PRIVATE = re.compile(r'"output (?:[^"\\]|\\.)*":"#[0-9a-f]{64} [0-7][0-3][0-3]"')
 _MARK = 16  # digits of a key
@@ -89,6 +95,12 @@ class CallDescription:
         return CallDescription({k: each for k, each in self.fields.items() if k not in names})
 
     @property
+    def code(self) -> str:
+        """The hash of the function's code, or a word for a command."""
+        code = self.fields.get("@code")
+        return str(code.get("$code") if isinstance(code, dict) else code)
+
+    @property
     def is_observed(self) -> bool:
         return OBSERVED in self.fields
 
@@ -114,10 +126,23 @@ class CallDescription:
     def is_rest(self) -> bool:
         return "@leftover" in self.fields
 
-    def as_batch(self, id: str, **more: object) -> "CallDescription":
+    @property
+    def refreshed(self) -> float:
+        """When a batch's items were built to replace all earlier ones, or else 0."""
+        mark = self.fields.get("@refreshed")
+        return mark / 1e6 if type(mark) is int and 0 < mark < 2**53 else 0
+
+    def as_batch(self, id: str, *, refreshed: float = 0, **more: object) -> "CallDescription":
         """Add a batch's own fields. With its artifact's id there, no two batches ever conflict."""
+        more |= {"refreshed": round(refreshed * 1e6)} if refreshed else {}
         own = {f"@{name}": each for name, each in {**more, "batch": id}.items()}
         return CallDescription({**self.fields, **own})
+
+    @property
+    def lease(self) -> str | None:
+        """The id on which the map that a worker's batch is for has a lease, while it runs."""
+        digits = self.fields.get("@for")
+        return digits if isinstance(digits, str) and is_hex(digits) and len(digits) == 16 else None
 
     @property
     def shared(self) -> "CallDescription":
@@ -154,6 +179,11 @@ def _parsed(text: str) -> CallDescription | None:
 def mark_of(key: str) -> str:
     """Return what stands for a batch in the description of a later one."""
     return key[:_MARK]
+
+
+def refreshed_at(batch: Ref) -> float:
+    call = CallDescription.parse(batch.text) if '"@refreshed":' in batch.text else None
+    return call.refreshed if call else 0
 
 
 def supersessions(batches: Iterable[Ref]) -> dict[str, list[str]]:

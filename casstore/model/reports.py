@@ -114,6 +114,21 @@ class NameUsage:
 
 @public
 @dataclass(frozen=True)
+class NameStats:
+    """Each item of a map counts as a hit or a build."""
+
+    name: str
+    hits: int
+    builds: int
+    seconds_saved: float
+    """This is what the builds behind the hits had taken, less what the hits took."""
+    size: int
+    reason: str
+    """This is the commonest reason for a build."""
+
+
+@public
+@dataclass(frozen=True)
 class Usage(_Report):
     total_bytes: int
     referenced_bytes: int

@@ -1,5 +1,6 @@
-"""These functions name the holder of a lock, in words that let a person find it."""
+"""These functions ask the kernel about other processes, such as the holder of a lock."""
 
+import glob
 import os
 import pwd
 from contextlib import suppress
@@ -15,6 +16,14 @@ def _status(pid: int) -> dict[str, str]:
 
 def is_stopped(pid: int) -> bool:
     return _status(pid).get("State", "").startswith("T")
+
+
+def descendants(pid: int) -> list[int]:
+    children: list[int] = []
+    for path in glob.glob(f"/proc/{pid}/task/*/children"):
+        with suppress(OSError), open(path) as file:
+            children += map(int, file.read().split())
+    return [each for child in children for each in (child, *descendants(child))]
 
 
 def user_name(uid: int) -> str:

@@ -36,7 +36,7 @@ def test_different_content_is_a_conflict_that_names_the_member(store):
     before = fingerprint(store.root)
     with pytest.raises(casstore.Conflict, match=r"1 of 3 members differs: sample_index.*overwrite"):
         store.publish("a", {"same": 1, "sample_index": 2, "too": 1})
-    assert (store.get("a"), fingerprint(store.root)) == (old, before)
+    assert (fingerprint(store.root), store.get("a")) == (before, old)
 
 
 def test_overwriting_reuses_unchanged_members_and_leaves_old_maps_valid(store):

@@ -113,11 +113,13 @@ def test_older_than_goes_by_last_use_and_spares_what_is_open(store, travel):
     assert names(store) == ["a", held.name]
 
 
-def test_last_use_is_recorded_at_most_hourly_and_only_where_writable(store, travel):
+def test_last_use_is_committed_at_most_hourly_and_only_where_writable(store, travel):
     fill(store, "a")
-    before = fingerprint(store.root)
+    refs = store.refs()
     travel(3500)
     store.get("a")
+    before = fingerprint(store.root)
+    assert store.refs() == refs
     travel(200)
     casstore.Store(store.root, readonly=True).get("a")
     assert fingerprint(store.root) == before
@@ -130,6 +132,7 @@ def test_a_dry_run_changes_nothing_and_says_what_a_real_one_does(store):
     fill(store, "abc")
     store.publish("c", {"v": 1}, overwrite=True)
     store.get("a").view()
+    store.get("b")
     with running(
         "s = casstore.Store(sys.argv[1]).stage(); s.array('x', 999, 'u1'); print(); os._exit(0)",
         store.root,

@@ -37,13 +37,14 @@ def gathered(table: Table, staging: Staging, *, exact: bool = False) -> Manifest
     return manifest_of(Table(rows, packs, table.facts).select(...), sizes, staging)
 
 
-def batch_of(table: Table, source: Ref, staging: Staging, **more: object) -> Change:
+def batch_of(table: Table, source: Ref, staging: Staging, **more: Any) -> Change:
     """Stage a batch of just these rows of another, and return the change that publishes it."""
     manifest = gathered(table, staging, exact=True)
     stage_lacking(manifest, table, staging)
     staging.add_bytes(manifest.data)
-    shared = CallDescription(fields_of(source.text)).shared
-    described = shared.as_batch(manifest.id, recorded=False, **more)
+    call = CallDescription(fields_of(source.text))
+    more.setdefault("refreshed", call.refreshed)
+    described = call.shared.as_batch(manifest.id, recorded=False, **more)
     return Change(described.address(source.name), manifest)
 
 

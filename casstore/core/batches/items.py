@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import Corrupt, Miss
 from ...local.layout import MEMOS
-from ...model.calls import CallDescription, fields_of, mark_of
+from ...model.calls import CallDescription, fields_of, mark_of, refreshed_at
 from ...model.ids import ObjectId
 from ...model.records import RefKind
 from ...model.refs import Address, Ref
@@ -38,6 +38,9 @@ class Item(NamedTuple):
     @property
     def built(self) -> float:
         return float(self.batch_index.rows["built"][self.position])
+
+    def is_refreshed(self, since: float) -> bool:
+        return refreshed_at(self.batch) >= since and self.built >= int(since)
 
     def open(self, resolver: Resolver, address: Address, *, touch: bool = True) -> Artifact | Miss:
         from .reader import OpenItem
@@ -119,10 +122,10 @@ def batches_of(resolver: Resolver, name: str) -> list[Ref]:
 
 def earlier(resolver: Resolver, call: Address) -> Iterator[tuple[Ref, Item]]:
     """Yield this item's results under any code and other arguments, as refs, the newest first."""
-    from .table import index_at
-
     ours = CallDescription(fields_of(call.text))
     for batch in batches_of(resolver, call.name)[:_EXPLAINED]:
+        from .table import index_at  # with numpy, which a function that has no batch may not need
+
         if index := index_at(resolver, batch):
             theirs = CallDescription(fields_of(batch.text)).shared
             described = CallDescription({**ours.arguments, **theirs.fields})

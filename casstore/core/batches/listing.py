@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ...errors import Unavailable
-from ...model.calls import CallDescription, mark_of, supersessions
+from ...model.calls import CallDescription, mark_of, refreshed_at, supersessions
 from ...model.records import RefKind
 from ...model.refs import Ref
 from ..repository import Readable
@@ -64,8 +64,11 @@ def rank(ref: Ref) -> float:
     """Where several batches have an item, the lowest rank wins, so that all jobs agree.
 
     That is the first to have been committed. A batch that stands in for others has their winners,
-    and so comes before every batch that a worker has written.
+    and so comes before every batch that a worker has written. Before all these comes the latest
+    refresh.
     """
+    if refreshed := refreshed_at(ref):
+        return -refreshed
     return ref.created / 1e12 if _is_settled(ref) else ref.created
 
 

@@ -127,6 +127,9 @@ class Reader:
 class OpenItem(InMemory):
     """One item as an open artifact. Its packed members are in memory, and the rest in its batch."""
 
+    share = 1.0
+    """Its part of the work that its batch's provenance tells of."""
+
     def __init__(self, table: Table, row: tuple[Any, ...]) -> None:
         self._reader = reader = Reader(table)
         outline, packed, entries = reader.outline(row).manifest, {}, []
@@ -151,6 +154,7 @@ class OpenItem(InMemory):
 
         hold([index.packs[row.pack]])
         item = cls(table, row)
+        item.provenance, item.share = batch._opened.provenance, 1 / len(index.rows)
         hold([entry.id for entry in item.manifest.members if entry.id not in item.objects])
         return item
 

@@ -27,6 +27,7 @@ BY_STAT = "by stat"
 FOLDER = "folder"
 
 _MOST_PACKED = 1 << 28  # bytes of names
+_SAMPLE = 16  # names
 
 
 class Local(Dependency):
@@ -37,6 +38,13 @@ class Local(Dependency):
 
     def path(self, now: Answers) -> str:
         return str(absolute(now.project.absolute(self.subject)))
+
+    def inputs(self, answer: str, project: Project) -> list[str]:
+        """Return the paths or patterns, if any, without which the build could not be repeated."""
+        is_read = type(self) is FileContent or (
+            type(self) in (Glob, Listing) and not answer.startswith("0 ")
+        )
+        return [self.located(project).subject] * is_read
 
 
 class Existence(Local):
@@ -242,6 +250,12 @@ class Many(Local):
         except zlib.error:
             raise ValueError("its names are damaged") from None
         return folder, kind, os.fsdecode(data).split("\0")
+
+    def inputs(self, answer: str, project: Project) -> list[str]:
+        """A few stand for all."""
+        folder, kind, names = self.unpacked()
+        some = names[:: len(names) // _SAMPLE + 1] if kind == FileContent.kind else ()
+        return [os.path.join(project.absolute(folder), each) for each in some]
 
     def answer(self, now: Answers) -> str:
         folder, kind, names = self.unpacked()

@@ -95,7 +95,8 @@ class Draws:
     def facts(self, *, has_workers: bool) -> tuple[dict[str, str], set[str]]:
         """Return the answers, and what is unseen."""
         answers, said = {}, set()
-        is_alone = threading.active_count() == 1 and not self._is_interleaved
+        others = sum(each.name != "casstore-evict" for each in threading.enumerate()) - 1
+        is_alone = not others and not self._is_interleaved
         is_restoring = not _RESTORING.isdisjoint(self._mentions.names)
         for name, after in generators.states().items():
             before, may_draw = self._before.get(name), self._may_draw_from(name)

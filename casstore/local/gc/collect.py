@@ -28,14 +28,17 @@ _BATCH_OPEN_FILES, _SPARE_FILES = 64, 4
 _ORPHANS = "objects that nothing needs"
 
 
-def collect(store: LocalStore, policy: Policy, *, dry_run: bool) -> GcReport:
+def collect(
+    store: LocalStore, policy: Policy, *, dry_run: bool, timeout: float | None = None
+) -> GcReport:
+    """`timeout` is for the wait while another gc or a repair runs."""
     collection = _Collection(store, Tally(dry_run=dry_run), policy)
     if dry_run:
         audit.check_table(store.table, store.lock_timeout)
         collection.run(Planner(store, policy).plan())
         return collection.report()
     store.require_writable("collect garbage")
-    with store.locks.hold(GC_LOCK, "collecting garbage or repairing") as alone:
+    with store.locks.hold(GC_LOCK, "collecting garbage or repairing", timeout) as alone:
         audit.check_table(store.table, store.lock_timeout)
         _close_journal(store)
         while True:

@@ -127,6 +127,11 @@ def attestation_key(ref: Ref) -> bytes:
     return ATTESTATION + slot(ref.name, ref.key) + version
 
 
+def attestation_beside(txn: Txn, at: bytes, value: bytes) -> bytes | None:
+    """Return the attestation of the version in a row, unparsed, as a hit can afford to."""
+    return txn.get(ATTESTATION + at + value[:8] + value[72:80])
+
+
 def attestation(txn: Txn, ref: Ref) -> Attestation:
     value = txn.get(attestation_key(ref))
     if value is None:

@@ -38,6 +38,8 @@ class FetchedArtifact:
     `for_refs` says that they are about to get refs, and so become the store's own objects instead.
     """
 
+    provenance = b""
+
     path_of = None
 
     def __init__(

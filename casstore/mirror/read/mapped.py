@@ -51,6 +51,8 @@ class MappedArtifact:
     If the mirror is packed meanwhile, `fetched` opens the artifact again.
     """
 
+    provenance = b""
+
     path_of = remote = None
 
     def __init__(

@@ -1,0 +1,136 @@
+"""Chooses where a map's tasks run, and runs them on an executor or on threads."""
+
+import os
+import pickle
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from contextlib import closing
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Protocol
+
+from ..errors import InvalidInput
+from ..events import log
+from .calling import Pace, require_count, stopping
+from .forking import why_not_fork
+from .workers import BRIEF, Alone, Forked, Lost, Performer, WorkerPool
+
+_IN_A_FORK = 10.0  # seconds in a task; what the function loads in that fork ends with it
+
+
+class _Work(Protocol):
+    name: str
+    is_async: bool
+
+    @property
+    def pace(self) -> Pace: ...
+
+    def libraries(self) -> set[str]: ...
+
+
+def pool_for(
+    work: _Work,
+    perform: Callable[..., Any],
+    items: Any,
+    workers: int,
+    executor: futures.Executor | None,
+) -> Callable[[], WorkerPool]:
+    """Check the arguments, and return what starts the pool, since a map may need none."""
+    require_count("workers", workers, 1)
+    if not isinstance(executor, futures.Executor | None):
+        raise InvalidInput(f"{executor!r:.80} is not a concurrent.futures.Executor")
+    # An `async def` is cancelled on its own loop. Any other function is ended with its process.
+    performer = Performer(work.name, perform, None if work.is_async else work.pace.timeout)
+
+    def worker_pool() -> WorkerPool:
+        if executor is not None:
+            return OnExecutor(performer, executor, workers)
+        if work.is_async:
+            return InFlight(performer, workers)
+        if workers == 1 and not performer.timeout:
+            return Alone(performer, items)
+        if not (why := why_not_fork(work.libraries())):
+            return Forked(performer, items, workers)
+        if performer.timeout:
+            raise _no_timeout(why, "pass an executor")
+        log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
+        return Alone(performer, items)
+
+    return worker_pool
+
+
+def _no_timeout(why: str, advice: str) -> InvalidInput:
+    return InvalidInput(f"timeout needs a forked worker to end, and {why}", advice=advice)
+
+
+class OnExecutor:
+    """Runs the tasks on an executor, which stays the caller's."""
+
+    has_the_items = False
+
+    def __init__(self, work: Performer, executor: futures.Executor, workers: int) -> None:
+        self._work, self._executor, self._workers = work, executor, workers
+        self._tasks: dict[futures.Future[Any], Any] = {}
+        self.seconds = _IN_A_FORK if work.timeout else BRIEF
+
+    @property
+    def size(self) -> int:
+        return max(self._workers, getattr(self._executor, "_max_workers", os.cpu_count() or 1))
+
+    def submit(self, task: Any) -> None:
+        try:
+            future = self._submitted(partial(_performed, self._work, task))
+        except futures.BrokenExecutor as error:
+            (future := futures.Future()).set_exception(error)
+        self._tasks[future] = task
+
+    def _submitted(self, call: Callable[[], Any]) -> futures.Future[Any]:
+        return self._executor.submit(call)
+
+    def finished(self) -> tuple[Any, Any]:
+        future = futures.wait(self._tasks, return_when=futures.FIRST_COMPLETED).done.pop()
+        task = self._tasks.pop(future)
+        try:
+            return task, future.result()
+        except futures.BrokenExecutor as error:
+            return task, Lost(f"its worker died ({error})")
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InvalidInput(
+                f"the executor cannot send {self._work.name} to its workers ({error})",
+                advice="define it at the top of a module, or use workers=N",
+            ) from error
+
+    def close(self) -> None:
+        for future in self._tasks:
+            future.cancel()
+
+
+def _performed(work: Performer, task: Any) -> Any:
+    """An executor's worker is not ours to end, so a task with a timeout runs in a fork of it."""
+    if not work.timeout:
+        return work.perform(task, None, bool)
+    if why := why_not_fork(["torch"]):
+        raise _no_timeout(f"in the executor's worker, {why}", "start its workers otherwise")
+    with closing(Forked(work, None, 1)) as fork:
+        fork.submit(task)
+        return fork.finished()[1]
+
+
+class InFlight(OnExecutor):
+    """Keeps so many calls of an `async def` in flight. A thread of this process awaits each."""
+
+    def __init__(self, work: Performer, workers: int) -> None:
+        from .loop import shared
+
+        shared.require_another_thread()
+        super().__init__(work, futures.ThreadPoolExecutor(workers, "casstore-map"), workers)
+        self._stop = threading.Event()
+
+    def _submitted(self, call: Callable[[], Any]) -> futures.Future[Any]:
+        (context := copy_context()).run(stopping.set, self._stop)
+        return self._executor.submit(context.run, call)
+
+    def close(self) -> None:
+        self._stop.set()
+        self._executor.shutdown(cancel_futures=True)
