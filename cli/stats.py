@@ -1,14 +1,11 @@
 """`stats` shows what the cache has saved."""
 
-import shutil
-import sys
-
 import typer
 
 from casstore.model.units import format_duration, format_size
 
 from .context import Json, Prefix, commands, open_store
-from .output import emit, say, table
+from .output import emit, say, table, terminal_width
 
 app = commands()
 
@@ -40,9 +37,9 @@ def stats(context: typer.Context, prefix: Prefix = "", as_json: Json = False) ->
         )
         for each in found
     ]
-    if sys.stdout.isatty():
+    if width := terminal_width():
         taken = sum(max(map(len, column)) + 2 for column in list(zip(*rows, strict=True))[:-1])
-        room = max(_NARROWEST, shutil.get_terminal_size().columns - taken)
+        room = max(_NARROWEST, width - taken)
         rows = [(*row[:5], _cut(row[5], room)) for row in rows]
     table(rows, "<>>>><")
     say(f"{_signed(sum(each.seconds_saved for each in found))} saved in all")
