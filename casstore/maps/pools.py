@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import closing
@@ -17,6 +19,7 @@ from .forking import why_not_fork
 from .workers import BRIEF, Alone, Forked, Lost, Performer, WorkerPool
 
 _IN_A_FORK = 10.0  # seconds in a task; what the function loads in that fork ends with it
+_RECOUNT = 1.0  # seconds for which a cluster is taken to keep its size
 
 
 class _Work(Protocol):
@@ -45,7 +48,8 @@ def pool_for(
 
     def worker_pool() -> WorkerPool:
         if executor is not None:
-            return OnExecutor(performer, executor, workers)
+            is_dask = type(executor).__module__.startswith("distributed.")
+            return (OnDask if is_dask else OnExecutor)(performer, executor, workers)
         if work.is_async:
             return InFlight(performer, workers)
         if workers == 1 and not performer.timeout:
@@ -68,6 +72,7 @@ class OnExecutor:
     """Runs the tasks on an executor, which stays the caller's."""
 
     has_the_items = False
+    _deaths: tuple[type[Exception], ...] = (futures.BrokenExecutor,)
 
     def __init__(self, work: Performer, executor: futures.Executor, workers: int) -> None:
         self._work, self._executor, self._workers = work, executor, workers
@@ -93,7 +98,7 @@ class OnExecutor:
         task = self._tasks.pop(future)
         try:
             return task, future.result()
-        except futures.BrokenExecutor as error:
+        except self._deaths as error:
             return task, Lost(f"its worker died ({error})")
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise InvalidInput(
@@ -115,6 +120,26 @@ def _performed(work: Performer, task: Any) -> Any:
     with closing(Forked(work, None, 1)) as fork:
         fork.submit(task)
         return fork.finished()[1]
+
+
+class OnDask(OnExecutor):
+    """Runs the tasks through `client.get_executor()`, which does not say how large it is."""
+
+    def __init__(self, work: Performer, executor: Any, workers: int) -> None:
+        super().__init__(work, executor, workers)
+        self._client, self._deaths = executor._client, (sys.modules["distributed"].KilledWorker,)
+        self._threads, self._counted = 0, -_RECOUNT
+
+    @property
+    def size(self) -> int:
+        """One more than fit, so that an adaptive cluster sees the demand."""
+        if time.monotonic() - self._counted >= _RECOUNT:
+            self._threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+        return max(self._workers, self._threads + 1)
+
+    def _submitted(self, call: Callable[[], Any]) -> futures.Future[Any]:
+        """Dask would hash a pure task, and answer a second try with the first one's outcome."""
+        return self._executor.submit(call, pure=False)  # type: ignore[call-arg]
 
 
 class InFlight(OnExecutor):
