@@ -4,6 +4,7 @@ Nothing here imports one. Where a rule no longer fits its library, the call miss
 """
 
 import gc
+import inspect
 import io
 import logging
 import os
@@ -349,6 +350,23 @@ def resolved_config(config: Any) -> Any:
             item = config[key]
             plain[key] = resolved_config(item) if omegaconf.OmegaConf.is_config(item) else item
     return plain
+
+
+MODE = "training"
+
+
+def is_an_encoder(kind: type) -> bool:
+    """Such a model is loaded partly in training mode, and each `encode` calls `eval` first."""
+    return package_of(kind.__module__) == "sentence_transformers"
+
+
+@lru_cache(maxsize=1024)
+def reads_its_mode(kind: type) -> bool:
+    """Say whether a module of torch's behaves otherwise in training mode, as dropout does."""
+    bases = (base for base in kind.__mro__ if base.__module__ != "torch.nn.modules.module")
+    members = (each for base in bases for each in vars(base).values())
+    functions = (inspect.unwrap(each) for each in members if inspect.isfunction(each))
+    return any(MODE in each.__code__.co_names for each in functions if inspect.isfunction(each))
 
 
 def tokenizer_state(value: Any) -> dict[str, Any] | None:

@@ -91,7 +91,7 @@ class Values:
         self.are_arguments = self.may_change = False
         self._field: str | None = None
         self._parents: list[int] = []
-        self._is_in_library = self._is_hidden = False
+        self._is_in_library = self._is_hidden = self._is_in_encoder = False
         self._known: dict[int, tuple[Any, str]] = {}
 
     def copy(self) -> "Values":
@@ -123,7 +123,7 @@ class Values:
         if not skip and id(value) in self._known:
             return self._known[id(value)][1]
         self._parents.append(id(value))
-        outside = self._is_in_library, self._is_hidden
+        outside = self._is_in_library, self._is_hidden, self._is_in_encoder
         try:
             text = self._compound(value, kind, skip or {})
         except Exception as error:  # it may have run any of the value's own code
@@ -131,7 +131,7 @@ class Values:
                 raise
             text = self._undescribed(kind, error)
         finally:
-            self._is_in_library, self._is_hidden = outside
+            self._is_in_library, self._is_hidden, self._is_in_encoder = outside
             self._parents.pop()
         if len(text) > _LONGEST or len(self._parents) == _DEEPEST:
             text = hashed(text)
@@ -477,6 +477,9 @@ class Values:
         state = self._state(value)
         if not self.is_ours(kind):
             self._enter(kind.__module__, is_callable=callable(value))
+            self._is_in_encoder |= known.is_an_encoder(kind)
+            if self._is_in_encoder and not known.reads_its_mode(kind):
+                state = {name: each for name, each in state.items() if name != known.MODE}
         for name, item in state.items():
             if skip.get(name, MISSING) is None:
                 continue
