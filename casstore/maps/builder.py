@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -44,11 +44,26 @@ class Family:
     end: bytes
 
 
+@dataclass
+class Checks:
+    """When a process is next to see whether the items have changed a global or an argument.
+
+    That hashes them, be they a whole model, so it gets a fiftieth of the time at most.
+    """
+
+    due: float = 0.0
+    seconds: float = 0.0
+    """What the last check took."""
+    unchecked: list[Dependencies] = field(default_factory=list)
+    """The facts of the items since then."""
+
+
 class Source(Protocol):
     """What a builder needs of `Calls`."""
 
     now: Moment
     caller: Caller
+    checks: Checks
     generators: dict[str, str]
     vouchers: Vouchers
 
@@ -90,9 +105,8 @@ class Builder:
         self._watch: Watch | None = None
         self._family: Family | None = None
         self._facts, self._signature, self._is_barred = "", object(), False
-        self._unchecked: list[Dependencies] = []
         self._classes: Classes = {}
-        self._next_check = 0.0
+        self._checks = calls.checks
 
     def build(self, items: Sequence[Any], keys: Sequence[bytes]) -> list[Built]:
         families, values = zip(*map(self._described, items, keys), strict=True)
@@ -113,7 +127,7 @@ class Builder:
             traced = self._facts_of(watch, made)
         except Exception:
             with suppress(Error):  # what a failed item has loaded, later ones use
-                self._next_check = 0
+                self._checks.due = 0
                 traced = self._conclude(watch, holds_paths=False)
                 self._end()
                 self._calls.failed(traced)
@@ -150,7 +164,7 @@ class Builder:
     def _facts_of(self, watch: Watch, made: list[_Made]) -> Dependencies | None:
         """Return the facts of a batch, or None if they are those of the one before."""
         _, _, paths, pickles, changed = map(any, zip(*made, strict=True))
-        is_due = time.monotonic() >= self._next_check  # a changed variable raises no event
+        is_due = time.monotonic() >= self._checks.due  # a changed variable raises no event
         if watch.signature == self._signature and not (is_due or paths or pickles or changed):
             return None
         traced = self._conclude(watch, paths)
@@ -191,19 +205,19 @@ class Builder:
 
     @uninterrupted
     def _conclude(self, watch: Watch, holds_paths: bool) -> Dependencies:
-        began = time.monotonic()
+        began, checks = time.monotonic(), self._checks
         watch.check_sources()
-        is_due = began >= self._next_check or watch.may_have_filled
-        after = self._calls.now.next() if is_due else None
-        self._unchecked.append(traced := watch.facts(after, holds_paths=holds_paths))
+        is_due = began >= checks.due
+        after = self._calls.now.next() if is_due or watch.may_have_filled else None
+        checks.unchecked.append(traced := watch.facts(after, holds_paths=holds_paths))
         self._calls.now = after or self._calls.now
         if self._family:
             self._family.call.note_facts(self._recorder, traced)
-        if began >= self._next_check:
-            self._calls.inherit(self._unchecked, watch)
-            self._unchecked.clear()
-            # That hashes globals and other arguments, for a fiftieth of the time at most.
-            self._next_check = began + 50 * (time.monotonic() - began)
+        if is_due:
+            earlier, checks.unchecked = checks.unchecked, []
+            self._calls.inherit(earlier, watch)
+            checks.seconds = time.monotonic() - began
+            checks.due = began + 50 * checks.seconds
         traced = self._calls.with_inherited(traced)
         self._facts, self._signature = traced.text, watch.signature
         if self._family:

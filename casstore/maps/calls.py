@@ -41,7 +41,7 @@ from ..model.file import File
 from ..model.refs import KEY_PREFIX
 from ..posix.interrupts import uninterrupted
 from . import effects
-from .builder import Builder, Family
+from .builder import Builder, Checks, Family
 from .calling import Caller, Pace
 from .work import Build
 
@@ -77,7 +77,7 @@ class Calls:
         self._facts: list[str] = []
         self._failed: list[Dependencies] = []
         """The facts of the items that have failed in this process."""
-        self._refusals = 0
+        self._refusals, self.checks = 0, Checks()
         self.now = Moment(self._function.program, self.resolver.memos())
         """The values that the items' builds name. A builder renews it now and then."""
         self._without_item: Key | None = None
@@ -88,6 +88,10 @@ class Calls:
     def settings(self) -> Settings:
         settings: Settings = self._cached._store._settings
         return settings
+
+    @property
+    def setup_seconds(self) -> float:
+        return 2 * self.checks.seconds  # it hashes what the items name before the first, and after
 
     def call(self, item: Any) -> Call:
         """An item of a batched map is keyed as a batch of one."""

@@ -48,7 +48,7 @@ _MOST_FACTS = 20_000  # of a whole run; one that has more is always checked item
 class _Commands:
     """An item is keyed by its file's content and by its path, which the command can see."""
 
-    is_async, pace = False, Pace()
+    is_async, pace, setup_seconds = False, Pace(), 0.0
 
     def __init__(self, run: Run) -> None:
         self.resolver, self.settings, self._command = (

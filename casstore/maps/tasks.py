@@ -78,7 +78,7 @@ class _Job(NamedTuple):
 def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object]) -> Report:
     """`starting` hears each batch's position, so that the death of a worker can be blamed on it."""
     report, began = Report(), time.monotonic()
-    if not work.families:  # it has just been unpickled
+    if is_unpickled := not work.families:
         work.key_of(next(iter(task.groups[0].items or ())))
     keys = np.sort(np.concatenate([group.keys for group in task.groups]))
     index = Index(work, keys, task.attempt)
@@ -86,7 +86,8 @@ def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object
     index.bookmarks.update(task.bookmarks)
     recorder, started, seconds = ProvenanceRecorder(), 0.0, 0.0
 
-    def has_lasted(limit: float) -> bool:
+    def has_lasted(times: int) -> bool:
+        limit = times * max(task.seconds, 10 * work.setup_seconds * is_unpickled)
         return time.monotonic() - began > limit and bool(report.built or report.failed)
 
     def run(batch: list[_Job]) -> list[Built]:
@@ -108,7 +109,7 @@ def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object
     ):
         report.batches, report.refused = writer.committed, writer.refused
         for number, group in enumerate(task.groups):
-            if has_lasted(task.seconds):
+            if has_lasted(1):
                 break
             report.done += 1
             if not _take(locks, work, group, index, task):
@@ -118,7 +119,7 @@ def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object
             is_due = ~index.has(np.searchsorted(keys, group.keys)) | group.insists
             jobs = list(compress(map(_Job, group.positions, given, group.keys.tolist()), is_due))
             while jobs:
-                if has_lasted(4 * task.seconds):
+                if has_lasted(4):
                     report.done -= 1  # so that the progress shows, and Ctrl-C need not wait
                     break
                 size = 1 if group.singly else work.pace.batch_size or 1

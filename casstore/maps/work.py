@@ -56,6 +56,10 @@ class Work(Protocol):
     def pace(self) -> Pace: ...
 
     @property
+    def setup_seconds(self) -> float:
+        """What a worker that has just been sent this spends on it, besides building."""
+
+    @property
     def max_age(self) -> float | None: ...
 
     @property
