@@ -12,6 +12,7 @@ from . import (
     calls,
     deltas,
     edits,
+    embeddings,
     files,
     large,
     many,
@@ -45,7 +46,7 @@ CASES = {
         *(many.forks, many.misses, many.questions, scale.scale),
         *(calls.hits, calls.miss, cached.helpers, cached.build, edits.edits),
         *(projects.projects, world.world, world.watching, world.pipeline),
-        *(models.models, models.passing),
+        *(models.models, models.passing, embeddings.embeddings, embeddings.counting),
         *(maps.items, maps.shards, maps.history, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
     )

@@ -97,9 +97,7 @@ def test_each_builds_only_the_files_that_are_new_changed_or_failed(cli, tmp_path
     assert built() == ["raw/c.txt"]
     assert (cli(*command), built(), len(cli.json("ls"))) == (str(folder), [], 1)
     (raw / "a.txt").write_text("4444")
-    assert "what that reads (raw/a.txt)" in cli.error(
-        3, *command[:4], "--no-build", *command[4:]
-    )
+    assert "what that reads (raw/a.txt)" in cli.error(3, *command[:4], "--no-build", *command[4:])
     assert (pathlib.Path(cli(*command)) / "a.txt/size").read_text().strip() == "4"
     assert built() == ["raw/a.txt"]
 
