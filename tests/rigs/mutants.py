@@ -352,7 +352,7 @@ MUTANTS = [
            "mirror/chunks/cutting.py", "def content_of", " if self.has(content) else None", ""),
     Mutant("chunks: the whole is not checked",
            mirror("hostile_chunks", "a_recipe_of_another_object_is_caught_by_the_id"),
-           "mirror/read/download.py", "def _assemble", "hash_file(path)[0] != id", "False"),
+           "mirror/read/download.py", "def _assemble", "file.id != id", "False"),
     Mutant("chunks: a frame may hold any size", FORGERIES,
            "mirror/chunks/frames.py", "def decode", "(body) <= limit:", "(body):"),
     Mutant("chunks: a frame may be of any length", FORGERIES,

@@ -91,6 +91,8 @@ class Memos:
 class KnownPages(dict[str, Buffer]):
     """A keeper that has some pages of recipes, and takes nothing more."""
 
+    keeps = False
+
     def keep(self, fetched: Mapping[str, Buffer]) -> None:
         return None
 
@@ -106,7 +108,8 @@ class Nearby:
     """This has the chunks of one object that are on this host. With `keeps`, it takes more."""
 
     def __init__(self, store: LocalStore, *, keeps: bool) -> None:
-        self._store, self._cache, self._keeps = store, Cache(store), keeps
+        self._store, self._cache, self.keeps = store, Cache(store), keeps
+        self._has_cache = keeps or os.path.isdir(self._cache.objects.folder)
         self._samples: Sequence[str] = ()
         self._similar: _Similar | None = None  # found when first needed
 
@@ -115,7 +118,7 @@ class Nearby:
         self._samples, self._similar = head.samples, None
 
     def get(self, key: str) -> Buffer | None:
-        if (kept := self._cache.chunk(key)) is not None:
+        if self._has_cache and (kept := self._cache.chunk(key)) is not None:
             return kept
         similar = self._similar = self._similar or self._find_similar()
         if key not in similar.chunks:
@@ -126,7 +129,7 @@ class Nearby:
         return None
 
     def keep(self, fetched: Mapping[str, Buffer]) -> None:
-        if self._keeps:
+        if self.keeps:
             self._cache.keep_chunks(fetched)
 
     def has_any(self, chunks: Iterable[Chunk]) -> bool:

@@ -26,6 +26,9 @@ _SLAB = 1 << 30  # the pieces of so many bytes take 9 MiB
 class Keeper(Protocol):
     """A keeper has bytes that need not be fetched. What it gives is checked, so it may be wrong."""
 
+    keeps: bool
+    """Whether it takes more. If not, what was fetched need not be held on to for it."""
+
     def get(self, key: str, /) -> Buffer | None: ...
 
     def keep(self, fetched: Mapping[str, Buffer]) -> None: ...
@@ -131,7 +134,7 @@ def gather(
         fetched: dict[str, Buffer] = {}
         for piece, content in ranges.read(backend, run):
             spread(piece.chunk.id, content)
-            if keeper:
+            if keeper and keeper.keeps:
                 fetched[piece.chunk.id] = content
         if keeper:
             keeper.keep(fetched)

@@ -7,12 +7,11 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from functools import partial
 
 from ... import events
 from ...errors import Corrupt
 from ...local.cache import Cache, on_disk
-from ...local.hashing import LARGE, hash_file
+from ...local.hashing import LARGE
 from ...local.layout import DOWNLOADS
 from ...local.staging import Staging
 from ...local.store import LocalStore
@@ -28,6 +27,10 @@ from ..chunks.cutting import Buffer, Chunk
 from ..chunks.nearby import Nearby
 from ..chunks.reading import Recipe, gather, only_piece, wrong_recipe
 from ..object_record import ObjectRecord
+from .assembly import Assembly
+
+_DIRECT = 256 << 20
+"""A pull writes an object of this size past the page cache, from which it would push much else."""
 
 
 def downloads_folder(store: LocalStore) -> str:
@@ -183,21 +186,27 @@ class Downloader:
         size, travelled = recipe.head.size, 0
         fd, have = self._open(path, id, size)
 
+        # What is fetched for the cache is about to be read, and so belongs in memory.
+        is_direct = self._store.durable and not (self._to_cache or have) and size >= _DIRECT
+        file = Assembly(fd, size, durable=self._store.durable, direct=path if is_direct else None)
+
+        def write(chunk: Chunk, data: Buffer, *, is_in_file: bool = False) -> None:
+            file.add(chunk.start, data, is_in_file=is_in_file)
+            events.advance(chunk.size)
+
         def is_written(chunk: Chunk) -> bool:
             data = os.pread(fd, chunk.size, chunk.start) if chunk.start < have else b""
-            found = chunk.content_of(data) is not None
-            events.advance(chunk.size if found else 0)
+            if found := chunk.content_of(data) is not None:
+                write(chunk, data, is_in_file=True)
             return found
 
-        with disk.closing(fd):
+        with disk.closing(fd), closing(file):
             for slab in recipe.slabs():
                 lacking = [piece for piece in slab if not is_written(piece.chunk)]
-                write = partial(_write_chunk, fd, self._store.durable)
                 travelled += gather(self._backend, lacking, write, near, parallel=parallel)
-            with events.silenced():
-                if hash_file(path)[0] != id:
-                    os.unlink(path)
-                    raise wrong_recipe(self._backend, id)
+            if file.id != id:
+                os.unlink(path)
+                raise wrong_recipe(self._backend, id)
             self._finish(staging, id, size, path, fd)
             self.spared[id] = size - travelled
 
@@ -233,16 +242,6 @@ class Downloader:
             except FileNotFoundError:
                 return None
             return writer.finish()
-
-
-_WRITE_BACK = 8 << 20
-
-
-def _write_chunk(fd: int, durable: bool, chunk: Chunk, data: Buffer) -> None:
-    disk.write_at(fd, data, chunk.start)
-    if durable and chunk.start // _WRITE_BACK < (stride := chunk.end // _WRITE_BACK):
-        disk.start_writeback(fd, (stride - 1) * _WRITE_BACK, _WRITE_BACK)
-    events.advance(chunk.size)
 
 
 def _resumable(store: LocalStore, id: ObjectId) -> int:
