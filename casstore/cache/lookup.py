@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from ..core.artifact import Artifact
 from ..core.batches.items import Item, items_of, short_key
+from ..core.moment import one_moment
 from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..deps import unseen
@@ -79,9 +80,12 @@ class Lookup:
         """Look at home first, so that a hit there needs no mirror."""
         resolver = self._resolver
         with storage_errors("look up a ref"):
-            if resolver.mirrors and isinstance(found := self._find_in(resolver.alone()), Hit):
+            if not resolver.mirrors:
+                return self._find_in(resolver)
+            if isinstance(found := self._find_in(resolver.alone()), Hit):
                 return found
-            return self._find_in(resolver)
+            with one_moment():
+                return self._find_in(resolver)
 
     def rivals(self, facts: str) -> list[Address]:
         """Return the call's refs at home whose facts hold, and are not these."""

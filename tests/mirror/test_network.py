@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import logging
 import os
+import threading
 import time
 
 import pytest
@@ -314,3 +315,33 @@ def test_a_cold_look_up_among_a_million_refs_takes_six_requests(store, host, ngi
     print(f"{proxy.requests} requests, {proxy.bytes_down} bytes")
     assert proxy.requests <= 6
     assert proxy.bytes_down <= 1 << 20
+
+
+def doubled(n):
+    return 2 * n
+
+
+def test_a_first_hit_through_a_bucket_takes_four_round_trips(host, bucket, proxy_for):
+    """They are for the hint; its checks, with the roots; the manifest; and the result."""
+    host(push_to=bucket.url).cached(doubled)(b"x" * 9999)
+    index = Index(bucket.url)
+    index.heads.leave_hint(index.head())  # in Cloud Storage it may have been left behind
+    proxy, together = proxy_for(bucket), threading.Barrier(5, timeout=60)
+
+    def hold(exchange):
+        if any(exchange is each for each in proxy.log[1:6]):
+            together.wait()
+
+    proxy.rule = hold
+    assert host(mirrors=[bucket.url], no_build=True).cached(doubled)(b"x" * 9999) == b"x" * 19998
+    assert proxy.requests == 8 and not together.broken
+
+
+def test_each_look_up_of_a_cached_call_sees_the_newest_push(host, bucket):
+    cached = host(mirrors=[bucket.url], no_build=True).cached(doubled)
+    casstore.Mirror(bucket.url).create()
+    for n in range(3):
+        with pytest.raises(casstore.Miss):
+            cached(n)
+        host(push_to=bucket.url).cached(doubled)(n)
+        assert cached(n) == 2 * n

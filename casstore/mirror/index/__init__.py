@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from ...core.moment import state_of
 from ...errors import NO_ROOM, Corrupt, Error, Unavailable
 from ...events import log
 from ...model import jsonvalue
@@ -102,7 +104,7 @@ class Index:
         raise Corrupt(f"in the mirror {self.location}, {head.flaw()}", advice=blobs.REPAIR)
 
     def find_head(self, *, for_reading: bool = False) -> Head:
-        head = self.heads.find(for_reading=for_reading)
+        head = self.heads.find(for_reading=for_reading, read_ahead=self._read_ahead)
         if head.withdrawn:  # the mirror may be another one now, so all that we knew of it is void
             self.trees, self._created = btree.Trees(self.backend), False
         self._found = head
@@ -115,6 +117,10 @@ class Index:
             if is_untold and self.heads.last_orphaned() and not self.heads.last_listed():
                 self.warn(_NO_GENERATION)
         return head
+
+    def _read_ahead(self, root: btree.Pointer | None) -> None:
+        with suppress(Corrupt):  # the hint that named it may be wrong
+            _ = root and self.trees.node(root)
 
     def warn(self, flaw: str) -> None:
         if flaw not in self._warned:
@@ -147,7 +153,8 @@ class Index:
 
     def reading(self, read: Callable[[Generation], T], head: Generation | None = None) -> T:
         """This is `consistently` for a caller that writes nothing, and can do with a salvage."""
-        head, salvaged = head or self.head(for_reading=True), None
+        find, salvaged = partial(self.head, for_reading=True), None
+        head = head or (find() if self.backend.folder else state_of(self, find))
         while True:
             try:
                 return self.consistently(read, head, for_reading=True)

@@ -7,17 +7,23 @@ may lie before a gap, so it ends with a listing of the names that follow.
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from ...errors import Corrupt, Error, ReadOnly, Unavailable
 from ...model.ids import object_id
+from ...posix import threads
 from .. import blobs
 from ..backends.retries import Retrying
 from .generation import FOLDER, MAX_BYTES, Generation, file_of
 
 HINT = "latest"
 """This file is a copy of a recent generation. It may be wrong or missing, so it is checked."""
+
+ReadAhead = Callable[[str | None], object]
+"""This reads the root of a tree, which a reader is about to want."""
 
 _MOST_DAMAGED = 8  # a server that answers every name with garbage must not be probed for ever
 
@@ -76,14 +82,20 @@ class Heads:
         self.known = Generation()
         self._unhinted: Head | None = None  # kept, since finding it lists every file
 
-    def find(self, *, for_reading: bool = False) -> Head:
+    def find(self, *, for_reading: bool = False, read_ahead: ReadAhead = bool) -> Head:
         """Find the head.
 
         A reader is spared requests: it believes a hint that it has seen before, or gets by HTTP,
         and it looks past each head only once.
         """
         known, hint = self.known, self._hint()
-        is_believed = for_reading and (hint == known or self._backend.location.startswith("http"))
+        is_on_the_web = self._backend.location.startswith("http")
+        is_in_a_bucket = not (is_on_the_web or self._backend.folder)
+        is_news = for_reading and is_in_a_bucket and hint.number > known.number
+        if is_news and (found := self._checked_at_once(hint, read_ahead)):
+            self.known, self._unhinted = found.generation, None
+            return found
+        is_believed = for_reading and (hint == known or is_on_the_web)
         starts = [hint, *([known] if known != hint else [])]
         withdrawn = 0
         for start in sorted(starts, key=lambda each: -each.number):
@@ -112,15 +124,40 @@ class Heads:
             self._unhinted = None
         return head._replace(withdrawn=withdrawn)
 
+    def _checked_at_once(self, hint: Generation, read_ahead: ReadAhead) -> Head | None:
+        """Make all of a new hint's checks in one round trip. Return None if its file differs."""
+
+        def successor() -> int:
+            with suppress(_Damaged):
+                if not self._probe(hint.number + 1):
+                    return 0
+            return hint.number + 1
+
+        checks: list[Callable[[], Any]] = [
+            partial(self.stored, hint.number),
+            successor,
+            partial(self._last_after, hint.number),
+            *(partial(read_ahead, root) for root in (hint.refs, hint.objects)),
+        ]
+        stored, probed, listed, *_ = threads.every(lambda check: check(), checks)
+        if stored != hint:
+            return None
+        last = max(probed, listed or 0)
+        return self._at(last, hint) if last else Head(hint)
+
     def _past_gaps(self, head: Head, *, probe: bool) -> Head:
         """Go on to the last generation that is listed. Without a listing, `probe` one further."""
         number = max(head.generation.number, head.damaged)
-        try:
-            later = self._backend.list(FOLDER, after=file_of(number))
-            last = max((number_in(file.name) for file in later), default=0)
-        except (Error, FileNotFoundError):
+        if (last := self._last_after(number)) is None:
             last = number + 2 if probe and self.stored(number + 2) else 0
         return self._at(last, head.generation) if last else head
+
+    def _last_after(self, number: int) -> int | None:
+        """Return the last later generation that is listed, 0 for none, or None with no listing."""
+        with suppress(Error, FileNotFoundError):
+            later = self._backend.list(FOLDER, after=file_of(number))
+            return max((number_in(file.name) for file in later), default=0)
+        return None
 
     def _at(self, listed: int, least: Generation) -> Head:
         """Find the head, given the number of a generation whose file is there."""
