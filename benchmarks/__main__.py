@@ -15,6 +15,7 @@ from . import (
     embeddings,
     files,
     large,
+    latency,
     many,
     maps,
     models,
@@ -49,6 +50,7 @@ CASES = {
         *(models.models, models.passing, embeddings.embeddings, embeddings.counting),
         *(maps.items, maps.shards, maps.history, maps.jobs, maps.million),
         *(deltas.deltas, transfers.partial, transfers.bulk, transfers.smallfiles),
+        latency.firsthit,
     )
 }
 

@@ -33,6 +33,7 @@ HEADLINES = (
     ("Ingest 20,000 files of 4 KiB, durably", "time against cp -r + sync -f"),
     ("Push 1 GiB of random bytes to MinIO", "time against s5cmd"),
     ("Pull 1 GiB of random bytes from MinIO", "time against s5cmd"),
+    ("Pull 1 GiB of random bytes from MinIO", "time against s5cmd + sync"),
     ("Push 20,000 files of 4 KiB to MinIO", "time against s5cmd"),
     ("Pull 20,000 files of 4 KiB from MinIO", "time against s5cmd"),
     ("Look-up among 1,000,000 refs", "time against 1,000 refs"),

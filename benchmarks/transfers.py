@@ -178,7 +178,7 @@ def bulk(scratch: Path) -> list[Result]:
     writer, out = scratch / "writer", scratch / "out"
     file = casstore.Store(writer).publish("a", {"x": _random_bytes(int(2**30 * SCALE))}).path("x")
     mirror, copy = "s3://casstore/mirror", "s3://casstore/copy"
-    targets, results = Targets({"s5cmd": 1.3, SYNCED: None}), []
+    of_push, of_pull, results = Targets({"s5cmd": 1.3}), Targets({SYNCED: 1.3, "s5cmd": None}), []
     pushes = {
         OURS: lambda endpoint: program(PUSH, writer, mirror, endpoint=endpoint),
         "s5cmd": lambda endpoint: _s5cmd(file, copy, endpoint),
@@ -214,7 +214,7 @@ def bulk(scratch: Path) -> list[Result]:
                 os.sync()
 
             timings = race(_contenders(link, pushes, new_server), link.rounds, warm=False)
-        results.append(targets.result("Push 1 GiB of random bytes to MinIO", link, timings))
+        results.append(of_push.result("Push 1 GiB of random bytes to MinIO", link, timings))
     with minio(scratch) as server:
         create(mirror, packed=True, endpoint=server.endpoint)
         for push in pushes.values():
@@ -223,10 +223,29 @@ def bulk(scratch: Path) -> list[Result]:
         for link in links():
             with link.to(server.endpoint):
                 timings = race(_contenders(link, pulls, check_and_empty), link.rounds, warm=False)
-            results.append(targets.result("Pull 1 GiB of random bytes from MinIO", link, timings))
+            results.append(of_pull.result("Pull 1 GiB of random bytes from MinIO", link, timings))
         check_and_empty()
+        results.append(
+            _first_reads(out, {name: pulls[name] for name in (OURS, SYNCED)}, server.endpoint)
+        )
     emptied(scratch)
     return results
+
+
+def _first_reads(out: Path, pulls: Runs, endpoint: str) -> Result:
+    """A large pull leaves its file out of the page cache, where s5cmd leaves its own in it."""
+    pulled: list[Path] = []
+
+    def pull(name: str) -> None:
+        emptied(out)
+        pulls[name](endpoint)
+        pulled.append(casstore.Store(out).get("a").path("x") if name == OURS else out / "a")
+
+    def read() -> Spawned:
+        return spawn(["cat", pulled[-1]])
+
+    timings = race([Contender(n, read, functools.partial(pull, n)) for n in pulls], 3, warm=False)
+    return Result("First read of 1 GiB after its pull", timings, [ratio(timings, SYNCED)])
 
 
 def _contenders(
