@@ -114,7 +114,8 @@ def test_a_keys_validity_is_judged_at_the_time_of_signing(
     now = time.time
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: now() - 86400)
-        signature = host(push_to=tmp_path / "m", sign_with=alice.path).publish("a", {}).signature
+        host(push_to=tmp_path / "m", sign_with=alice.path).publish("a", {})
+    signature = host(mirrors=[tmp_path / "m"]).get("a").signature  # the store's own is a later one
     assert signature.time < now() - 80000
     limit = stamp(signature.time + seconds)
     allowed.write_text(f'alice@team valid-{option}="{limit}" {alice.public}\n')
