@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
-from ..errors import Error
+from ..errors import Error, Unavailable
 from ..posix.threads import THREADS
 from ..version import USER_AGENT
 from . import logins, timeouts
@@ -73,9 +73,15 @@ def _new_pool(route: Route) -> urllib3.PoolManager:
 
 
 def _new_context(bundle: str | None) -> ssl.SSLContext:
-    if bundle and os.path.isdir(bundle):
-        return ssl.create_default_context(capath=bundle)
-    return ssl.create_default_context(cafile=bundle)
+    try:
+        if bundle and os.path.isdir(bundle):
+            return ssl.create_default_context(capath=bundle)
+        return ssl.create_default_context(cafile=bundle)
+    except OSError as error:  # which must not pass for the server's word that a file is missing
+        raise Unavailable(
+            f"cannot read the certificate authorities in {bundle}: {error.strerror}",
+            advice="check AWS_CA_BUNDLE and REQUESTS_CA_BUNDLE",
+        ) from None
 
 
 _pools = Clients(_new_pool)

@@ -6,7 +6,6 @@ import gzip
 import logging
 import os
 import pickle
-import subprocess
 import time
 from urllib.parse import urlsplit
 
@@ -18,7 +17,6 @@ from casstore.mirror.backends import retries
 from casstore.transport import logins, patience, timeouts
 from tests.support import servers
 from tests.support.loopback import LoopbackServer
-from tests.support.needs import need_program
 from tests.support.proxy import Fault, Reply
 
 pytestmark = pytest.mark.server
@@ -61,16 +59,6 @@ def asked_range(exchange, size):
 
 
 # Connections
-
-
-@pytest.fixture
-def tls(tmp_path):
-    """A key, and a certificate for this machine."""
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([need_program("openssl"), *request.split(), *names], check=True)
-    return key, certificate
 
 
 def test_a_redirect_from_https_to_http_is_refused(host, served, tmp_path, monkeypatch, tls):

@@ -1,6 +1,7 @@
 """The support code as pytest fixtures."""
 
 import contextlib
+import subprocess
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from . import azurite, servers, users
 from .cloud_storage import CloudStorage, GcsPrefix
-from .needs import need_isolation
+from .needs import need_isolation, need_program
 from .proxy import FaultyProxy
 from .webhdfs import WebHdfs
 
@@ -33,6 +34,16 @@ def nginx(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     with servers.nginx(folder) as url:
         yield ServedFolder(folder, url)
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A key, and a certificate for this machine."""
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([need_program("openssl"), *request.split(), *names], check=True)
+    return key, certificate
 
 
 @pytest.fixture(scope="session")

@@ -64,6 +64,24 @@ def test_a_profile_gives_the_keys_and_the_endpoint(s3, config, monkeypatch, roun
         round_trip(s3.url)
 
 
+def test_a_profile_assumes_its_role(s3, s3_proxy, config, monkeypatch, round_trip):
+    config.write_text(
+        "[default]\nrole_arn = arn:aws:iam::123456789012:role/pusher\nsource_profile = user\n"
+        f"[profile user]\naws_access_key_id = {servers.ACCESS_KEY}\n"
+        f"aws_secret_access_key = {servers.SECRET_KEY}\n"
+    )
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", s3.server.endpoint)
+    assert round_trip(s3.url)
+    assert all(each.headers["X-Amz-Security-Token"] for each in s3_proxy.log)
+
+
+def test_without_a_region_requests_are_signed_for_the_first(s3, s3_proxy, monkeypatch, round_trip):
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name)
+    assert round_trip(s3.url)
+    assert all("/us-east-1/s3/" in each.headers["Authorization"] for each in s3_proxy.log)
+
+
 def test_keys_that_are_about_to_end_are_renewed(s3, log_in, round_trip):
     log_in(300, "of-another-session")
     with pytest.raises(casstore.Unavailable, match="SignatureDoesNotMatch"):

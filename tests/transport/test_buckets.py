@@ -14,6 +14,7 @@ from casstore.transport import patience
 from casstore.transport.buckets import open_bucket
 from casstore.transport.buckets.base import Listing
 from casstore.transport.failures import Transient
+from tests.support import servers
 from tests.support.proxy import Fault, Reply
 
 pytestmark = pytest.mark.server
@@ -173,6 +174,29 @@ def test_a_bucket_that_does_not_exist_is_named(bucket, store):
         store.pull(f"{scheme}://no-such-bucket/m")
     with pytest.raises(casstore.InvalidInput, match="must name a bucket"):
         store.pull(f"{scheme}:///m")
+
+
+def test_a_bucket_is_reached_by_tls_only_with_its_authority(bucket, tls, tmp_path, monkeypatch):
+    (key, certificate), (port,) = tls, servers.free_ports(1)
+    plain = urllib.parse.urlsplit(bucket.server.endpoint)
+    directives = f"""
+        listen 127.0.0.1:{port} ssl; ssl_certificate {certificate}; ssl_certificate_key {key};
+        location / {{ proxy_pass http://{plain.netloc}; proxy_set_header Host $http_host; }}
+    """
+    for name, value in bucket.leading_to(f"https://127.0.0.1:{port}{plain.path}").items():
+        monkeypatch.setenv(name, value)
+    for name in ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    variable = "AWS_CA_BUNDLE" if bucket.url.startswith("s3:") else "REQUESTS_CA_BUNDLE"
+    backend, data = open_backend(bucket.url), os.urandom(300_000)
+    with servers.nginx(tmp_path, directives):
+        with pytest.raises(casstore.Unavailable, match="certificate verify failed"):
+            backend.size("a")
+        monkeypatch.setenv(variable, str(tmp_path / "typo"))
+        with pytest.raises(casstore.Unavailable, match=f"typo.*{variable}"):
+            backend.size("a")
+        monkeypatch.setenv(variable, str(certificate))
+        assert backend.write("a", data) and b"".join(backend.read("a")) == data
 
 
 def test_a_process_keeps_its_connection(bucket, bucket_proxy, round_trip):

@@ -192,7 +192,9 @@ class Bucket(ABC):
 
     def _send(self, request: Request) -> tuple[Mapping[str, str], bytes]:
         with self._reply_to(request) as reply:
-            return reply.headers, _body_of(reply)
+            # While it joins an upload's parts, S3 sends only a space now and then.
+            is_slow = request.method == "POST"
+            return reply.headers, reply.read(_LONGEST_DOCUMENT) if is_slow else _body_of(reply)
 
     @contextmanager
     def _reply_to(self, request: Request) -> Iterator[BaseHTTPResponse]:

@@ -23,4 +23,6 @@ class GcsBucket(XmlBucket):
         return Request(method, key, query, {**headers, "Accept-Encoding": "gzip"})
 
     def _described(self, key: str, headers: Mapping[str, str]) -> Stored:
-        return super()._described(key, headers)._replace(version=headers["x-goog-generation"])
+        size = headers.get("x-goog-stored-content-length") or headers["Content-Length"]
+        fields = {"Content-Length": size, "Last-Modified": headers.get("Last-Modified", "")}
+        return super()._described(key, fields)._replace(version=headers["x-goog-generation"])
