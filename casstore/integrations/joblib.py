@@ -141,9 +141,14 @@ class Memorized:
 
     def call(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         """Build again, whatever is stored."""
-        self._forget(args, kwargs)
-        began = time.time()
-        return self(*args, **kwargs), {"duration": time.time() - began, "time": began}
+        began, result = time.time(), self._refreshed(args, kwargs)
+        return result, {"duration": time.time() - began, "time": began}
+
+    def _refreshed(self, args: Args, kwargs: Kwargs) -> Any:
+        with _UnlessUnkeyed(self.name):
+            spelt, named = self._spelt(args, kwargs)
+            return self._cached.refresh(*spelt, **named)
+        return self.func(*args, **kwargs)
 
     def call_and_shelve(self, /, *args: Any, **kwargs: Any) -> Any:
         with _UnlessUnkeyed(self.name):
@@ -158,7 +163,7 @@ class Memorized:
         return False
 
     def clear(self, warn: bool = True) -> None:
-        _remove(self._store, self._store.iter_refs(self.name, exact=True))
+        self._cached.clear()
 
     def _validated(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         """Drop a result that the callback rejects, and return the arguments for `_cached`."""
