@@ -36,6 +36,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
+	$(BIN)/python examples/never_stale.py
 	$(BIN)/python examples/token_map.py $(TEXT)
 
 test: $(VENV)/.test

@@ -82,10 +82,9 @@ def tell(folder: Path, paths: list[Path]) -> None:
 
     say("helpers.clean is edited")
     (folder / "helpers.py").write_text(HELPERS.replace("strip()", "strip().lower()"))
-    edited = time.time()
     run()
 
-    report = store.gc(older_than=time.time() - edited)
+    report = store.gc(older_code=True, keep_history=0)
     say(f"gc freed {report.freed_bytes:,} bytes that only the old code needed")
     run()
     say(f"verify: {'ok' if store.verify().ok else 'DAMAGED'}")

@@ -29,3 +29,11 @@ def test_the_map_resumes_builds_only_what_is_new_and_explains_an_edit():
     assert (added[0], edited[1], collected[0]) == (5, 0, 0)
     assert "helpers.clean was edited" in output
     assert "gc freed 0 " not in output and "verify: ok" in output
+
+
+def test_the_decorator_and_the_command_follow_each_change_and_no_other():
+    command = [sys.executable, PROJECT / "examples/never_stale.py"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert (output.count("  built: "), output.count("  hit")) == (6, 2)
+    for reason in ("helpers.clean was edited", "corpus.txt changed", "stop.txt changed"):
+        assert reason in output
