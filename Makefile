@@ -25,7 +25,7 @@ PROJECT_PYTHONS ?= python3.11 python3.14
 OLD_PANDAS = 2.3.3
 LIGHT_EXTRAS = s3 gcs azure remote sign arrow pandas
 LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.py \
-	tests/transport tests/teams/test_signatures.py \
+	tests/teams/test_signatures.py $(addprefix tests/transport/test_,aws.py azure.py google.py) \
 	$(addprefix tests/mirror/test_,backends.py network.py packs.py)
 
 # Images often set this. Each interpreter that a test starts would then compile all it imports.

@@ -13,8 +13,8 @@ from tests.mirror.crowd import members
 from tests.rigs.settings import scaled
 
 PUSHES, KILLS = scaled((48, 16), (800, 200), brief=(24, 8))
-PLACES = ["folder", "s3", "gs", "packed folder", "unchunked folder", "plain s3"]
-PLACES += scaled(["az"], ["az"], brief=[])  # Azurite has one thread
+PLACES = ["folder", "s3", "packed folder", "unchunked folder", "plain s3"]
+PLACES += scaled(["gs", "az"], ["gs", "az"], brief=[])  # their test servers are slow
 
 
 @pytest.mark.server

@@ -94,7 +94,11 @@ def test_deltas_and_repacking_complete_with_half_of_all_requests_failing(host, s
     assert mine.get("a")["v"] == host(mirrors=[url]).get("a")["v"] == edited
 
 
-@pytest.mark.parametrize("layout", ["plain", "packed"])
+@pytest.mark.parametrize(
+    ("bucket", "layout"),
+    [("s3", "packed"), ("s3", "plain"), ("gs", "plain"), ("az", "plain")],
+    indirect=["bucket"],
+)
 def test_push_and_pull_complete_with_half_of_all_requests_failing(
     store, host, bucket, bucket_proxy, layout
 ):
