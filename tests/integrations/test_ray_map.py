@@ -68,6 +68,23 @@ def test_failures_are_reported_by_item(cluster, s3, tmp_path, log):
     assert "no such shard" in raised.traceback and "worker died" in died.error
 
 
+BATCHED = """
+@store.cached
+def shard(numbers):
+    time.sleep(600 * (5 in numbers))
+    return [(n, len(numbers)) for n in numbers]
+"""
+
+
+def test_batches_are_computed_on_the_workers_and_a_timeout_fails_one_item(cluster, s3, tmp_path):
+    store = casstore.Store(tmp_path / "driver", push_to=s3.url, claim_timeout=2)
+    results = defined_in_a_cell(store, BATCHED).map(
+        range(12), executor=executor(), batch_size=4, timeout=3, errors="skip"
+    )
+    assert list(results) == [(n, 1 if n // 4 == 1 else 4) for n in range(12) if n != 5]
+    assert "longer than timeout" in results.failures[0].error
+
+
 def test_a_node_that_is_killed_loses_nothing_and_no_result_passes_through_the_driver(
     cluster, s3, tmp_path, log
 ):

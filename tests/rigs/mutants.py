@@ -59,6 +59,10 @@ def always_holds(kind, rig):
     )
 
 
+def eviction(test):
+    return f"../local/test_eviction.py::test_{test}"
+
+
 def offers(test):
     return f"test_offers.py::test_{test}"
 
@@ -449,5 +453,28 @@ MUTANTS = [
     Mutant("credentials: a description is stored in clear",
            team("credentials", "a_description_and_a_command_keep_no_credential"),
            "core/describe.py", "def freeze", "concealed(plain.text)", "plain.text"),
+    Mutant("eviction: anything may go", eviction("only_what_can_be_built_again_is_evicted"),
+           "local/gc/keeper.py", "def _measure_and_evict", ", is_automatic=True", ""),
+    Mutant("eviction: lost inputs go unnoticed",
+           eviction("only_what_can_be_built_again_is_evicted"),
+           "local/gc/appraisal.py", "def can_be_rebuilt", "_is_there(it)", "True"),
+    Mutant("eviction: the network will answer again",
+           eviction("a_result_from_the_network_stays_until_it_has_expired"),
+           "local/gc/appraisal.py", "def can_be_rebuilt", "if is_remote and", "if False and"),
+    Mutant("eviction: a running map loses its batches",
+           eviction("a_map_that_is_larger_than_the_store_finishes"),
+           "local/gc/plan.py", "def _is_held", "is_leased(call.lease)", "False"),
+    Mutant("eviction: the shortest max_age counts",
+           eviction("a_longer_max_age_keeps_its_results_from_gc"),
+           "local/gc/appraisal.py", "def _max_ages", "max(age for", "min(age for"),
+    Mutant("refresh: the first batch still wins",
+           "../cache/test_controls.py::test_a_refresh_outranks_a_mirror_that_it_cannot_write",
+           "core/batches/listing.py", "def rank", "return -refreshed", "pass"),
+    Mutant("refresh: gc brings the old item back",
+           "../cache/test_controls.py::test_eviction_never_brings_back_what_a_refresh_has_replaced",
+           "local/gc/plan.py", "def plan", "self._keep_refreshed()"),
+    Mutant("batches: each item has its batch's files",
+           "../maps/test_batched.py::test_a_hit_puts_back_only_its_own_items_file",
+           "maps/builder.py", "def _facts_of", "raise _SharedOutputs"),
 ]
 # fmt: on
