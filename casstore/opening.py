@@ -145,7 +145,8 @@ def _own_store(settings: Settings, *, exists: bool) -> LocalStore | None:
     if settings.max_size is None:
         store.grew = partial(warn_if_nearly_full, root)
     else:  # with a copy, since a cycle would keep the store's descriptors open
-        store.grew = Keeper(copy(store), settings.max_size, muted).grew
+        has_mirrors = any(each != settings.push_to for each in settings.mirrors)
+        store.grew = Keeper(copy(store), settings.max_size, has_mirrors, muted).grew
     return store
 
 

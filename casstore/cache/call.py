@@ -20,6 +20,7 @@ from ..core.repository import OpenArtifact
 from ..core.resolver import Resolver
 from ..core.returned import Returned
 from ..core.unstored import REFUSALS, warn_once
+from ..deps import unseen
 from ..deps.dependencies import NOTHING_TRACED, Dependencies
 from ..deps.kinds import Dependency
 from ..deps.kinds.process import Library
@@ -211,6 +212,8 @@ class Call(TracedJob):
         result, traced = self._built
         if refusal:
             self._warn_of(refusal)
+        else:
+            self.pass_on(NOTHING_TRACED, [unseen.not_kept(self._function.name)])
         self.conclude(Variant(traced))
         return result
 

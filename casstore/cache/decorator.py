@@ -38,6 +38,7 @@ from .call import Call
 from .explain import Explanation
 from .function import Function, Options
 from .streams import replayed
+from .subject import code_in
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -230,8 +231,10 @@ class CachedFunction:
     @uninterrupted
     @muted
     def clear(self) -> None:
-        with storage_errors(f"clear {self._function.name}"):
-            clear(self._store._revived().home, self._function.name)
+        function, entry = self._function, self._function.entry
+        with storage_errors(f"clear {function.name}"):
+            home, code = self._store._revived().home, code_in(function.fields())
+            clear(home, function.name, f"{entry.__module__}.{entry.__qualname__}", code)
 
     def map(self, /, *args: Any, **options: Any) -> Any:
         return self._map((), *args, **options)

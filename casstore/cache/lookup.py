@@ -22,6 +22,7 @@ from ..core.resolver import Resolver
 from ..deps import unseen
 from ..deps.generators import State
 from ..errors import Corrupt, Miss, Unavailable, is_handlers, storage_errors
+from ..model.calls import REFRESHED
 from ..model.records import RefKind
 from ..model.refs import Address, Ref
 from . import effects
@@ -31,8 +32,6 @@ from .subject import Subject
 
 BUILT = "built"
 """The field of `meta` that has the time of the build, where that may come to matter."""
-REFRESHED = "refreshed"
-"""This one is there if that build was a refresh."""
 
 
 class Hit(NamedTuple):

@@ -5,7 +5,6 @@ is overwritten. A batch cannot be, so a batch that is marked `@refreshed` outran
 travels with a push, and a map that takes such a batch's place inherits it.
 """
 
-import os
 import time
 
 from ..core.artifact import Artifact
@@ -13,25 +12,8 @@ from ..core.batches.items import items_of, short_key
 from ..core.content import Known
 from ..core.publisher import Publisher
 from ..core.resolver import Resolver
-from ..events import STARTED
 from ..model.calls import CallDescription, fields_of
 from .subject import Subject
-
-_asked: dict[str, float] = {}
-"""The variable's value, and since when it has had that."""
-
-
-def since(name: str) -> float | None:
-    """Return the time before which `CASSTORE_REFRESH` makes this name's results count as absent.
-
-    That is the start of the process, so that jobs which start together refresh each call once.
-    """
-    names = os.environ.get("CASSTORE_REFRESH", "")
-    if (began := _asked.get(names)) is None:
-        began = time.time() if _asked else STARTED / 1e9
-        _asked.clear()
-        _asked[names] = began
-    return began if names and name in map(str.strip, names.split(",")) else None
 
 
 def outrank_items(resolver: Resolver, call: Subject, result: Artifact, facts: str) -> None:

@@ -84,11 +84,6 @@ class Subject:
     def description(self) -> Description:
         return Description(self.address.text, self.inputs)
 
-    @property
-    def code(self) -> str:
-        """The same as `CallDescription.code`, with nothing parsed."""
-        return self.fields["@code"].removeprefix('{"$code":"').removesuffix('"}')
-
     def address_with(self, facts: str) -> Address:
         """Return the address of the variant whose `@traced` field has this text."""
         return _with_facts(self.reuse.name, facts, *self.fields.items())
@@ -117,6 +112,11 @@ def _as_spelt(what: str) -> str:
         return what
     what = what.replace("max_age='1d'", f"{SPELLING['max_age']} 1d")
     return re.sub(r"ignore=\['(.*)'\]\)$", rf"{SPELLING['ignore']} \1)", what)
+
+
+def code_in(fields: dict[str, str]) -> str:
+    """Return what `CallDescription.code` would, with nothing parsed."""
+    return fields["@code"].removeprefix('{"$code":"').removesuffix('"}')
 
 
 def address_of(name: str, fields: dict[str, str]) -> Address:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
+from ..core import refreshes
 from ..core.artifact import Artifact
 from ..core.batches import items
 from ..core.content import EMPTY, Content
@@ -18,6 +19,7 @@ from ..deps.dependencies import CHANGED, Dependencies
 from ..deps.kinds import ABSENT, Answers, Dependency
 from ..deps.kinds.files import BY_STAT, Local
 from ..deps.kinds.process import Library
+from ..deps.kinds.refs import LastRefresh
 from ..deps.libraries import PYTHON
 from ..deps.program import Moment
 from ..deps.trace import trace
@@ -25,7 +27,7 @@ from ..deps.trace.passing import pass_on, tell_the_parent
 from ..deps.world import tap
 from ..errors import Conflict, Corrupt, InvalidInput, Miss, storage_errors
 from ..formats.registry import Ready
-from ..model.calls import companions
+from ..model.calls import REFRESHED, companions
 from ..model.facts import subject_of
 from ..model.file import File
 from ..model.ids import ObjectId
@@ -34,8 +36,8 @@ from .account import Account
 from .current import CurrentState
 from .explain import Explanation, explain_hit, explain_locked, explain_miss
 from .judge import Variant
-from .lookup import BUILT, REFRESHED, Lookup
-from .subject import Subject
+from .lookup import BUILT, Lookup
+from .subject import Subject, code_in
 from .vouching import Vouchers
 
 
@@ -48,7 +50,7 @@ class TracedJob:
         self, resolver: Resolver, call: Subject, code: Moment | None, began: float | None = None
     ) -> None:
         reuse, began = call.reuse, began or time.monotonic()
-        self.account = Account(resolver, reuse.name, began, call.code, reuse.max_age)
+        self.account = Account(resolver, reuse.name, began, code_in(call.fields), reuse.max_age)
         self.resolver, self._call, self._code, self.address = resolver, call, code, call.address
         self._variant = Variant()
         """The one that was last found or built."""
@@ -56,7 +58,7 @@ class TracedJob:
         """When it first missed."""
         self._states: Mapping[str, generators.State] = {}
         self._locked: effects.Effects = {}
-        self.refreshing = refreshing.since(call.reuse.name)
+        self.refreshing = refreshes.asked_since(call.reuse.name)
         """If it is to be built again: since when."""
 
     # Looking
@@ -129,6 +131,9 @@ class TracedJob:
             if reuse.max_age is not None and (outer.max_age or math.inf) > reuse.max_age:
                 outer.unseen.add(unseen.expiring(reuse.name))
             pass_on(traced, files, self._call.project, self._code, outer)
+            if (it := LastRefresh(reuse.name)) not in outer.questions:
+                now = Answers(self._call.project, None, resolver=self.resolver)
+                outer.questions[it] = now[it.question] if outer.root == self.resolver.root else None
         if tap.is_inherited() and not trace.listeners():
             is_unseen = bool(said) or (reuse.max_age or math.inf) < math.inf
             tell_the_parent(traced, files, self._call.project, is_unseen=is_unseen)
@@ -190,7 +195,9 @@ class TracedJob:
                 recorder.add_inputs(each.inputs(answer, self._call.project))
 
     def _vouched(self, traced: Dependencies) -> Dependencies:
-        vouchers = Vouchers(self.resolver, self.address.name)
+        vouchers, own = Vouchers(self.resolver, self.address.name), LastRefresh(self.address.name)
+        if self.refreshing and own.question in traced.answers:  # it has called itself
+            traced = traced.with_answers({own.question: f"#{refreshes.stamp(self.refreshing)}"})
         return vouchers.added_to(traced, items.short_key(self.address.key))
 
     def _effects(self, traced: Dependencies, states: Mapping[str, bytes]) -> dict[str, Ready]:
@@ -238,6 +245,7 @@ class TracedJob:
             publisher.commit()
         if not self._is_from_a_batch:
             refreshing.outrank_items(self.resolver, self._call, result, facts)
+            refreshes.note(self.resolver, self.address.name, self.refreshing or 0)
 
 
 def _why_not_again(question: str) -> str:

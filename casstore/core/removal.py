@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from ..errors import Miss
 from ..local.staging import Staging, Supply
 from ..model.calls import CallDescription, companions, is_map, mark_of
+from ..model.provenance import Provenance
 from ..model.records import RefKind, owner_of
-from ..model.refs import Address, Change, Ref
+from ..model.refs import Address, Change, Ref, Version
 from .batches.items import items_at
 from .batches.listing import Listing
 from .repository import Readable, Repository
@@ -22,19 +24,34 @@ _Item = tuple[bytes, str]
 """A row's key and facts."""
 
 
-def clear(home: Repository, name: str) -> None:
-    """Remove a function's results, records and batches in one commit, but for the pinned ones."""
-    hidden = (home.refs(kind.name_for(name, "")) for kind in (RefKind.RECORD, RefKind.BATCH))
-    refs = [ref for ref in home.refs(name, exact=True) if CallDescription.parse(ref.text)]
-    refs += (ref for each in hidden for ref in each if RefKind.of(ref.name) is not RefKind.PIN)
+def clear(home: Repository, name: str, function: str, code: str) -> None:
+    """Remove a function's results, records and batches in one commit, but for the pinned ones.
+
+    Another function of the same name keeps its own, unless it has the same `code`.
+    """
+
+    def is_its_own(version: Version) -> bool:
+        call, made = CallDescription.parse(version.ref.text), version.attestation.provenance
+        found = Provenance.parse(made)
+        return call is not None and (call.code == code or not found or found.is_by(function))
+
+    single = (each for each in home.versions(name) if each.ref.name == name)
+    batches = home.versions(RefKind.BATCH.name_for(name, ""))
+    every = chain(single, (each for each in batches if RefKind.of(each.ref.name) is RefKind.BATCH))
+    refs = [each.ref for each in every if each.is_current and is_its_own(each)]
     pinned = (ref.address for ref in refs if ref.pinned)
     kept = {each.identity for address in pinned for each in (address, *companions(address))}
-    if changes := [Change(ref.address, None) for ref in refs if ref.address.identity not in kept]:
+    going = {
+        each.identity: each for ref in refs for each in (ref.address, *companions(ref.address))
+    }
+    if changes := [
+        Change(it, None) for key, it in going.items() if key not in kept and home.ref(it)
+    ]:
         home.require_writable(f"clear {name}")
         try:
             home.commit(changes, Supply())
         except Miss:  # another process has removed one of them
-            clear(home, name)
+            clear(home, name, function, code)
 
 
 def going_with(repository: Readable, address: Address) -> list[Address]:

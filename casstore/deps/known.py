@@ -130,6 +130,8 @@ def is_translated(code: CodeType) -> bool:
 
 _NOT_INPUTS = {
     "_thread": {"lock", "RLock"},
+    "aiolimiter": {"AsyncLimiter"},
+    "asyncio": {"Lock", "Condition", "Event", "Semaphore", "Barrier"},
     "casstore": {"Store", "Mirror"},
     "concurrent": {"Executor"},
     "filelock": {"BaseFileLock"},

@@ -79,6 +79,10 @@ def expiring(function: str) -> str:
     return allowed_by("unseen:max_age", f"it calls {function}, which has a shorter max_age")
 
 
+def not_kept(function: str) -> str:
+    return allowed_by("unseen:keep", f"it calls {function}, whose result was not kept")
+
+
 NETWORK = allowed_by("unseen:network", "it uses the network")
 CLOCK = allowed_by("unseen:clock", "it reads the clock")
 REFS = allowed_by("unseen:refs", "it gets a ref from another store, which may overwrite it")

@@ -247,8 +247,12 @@ class LocalRepository:
             store.require_writable(f"change {changes[0].address}")
         changes = [c._replace(attestation=c.attested()) if c.sign else c for c in changes]
         moved = self._write(changes, supply.staging)
-        if installed:
-            store.grew(sum(installed))
+        if manifests and moved:
+            # At most a block more for each file, and two copies of each row in half-empty pages.
+            texts = sum(
+                len(each.address.text) + len(each.attestation.provenance) for each in changes
+            )
+            store.grew(sum(installed) + 4096 * len(installed) + 4 * texts + 1024 * len(changes))
         return Transfer(moved, len(changes) - moved, len(installed), sum(installed))
 
     def _write(self, changes: Sequence[Change], staging: Staging | None) -> int:

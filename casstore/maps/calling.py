@@ -89,6 +89,14 @@ class Caller:
         returned = self._called(argument := self.argument(items))
         if self._pace.batch_size is None:
             return [returned]
+        try:
+            return self._split(returned, argument, items)
+        except InvalidInput as error:
+            if len(items) > 1:
+                self._function.reuse.warn(f"its items are tried singly: {error}", "singly")
+            raise
+
+    def _split(self, returned: Any, argument: list[Any], items: Sequence[Any]) -> list[Any]:
         name, is_moved = self._function.name, any(map(operator.is_not, argument, items))
         if is_moved and sorted(map(id, argument)) == sorted(map(id, items)):
             raise InvalidInput(f"{name} has reordered its batch", advice="sort a copy of it")
@@ -103,6 +111,9 @@ class Caller:
                 f"for {count(len(items), 'item')}",
                 advice="return one for each, in their order",
             )
+        columns = (_has_rows(each) and len(list(each)) == len(items) for each in results)
+        if isinstance(returned, tuple) and len(items) > 1 and all(columns):  # (labels, scores)
+            raise InvalidInput(f"{name} has returned a tuple of columns", advice="return a list")
         return results
 
     def _called(self, argument: Any) -> Any:

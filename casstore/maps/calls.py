@@ -24,6 +24,7 @@ from ..core.batches.items import short_key
 from ..core.batches.table import Row, Table
 from ..core.provenance.recorder import ProvenanceRecorder
 from ..core.resolver import Resolver
+from ..deps import unseen
 from ..deps.arguments.describer import Values
 from ..deps.arguments.text import record
 from ..deps.code.annotations import as_files
@@ -198,7 +199,7 @@ class Calls:
     def why(self, item: Any) -> Explanation:
         return self.call(item).explain()
 
-    def conclude(self, table: Table, failures: int) -> None:
+    def conclude(self, table: Table, failures: int, has_unkept: bool) -> None:
         """Say what could not be checked, and pass the facts on to an outer build."""
         self._facts = list(table.facts)
         for call, judge in self._judges.values():
@@ -208,11 +209,18 @@ class Calls:
         for call, _ in list(self._judges.values())[: bool(self._files)]:
             call.pass_on(NOTHING_TRACED, more=self._files)
         for outer in trace.listeners():
+            outer.unseen.update([unseen.not_kept(self.name)] * has_unkept)
             if failures > len(self._failed) + self._refusals:
                 outer.fault = f"an item of {self.name} failed in another process"
         for call, _ in self._judges.values():
             for traced in self._failed:
                 call.pass_on(traced)
+
+    def sample(self, items: Sequence[Any]) -> str:
+        text = ""
+        with suppress(InvalidInput, SourceChanged):  # such an item has failed
+            text, _ = self._text_of(items[0], self.described(items[0])[1])
+        return blake3(concealed_field(self.parameter, text).encode()).hexdigest(8)
 
     def libraries(self) -> set[str]:
         """Return the packages that the code names, or whose values it is given."""

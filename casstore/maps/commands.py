@@ -85,6 +85,9 @@ class _Commands:
     def refreshed(self, table: Table, items: object) -> None:
         pass
 
+    def sample(self, items: object) -> str:
+        return ""
+
     def libraries(self) -> set[str]:
         return set()
 

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from ..cache import refreshing
 from ..cache.account import Account
 from ..cache.build import is_checking, require_building
 from ..cache.judge import Variant
+from ..core import refreshes
 from ..core.artifact import Artifact
 from ..core.batches.table import Table
 from ..core.provenance.recorder import ProvenanceRecorder
-from ..core.unstored import unless_vanishing, warn_once
+from ..core.unstored import REFUSALS, unless_vanishing, warn_once
 from ..deps.dependencies import Dependencies
 from ..deps.trace import trace
 from ..errors import (
@@ -38,6 +38,7 @@ from ..model.provenance import rebuild_seconds
 from ..model.refs import Address, key_of
 from ..posix.interrupts import uninterrupted
 from ..progress import Bar
+from .grouping import GROUPS, full_batches, spread
 from .index import Index
 from .results import Failure
 from .tasks import Group, Report, Task, described, refresh
@@ -45,7 +46,6 @@ from .work import Attempt, Work
 from .workers import Lost, WorkerPool
 from .writer import id_of_item
 
-_GROUPS = 512  # at most; each costs a lock, and more would divide the work no better
 _TIMED = 8  # batches
 
 
@@ -53,25 +53,6 @@ def _most_locks(workers: int) -> int:
     """Return how many groups one task may lock. Each is a descriptor, and threads share those."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(1, min(128, limit // 8 // workers)) if limit > 0 else 128
-
-
-def _full_batches(positions: Any, is_missing: Any, size: int) -> list[Any]:
-    """Cut the missing items into runs of whole batches, but for one.
-
-    A run that is missing whole is the same in each job. The odd items of the others are pooled.
-    """
-
-    def cut(array: Any) -> list[Any]:
-        length = size * max(1, -(-len(array) // (size * _GROUPS)))
-        return [array[start : start + length] for start in range(0, len(array), length)]
-
-    whole, odd = [], [positions[:0]]
-    for run, lacks in zip(cut(positions), cut(is_missing), strict=True):
-        if lacks.all() and not len(run) % size:
-            whole.append(run)
-        else:
-            odd.append(run[lacks])
-    return sorted(whole + cut(np.concatenate(odd)), key=lambda run: run[0])
 
 
 class Driver:
@@ -92,11 +73,12 @@ class Driver:
         # Equal items are built once, as the first of them.
         unique, self._first, self._slots = np.unique(keys, return_index=True, return_inverse=True)
         of = blake3(unique.tobytes()).hexdigest(8)
-        self.index = Index(work, unique, Attempt(of, time.time(), refreshing.since(work.name)))
+        self.index = Index(work, unique, Attempt(of, time.time(), refreshes.asked_since(work.name)))
         code = next((CallDescription(each).code for each in work.families.values()), "")
         self._account = Account(work.resolver, work.name, began, code, work.max_age)
         self.is_stored = True
         """False once the store, or `keep`, has refused some items, which are then in memory."""
+        self.has_unkept = False
         self._losses = Counter[int]()
         """How many workers each item has been the end of."""
         self._is_built = np.zeros(len(unique), bool)
@@ -120,8 +102,8 @@ class Driver:
             uninterrupted(work.restore)(self.table())  # an item may read what an earlier one wrote
             with self._sparing_batches(), closing(bar), closing(worker_pool()) as workers:
                 self._build(workers, bar)
-            if self.index.attempt.refreshing:
-                self._replace_singles()
+            if since := self.index.attempt.refreshing:
+                self._finish_refresh(since)
         if self.is_stored:
             uninterrupted(work.restore)(self.table())
 
@@ -226,7 +208,11 @@ class Driver:
                 lease.release()
 
     def _build(self, worker_pool: WorkerPool, bar: Bar) -> None:
-        pending, busy, suspects = deque(self._groups()), deque[Group](), deque[Group]()
+        pending, busy, suspects = (
+            deque(self._groups(worker_pool.size)),
+            deque[Group](),
+            deque[Group](),
+        )
         running, length, nested = 0, 1, bool(trace.listeners())
         self._show(bar)
         while pending or busy or suspects or running:
@@ -263,13 +249,17 @@ class Driver:
                 pending.extendleft(reversed(others))
             self._show(bar)
 
-    def _groups(self) -> list[Group]:
-        """Cut the items into runs, which are the same in each job whatever it finds missing."""
+    def _groups(self, workers: int) -> list[Group]:
+        """Cut the items into runs, and name the lock of each."""
         every = np.sort(self._first)
+        is_missing = np.zeros(len(self._items), bool)
+        is_missing[self._missing()] = True
         if size := self._work.pace.batch_size:
-            runs = _full_batches(every, np.isin(every, self._missing()), size)
+            runs = full_batches(every, is_missing[every], size)
         else:
-            runs = np.array_split(every, min(_GROUPS, len(every)))
+            runs = np.array_split(every, min(GROUPS, len(every)))
+        if workers > 1:
+            runs = spread(runs, is_missing, workers, size or 1)
         groups = []
         for run in runs:
             first = self.index.keys[self._slots[run[0]]].hex()
@@ -320,10 +310,14 @@ class Driver:
             self._errors[self._slots[position]] = lost.why, ""
 
     @uninterrupted
-    def _replace_singles(self) -> None:
-        with storage_errors(f"refresh {self._work.name}"):
+    def _finish_refresh(self, since: float) -> None:
+        with (
+            suppress(*() if self.is_stored else REFUSALS),
+            storage_errors(f"refresh {self._work.name}"),
+        ):
             built = self.index.table.select(self._is_built)
             self._work.refreshed(built, lambda: self._by_key(self._first))
+            refreshes.note(self._work.resolver, self._work.name, since)
 
     @uninterrupted
     def _refresh(self, task: Task, report: Report) -> None:
@@ -331,6 +325,7 @@ class Driver:
         for error, table in report.refused:
             if error:
                 warn_once(self._work.resolver.root, error)
+            self.has_unkept |= not error
             self.is_stored, may_have_lost = False, may_have_lost or table is None
             if table:
                 self.index.add(table)

@@ -63,6 +63,13 @@ def seed_for(key: bytes, start: Mapping[str, str]) -> None:
         GENERATORS[name].seed(int.from_bytes(blake3(answer.encode() + key.rstrip(b"\0")).digest(8)))
 
 
+def draw_afresh() -> None:
+    """A fork would repeat its parent's numbers, also from a generator that nobody has seeded."""
+    for name, state in generators.states().items():
+        if GENERATORS[name].is_unseeded(state):
+            GENERATORS[name].unseed()
+
+
 @contextmanager
 def generators_kept(start: Mapping[str, str]) -> Iterator[None]:
     before = {name: GENERATORS[name].state() for name in start}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,12 +22,13 @@ from .calling import Pace
 from .calls import Calls
 from .driver import Driver
 from .effects import generators_kept, generators_now, pickles_in
-from .pools import pool_for
+from .pools import pool_for, require_workers
 from .publishing import published
 from .results import Failure, Results
 from .tasks import perform
 from .uncached import Uncached
 from .work import Work
+from .writer import Writer
 
 
 def map_calls(
@@ -56,6 +57,7 @@ def map_calls(
     calls = muted(Calls if is_cached else Uncached)(cached, leading, dict(kwargs or {}), pace)
     listed = items if isinstance(items, list | range | Results) else list(items)
     if isinstance(calls, Uncached):
+        require_workers(workers, executor)
         results = calls.results(listed, pool_for(calls, calls.perform, listed, workers, executor))
         if results.failures and errors == "raise":
             raise items_failed(calls.name, results.failures, results, calls.caller.parameter)
@@ -73,7 +75,7 @@ def _mapped(
     calls.generators = generators_now()
     with generators_kept(calls.generators):
         driver = drive(calls, listed, workers, executor, calls.keying(listed))
-    calls.conclude(table := driver.table(), driver.failed)
+    calls.conclude(table := driver.table(), driver.failed, driver.has_unkept)
     artifact, has_barred = None, driver.has_barred(table)
     if driver.is_stored and not (has_barred and driver.failed and errors == "raise"):
         artifact = published(calls, driver.index, table, listed, has_barred=has_barred)
@@ -127,11 +129,14 @@ def drive(
     keying: AbstractContextManager[None],
 ) -> Driver:
     """The items get their keys within `keying`."""
-    worker_pool = pool_for(work, partial(perform, work), items, workers, executor)
+    require_workers(workers, executor)
     with keying:
         driver = Driver(work, items)
-    if len(items):
-        driver.run(worker_pool)
+    is_in_flight = work.is_async and executor is None
+    with Writer(work, driver.index.attempt) if is_in_flight else nullcontext() as writer:
+        if len(items):
+            task = partial(perform, work, shared=writer)
+            driver.run(partial(pool_for, work, task, items, workers, executor))
     return driver
 
 

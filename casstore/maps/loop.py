@@ -67,7 +67,8 @@ class _SharedLoop(ForkAware):
         assert self._loop
         future = asyncio.run_coroutine_threadsafe(_within(timeout, body), self._loop)
         try:
-            while not futures.wait([future], 0.1).done and not (stop and stop.is_set()):
+            pause = max(0.1, self._users / 200)  # however many wait, they wake 200 times a second
+            while not futures.wait([future], pause).done and not (stop and stop.is_set()):
                 pass
         finally:
             future.cancel()

@@ -19,6 +19,7 @@ from .forking import why_not_fork
 from .workers import BRIEF, Alone, Forked, Lost, Performer, WorkerPool
 
 _IN_A_FORK = 10.0  # seconds in a task; what the function loads in that fork ends with it
+_TURN = 0.05  # seconds in a task for each call in flight, so that few tasks begin in any second
 _RECOUNT = 1.0  # seconds for which a cluster is taken to keep its size
 
 
@@ -32,36 +33,34 @@ class _Work(Protocol):
     def libraries(self) -> set[str]: ...
 
 
+def require_workers(workers: object, executor: object) -> None:
+    require_count("workers", workers, 1)
+    if not isinstance(executor, futures.Executor | None):
+        raise InvalidInput(f"{executor!r:.80} is not a concurrent.futures.Executor")
+
+
 def pool_for(
     work: _Work,
     perform: Callable[..., Any],
     items: Any,
     workers: int,
     executor: futures.Executor | None,
-) -> Callable[[], WorkerPool]:
-    """Check the arguments, and return what starts the pool, since a map may need none."""
-    require_count("workers", workers, 1)
-    if not isinstance(executor, futures.Executor | None):
-        raise InvalidInput(f"{executor!r:.80} is not a concurrent.futures.Executor")
+) -> WorkerPool:
     # An `async def` is cancelled on its own loop. Any other function is ended with its process.
     performer = Performer(work.name, perform, None if work.is_async else work.pace.timeout)
-
-    def worker_pool() -> WorkerPool:
-        if executor is not None:
-            is_dask = type(executor).__module__.startswith("distributed.")
-            return (OnDask if is_dask else OnExecutor)(performer, executor, workers)
-        if work.is_async:
-            return InFlight(performer, workers)
-        if workers == 1 and not performer.timeout:
-            return Alone(performer, items)
-        if not (why := why_not_fork(work.libraries())):
-            return Forked(performer, items, workers)
-        if performer.timeout:
-            raise _no_timeout(why, "pass an executor")
-        log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
+    if executor is not None:
+        is_dask = type(executor).__module__.startswith("distributed.")
+        return (OnDask if is_dask else OnExecutor)(performer, executor, workers)
+    if work.is_async:
+        return InFlight(performer, workers)
+    if workers == 1 and not performer.timeout:
         return Alone(performer, items)
-
-    return worker_pool
+    if not (why := why_not_fork(work.libraries())):
+        return Forked(performer, items, workers)
+    if performer.timeout:
+        raise _no_timeout(why, "pass an executor")
+    log.warning("%s runs in one process, since %s; pass an executor", work.name, why)
+    return Alone(performer, items)
 
 
 def _no_timeout(why: str, advice: str) -> InvalidInput:
@@ -150,7 +149,7 @@ class InFlight(OnExecutor):
 
         shared.require_another_thread()
         super().__init__(work, futures.ThreadPoolExecutor(workers, "casstore-map"), workers)
-        self._stop = threading.Event()
+        self._stop, self.seconds = threading.Event(), max(BRIEF, workers * _TURN)
 
     def _submitted(self, call: Callable[[], Any]) -> futures.Future[Any]:
         (context := copy_context()).run(stopping.set, self._stop)

@@ -61,6 +61,7 @@ def published(
         if targets and (existing is None or has_barred or len(earlier) > _FEW):
             resolver.home.require_writable("publish a map")
             more: dict[str, Any] = {"of": index.attempt.of} if has_barred else {}
+            more["first"] = work.sample(items)
             more["refreshed"] = max(map(refreshed_at, index.used), default=0)
             address = _publish(work, targets, table, earlier, items, more)
             if not isinstance(opened := resolver.find(address), Miss):  # gc may have come first

@@ -7,7 +7,7 @@ they divide the work. The locks only save work: what makes them agree is the ord
 import time
 import traceback
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple
@@ -75,7 +75,9 @@ class _Job(NamedTuple):
 
 
 @muted
-def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object]) -> Report:
+def perform(
+    work: Work, task: Task, items: Any, starting: Callable[[int], object], shared: Writer | None
+) -> Report:
     """`starting` hears each batch's position, so that the death of a worker can be blamed on it."""
     report, began = Report(), time.monotonic()
     if is_unpickled := not work.families:
@@ -104,14 +106,16 @@ def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object
     # The batches are committed before the locks are released, so the next holder finds them.
     with (
         ExitStack() as locks,
-        Writer(work, task.attempt) as writer,
+        nullcontext(shared) if shared else Writer(work, task.attempt) as writer,
+        writer.serving(report.batches, report.refused) as add,
         work.builder(recorder) as build,
     ):
-        report.batches, report.refused = writer.committed, writer.refused
+        known = len(writer.committed)  # its batches from now on have only other groups' items
         for number, group in enumerate(task.groups):
             if has_lasted(1):
                 break
             report.done += 1
+            index.seen.update(writer.committed[known : (known := len(writer.committed))])
             if not _take(locks, work, group, index, task):
                 report.busy.append(number)
                 continue
@@ -127,7 +131,7 @@ def perform(work: Work, task: Task, items: Any, starting: Callable[[int], object
                     if isinstance(outcome, Exception):
                         report.failed[job.position] = described(outcome)
                     else:
-                        writer.add(outcome, job.key, started, seconds, recorder)
+                        add(outcome, job.key, started, seconds, recorder)
                         report.built.append(job.position)
                 del jobs[:size]
         starting(-1)

@@ -1,7 +1,7 @@
 """A map where caching is off. It has the same workers, and its results stay in memory."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +11,7 @@ from ..core.provenance.origins import Origin
 from ..errors import Unsupported
 from .calling import Caller, Pace, outcomes
 from .concatenated import Concatenated, field_of
+from .effects import generators_kept, generators_now, seed_for
 from .results import Failure, Results
 from .tasks import described
 from .workers import Lost, WorkerPool
@@ -39,28 +40,31 @@ class Uncached:
         self._arguments = cached, leading, kwargs, pace
         self.caller, self.pace = Caller(cached._function, leading, kwargs, pace), pace
         self.name, self.is_async = cached._function.name, cached._function.is_async
+        self._generators = generators_now()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Uncached, self._arguments
+        return Uncached, self._arguments, {"_generators": self._generators}
 
     def libraries(self) -> set[str]:
         return {"torch"}  # nothing has looked at the code, so it may use CUDA
 
     def perform(self, task: Share, items: Any, starting: object) -> list[Any]:
         given, size = task.items or [items[at] for at in task.positions], self.pace.batch_size or 1
+        jobs = list(zip(task.positions, given, strict=True))
 
         def run(batch: list[Any]) -> list[list[Any]]:  # a result may itself be an exception
-            return [[each] for each in self.caller.results_of(batch)]
+            seed_for(str(batch[0][0]).encode(), self._generators)
+            return [[each] for each in self.caller.results_of([item for _, item in batch])]
 
         with self.caller.prepared():
             return [
                 _Raised(*described(outcome)) if isinstance(outcome, Exception) else outcome[0]
                 for start in range(0, len(given), size)
-                for _, outcome in outcomes(run, given[start : start + size], self.pace.retries)
+                for _, outcome in outcomes(run, jobs[start : start + size], self.pace.retries)
             ]
 
-    def results(self, items: Sequence[Any], worker_pool: Callable[[], WorkerPool]) -> "Values":
-        with closing(worker_pool()) as workers:
+    def results(self, items: Sequence[Any], worker_pool: WorkerPool) -> "Values":
+        with closing(worker_pool) as workers, generators_kept(self._generators):
             found = sorted(self._outcomes(items, workers), key=lambda each: each[0])
         results = Values([each for _, each in found if type(each) is not _Raised])
         results.failures = [Failure(at, items[at], *it) for at, it in found if type(it) is _Raised]

@@ -86,6 +86,9 @@ class Work(Protocol):
     def refreshed(self, table: Table, items: Callable[[], dict[bytes, Any]]) -> None:
         """Put these refreshed rows in the place of what is stored outside the batches."""
 
+    def sample(self, items: Sequence[Any]) -> str:
+        """Return a hash of the first item, which no edit of the code changes."""
+
     def libraries(self) -> set[str]: ...
 
     def why(self, item: Any) -> Explanation: ...

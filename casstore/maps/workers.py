@@ -16,6 +16,7 @@ from ..events import log
 from ..posix.processes import descendants
 from . import forking
 from .calling import stopwatch
+from .effects import draw_afresh
 
 BRIEF = 0.25  # seconds in a task; so the progress shows, and Ctrl-C need not wait
 
@@ -93,6 +94,7 @@ class _Worker:
         signal.signal(signal.SIGINT, lambda *_: None)  # the driver decides what Ctrl-C means
         signal.signal(signal.SIGTERM, _end)
         forking.use_one_thread()
+        draw_afresh()
         stopwatch.set(self._began)
         threading.Thread(target=self._end_with_driver, name="casstore-guard", daemon=True).start()
         while True:

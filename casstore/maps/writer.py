@@ -5,7 +5,8 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -50,6 +51,8 @@ class _Batch:
         self.rows: list[tuple[Any, ...]] = []
         self.pack = bytearray()
         self.began = time.monotonic()
+        self.is_awaited, self.is_over = False, threading.Event()
+        """A task that has items in it may wait for its commit, or its refusal."""
         self.is_barred = self.has_files = False
         """Whether its items are a command's files, which are of no use in memory."""
         self._outlines: dict[bytes, int] = {}
@@ -162,20 +165,31 @@ def id_of_item(item: Item) -> ObjectId:
     return content.manifest(None).id
 
 
+Add = Callable[[Built, bytes, float, float, ProvenanceRecorder], None]
+"""Takes an item, its key, when its build began, its seconds, and what it has used."""
+
+
+def _held(batch: _Batch) -> Refused:
+    try:
+        return Refused(batch.refusal, batch.in_memory())
+    except StorageError as error:
+        return Refused(batch.refusal or error.with_traceback(None), None)
+
+
 class Writer:
     """Leaving it commits what is left, also after an error. `committed` has the batches' keys.
 
-    A batch of values that the store refuses, or that are not to be kept, goes to `refused` instead.
+    A batch of values that the store refuses goes to `refused` instead.
     """
 
     def __init__(self, work: Work, attempt: Attempt) -> None:
         self._work, self._resolver, self._attempt = work, work.resolver, attempt
         # What has finished must be committed by the time that the next item is ended for hanging.
         self._seconds = min(SECONDS, (work.pace.timeout or math.inf) / 4)
-        self._unkept: _Batch | None = None
         self._lock, self._done = threading.Lock(), threading.Event()
         self._batch: _Batch | None = None
         self._error: BaseException | None = None
+        self._tasks = 0
         self.committed: list[str] = []
         self.refused: list[Refused] = []
 
@@ -185,37 +199,79 @@ class Writer:
         return self
 
     @uninterrupted
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._done.set()
         if self._timer:
             self._timer.join()
         self._commit()
-        if batch := self._unkept:
-            with batch.publisher:
-                self._hold(batch)
+        if self._error and kind is None:
+            raise self._error
+
+    @contextmanager
+    def serving(self, committed: list[str], refused: list[Refused]) -> Iterator[Add]:
+        """Take one task's items. On the way out, wait for their commit, and report what was done.
+
+        Hundreds of threads can share a writer so, and their items share its commits.
+        """
+        batches: set[_Batch] = set()
+        unkept: _Batch | None = None
+        start = len(self.committed), len(self.refused)
+
+        def add(built: Built, key: bytes, began: float, *cost: Any) -> None:
+            nonlocal unkept
+            if built.is_kept:
+                batches.difference_update([each for each in batches if each.is_over.is_set()])
+                return batches.add(self._add(built, key, began, *cost))
+            unkept = unkept or _Batch(self._resolver, built.fields, ProvenanceRecorder())
+            return unkept.add(key, built.item, built.facts, began)
+
+        with self._lock:
+            self._tasks += 1
+        try:
+            yield add
+        finally:
+            self._leave(batches)
+            committed += self.committed[start[0] :]
+            refused += self.refused[start[1] :]
+            if unkept:
+                with unkept.publisher:
+                    refused.append(_held(unkept))
         if self._error:
             raise self._error
 
-    def add(
+    @uninterrupted
+    def _leave(self, batches: set[_Batch]) -> None:
+        with self._lock:
+            self._tasks -= 1
+        for batch in batches:
+            batch.is_awaited = True
+            while not batch.is_over.is_set():
+                if not (self._tasks and self._timer and self._timer.is_alive()):
+                    self._commit()
+                batch.is_over.wait(self._seconds / 10)
+
+    def _add(
         self, built: Built, key: bytes, began: float, seconds: float, recorder: ProvenanceRecorder
-    ) -> None:
+    ) -> _Batch:
         """What `recorder` has collected of this item moves to the batch's own."""
         if self._error:
             raise self._error
-        batch, (fields, item, facts, is_barred, is_kept) = self._batch, built
-        if not is_kept:
-            self._unkept = self._unkept or _Batch(self._resolver, fields, ProvenanceRecorder())
-            return self._unkept.add(key, item, facts, began)
-        if batch and (batch.fields is not fields or len(batch.pack) >= FULL or self._is_due(batch)):
+        batch, (fields, item, facts, is_barred, _) = self._batch, built
+        if batch and (len(batch.pack) >= FULL or time.monotonic() - batch.began >= self._seconds):
             self._commit()
-        with self._lock:
-            self._batch = self._batch or _Batch(self._resolver, fields, self._work.recorder())
-            self._batch.publisher.recorder.take_from(recorder, seconds)
-            self._batch.is_barred |= is_barred
-            self._batch.add(key, item, facts, began)
+        while True:
+            with self._lock:
+                batch = self._batch or _Batch(self._resolver, fields, self._work.recorder())
+                if batch.fields is fields:
+                    self._batch = batch
+                    batch.publisher.recorder.take_from(recorder, seconds)
+                    batch.is_barred |= is_barred
+                    batch.add(key, item, facts, began)
+                    return batch
+            self._commit()
 
     def _is_due(self, batch: _Batch) -> bool:
-        return time.monotonic() - batch.began >= self._seconds
+        return batch.is_awaited or time.monotonic() - batch.began >= self._seconds
 
     def _commit_in_time(self) -> None:
         try:
@@ -231,22 +287,25 @@ class Writer:
             batch, self._batch = self._batch, None
         if not batch:
             return
-        with batch.publisher:
-            try:
-                if batch.rows and not batch.refusal:
-                    self._publish(batch)
-            except REFUSALS as error:
-                if batch.has_files:
-                    raise
-                batch.refusal = error.with_traceback(None)
-            if batch.rows and batch.refusal:
-                self._hold(batch)
-
-    def _hold(self, batch: _Batch) -> None:
         try:
-            self.refused.append(Refused(batch.refusal, batch.in_memory()))
-        except StorageError as error:
-            self.refused.append(Refused(batch.refusal or error.with_traceback(None), None))
+            with batch.publisher:
+                self._store_or_hold(batch)
+        except BaseException as error:  # for the other tasks that have items in it
+            self._error = error
+            raise
+        finally:
+            batch.is_over.set()
+
+    def _store_or_hold(self, batch: _Batch) -> None:
+        try:
+            if batch.rows and not batch.refusal:
+                self._publish(batch)
+        except REFUSALS as error:
+            if batch.has_files:
+                raise
+            batch.refusal = error.with_traceback(None)
+        if batch.rows and batch.refusal:
+            self.refused.append(_held(batch))
 
     def _publish(self, batch: _Batch) -> None:
         manifest = batch.manifest()

@@ -15,6 +15,7 @@ artifact whose description is that field alone, under a name that holds the key 
 A batch has the fields that its items share, and its own id as `@batch`. A finished map also has:
 
     @map, @items  the id of its results, and their count
+    @first        a hash of its first item, by which gc knows it again under other code
     @supersedes   the batches that need not be read beside it, by the starts of their keys
     @rest         the batch that has the items of those which this map lacks
 
@@ -41,6 +42,9 @@ from .refs import Address, Ref, key_of
 TRACED, OBSERVED, BATCHED = "@traced", "@observed", "@batched"
 SUPERSEDED = "superseded by a later map, which has its items"
 
+REFRESHED = "refreshed"
+"""The field of a result's `meta` that has the time of its build, if that was a refresh."""
+
 ORDER = "@order"
 """In a call's dict or object, this lists the other fields, if their order is not the sorted one."""
 
@@ -48,7 +52,7 @@ Fields = Mapping[str, Any]
 """The fields of a description, as JSON."""
 
 OF_A_BATCH = (
-    *("@batch", "@map", "@items", "@supersedes", "@rest"),
+    *("@batch", "@map", "@items", "@supersedes", "@rest", "@first"),
     *("@recorded", "@leftover", "@for", "@of", "@refreshed"),
 )
 _FACTS = ("@code", "@depends", "@ignore", OBSERVED, TRACED)

@@ -32,6 +32,7 @@ _OF_CODE = {
 
 
 _OF_THE_WORLD = {
+    "refreshed": "the last refresh of {}",
     "cwd": "the working folder",
     "today": "the date",
     "unset": "a library's variable",

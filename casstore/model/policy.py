@@ -16,3 +16,7 @@ class Policy(NamedTuple):
     """Whether the results that newer code has replaced go, whatever the size."""
     is_automatic: bool = False
     """Nobody has asked for this gc, so it takes only what a function can build again."""
+    has_mirrors: bool = False
+    """Whether a mirror that it does not push to may still have what a refresh has replaced."""
+    overhead: int = 0
+    """The bytes besides the objects' own, such as the table's, which the refs share among them."""

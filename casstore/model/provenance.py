@@ -1,6 +1,7 @@
 """Provenance says how one version of a ref came to be. It is no part of any key or id."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,8 @@ from .refs import label
 
 BUILDS = ("cached", "map", "get_or_build", "run")
 """These ways of publishing run the work themselves, so their time is what a rebuild would cost."""
+
+_SCRIPT = re.compile(r"^__(mp_)?main__\.")
 
 
 @public
@@ -44,6 +47,13 @@ class Provenance:
     libraries: dict[str, str] = field(default_factory=dict)
     inputs: tuple[str, ...] = ()
     parents: tuple[Parent, ...] = ()
+
+    def is_by(self, function: str | None) -> bool:
+        """Say whether the function of this full name may have built it, perhaps as a script."""
+        if not (self.function and function):
+            return True
+        first, second = sorted(_SCRIPT.sub(".", each) for each in (self.function, function))
+        return first == second or (first[0] == "." != second[0] and second.endswith(first))
 
     @classmethod
     def parse(cls, text: str) -> Self | None:

@@ -3,7 +3,7 @@
     NAME/.facts/KEY    the records of one call, where KEY is that of the call without its facts
     NAME/.items/KEY    the batches that maps have built, where KEY is that of the function's code
     NAME/.pins/KEY     a pin, where KEY has digits of the ref's key, the version's id and its holder
-    NAME/.noted/KEY    a note, which a store may hold, and nothing reads or writes
+    NAME/.noted/KEY    a note, such as of when the name was last refreshed
 
 They are ordinary refs in all but name, so concurrent writers lose none. Like dotfiles, they are
 listed only if asked for. Each name starts with its owner's, so a push by prefix takes it along.

@@ -243,3 +243,61 @@ def test_an_uncached_map_has_batches_workers_and_failures(tmp_path, options):
     assert results.concatenated()[1:6].tolist() == [1, 0, 1, 2, 0]
     assert results.concatenated().starts.tolist() == [0, 2, 5, 7]
     assert [len(each) for each in pickle.loads(pickle.dumps(results))[1:]] == [3, 2]
+
+
+@pytest.mark.parametrize("how", ["call", "map"])
+def test_a_refresh_reaches_the_functions_that_call_it(store, builds, monkeypatch, how):
+    inner = store.cached(drawn)
+
+    @store.cached
+    def middle(n):
+        return inner(n, builds) if how == "call" else inner.map([n], {"builds": builds})[0]
+
+    @store.cached
+    def outer(n):
+        return middle(n)
+
+    old = list(outer.map([1, 2]))
+    new = inner.refresh(1, builds)
+    assert "the last refresh of drawn changed" in middle.explain(1).reason
+    assert [outer(1), outer(2)] == list(outer.map([1, 2])) == [new, old[1]]
+    with monkeypatch.context() as patch:
+        patch.setenv("CASSTORE_REFRESH", "drawn")
+        newer = [outer(1), outer(2)]
+    assert not {*newer} & {new, *old} and builds == [1, 2, 1, 1, 2]
+    assert outer.explain(1).hit and [outer(1), outer(2)] == newer
+
+
+def test_a_refreshed_function_that_calls_itself_hits(store, builds):
+    @store.cached
+    def chain(n):
+        return (chain(n - 1) if n else "") + drawn(n, builds)
+
+    assert chain(2) != chain.refresh(2) == chain(2) and builds == [0, 1, 2, 2]
+
+
+@pytest.mark.parametrize("how", ["call", "map"])
+def test_what_was_not_kept_is_not_reused_through_its_caller(store, warnings, how):
+    answers = Tally([None, 7])
+    ask = store.cached("ask", keep=bool)(lambda _: answers.pop(0))
+
+    @store.cached
+    def report():
+        return [ask(0)] if how == "call" else list(ask.map([0]))
+
+    assert [report() for _ in range(3)] == [[None], [7], [7]]
+    assert "it calls ask, whose result was not kept" in warnings()[0]
+
+
+def test_clear_spares_another_function_of_the_same_name(store):
+    class One:
+        load = staticmethod(store.cached("load")(lambda n: n + 1))
+
+    class Other:
+        load = staticmethod(store.cached("load")(lambda n: n + 2))
+
+    for each in (One, Other):
+        assert each.load(1) and each.load.map([2]).built
+    assert store.gc(older_code=True, dry_run=True).evicted == store.gc(dry_run=True).evicted
+    One.load.clear()
+    assert [each.load.explain(n).hit for each in (One, Other) for n in (1, 2)] == [0, 0, 1, 1]

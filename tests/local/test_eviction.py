@@ -229,3 +229,40 @@ def test_damage_to_the_log_or_the_gauge_costs_nothing(bounded, name, junk):
     flood(bounded, 2)
     (bounded.root / "uses" / name).write_bytes(junk)
     assert max(flood(bounded, 18)) <= 8 * MB and bounded.stats()[0].builds >= 16
+
+
+def test_a_folder_that_keeps_only_its_notes_and_a_removed_item_are_gone(bounded, here):  # noqa: F811
+    @bounded.cached
+    def parsed(folder: File):
+        return noise(len(os.listdir(folder)))
+
+    (here / "raw").mkdir()
+    for name in (".gitkeep", "README", "data"):
+        (here / "raw" / name).touch()
+    parsed("raw")
+    bounded.cached("derived")(lambda it: noise(it["n"])).map([bounded.publish("source", {"n": 7})])
+    (here / "raw/data").unlink()
+    bounded.remove("source")
+    flood(bounded)
+    assert {ref.name for ref in bounded.refs()} == {"parsed", "derived", "flood"}
+
+
+def test_a_refreshed_result_stays_while_a_mirror_may_have_the_old_one(tmp_path):
+    def drawn():
+        return np.random.default_rng().bytes(MB)
+
+    Store(tmp_path / "theirs", push_to=tmp_path / "team").cached(drawn)()
+    store = Store(tmp_path / "mine", mirrors=[tmp_path / "team"], max_size=4 * MB, durable=False)
+    new = store.cached(drawn).refresh()
+    flood(store, 16)
+    assert store.cached(drawn)() == new
+
+
+def test_small_results_count_with_their_blocks_and_rows(tmp_path):
+    store = Store(tmp_path / "store", max_size=3 * MB, durable=False)
+    f = store.cached(noise)
+    for n in range(500):
+        f(n, 10)
+    size_of(store)
+    room = sum(path.stat().st_size + 2048 for path in store.root.rglob("*") if path.is_file())
+    assert room <= 3.3 * MB and f.explain(499, 10).hit

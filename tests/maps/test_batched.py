@@ -141,3 +141,15 @@ def test_identical_jobs_divide_the_batches(store, here):
 def test_a_bad_option_is_named(store, options):
     with pytest.raises(InvalidInput, match=next(iter(options))):
         store.cached(lambda n: n).map([1], **options)
+
+
+def test_a_pair_of_columns_is_not_taken_for_two_results(store):
+    with pytest.raises(ItemsFailed, match="2 results for 1 item"):
+        store.cached("f")(lambda items: (items, np.array(items))).map([1, 2], batch_size=2)
+
+
+@pytest.mark.parametrize("size", [None, 2])
+def test_a_few_items_that_are_appended_to_many_are_shared_among_the_workers(store, size):
+    f = store.cached("f")(lambda given: [os.getpid()] * len(given) if size else os.getpid())
+    f.map(range(5120), batch_size=size)
+    assert len(set(f.map(range(5126), batch_size=size, workers=3)[5120:])) == 3

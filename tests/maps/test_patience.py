@@ -86,6 +86,8 @@ def test_an_async_def_has_so_many_calls_in_flight_on_one_loop(store, warnings):
 
     assert list(ask.map(range(30), workers=6)) == list(range(0, 60, 2))
     assert max(counts) == 6
+    for n in range(30):
+        assert ask.explain(n).hit, str(ask.explain(n))
 
     async def in_a_notebook():
         return ask.map(range(32), workers=2).built, await ask(3)
@@ -146,3 +148,18 @@ def test_ctrl_c_cancels_the_calls_in_flight_and_keeps_the_finished_ones(store):
         assert child.stdout.readline() == child.stdout.readline() == "waiting\n"
         child.send_signal(signal.SIGINT)
         assert int(child.stdout.read()) >= 2 and child.wait() == 0
+
+
+def test_many_calls_in_flight_share_their_commits_and_a_rate_limit(store, warnings):
+    limit, flying = asyncio.Semaphore(60), Tally()
+
+    @store.cached
+    async def ask(n):
+        flying.append(n)
+        async with limit:
+            while len(flying) < 100:
+                await asyncio.sleep(0.05)
+        return n
+
+    assert list(ask.map(range(100), workers=100)) == list(range(100))
+    assert ask.map(range(100)).built == 0 and len(store.refs("ask/.items/")) < 50

@@ -298,3 +298,15 @@ def test_workers_still_work_once_openmp_has_started_its_threads(here, monkeypatc
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     Path("job.py").write_text(OPENMP)
     assert python("import job") == "False"
+
+
+@pytest.mark.parametrize("enabled", ["", "0"])
+@pytest.mark.parametrize("seed", ["", "np.random.seed(0)"])
+def test_forked_workers_do_not_repeat_each_others_draws(store, enabled, seed):
+    code = f"""
+        import numpy.random
+        {seed}
+        f = casstore.Store(sys.argv[1]).cached("f")(lambda n: np.random.random())
+        print(len(set(f.map(range(16), workers=4))))
+    """
+    assert python(code, store.root, env=os.environ | {"CASSTORE_ENABLED": enabled}) == "16"

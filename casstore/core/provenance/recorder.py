@@ -7,6 +7,7 @@ so `add_parents` recognises it when it is given to a later step.
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import time
@@ -28,6 +29,7 @@ current: ContextVar[ProvenanceRecorder | None] = ContextVar("casstore_recorder",
 
 _DEPTH = 5  # levels of containers, objects and functions in which a given value is looked for
 _IN_ARGUMENTS, _IN_CODE = 100_000, 1000  # values that are looked at; code's are at every build
+_FOLDERS, _SAMPLE = 1000, 8  # inputs that may be folders; and folders, and files of each
 _VIEW = re.compile("/views/([0-9a-f]{64})(?:/|$)")
 
 
@@ -140,15 +142,31 @@ class ProvenanceRecorder:
         inputs, parents = self.inputs, self.parents | self.of_items
         if of_items := self.of_items - self.parents:
             fields["items"] = sorted(of_items)
+        if read := self.of_items & self.parents:
+            fields["read items"] = sorted(read)
         if paths := list(paths):
             (own := ProvenanceRecorder()).add_inputs(paths)
             inputs, parents = inputs | own.inputs, parents | own.parents
         if inputs:
             fields["inputs"] = sorted(inputs)
+            folders = (each for each in sorted(inputs)[:_FOLDERS] if os.path.isdir(each))
+            if samples := [path for each in islice(folders, _SAMPLE) for path in _sample_of(each)]:
+                fields["samples"] = samples
         if parents:
             named = {id for name, _, id in parents if name}
             fields["parents"] = sorted(each for each in parents if each[0] or each[2] not in named)
         return compact_unsorted(fields)
+
+
+def _sample_of(folder: str) -> list[str]:
+    """Name a few files, by whose absence gc can tell that the folder's data has been deleted."""
+    found: list[str] = []
+    for parent, folders, names in islice(os.walk(folder), _SAMPLE**2):
+        folders[:] = sorted(each for each in folders if each[0] != ".")
+        found += (f"{parent}/{each}" for each in sorted(names) if each[0] != ".")
+        if len(found) >= _SAMPLE:
+            break
+    return found[:: len(found) // _SAMPLE + 1]
 
 
 def _without_credentials(url: str) -> str:

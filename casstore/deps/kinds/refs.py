@@ -1,5 +1,6 @@
 """Facts that a store is asked for: the function's own, or the default one."""
 
+from ...core import refreshes
 from ...core.naming import refs_named, summary_of
 from ...core.resolver import Resolver
 from ...errors import Miss
@@ -55,3 +56,18 @@ class Refs(OfAStore):
         if at and key != "*":
             return summary_of(refs_named(resolver, name, key))
         return summary_of(listed(resolver.refs(name, exact=bool(at)), name))
+
+
+class LastRefresh(Dependency):
+    """When a cached function that the build has called was last refreshed. A later one misses."""
+
+    kind = "refreshed"
+
+    def answer(self, now: Answers) -> str:
+        noted = refreshes.latest(now.resolver, self.subject) if now.resolver else 0
+        return f"#{max(noted, refreshes.stamp(refreshes.asked_since(self.subject)))}"
+
+    def holds(self, then: str, now: Answers) -> bool:
+        """A teammate's store may know of fewer refreshes than the builder's did."""
+        ours, theirs = now[self.question].removeprefix("#"), then.removeprefix("#")
+        return ours.isdecimal() and theirs.isdecimal() and int(ours) <= int(theirs[:20])

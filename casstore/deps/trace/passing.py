@@ -23,7 +23,7 @@ from ..kinds.files import (
     Remainder,
 )
 from ..kinds.process import Library, RandomState, Today, Variable
-from ..kinds.refs import OfAStore
+from ..kinds.refs import LastRefresh, OfAStore
 from ..libraries import origin_of, package_of
 from ..patterns import base_of
 from ..program import Moment
@@ -69,7 +69,7 @@ def _pass_on_one(it: Dependency, answer: str, outer: Trace) -> None:
         outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
     elif not it.is_of_the_process:
         is_of_then = it.is_remote or type(it) in (Fetched, Fresh, Existence, Names)
-        is_of_then |= isinstance(it, OfAStore)
+        is_of_then |= isinstance(it, OfAStore | LastRefresh)
         outer.questions[it] = answer if is_of_then else None
         outer.hold(unseen.NETWORK if it.is_remote else it.subject)
 

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import CodeType
 
 from ..kinds import Answers, Dependency
+from ..kinds.refs import LastRefresh
 from ..known import SETTINGS
 from ..world import activity as activities
 from ..world import tap
@@ -88,8 +89,9 @@ class Trace:
     def has_files(self) -> bool:
         """Whether it has facts about files that another item of a map may well not have."""
         activity = self.activity
-        found = activity.touches, activity.patterns, activity.families, self.questions
-        return any(found) or activity.traffic.has_files
+        found = activity.touches, activity.patterns, activity.families
+        is_asking = any(type(each) is not LastRefresh for each in list(self.questions))
+        return any(found) or is_asking or activity.traffic.has_files
 
     @property
     def size(self) -> object:

@@ -5,13 +5,13 @@ import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from ...errors import Corrupt
 from ...model import facts
-from ...model.calls import TRACED, CallDescription, fields_of
+from ...model.calls import REFRESHED, TRACED, CallDescription, fields_of, refreshed_at
+from ...model.ids import Key
 from ...model.provenance import BUILDS, Provenance
 from ...model.refs import Address, Ref, key_of
 from .. import uses
@@ -70,7 +70,7 @@ class Appraiser:
     def survey(self, ref: Ref, name: str) -> None:
         """Take note of a ref. All must be noted before any is asked about."""
         call = CallDescription.parse(ref.text)
-        if call and (call.is_map or not call.is_batch):
+        if call and (call.fields.get("@first") or not call.is_batch):
             entry = self.last_use(ref), rows.slot(ref.name, ref.key)
             known_by = _call(name, call)
             self._latest[known_by] = max(entry, self._latest.get(known_by, entry))
@@ -87,7 +87,8 @@ class Appraiser:
             newer = row and rows.described(txn, key, row)
         if not newer or not (theirs := CallDescription.parse(newer.text)):
             return False
-        if _items(call) > _items(theirs):
+        ours, made = self._provenance(ref), self._provenance(newer)
+        if _items(call) > _items(theirs) or (ours and made and not ours.is_by(made.function)):
             return False
         if any(call.fields.get(each) != theirs.fields.get(each) for each in ("@code", "@version")):
             return True
@@ -134,14 +135,31 @@ class Appraiser:
         if not made or made.how not in (*BUILDS, "run --each"):  # its inputs are not on record
             may_have_files = call.is_batch or '"$input"' in ref.text or '"$artifact"' in ref.text
             return not (may_have_files or any(each.startswith(_OF_FILES) for each in questions))
-        named = (
-            it for it in made.parents if it.id in ref.text or f"ref {it[0]}@{it[1]}" in questions
-        )
-        return all("://" in it or _is_there(it) for it in made.inputs) and self._has_refs(named)
-
-    def _has_refs(self, parents: Iterable[tuple[str, Any, str]]) -> bool:
         with self._store.reading() as txn:
-            return all(rows.current(txn, Address(name, key)) for name, key, _ in parents)
+            more = fields_of(rows.attestation(txn, ref).provenance)
+            of_items = {str(it) for each in ("items", "read items") for it in _list(more.get(each))}
+            needed = [
+                Address(name, Key(key))
+                for name, key, id in made.parents
+                if id in ref.text
+                or f"ref {name}@{key}" in questions
+                or str([name, key, id]) in of_items
+            ]
+            if not all(rows.current(txn, it) or rows.was_evicted(txn, it) for it in needed):
+                return False
+        samples = [os.path.lexists(str(each)) for each in _list(more.get("samples"))]
+        is_emptied = bool(samples) and 2 * sum(samples) <= len(samples)
+        return not is_emptied and all("://" in it or _is_there(it) for it in made.inputs)
+
+    def is_refreshed(self, ref: Ref) -> bool:
+        with suppress(Corrupt):
+            meta = self._store.objects.manifest(ref.id).meta
+            return bool(refreshed_at(ref)) or (isinstance(meta, dict) and REFRESHED in meta)
+        return True
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _max_ages(totals: uses.Totals) -> dict[tuple[str, str], float]:
@@ -161,9 +179,11 @@ def _max_ages(totals: uses.Totals) -> dict[tuple[str, str], float]:
 
 
 def _call(name: str, call: CallDescription) -> bytes:
-    """Return what a call, or a map and its batches, is known by through any edit."""
+    """Return what a call or a map is known by through any edit."""
     identity = call.shared.without("@version", "@returns").identity
-    return bytes.fromhex(key_of(f"{name} {call.is_batch} {identity}")[:32])
+    return bytes.fromhex(
+        key_of(f"{name} {call.is_batch} {call.fields.get('@first')} {identity}")[:32]
+    )
 
 
 def _items(call: CallDescription) -> int:
@@ -171,7 +191,5 @@ def _items(call: CallDescription) -> int:
 
 
 def _is_there(path: str) -> bool:
-    """An input is a file, a folder or a pattern. A folder that has been emptied is gone."""
-    if os.path.isdir(path):
-        return any(files for _, _, files in os.walk(path, followlinks=False))
+    """An input is a path or a pattern."""
     return os.path.exists(path) or any(True for _ in glob.iglob(path, recursive=True))

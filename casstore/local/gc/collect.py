@@ -147,7 +147,7 @@ class _Collection:
                     if row.why:
                         spared += [Doomed(*old) for old in rows.history(txn, rows.slot_of(row.key))]
                 elif row.why:
-                    why = f"evicted by gc ({row.why}) as uid {os.geteuid()}"
+                    why = f"{rows.EVICTED} ({row.why}) as uid {os.geteuid()}"
                     rows.evict(txn, rows.slot_of(row.key), self._store.clock(), why)
                     gone.append(row)
                 else:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import stat
 import struct
 import threading
 import time
@@ -26,6 +27,7 @@ from ...posix.backoff import Backoff
 from ...posix.forks import LockFile
 from ...posix.locks import Wait
 from ...posix.processes import is_stopped
+from ..cache import on_disk
 from ..layout import CACHE, USES
 from ..store import GC_LOCK, LocalStore
 
@@ -54,9 +56,13 @@ class Keeper:
         self,
         store: LocalStore,
         limit: int,
+        has_mirrors: bool,
         quietly: Callable[[Callable[[], None]], Callable[[], None]],
     ) -> None:
         self._store, self._limit, self._keep = store, limit, quietly(self._keep_size)
+        self._policy = Policy(
+            KEEP_HISTORY, int(_LOW * limit), is_automatic=True, has_mirrors=has_mirrors
+        )
         self._path = f"{store.root}/{USES}/size"
         self._thread: threading.Thread | None = None
         self._resting = 0.0
@@ -107,23 +113,16 @@ class Keeper:
         """What is added meanwhile may count twice, which only brings the next measure sooner."""
         from .collect import collect
 
-        before, floor = self._gauge().size, 0
-        size = self._bytes_in(("objects", CACHE, *self._bookkeeping))
+        before, floor, store = self._gauge().size, 0, self._store
+        content, size = _bytes_in(f"{store.root}/objects", f"{store.root}/{CACHE}")
+        size += _bytes_in(store.table.path, store.table.journal, f"{store.root}/{USES}")[1]
         if size > self._limit:
             self._gauge(lambda old: old._replace(size=size + old.size - before))
-            before, room = size, int(_LOW * self._limit) - self._bytes_in(self._bookkeeping)
-            policy = Policy(KEEP_HISTORY, max(0, room), is_automatic=True)
-            report = collect(self._store, policy, dry_run=False, timeout=0)
+            before, policy = size, self._policy._replace(overhead=size - content)
+            report = collect(store, policy, dry_run=False, timeout=0)
             log.info("evicted %d results, for max_size", len(report.evicted))
-            size = floor = max(0, size - report.freed_bytes)
+            size = floor = min(report.kept_bytes, max(0, size - report.freed_bytes))
         self._gauge(lambda old: _Gauge(size + max(0, old.size - before), floor, time.time()))
-
-    @property
-    def _bookkeeping(self) -> tuple[str, ...]:
-        return self._store.table.path, self._store.table.journal, USES
-
-    def _bytes_in(self, parts: tuple[str, ...]) -> int:
-        return sum(disk.total_size(os.path.join(self._store.root, each)) for each in parts)
 
     def _gauge(self, change: Callable[[_Gauge], _Gauge] | None = None) -> _Gauge:
         store = self._store
@@ -150,6 +149,21 @@ class Keeper:
         if self._store.root not in _told and not self._store.was_deleted():
             _told.add(self._store.root)
             log.warning("%s may grow beyond its max_size: %s", self._store.root, error)
+
+
+def _bytes_in(*places: str) -> tuple[int, int]:
+    """Return the size of the files in these places, and the room that they take on a disk."""
+    content = room = 0
+    pending = list(places)
+    while pending:
+        with suppress(OSError):
+            status = os.lstat(path := pending.pop())
+            room += on_disk(status.st_size)
+            if stat.S_ISDIR(status.st_mode):
+                pending += (f"{path}/{name}" for name in os.listdir(path))
+            else:
+                content += status.st_size
+    return content, room
 
 
 def warn_if_nearly_full(root: str, grown: int) -> None:

@@ -21,6 +21,7 @@ from .appraisal import Appraiser
 from .marking import Marks
 
 _REMEMBER_GONE = 30 * 86400.0
+_FEW_GONE = 500
 _RANK = struct.Struct(">?dH")  # as bytes, positive doubles sort by value
 
 
@@ -71,6 +72,7 @@ class Planner:
         self._obsolete: set[str] = set()
         self._batches: list[Ref] = []
         self._superseded: set[str] = set()
+        self._results = 0
         self._appraiser = Appraiser(store, self._now)
         self._is_choosing = policy.max_size is not None or policy.older_code
         """Whether refs are compared with each other, for which each one's description is read."""
@@ -83,6 +85,7 @@ class Planner:
         self._keep_refreshed()
         self._history()
         self._attested.freeze()
+        gone: list[tuple[float, Doomed]] = []
         for key, value in self._store.table.rows(self._store.lock_timeout):
             if key.startswith(rows.ATTESTATION) and key not in self._attested:
                 self._plan.doomed.append(Doomed(key, value))
@@ -92,6 +95,10 @@ class Planner:
                 when, _ = rows.unpack_gone(value)
                 if self._now - when > _REMEMBER_GONE:
                     self._plan.doomed.append(Doomed(key, value))
+                elif self._policy.is_automatic:
+                    gone.append((when, Doomed(key, value)))
+        # A store that evicts all day would fill its size with these.
+        self._plan.doomed += [row for _, row in sorted(gone)[: -max(_FEW_GONE, self._results)]]
         self._marks.claims()
         return self._plan
 
@@ -100,6 +107,7 @@ class Planner:
         store = self._store
         for key, value in store.table.rows(store.lock_timeout, rows.REF):
             kind = RefKind.of(rows.unpack(value).name) if b"/." in value else RefKind.ORDINARY
+            self._results += kind.has_results
             if kind is RefKind.PIN:
                 self._pins.append(rows.unpack(value).name)
             elif kind is RefKind.BATCH:
@@ -178,8 +186,11 @@ class Planner:
         return ""
 
     def _is_expendable(self, ref: Ref, *, has_expired: bool = False) -> bool:
-        is_asked = not (self._policy.is_automatic or has_expired)
-        return is_asked or self._appraiser.can_be_rebuilt(ref, may_use_the_network=has_expired)
+        policy, appraiser = self._policy, self._appraiser
+        if not (policy.is_automatic or has_expired):
+            return True
+        is_a_shield = policy.has_mirrors and not has_expired and appraiser.is_refreshed(ref)
+        return not is_a_shield and appraiser.can_be_rebuilt(ref, may_use_the_network=has_expired)
 
     def _is_replaced(self, ref: Ref) -> bool:
         is_of_older_code = self._appraiser.is_of_older_code
@@ -244,13 +255,21 @@ class Planner:
                     self._marks.artifact_if_whole(ref.id)
             else:
                 cost = self._marks.cost(manifest)
-                if cost and self._marks.size + cost > (self._policy.max_size or 0):
+                share = self._share * key.startswith(rows.REF)
+                if cost + share and self._marks.size + cost + share > (self._policy.max_size or 0):
                     rest.append((key, value))
                 else:
                     self._marks.artifact(ref.id, manifest)
+                    self._marks.size += share
         return rest[::-1]
 
+    @property
+    def _share(self) -> int:
+        """What each ref costs besides its objects' bytes. For a small result, that is most."""
+        return self._policy.overhead // max(1, self._results)
+
     def _keep(self, ref: Ref) -> None:
+        self._marks.size += self._share
         try:
             self._marks.artifact(ref.id)
         except Corrupt as error:

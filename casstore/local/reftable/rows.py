@@ -26,6 +26,7 @@ from .table import Txn
 
 REF, DESCRIPTION, HISTORY, GONE, NOTICE = b"r", b"d", b"h", b"g", b"n"
 ATTESTATION = b"a"
+EVICTED = "evicted by gc"
 
 _NAME_ROOM = 400  # LMDB's keys hold 511 bytes
 _VERSION = struct.Struct("<32s32sQdd?")  # id, key, size, created, used, pinned
@@ -186,6 +187,11 @@ def remove(txn: Txn, at: bytes, when: float, why: str) -> None:
     for key in (REF + at, DESCRIPTION + at, *(key for key, _ in others)):
         txn.edits[key] = None
     txn.edits[GONE + at] = _TIME.pack(when) + why.encode()
+
+
+def was_evicted(txn: Txn, address: Address) -> bool:
+    gone = txn.get(GONE + slot(*address.identity))
+    return gone is not None and unpack_gone(gone)[1].startswith(EVICTED)
 
 
 def unpack_gone(value: bytes) -> tuple[float, str]:
