@@ -1,5 +1,7 @@
 """One answer about the loaded program, which is kept for as long as it is sure to hold."""
 
+import os
+import threading
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -36,16 +38,21 @@ class Reading:
         self.mark = ""
         self._answer: str | None = None
         self._compute: Callable[[], str] = str
+        self._locks: dict[int, threading.RLock] = {}
+        """By process. A second thread in `values` would take the first one's value for a cycle."""
 
     @property
     def answer(self) -> str:
         if self._answer is None:
-            try:
-                answer = self._compute()
-            except Exception as error:  # such as from a metaclass; the call must work all the same
-                answer = self.refuse(error)
-            self._answer = answer + (self.mark and MARK + self.mark)
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                self._answer = self._answer or self._computed() + (self.mark and MARK + self.mark)
         return self._answer
+
+    def _computed(self) -> str:
+        try:
+            return self._compute()
+        except Exception as error:  # such as from a metaclass; the call must work all the same
+            return self.refuse(error)
 
     @property
     def identity(self) -> str:

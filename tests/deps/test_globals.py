@@ -4,9 +4,12 @@
 
 import http.server
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from casstore.deps.code.project import Project
+from casstore.deps.reading import Reading
 from tests.rigs.edits.table import edit, in_main
 from tests.rigs.edits.trial import CASSTORE, Trial, write
 
@@ -155,3 +158,21 @@ def test_a_map_describes_a_global_once_and_not_for_each_file(store, here):
     exec("def size(path): return MODEL and len(open(path).read())", scope)
     store.cached(ignore=["global:described"])(scope["size"]).map(list(map(str, paths)))
     assert len(described) < 20
+
+
+def test_two_threads_that_describe_one_global_get_one_answer():
+    inside, asked = threading.Event(), threading.Event()
+
+    class Slow:
+        def __casstore_describe__(self):
+            inside.set()
+            asked.wait(0.2)
+            return 1
+
+    (reading := Reading("value :x", Project(globals()), None, None)).describe([Slow()])
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(lambda: reading.answer)
+        inside.wait()
+        second = reading.answer
+        asked.set()
+    assert first.result() == second

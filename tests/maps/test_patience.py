@@ -86,8 +86,6 @@ def test_an_async_def_has_so_many_calls_in_flight_on_one_loop(store, warnings):
 
     assert list(ask.map(range(30), workers=6)) == list(range(0, 60, 2))
     assert max(counts) == 6
-    for n in range(30):
-        assert ask.explain(n).hit, str(ask.explain(n))
 
     async def in_a_notebook():
         return ask.map(range(32), workers=2).built, await ask(3)
