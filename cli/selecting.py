@@ -10,6 +10,7 @@ import typer
 import casstore
 from casstore import Artifact, InvalidInput, Miss, Ref, Store
 from casstore.config.documents import parse_json, read_document
+from casstore.core import naming
 from casstore.errors import storage_errors
 from casstore.model.calls import OF_A_BATCH, CallDescription, is_map
 from casstore.model.ids import is_hex
@@ -87,16 +88,13 @@ def choose(
     text: str, description: Any, refs_named: Callable[[str], Iterable[Ref]]
 ) -> Chosen | None:
     """Return the ref that the user means, or None if no ref fits."""
-    name, at, prefix = text.partition("@")
-    check_ref_name(name)
-    if at and (description is not None or not prefix or not is_hex(prefix.lower())):
-        raise InvalidInput(
-            f"after '@' in {text} comes the start of a key, as in `ls`, and no description"
-        )
+    name, key = naming.split(text)
     if description is not None:
+        if key:
+            raise InvalidInput(f"{text} has a key, and so takes no description", advice="drop one")
         return Chosen(name, description)
-    found = [ref for ref in refs_named(name) if ref.key.startswith(prefix.lower())]
-    if not at and any(ref.key == PLAIN_KEY for ref in found):
+    found = naming.meant_among(refs_named(name), key)
+    if not key and any(ref.key == PLAIN_KEY for ref in found):
         return Chosen(name)
     if len(found) > 1:
         raise _ambiguous(text, found)

@@ -17,15 +17,18 @@ def split(text: object) -> tuple[str, str]:
     return check_ref_name(name), key.lower()
 
 
-def refs_named(resolver: Resolver, name: str, key: str) -> list[Ref]:
-    """A bare name means its ref without a description, if there is one.
+def meant_among(refs: Iterable[Ref], key: str) -> list[Ref]:
+    """Of one name's refs, a bare name means that without a description, if there is one."""
+    found = [ref for ref in refs if ref.key.startswith(key)]
+    plain = [ref for ref in found if ref.key == PLAIN_KEY]
+    return found if key else plain or found
 
-    The mirrors are asked only if the store has none, so that what it has works offline.
-    """
+
+def refs_named(resolver: Resolver, name: str, key: str) -> list[Ref]:
+    """The mirrors are asked only if the store has none, so that what it has works offline."""
     for each in [resolver.alone(), resolver] if resolver.mirrors else [resolver]:
-        if found := [ref for ref in each.refs(name, exact=True) if ref.key.startswith(key)]:
-            plain = [ref for ref in found if ref.key == PLAIN_KEY]
-            return found if key else plain or found
+        if found := meant_among(each.refs(name, exact=True), key):
+            return found
     return []
 
 
