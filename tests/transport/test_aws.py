@@ -90,6 +90,26 @@ def test_keys_that_are_about_to_end_are_renewed(s3, log_in, round_trip):
     assert round_trip(s3.url)
 
 
+@pytest.mark.parametrize("refusal", [error(400, "ExpiredToken"), error(403, "InvalidAccessKeyId")])
+def test_keys_that_ended_early_are_replaced_when_only_a_version_is_asked_for(
+    s3, s3_proxy, log_in, tmp_path, refusal
+):
+    """The reply to HEAD has no body to say what is wrong."""
+    s3.put("a", b"1")
+    log_in(3600)
+    keys = (tmp_path / "keys").read_text()
+    (tmp_path / "keys").write_text(json.dumps(json.loads(keys) | {"AccessKeyId": "ended"}))
+
+    def rule(exchange):
+        if "=ended/" not in exchange.headers.get("Authorization", ""):
+            return None
+        (tmp_path / "keys").write_text(keys)
+        return Reply(refusal.status) if exchange.method == "HEAD" else refusal
+
+    s3_proxy.rule = rule
+    assert casstore.describe(casstore.File(f"{s3.url}/a"))
+
+
 def test_an_expired_login_is_unavailable_until_it_is_renewed(s3, log_in, tmp_path, round_trip):
     log_in(-60)
     with pytest.raises(casstore.Unavailable, match="log in again"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, cast
 
 from ..accounts.base import Account, Options, Request
 from ..failures import Refused
-from .base import Failure, Listing
+from .base import Failure, Listing, Stored
 from .xml_api import XmlBucket
 
 if TYPE_CHECKING:
@@ -28,6 +28,17 @@ class S3Bucket(XmlBucket):
         self._is_directory = name.endswith(("--x-s3", "--xa-s3"))  # of S3 Express
         # Some servers would ignore any newer checksum, so MD5 is given up only where it is refused.
         self._takes_md5 = not self._is_directory
+
+    def head(self, key: str) -> Stored:
+        try:
+            return super().head(key)
+        except Refused as refusal:
+            if refusal.code or not refusal.is_signed:
+                raise
+        # Only the reply to GET has a body that says why, and so whether new credentials may help.
+        for _ in self.get(key, 0, 1):
+            pass
+        return super().head(key)
 
     def _put(self, request: Request) -> Mapping[str, str]:
         if self._takes_md5:
