@@ -50,12 +50,14 @@ def test_the_credentials_that_gcloud_has_left_are_found(gs, tmp_path, monkeypatc
     assert gs.server.objects["a"].data == b"data"
 
 
-@pytest.mark.parametrize("form", ["path", "dict", "text"])
-def test_a_token_is_taken_as_gcsfs_takes_it(gs, store, monkeypatch, form):
+@pytest.mark.parametrize("form", ["path", "at home", "dict", "text"])
+def test_a_token_is_taken_as_gcsfs_takes_it(gs, store, monkeypatch, tmp_path, form):
     path = os.environ["GOOGLE_APPLICATION_CREDENTIALS"]
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
     gs.server.tokens["given"] = time.time() + 3600
-    token = {"path": path, "dict": json.loads(gs.server.key_file()), "text": "given"}[form]
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "key").write_text(key := gs.server.key_file())
+    token = {"path": path, "at home": "~/key", "dict": json.loads(key), "text": "given"}[form]
     gs.put("a", b"1")
     with pytest.raises(casstore.Unavailable, match="without credentials"):
         store.ingest("a", gs.url)

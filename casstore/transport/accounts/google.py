@@ -72,8 +72,8 @@ class Google(Account):
             return _from_fields(token)
         if not isinstance(token, str):
             return token
-        if token.endswith(".json") or os.path.exists(token):
-            with open(os.path.expanduser(token), "rb") as file:
+        if (path := os.path.expanduser(token)).endswith(".json") or os.path.exists(path):
+            with open(path, "rb") as file:
                 return _from_fields(json.load(file))
         return None if self.is_anonymous else Credentials(token)
 
