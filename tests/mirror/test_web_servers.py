@@ -371,10 +371,10 @@ def double(n):
 
 
 @pytest.fixture
-def clock(monkeypatch):
+def clock(monkeypatch, replace_sleep):
     """Pauses take no time here, and are added to the clock instead."""
     slept, real = [], time.monotonic
-    monkeypatch.setattr(time, "sleep", slept.append)
+    replace_sleep(slept.append)
     monkeypatch.setattr(time, "monotonic", lambda: real() + sum(slept))
     return lambda: sum(slept)
 

@@ -75,10 +75,10 @@ def test_a_file_with_a_coarse_time_is_read_again(store, server, times):
     ids=str,
 )
 def test_a_file_with_a_fine_time_is_read_once_after_its_tick(
-    store, server, monkeypatch, times, tick
+    store, server, replace_sleep, times, tick
 ):
     server.times = times
-    monkeypatch.setattr(time, "sleep", lambda seconds: server.opened.append(int(seconds)))
+    replace_sleep(lambda seconds: server.opened.append(int(seconds)))
     assert store.ingest("a", "timed://d") == store.ingest("b", "timed://d")
     assert server.opened == [tick, "d/a", "d/b"]
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import subprocess
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,6 +28,13 @@ def public_path():
     """Like `tmp_path`, but other uids can reach it."""
     with users.public_folder() as path:
         yield path
+
+
+@pytest.fixture
+def replace_sleep(monkeypatch):
+    """Replace `time.sleep`, but not in `subprocess`, which polls a git that is slow to exit."""
+    monkeypatch.setattr(subprocess, "time", SimpleNamespace(sleep=time.sleep))
+    return lambda sleep: monkeypatch.setattr(time, "sleep", sleep)
 
 
 @pytest.fixture

@@ -226,7 +226,9 @@ def test_no_secret_reaches_a_debug_log(bucket, bucket_proxy, round_trip, caplog)
     assert not [each for each in caplog.records if not each.name.startswith("casstore")]
 
 
-def test_a_restart_long_after_the_last_request_is_outlasted(bucket, tmp_path, monkeypatch):
+def test_a_restart_long_after_the_last_request_is_outlasted(
+    bucket, tmp_path, monkeypatch, replace_sleep
+):
     """As when a build, or an item of a map, has taken an hour."""
     passed, now, sleep = [], time.monotonic, time.sleep
 
@@ -244,7 +246,7 @@ def test_a_restart_long_after_the_last_request_is_outlasted(bucket, tmp_path, mo
         lead_to(f"http://127.0.0.1:9{urllib.parse.urlsplit(bucket.server.endpoint).path}")
         passed.append(3600)
         monkeypatch.setattr(time, "monotonic", lambda: now() + sum(passed))
-        monkeypatch.setattr(time, "sleep", pause)
+        replace_sleep(pause)
         return {"v": 1}
 
     casstore.Store(tmp_path / "builder", push_to=bucket.url).get_or_build("a", None, build)

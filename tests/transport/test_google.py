@@ -95,9 +95,9 @@ def test_a_requester_pays_from_the_quota_project(gs, proxy_for, monkeypatch, rou
 
 
 def test_publishes_do_not_wait_for_the_one_write_a_second_to_the_hint(
-    gs, tmp_path, monkeypatch, still_clock
+    gs, tmp_path, replace_sleep, still_clock
 ):
-    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    replace_sleep(lambda _: pytest.fail("it waited"))
     store = casstore.Store(tmp_path / "writer", push_to=gs.url)
     for n in range(10):
         store.publish("a", {"v": n}, overwrite=True)
