@@ -111,5 +111,6 @@ PERMANENT = {
     "refs.mdb",
     "seen",
     "staging",
+    "uses",
     "views",
 }
