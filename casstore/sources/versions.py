@@ -204,16 +204,23 @@ def _in_a_bucket(remote: Remote, options: Options) -> Version:
 
 
 def _validator(bucket: "Bucket", key: str, remote: Remote) -> str:
+    if remote.extent not in (Extent.OBJECT, Extent.EITHER):
+        return _validator_of_prefix(bucket, key, remote)
+    own, is_object = ABSENT, remote.extent is Extent.OBJECT
+    if is_object or (key and not key.endswith("/")):
+        with suppress(FileNotFoundError):
+            own = _version_in(stored := bucket.head(key), remote).strip('"')
+            is_object |= stored.size > 0  # some tools mark a folder with an empty object
+    if is_object:
+        return own
+    folder = _validator_of_prefix(bucket, key.rstrip("/") + "/" if key.strip("/") else key, remote)
+    return own if folder == ABSENT else folder
+
+
+def _validator_of_prefix(bucket: "Bucket", key: str, remote: Remote) -> str:
     from ..transport.buckets.base import Listing
 
     extent = remote.extent
-    if extent is Extent.OBJECT or (extent is Extent.EITHER and key and not key.endswith("/")):
-        with suppress(FileNotFoundError):
-            return _version_in(bucket.head(key), remote).strip('"')
-        if extent is Extent.OBJECT:
-            return ABSENT
-    if extent is Extent.EITHER and key.strip("/"):
-        key = key.rstrip("/") + "/"
     with suppress(FileNotFoundError):
         if extent is Extent.ANY:
             return "present" if any(bucket.list(Listing(key, page_size=1), remote.url)) else ABSENT

@@ -60,6 +60,15 @@ def test_a_cut_read_goes_on_only_in_the_same_version(store, bucket, bucket_proxy
 
 
 @OURS
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(bucket):
+    keys = set()
+    for name, data in (("d", b""), ("d/a", b"1"), ("d/a", b"2")):
+        bucket.put(name, data)
+        keys.add(str(describe(File(f"{bucket.url}/d"))))
+    assert len(keys) == 3
+
+
+@OURS
 def test_an_object_that_never_holds_still_is_refused(store, bucket, bucket_proxy):
     bucket.put("f", b"00")
     bucket_proxy.rule = lambda asked: asked.method == "GET" and bucket.put("f", os.urandom(8))

@@ -49,7 +49,7 @@ def test_a_sas_token_is_renewed_and_reaches_no_log_or_error(az, settings, round_
     settings(SERVICE_ENDPOINT=az.server.endpoint, SAS_TOKEN=ended)
     with pytest.raises(casstore.Unavailable, match="AZURE_STORAGE_SAS_TOKEN") as raised:
         [*open_backend(az.url).read("a")]
-    settings(SAS_TOKEN=f"?{good}")
+    settings(SAS_TOKEN=f" ?{good} \r\n")
     assert round_trip(az.url) and [*open_backend(az.url).list("")]
     settings(
         CONNECTION_STRING=azurite.connection_string(

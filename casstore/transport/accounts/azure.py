@@ -71,7 +71,7 @@ class Azure(Account):
         if not self.is_signed:
             pass
         elif token := self._settings.get("sas_token"):
-            url += ("&" if request.query else "?") + token.lstrip("?")
+            url += ("&" if request.query else "?") + token.strip().lstrip("?")
         elif "account_key" in self._settings:
             headers["Authorization"] = self._shared_key(request._replace(headers=headers), url)
         elif token := self._access_token():
