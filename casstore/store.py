@@ -329,10 +329,10 @@ class Store:
             return uninterrupted_items(listed(resolver.refs(prefix, exact=exact), prefix))
 
         with storage_errors("list refs"):
-            if mirrors and "@" not in prefix:  # what this host alone has, no teammate could check
-                self._report(
-                    f"refs {prefix}{'@*' * bool(exact)}", lambda: naming.summary_of(refs())
-                )
+            # Whether one name is at hand is asked only to spare the mirrors a request.
+            if "@" not in prefix and (mirrors or not exact):
+                subject = naming.ALONE * (not mirrors) + prefix + "@*" * bool(exact)
+                self._report(f"refs {subject}", lambda: naming.summary_of(refs()))
             yield from refs()
 
     def refs_named(self, text: str) -> list[Ref]:
@@ -353,6 +353,11 @@ class Store:
         """The current version, then the overwritten ones, newest first, then those only pinned."""
         address = self._own_address(name, description)
         with storage_errors(f"read the history of {address}"):
+            alone, key = self._resolver.alone(), address.key
+            self._report(
+                f"refs {naming.ALONE}{name}@{key}",
+                lambda: naming.summary_of(naming.refs_named(alone, name, key)),
+            )
             try:
                 return self._resolver.home.history(address)
             except Miss:

@@ -8,6 +8,9 @@ from ..model.names import check_ref_name
 from ..model.refs import PLAIN_KEY, Ref
 from .resolver import Resolver
 
+ALONE = "@alone/"
+"""A question about refs begins so if the mirrors were left out. No name can."""
+
 
 def split(text: object) -> tuple[str, str]:
     """Return the name, and the start of the key or nothing."""

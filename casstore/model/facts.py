@@ -88,7 +88,8 @@ def subject_of(name: str) -> str:
     if kind == "many":
         return f"what is in {subject.rsplit(' ', 2)[0].removeprefix('<project>/')}"
     if kind in ("ref", "refs"):
-        subject = subject.removeprefix("@default/").removesuffix("*").removesuffix("@") or "names"
+        subject = subject.removeprefix("@default/").removeprefix("@alone/")
+        subject = subject.removesuffix("*").removesuffix("@") or "names"
     if kind == "remainder":
         subject = subject.rpartition("/ ")[0]
     subject = subject.partition(" ")[0] if kind in ("url", "revision") else subject

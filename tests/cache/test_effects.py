@@ -302,6 +302,19 @@ def test_a_ref_that_it_gets_counts_by_its_id(store):
         assert cached() == value and cached.explain().hit
 
 
+@pytest.mark.parametrize(
+    "count", [lambda it: len(it.refs("data/")), lambda it: len(it.history("data/a"))]
+)
+def test_a_listing_of_the_store_counts(store, count):
+    cached = store.cached("f", strict=True)(lambda: count(store))
+    for value, name in enumerate("abc", 1):
+        store.publish(f"data/{name}", {"v": 0})
+        store.publish("data/a", {"v": value}, overwrite=True)
+        assert cached() == count(store)
+        store.publish(f"other/{name}", {"v": 0})
+        assert cached.explain().hit
+
+
 def test_many_files_are_one_fact(store):
     cached = store.cached("f", strict=True)(
         lambda: [Path(f"d/{n}").read_text() for n in range(500)]

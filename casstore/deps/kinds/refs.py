@@ -1,7 +1,7 @@
 """Facts that a store is asked for: the function's own, or the default one."""
 
 from ...core import refreshes
-from ...core.naming import refs_named, summary_of
+from ...core.naming import ALONE, refs_named, summary_of
 from ...core.resolver import Resolver
 from ...errors import Miss
 from ...model.ids import Key
@@ -52,7 +52,8 @@ class Refs(OfAStore):
     kind = "refs"
 
     def _in(self, resolver: Resolver, subject: str) -> str:
-        name, at, key = subject.partition("@")
+        name, at, key = subject.removeprefix(ALONE).partition("@")
+        resolver = resolver.alone() if subject.startswith(ALONE) else resolver
         if at and key != "*":
             return summary_of(refs_named(resolver, name, key))
         return summary_of(listed(resolver.refs(name, exact=bool(at)), name))
