@@ -34,6 +34,10 @@ class GuestError(Exception):
     """A call in the guest has raised, or its process has ended or hangs."""
 
 
+class GuestHangs(GuestError):
+    pass
+
+
 class Process:
     """A process in a guest runs calls in the order in which they are started.
 
@@ -52,9 +56,9 @@ class Process:
         self._guest.send(wire.encode(self._number, (function, args, options)))
         return self
 
-    def result(self):
+    def result(self, patience=_PATIENCE):
         """Wait for the oldest unfinished call, and return its result."""
-        while (reply := self._next()).kind != wire.RETURN:
+        while (reply := self._next(patience)).kind != wire.RETURN:
             pass
         return reply.value
 
@@ -85,11 +89,11 @@ class Process:
     def kill(self):
         self._guest.send(wire.encode(self._number, signal.SIGKILL))
 
-    def _next(self):
+    def _next(self, patience=_PATIENCE):
         try:
-            reply = self._replies.get(timeout=_PATIENCE)
+            reply = self._replies.get(timeout=patience)
         except queue.Empty:
-            raise GuestError(f"the process hangs\n{self._guest.console()}") from None
+            raise GuestHangs(f"the process hangs\n{self._guest.console()}") from None
         if reply.kind == wire.RAISE:
             raise GuestError(reply.value)
         if reply.kind == wire.EXIT:

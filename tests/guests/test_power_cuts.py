@@ -6,15 +6,16 @@ The guest that audits one cut goes on to do the work for the next, over that cut
 import itertools
 import re
 import time
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from tests.rigs.settings import scaled, seeded
 
-from .inside import workload
+from .inside import system, workload
 from .inside.system import DEVICES
 from .ledger import ACTIVITIES, Ledger, under_way
-from .machine import Guest, GuestError
+from .machine import Guest, GuestError, GuestHangs
 
 AIMS = list(itertools.product(DEVICES, ACTIVITIES))
 """The cuts take turns to fall inside each activity on each filesystem."""
@@ -29,6 +30,21 @@ def prepare(guest, filesystems, layout, *, durable=True):
         guest.process().start(workload.prepare, each, layout, durable) for each in filesystems
     ]:
         process.result()
+
+
+def restarted(template, disks, tally):
+    """Return a guest that has mounted the disks, and so replayed their journals.
+
+    Now and then its kernel hangs in that, before casstore has run. It gets one more power cut.
+    """
+    for is_last in (False, True):
+        with ExitStack() as stack, suppress(() if is_last else GuestHangs):
+            guest = stack.enter_context(Guest(template, disks))
+            for process in [guest.process().start(system.mount, each) for each in DEVICES]:
+                process.result(patience=60)
+            stack.pop_all()
+            return guest
+        tally["power cuts: mounts that hung"] += 1
 
 
 def start_audit(guest, filesystem, ledger):
@@ -82,7 +98,7 @@ def test_a_power_cut_loses_nothing_that_was_acknowledged(template, disks, series
     ledgers = {filesystem: Ledger(rng) for filesystem in DEVICES}
     aims = [AIMS[(series * CUTS + cut) % len(AIMS)] for cut in range(CUTS)]
     for number, aim in enumerate([*rng.sample(aims, CUTS), None]):
-        with Guest(template, disks) as guest:
+        with restarted(template, disks, tally) if number else Guest(template, disks) as guest:
             if number == 0:
                 prepare(guest, DEVICES, LAYOUTS[series % len(LAYOUTS)])
             else:
@@ -94,7 +110,7 @@ def test_a_power_cut_loses_nothing_that_was_acknowledged(template, disks, series
                 work_and_cut(guest, ledgers, aim, rng, tally)
 
 
-def test_a_store_that_is_not_durable_fails_the_audit_on_every_filesystem(template, disks):
+def test_a_store_that_is_not_durable_fails_the_audit_on_every_filesystem(template, disks, tally):
     ledgers = {filesystem: Ledger(seeded("not durable")) for filesystem in DEVICES}
     with Guest(template, disks) as guest:
         prepare(guest, DEVICES, "new", durable=False)
@@ -102,7 +118,7 @@ def test_a_store_that_is_not_durable_fails_the_audit_on_every_filesystem(templat
             plan, worker = ledger.plan("publish", 2), guest.process()
             worker(workload.work, filesystem, plan, False)
             ledger.record(plan, worker.reports)
-    with Guest(template, disks) as guest:
+    with restarted(template, disks, tally) as guest:
         for filesystem, ledger in ledgers.items():
             loss = re.compile(r"lost or torn|does not verify|casstore\.(Corrupt|Miss)")
             with pytest.raises((AssertionError, GuestError), match=loss):

@@ -69,12 +69,12 @@ _OPERATIONS = {"publish": _publish, "push": _push, "map": _map, "gc": _gc}
 
 
 def audit(filesystem, mapped, interrupted):
-    """Mount a disk after a cut, and return the labels in its store and in its mirror.
+    """Return the labels in a disk's store and in its mirror, after a cut.
 
     Every byte of those is read and checked, and both must verify. All the items in `mapped` must
     hit, and those in `interrupted` must give the right results, whether they hit or not.
     """
-    store = casstore.Store(f"{system.mount(filesystem)}/store")
+    store = casstore.Store(f"/mnt/{filesystem}/store")
     assert (report := store.verify()).ok, f"the store does not verify: {report}"
     in_store, in_mirror = _labels(store, store.refs("data/")), {}
     if (_mirror_of(store) / "casstore.json").exists():
