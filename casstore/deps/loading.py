@@ -5,8 +5,10 @@ import os
 import sys
 import time
 import types
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 Scope = dict[str, Any]
@@ -14,6 +16,7 @@ Scope = dict[str, Any]
 
 LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 
+_COMPILED = tuple(EXTENSION_SUFFIXES)
 _noticed: dict[str, tuple[object, int]] = {}
 """For each module, its spec, which a reload replaces, and a time by which it had been loaded."""
 _count = 0
@@ -31,6 +34,25 @@ def attributes_of(value: Any) -> Scope:
 def loaded(name: str) -> Scope | None:
     """Return a module's globals. `vars` would make a lazy module load."""
     return None if (module := sys.modules.get(name)) is None else attributes_of(module)
+
+
+def by_package() -> Mapping[str, list[str]]:
+    """Return the names of the loaded modules. Every build asks, and there may be thousands."""
+    return _by_package(tuple(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _by_package(names: tuple[str, ...]) -> Mapping[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in names:
+        found.setdefault(name.partition(".")[0], []).append(name)
+    return found
+
+
+def compiled_in(package: str) -> list[str]:
+    """Return the compiled modules of a package that are loaded."""
+    files = ((name, (loaded(name) or {}).get("__file__")) for name in by_package().get(package, ()))
+    return [name for name, file in files if type(file) is str and file.endswith(_COMPILED)]
 
 
 def target_of(lazy: object) -> tuple[str, ...]:

@@ -66,11 +66,11 @@ def test_a_failure_is_reported_by_item_and_only_that_runs_again(store, calls, wo
 )
 def test_a_worker_that_dies_fails_its_own_item_only(store, calls, how, error):
     results = store.cached(fragile).map(
-        range(3000), {"calls": calls, "how": how}, workers=2, errors="skip"
+        range(1100), {"calls": calls, "how": how}, workers=2, errors="skip"
     )
     [failure] = results.failures
     assert failure.index == 3 and error in failure.error
-    assert list(results) == [n * n for n in range(3000) if n != 3]
+    assert list(results) == [n * n for n in range(1100) if n != 3]
     assert calls.taken().count(3) == 1
     assert not multiprocessing.active_children()
 

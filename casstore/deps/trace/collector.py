@@ -2,9 +2,7 @@
 
 import os
 import re
-import sys
 from collections.abc import Collection
-from importlib.machinery import EXTENSION_SUFFIXES
 
 from ...model.file import File
 from ...model.secret import looks_secret
@@ -18,7 +16,7 @@ from ..kinds.files import Fetched, FileContent, Fresh, Local, Many
 from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables, WorkingFolder
 from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figure
 from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
-from ..loading import loaded
+from ..loading import by_package, compiled_in
 from ..world import activity as activities
 from ..world.facts import Spelling, World, is_partial
 from ..world.habits import Habits
@@ -116,7 +114,7 @@ class DependencyCollector:
 
     def _has_own_binaries(self) -> bool:
         ours = {package_of(self._project.module), *self._mentions.packages}
-        return any(map(self._project.owns_module, _compiled() & ours))
+        return bool(_compiled_among(set(filter(self._project.owns_module, ours))))
 
     def _has_unseen_workers(self) -> bool:
         """Those that the build has started itself are watched. Others may be anywhere."""
@@ -225,7 +223,7 @@ class DependencyCollector:
 
     def _note_what_needs_the_tap(self, libraries: set[str]) -> None:
         mentions = self._mentions
-        found = _compiled() & libraries - {"numpy"} or _FOREIGN & mentions.packages
+        found = _compiled_among(libraries - {"numpy"}) or _FOREIGN & mentions.packages
         found = found or _NEEDS_THE_TAP & mentions.attributes
         if found or self._has_own_binaries() or self._trace.has_workers:
             what = min(found, default="a compiled module or a worker")
@@ -248,11 +246,11 @@ class DependencyCollector:
                 self.unplaced.update([question] * (type(it) is not Output))
 
 
-def _compiled() -> set[str]:
+def _compiled_among(packages: set[str]) -> set[str]:
     """Return the packages that have loaded a compiled module, or have one beside them."""
-    endings = tuple(EXTENSION_SUFFIXES)
-    files = ((name, (loaded(name) or {}).get("__file__")) for name in list(sys.modules))
-    found = {
-        package_of(name) for name, file in files if type(file) is str and file.endswith(endings)
+    return {
+        name
+        for package in by_package()
+        for name in (package, package.strip("_").partition("_")[0])
+        if name in packages and compiled_in(package)
     }
-    return found | {each.strip("_").partition("_")[0] for each in found}

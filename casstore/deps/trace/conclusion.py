@@ -1,9 +1,7 @@
 """Turns what a `CodeCollector` has gathered into the facts about a build's code."""
 
-import sys
 from collections import defaultdict
 from dataclasses import is_dataclass
-from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -25,7 +23,7 @@ from ..code.uses import uses_of
 from ..dependencies import CHANGED
 from ..known import ORIGINS, is_undrawn
 from ..libraries import ABSENT, is_exempt, package_of
-from ..loading import loaded
+from ..loading import compiled_in
 from ..reader import DATA, SUBCLASSES, UNLOADED
 from ..reading import MARK
 from .code import CodeCollector, is_plain
@@ -36,7 +34,6 @@ _DOCSTRINGS = {"__doc__", "getdoc", "model_json_schema"}
 _HINTS = {"__annotations__", "get_type_hints", "get_annotations", "annotation", "return_annotation"}
 _SIGNATURES = {"signature", "getfullargspec", "__defaults__", "__kwdefaults__", "__code__"}
 _COPYING = {"getstate", "deepcopy", "dump", "dumps"}
-_BINARY = tuple(EXTENSION_SUFFIXES)
 
 
 class Conclusion:
@@ -251,12 +248,7 @@ class Conclusion:
         packages = {package_of(Place.parse(each)[1].module) for each in list(code.answers)}
         packages |= {package_of(self._project.module), *self._mentions.packages}
         ours = {name for name in packages if name and self._project.owns_module(name)}
-        return {
-            name
-            for name in list(sys.modules)
-            if name.partition(".")[0] in ours
-            and str((loaded(name) or {}).get("__file__")).endswith(_BINARY)
-        }
+        return {name for package in ours for name in compiled_in(package)}
 
 
 def _is_name(name: str) -> bool:
