@@ -157,6 +157,14 @@ def test_quarantined_object_does_not_come_back(bench, tally):
         assert list(cache.follow(victim))
         victim.finish().unwrap()
         check_acknowledged(bench, cache, seeded("quarantine"), tally)
+        for disk in dict.fromkeys(cache.disks(seeded("quarantine"), AT_RANDOM)):
+            bench.on_disk(disk, check_no_object_is_damaged)
+
+
+def check_no_object_is_damaged(scenario, folder):
+    """A miss shows too little. These disks' files have no seal, which a rotten one keeps."""
+    problems = open_store(folder).verify().problems
+    assert not [each for each in problems if each.kind == "object"], "the damaged object is back"
 
 
 def publish_regardless(scenario, folder):
