@@ -4,6 +4,7 @@ python -m tests.integrations.pipeline CORPUS TOKENIZER
 """
 
 import json
+import logging
 import os
 import sys
 
@@ -68,4 +69,5 @@ def main(corpus, tokenizer_folder):
 
 
 if __name__ == "__main__":
+    logging.basicConfig()
     main(*sys.argv[1:])

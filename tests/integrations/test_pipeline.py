@@ -22,7 +22,7 @@ def run(corpus, store):
         timeout=PATIENCE,
     )
     assert done.returncode == 0, done.stderr
-    assert "casstore" not in done.stderr.replace(str(ROOT), ""), "it warned"
+    assert "WARNING:casstore:" not in done.stderr, done.stderr
     *builds, report = done.stdout.splitlines()
     return builds, json.loads(report)
 

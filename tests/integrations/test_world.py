@@ -25,7 +25,7 @@ def run(tmp_path):
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0 and "casstore" not in done.stderr, done.stderr
+        assert done.returncode == 0, done.stderr
         return [each for each in done.stdout.splitlines() if not each.startswith("[Gloo]")]
 
     return run

@@ -41,7 +41,8 @@ def is_caught(copy, mutant):
         path.write_text(original)
     # A NameError would show only that the mutation was clumsy.
     reason = re.search(
-        r"^FAILED .* - ((?:AssertionError|assert|casstore\.|FileNotFound|Failed: DID NOT).*)",
+        r"^(?:FAILED|ERROR) .* - "  # a fixture may check what its test has left
+        r"((?:AssertionError|assert|casstore\.|FileNotFound|Failed: DID NOT).*)",
         done.stdout,
         re.M,
     )
