@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Protocol
@@ -96,7 +96,7 @@ class OnExecutor:
         future = futures.wait(self._tasks, return_when=futures.FIRST_COMPLETED).done.pop()
         task = self._tasks.pop(future)
         try:
-            return task, future.result()
+            return task, self._result(future, task)
         except self._deaths as error:
             return task, Lost(f"its worker died ({error})")
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -104,6 +104,9 @@ class OnExecutor:
                 f"the executor cannot send {self._work.name} to its workers ({error})",
                 advice="define it at the top of a module, or use workers=N",
             ) from error
+
+    def _result(self, future: futures.Future[Any], task: Any) -> Any:
+        return future.result()
 
     def close(self) -> None:
         for future in self._tasks:
@@ -139,6 +142,16 @@ class OnDask(OnExecutor):
     def _submitted(self, call: Callable[[], Any]) -> futures.Future[Any]:
         """Dask would hash a pure task, and answer a second try with the first one's outcome."""
         return self._executor.submit(call, pure=False)  # type: ignore[call-arg]
+
+    def _result(self, future: futures.Future[Any], task: Any) -> Any:
+        """Dask blames every task that a dead worker had, so each gets one more try, alone."""
+        with suppress(*self._deaths):
+            return future.result()
+        futures.wait(self._tasks)
+        self._tasks[again := self._submitted(partial(_performed, self._work, task))] = task
+        futures.wait([again])
+        del self._tasks[again]
+        return again.result()
 
 
 class InFlight(OnExecutor):

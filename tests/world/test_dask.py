@@ -60,6 +60,7 @@ def test_a_worker_that_is_killed_costs_no_item(store, client, tmp_path):
 
 def test_an_item_that_kills_every_worker_fails_alone(store):
     def deadly(n):
+        time.sleep(0.5)  # so that the next item is sent to this worker too
         return n if n != 1 else os.kill(os.getpid(), signal.SIGKILL)
 
     import dask
