@@ -32,7 +32,8 @@ LOWEST_TESTS = tests/config tests/formats tests/sources tests/cli/test_commands.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-lowest test-servers test-rigs test-pythons test-integrations test-projects
-.PHONY: test-sharing test-cli test-pandas test-world test-guests lint soak $(SOAKS) mutants bench clean
+.PHONY: test-maps test-sharing test-cli test-pandas test-world test-guests
+.PHONY: lint soak $(SOAKS) mutants bench clean
 
 # `make demo TEXT=folder` runs it on other text.
 demo: $(VENV)/.core
@@ -40,7 +41,10 @@ demo: $(VENV)/.core
 	$(BIN)/python examples/token_map.py $(TEXT)
 
 test: $(VENV)/.test
-	$(QUICK) $(MAIN_TESTS)
+	$(QUICK) $(filter-out tests/maps,$(MAIN_TESTS))
+
+test-maps: $(VENV)/.test
+	$(QUICK) tests/maps
 
 test-sharing: $(VENV)/.test
 	$(QUICK) $(SHARING_TESTS)
