@@ -17,7 +17,7 @@ class Extent(enum.Enum):
 
     OBJECT = ""
     EITHER = "or-folder"
-    """The object, or if it is absent or empty, all that is in the folder of that name."""
+    """The object, and all that is in the folder of that name. A bucket may have both."""
     PREFIX = "prefix"
     LEVEL = "level"
     """What a listing of the prefix shows, as far as the next slash."""

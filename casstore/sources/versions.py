@@ -204,17 +204,25 @@ def _in_a_bucket(remote: Remote, options: Options) -> Version:
 
 
 def _validator(bucket: "Bucket", key: str, remote: Remote) -> str:
+    from ..transport.failures import Refused
+
     if remote.extent not in (Extent.OBJECT, Extent.EITHER):
         return _validator_of_prefix(bucket, key, remote)
-    own, is_object = ABSENT, remote.extent is Extent.OBJECT
-    if is_object or (key and not key.endswith("/")):
+    own, size = ABSENT, 0
+    if remote.extent is Extent.OBJECT or (key and not key.endswith("/")):
         with suppress(FileNotFoundError):
-            own = _version_in(stored := bucket.head(key), remote).strip('"')
-            is_object |= stored.size > 0  # some tools mark a folder with an empty object
-    if is_object:
+            stored = bucket.head(key)
+            own, size = _version_in(stored, remote).strip('"'), stored.size
+    if remote.extent is Extent.OBJECT:
         return own
-    folder = _validator_of_prefix(bucket, key.rstrip("/") + "/" if key.strip("/") else key, remote)
-    return own if folder == ABSENT else folder
+    prefix = key.rstrip("/") + "/" if key.strip("/") else key
+    try:
+        folder = _validator_of_prefix(bucket, prefix, remote)
+    except Refused:
+        if not size:  # an empty object may only mark the folder
+            raise
+        return own  # whoever may read and not list cannot find a folder either
+    return own if folder == ABSENT else f"{own} {folder}"
 
 
 def _validator_of_prefix(bucket: "Bucket", key: str, remote: Remote) -> str:

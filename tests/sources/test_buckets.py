@@ -10,7 +10,7 @@ from casstore import File, describe
 from casstore.model.remote import Remote
 from tests.kit import Tally, everything_in
 from tests.support import azurite
-from tests.support.proxy import Fault
+from tests.support.proxy import Fault, Reply
 
 pytestmark = pytest.mark.server
 
@@ -60,12 +60,23 @@ def test_a_cut_read_goes_on_only_in_the_same_version(store, bucket, bucket_proxy
 
 
 @OURS
-def test_an_empty_object_does_not_hide_the_folder_of_its_name(bucket):
+@pytest.mark.parametrize("content", [b"", b"0"])
+def test_an_object_does_not_hide_the_folder_of_its_name(bucket, content):
     keys = set()
-    for name, data in (("d", b""), ("d/a", b"1"), ("d/a", b"2")):
+    for name, data in (("d", content), ("d/a", b"1"), ("d/a", b"2"), ("d", b"3")):
         bucket.put(name, data)
         keys.add(str(describe(File(f"{bucket.url}/d"))))
-    assert len(keys) == 3
+    assert len(keys) == 4
+
+
+def test_a_file_of_an_object_needs_no_right_to_list(bucket, bucket_proxy):
+    bucket.put("f", b"1")
+    bucket.put("d/a", b"1")
+    key = describe(File(f"{bucket.url}/f"))
+    bucket_proxy.rule = lambda asked: asked.method == "GET" and Reply(403)
+    assert describe(File(f"{bucket.url}/f")) == key
+    with pytest.raises(casstore.Unavailable, match="cannot check"):
+        describe(File(f"{bucket.url}/d"))
 
 
 @OURS
