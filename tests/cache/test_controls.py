@@ -199,8 +199,9 @@ def test_a_script_sends_its_keep_to_an_executor(here):
         "import casstore, concurrent.futures as futures\n"
         "@casstore.Store('store').cached(keep=lambda n: n > 1)\n"
         "def same(n): return n\n"
-        "with futures.ProcessPoolExecutor(1) as pool:\n"
-        "    print([same.map(range(5), executor=pool).built for _ in 'ab'])"
+        "if __name__ == '__main__':\n"
+        "    with futures.ProcessPoolExecutor(1) as pool:\n"
+        "        print([same.map(range(5), executor=pool).built for _ in 'ab'])"
     )
     assert subprocess.check_output([sys.executable, "job.py"]) == b"[5, 2]\n"
 
