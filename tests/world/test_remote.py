@@ -5,6 +5,7 @@ import os
 import socket
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import boto3
@@ -123,6 +124,53 @@ def test_a_prefix_that_grows_misses(store, s3, client):
     for count in (1, 2):
         put(s3, f"data/{count}.parquet", 1)
         assert [cached(f"{s3.url}/data") for _ in range(2)] == [count] * 2
+    assert len(BUILDS) == 2
+
+
+def in_a_pool(urls):
+    with ThreadPoolExecutor(2) as pool:
+        return sum(map(first, pool.map(fsspec.filesystem("s3").cat_file, urls)))
+
+
+def on_arrows_threads(urls):
+    table = pyarrow.dataset.dataset(urls, filesystem=fsspec.filesystem("s3")).to_table()
+    return sum(table["v"].to_pylist())
+
+
+@pytest.mark.parametrize("read", [in_a_pool, on_arrows_threads])
+def test_what_a_builds_threads_ask_of_an_older_event_loop_counts(store, s3, read):
+    fsspec.asyn.get_loop()
+    cached, urls = store.cached("f", strict=True)(counted(read)), []
+    for name in range(4):
+        put(s3, f"{name}.parquet", 1)
+        urls.append(f"{s3.url}/{name}.parquet")
+    assert [cached(urls), cached(urls)] == [4, 4]
+    for name in range(4):
+        put(s3, f"{name}.parquet", 2)
+        assert [cached(urls), cached(urls)] == [5 + name] * 2
+    assert len(BUILDS) == 5
+
+
+class Pages(fsspec.AbstractFileSystem):
+    """It makes its requests on the thread that calls it."""
+
+    def info(self, path):
+        return {"name": path, "type": "file", "size": len(parquet(1))}
+
+    def _open(self, path, *_, **__):
+        return io.BytesIO(requests.get(path).content)
+
+
+def test_a_request_on_a_native_librarys_thread_counts(store, nginx):
+    def read(urls):
+        table = pyarrow.dataset.dataset(urls, filesystem=Pages()).to_table()
+        return sum(table["v"].to_pylist())
+
+    cached = store.cached("f", strict=True)(counted(read))
+    urls = [serve(nginx, name, 1) for name in "abc"]
+    assert [cached(urls), cached(urls)] == [3, 3]
+    serve(nginx, "c", 2)
+    assert [cached(urls), cached(urls)] == [4, 4]
     assert len(BUILDS) == 2
 
 

@@ -26,7 +26,7 @@ from ..world.network import remote_of
 from ..world.tap import Kind, Mark
 from . import clients
 from .callers import SENDING, WRITING, Role, mark_for, roles_in
-from .trace import Trace, listeners, listeners_or_all, open_traces
+from .trace import Trace, listeners, open_traces
 
 _CHANGING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _READING = ("open", "os.listdir", "os.scandir")
@@ -44,7 +44,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     """This runs inside the build's own calls, so a fault here costs a hit and never the call."""
     if open_traces and event in _EVENTS and not (event in _READING and tap.is_muted()):
         frame = sys._getframe(0).f_back
-        for trace in listeners_or_all() if event == "casstore.refs" else listeners():
+        for trace in listeners():
             try:
                 _EVENTS[event](trace, frame, *args)
             except Exception as error:

@@ -26,7 +26,17 @@ from ..world import tap
 from . import chosen, starts
 from .mentions import packages_named_by
 from .starts import Wish
-from .trace import Trace, delegating, innermost, listeners, open_traces, serving
+from .trace import (
+    Sender,
+    Trace,
+    delegating,
+    innermost,
+    listeners,
+    open_traces,
+    sender,
+    senders,
+    serving,
+)
 
 _FEW = 16  # builds; to ask more whether they all know a function costs more than to hear it again
 _QUEUEING = {"put", "put_nowait", "notify", "notify_all"}
@@ -195,9 +205,17 @@ def _on_task_made(future: "Future[Any]", _: object) -> None:
     for each in traces:
         each.has_helpers = True
         each.is_blind |= not hook.reaches_every_thread
+    if _is_for_an_event_loop():  # whose task gets a copy of this context
+        sender.set(Sender(threading.get_ident(), traces))
+
+
+def _is_for_an_event_loop() -> bool:
+    return package_of((frame := caller()) and frame.f_globals.get("__name__")) == "asyncio"
 
 
 def _on_task_begun(future: "Future[Any]", _: object) -> None:
+    if _is_for_an_event_loop():  # which says so when the task has ended
+        return
     before, serving.traces = serving.traces, _owners.pop(future, [])
     if serving.traces != before:
         _tell_the_tap()
@@ -215,8 +233,16 @@ def _tell_the_tap() -> None:
 
 def _on_callback(handle: Any, _: object) -> None:
     """An event loop runs each step of a task so, in that task's context."""
-    trace = handle._context.get(innermost) if handle._context else None
-    tap.own(trace.activity.id if trace and trace.is_open else serving.owner)
+    context = handle._context or {}
+    if (trace := context.get(innermost)) and trace.is_open:
+        tap.own(trace.activity.id)
+    elif helped := senders(context.get(sender)):
+        tap.own(helped[0].activity.id + 1 if len(helped) == 1 else tap.NATIVE_THREAD)
+        before, serving.senders = serving.senders, helped
+        if helped != before and hook.is_per_context:
+            hook.restart()
+    else:
+        tap.own(serving.owner)
 
 
 def _on_put(*_: object) -> None:

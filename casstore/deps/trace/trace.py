@@ -1,16 +1,18 @@
 """A trace is what one build has run and done, and says which threads are working for it."""
 
 import os
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from types import CodeType
+from typing import NamedTuple
 
 from ..kinds import Answers, Dependency
 from ..kinds.refs import LastRefresh
-from ..known import SETTINGS
+from ..known import CLUSTERS, SETTINGS
 from ..world import activity as activities
 from ..world import tap
 from ..world.activity import Activity
@@ -124,11 +126,20 @@ class Trace:
             self.code.follow(scope, (name.partition(".")[0],))
 
 
+class Sender(NamedTuple):
+    """This is a thread that helps some builds. A task that it sends to an event loop does too."""
+
+    thread: int
+    traces: list[Trace]
+
+
 class _Serving(threading.local):
     starters: list[Trace] = []  # noqa: RUF012
     """The builds that have started this thread."""
     traces: list[Trace] = []  # noqa: RUF012
     """Those that have given it its task."""
+    senders: list[Trace] = []  # noqa: RUF012
+    """Those whose helpers have sent the last such task that its event loop ran."""
     copying: list[str] = []  # noqa: RUF012
     """The variables that a copy of the whole environment has yet to read, the next one last."""
     owner = tap.NOBODY
@@ -142,6 +153,7 @@ delegating: list[Trace] = []
 """Those that have put something in a queue, which any thread may be serving."""
 innermost: ContextVar[Trace | None] = ContextVar("casstore_trace", default=None)
 serving = _Serving()
+sender: ContextVar[Sender | None] = ContextVar("casstore_sender", default=None)
 loop_thread: ContextVar[int | None] = ContextVar("casstore_loop_thread", default=None)
 """In the call of an `async def`, the thread on which its body runs."""
 
@@ -169,9 +181,25 @@ def listeners() -> list[Trace]:
         )
     if not open_traces or loop_thread.get():
         return []
+    found = _helped()
+    return [*found, *(each for each in senders(sender.get()) if each not in found)]
+
+
+def senders(sent: Sender | None) -> list[Trace]:
+    """Return the builds for which another thread has sent a task to this one's event loop."""
+    if not sent or sent.thread == threading.get_ident():
+        return []
+    return [each for each in sent.traces if each.is_open]
+
+
+def _helped() -> list[Trace]:
     if submitters := [each for each in serving.traces if each.is_open]:
         return submitters
     thread = threading.get_ident()
+    if _is_called_back(thread):  # a pool serves whoever is calling its library
+        if owner := tap.own(tap.NATIVE_THREAD):
+            tap.own(owner)
+        return [each for each in list(open_traces) if not each.is_waiting]
     starters = [each for each in serving.starters if each.is_open]
     # A build that has started no thread of its own may be using one that another has started.
     return starters + [
@@ -183,10 +211,17 @@ def listeners() -> list[Trace]:
     ]
 
 
-def listeners_or_all() -> list[Trace]:
-    """The same, but a native library's thread that calls Python may be working for any build."""
-    found, ident = listeners(), threading.get_ident()
-    ours = (each for each in threading.enumerate() if type(each).__name__ != "_DummyThread")
-    if innermost.get() or any(each.ident == ident for each in ours):
-        return found
-    return found + [each for each in list(open_traces) if not each.is_waiting and each not in found]
+def _is_called_back(thread: int) -> bool:
+    """Say whether this is a thread of a native library's pool, which has called Python.
+
+    Ray and web servers start threads in native code too, but to run callers of their own.
+    """
+    known = threading._active.get(thread)  # type: ignore[attr-defined]
+    if known and not isinstance(known, threading._DummyThread):
+        return False
+    first = sys._getframe()
+    while first.f_back:
+        first = first.f_back
+    module = str(first.f_globals.get("__name__"))
+    is_wsgi = "start_response" in first.f_code.co_varnames
+    return not (is_wsgi or module == "threading" or CLUSTERS.match(module))
