@@ -5,7 +5,6 @@ Where there is no tap, they stand in for it, as far as Python's own calls go.
 
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from glob import escape
@@ -74,8 +73,6 @@ def on_path(
             with suppress(FileNotFoundError):  # the working folder was deleted
                 tap.muted(activity.note)(kind, path, mark)
         return
-    if trace.own_thread != threading.get_ident() and (owner := tap.own(activity.id + 1)):
-        tap.own(owner)  # or else only the context has shown whom this thread works for
     if tap.mark(mark):
         activities.drain()
         tap.mark(mark)

@@ -33,6 +33,7 @@ from .trace import (
     innermost,
     listeners,
     open_traces,
+    owner_for,
     sender,
     senders,
     serving,
@@ -205,8 +206,14 @@ def _on_task_made(future: "Future[Any]", _: object) -> None:
     for each in traces:
         each.has_helpers = True
         each.is_blind |= not hook.reaches_every_thread
-    if _is_for_an_event_loop():  # whose task gets a copy of this context
-        sender.set(Sender(threading.get_ident(), traces))
+    if _is_for_an_event_loop():
+        _on_sending()
+
+
+def _on_sending(*_: object) -> None:
+    """What this thread sends to an event loop gets a copy of its context."""
+    if not senders(sender.get()):
+        sender.set(Sender(threading.get_ident(), _builds()))
 
 
 def _is_for_an_event_loop() -> bool:
@@ -237,7 +244,7 @@ def _on_callback(handle: Any, _: object) -> None:
     if (trace := context.get(innermost)) and trace.is_open:
         tap.own(trace.activity.id)
     elif helped := senders(context.get(sender)):
-        tap.own(helped[0].activity.id + 1 if len(helped) == 1 else tap.NATIVE_THREAD)
+        tap.own(owner_for(helped))
         before, serving.senders = serving.senders, helped
         if helped != before and hook.is_per_context:
             hook.restart()
@@ -297,6 +304,7 @@ _OWN: dict[tuple[str, str], Callable[[Any, Any], None]] = {
     ("concurrent", "Future.set_running_or_notify_cancel"): _on_task_begun,
     ("queue", "Queue.put"): _on_put,
     ("asyncio", "Handle._run"): _on_callback,
+    ("asyncio", "BaseEventLoop.call_soon_threadsafe"): _on_sending,
     ("importlib", "import_module"): _on_import,
     ("inspect", "getdoc"): _on_reflection("getdoc"),
     ("typing", "get_type_hints"): _on_reflection("get_type_hints"),

@@ -174,6 +174,8 @@ def listeners() -> list[Trace]:
     A generator's build counts for its consumer's too, which may end before the generator does.
     """
     if (trace := innermost.get()) and trace.is_open:
+        if trace.own_thread != threading.get_ident():
+            _work_for([trace])
         return (
             [trace, *(each for each in trace.consumers if each.is_open)]
             if trace.consumers
@@ -182,7 +184,20 @@ def listeners() -> list[Trace]:
     if not open_traces or loop_thread.get():
         return []
     found = _helped()
-    return [*found, *(each for each in senders(sender.get()) if each not in found)]
+    if sent := senders(sender.get()):
+        _work_for(sent)
+    return [*found, *(each for each in sent if each not in found)]
+
+
+def owner_for(helped: list[Trace]) -> int:
+    return helped[0].activity.id + 1 if len(helped) == 1 else tap.NATIVE_THREAD
+
+
+def _work_for(helped: list[Trace]) -> None:
+    """Tell the tap, where only the context shows whom a thread works for, as under uvloop."""
+    before = tap.own(owner_for(helped))
+    if before in (tap.MUTED, tap.NATIVE_THREAD, helped[0].activity.id):
+        tap.own(before)
 
 
 def senders(sent: Sender | None) -> list[Trace]:
@@ -197,8 +212,8 @@ def _helped() -> list[Trace]:
         return submitters
     thread = threading.get_ident()
     if _is_called_back(thread):  # a pool serves whoever is calling its library
-        if owner := tap.own(tap.NATIVE_THREAD):
-            tap.own(owner)
+        if tap.own(tap.NATIVE_THREAD) == tap.MUTED:
+            tap.own(tap.MUTED)
         return [each for each in list(open_traces) if not each.is_waiting]
     starters = [each for each in serving.starters if each.is_open]
     # A build that has started no thread of its own may be using one that another has started.

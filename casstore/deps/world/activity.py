@@ -66,6 +66,8 @@ class Touch:
     is_native = False
     """Whether something has asked for it with no Python stack to show on whose behalf."""
     by_a_program = by_a_native_thread = False
+    by_a_callback = False
+    """Whether Python code has written it on a native library's thread, which serves any caller."""
 
     def __init__(self, name: str, zone: Zone, before: Status) -> None:
         self.name, self.zone, self.before = name, zone, before
@@ -241,6 +243,7 @@ class Activity:
             touch.is_native |= kind == _READ or touch.read is None
             touch.by_a_native_thread |= owner == tap.NATIVE_THREAD
         if kind in _WRITES:
+            touch.by_a_callback |= bool(mark) and owner == tap.NATIVE_THREAD
             self._write(touch, kind, status)
         elif kind == _READ and not touch.made_at:
             touch.read = touch.read or status

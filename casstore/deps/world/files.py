@@ -329,8 +329,8 @@ class Files:
         elif was_there and not is_a_marker and (touch.read or touch.made_at <= 0):
             if not _is_under(key, self.covered):
                 self.unseen.add(unseen.changes(f"it changes the file {touch.name}"))
-        elif touch.by_a_native_thread and not self.habits.is_alone:
-            self.unseen.add(unseen.changes(f"it, or a build beside it, wrote {touch.name}"))
+        elif touch.by_a_callback or (touch.by_a_native_thread and not self.habits.is_alone):
+            self.unseen.add(unseen.changes(f"it, or code beside it, wrote {touch.name}"))
         elif now[0] in (stat.S_IFREG, stat.S_IFLNK):
             self._output(key, touch.name)
             self._found_absent(touch, is_a_marker=bool(is_a_marker))
