@@ -16,10 +16,10 @@ STALLED_BUILDER = """
     def build(stage):
         stage.array("first", 10**6, "i8")[:] = 1
         stage.array("second", 10**6, "i8")[:1000] = 1
-        if not (worker := os.fork()):
+        if not os.fork():
+            print(os.getpid(), flush=True)  # by now it has closed its copies of the locks
             time.sleep(120)
             os._exit(0)
-        print(worker, flush=True)
         time.sleep(120)
     casstore.Store(sys.argv[1]).get_or_build("a", {}, build, staged=True)
 """
