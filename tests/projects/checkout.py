@@ -9,6 +9,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.bytecode import rewrite
+
 ENTRIES = Path(__file__).with_name("entries")
 
 
@@ -53,17 +55,10 @@ class Checkout:
         paths = {self.folder / file: text for file, text in texts.items()}
         before = {path: (path.read_bytes(), path.stat()) for path in paths}
         for path, text in paths.items():
-            _write(path, text.encode())
+            rewrite(path, text.encode())
         try:
             yield
         finally:
             for path, (content, status) in before.items():
-                _write(path, content)
+                rewrite(path, content)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def _write(path, content):
-    """Python would not notice an edit of the same size within the same second."""
-    path.write_bytes(content)
-    for compiled in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
-        compiled.unlink()

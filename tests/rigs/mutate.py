@@ -11,8 +11,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from importlib.util import cache_from_source
 from pathlib import Path
+
+from tests.support.bytecode import rewrite
 
 from .mutants import MUTANTS
 
@@ -32,20 +33,14 @@ def run_rigs(folder, tests):
     )
 
 
-def rewrite(path, source):
-    """Python would keep the old bytecode of a file that has the same size in the same second."""
-    path.write_text(source)
-    Path(cache_from_source(path)).unlink(missing_ok=True)
-
-
 def is_caught(copy, mutant):
     path = copy / "casstore" / mutant.file
     original = path.read_text()
-    rewrite(path, mutant.apply(original))
+    rewrite(path, mutant.apply(original).encode())
     try:
         done = run_rigs(copy, [mutant.rig])
     finally:
-        rewrite(path, original)
+        rewrite(path, original.encode())
     # A NameError would show only that the mutation was clumsy.
     reason = re.search(
         r"^(?:FAILED|ERROR) .* - "  # a fixture may check what its test has left
