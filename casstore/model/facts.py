@@ -87,6 +87,8 @@ def subject_of(name: str) -> str:
         return _OF_CODE[kind].format(".".join(filter(None, [module, last])) or "its module")
     if kind == "many":
         return f"what is in {subject.rsplit(' ', 2)[0].removeprefix('<project>/')}"
+    if kind == "missing":
+        return f"a file that it sought in {subject.rpartition('/')[0].removeprefix('<project>/')}/"
     if kind in ("ref", "refs"):
         subject = subject.removeprefix("@default/").removeprefix("@alone/")
         subject = subject.removesuffix("*").removesuffix("@") or "names"
@@ -112,7 +114,7 @@ def _fact(name: str, old: str, new: str) -> tuple[str, str]:
         return new.replace(" ", ", "), "appeared"
     if kind in ("library", "package"):
         return subject, f"{old} → {new}" if before != after else "changed"
-    if kind in (*_OF_FILES, *_OF_LISTS, "env", "refs") and "absent" in (old, new):
+    if kind in (*_OF_FILES, *_OF_LISTS, "missing", "env", "refs") and "absent" in (old, new):
         return subject, "appeared" if old == "absent" else "is gone"
     if kind in _OF_LISTS and before.isdigit() and after.isdigit() and before != after:
         return subject, files_added(int(after) - int(before))

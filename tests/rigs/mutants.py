@@ -293,6 +293,7 @@ MUTANTS = [
            "trace.listeners()", "()"),
     always_holds("file", case("OpenCV reads an image")),
     always_holds("exists", case("a shell tests for a file")),
+    always_holds("missing", "../deps/test_absences.py"),
     always_holds("size", case("a file's size")),
     always_holds("time", case("a file's time")),
     always_holds("mode", case("a file's permissions")),

@@ -29,6 +29,8 @@ class Answers:
 
     def __post_init__(self) -> None:
         self.known: dict[str, str] = {}
+        self.identity = object()
+        """A key for what its answers share, and later ones must find out anew."""
         self._default: Resolver | None = None
 
     @property

@@ -21,7 +21,7 @@ from ..code.project import Project
 from ..known import LARGEST
 from ..libraries import PYTHON, version_in, version_of
 from ..patterns import KERNEL_FOLDERS, Chosen, base_of, is_bounded, matches_of, names_in
-from .base import ABSENT, UNREADABLE, Answers, Dependency
+from .base import ABSENT, KINDS, UNREADABLE, Answers, Dependency
 
 BY_STAT = "by stat"
 FOLDER = "folder"
@@ -232,6 +232,7 @@ class Many(Local):
     """Many facts of one kind about the files under one folder: `FOLDER KIND PACKED-NAMES`."""
 
     kind = "many"
+    PACKABLE = frozenset({"file", "exists", "size", "time", "link", "names", "missing"})
 
     @classmethod
     def packing(cls, kind: str, folder: str, names: Iterable[str]) -> "Many":
@@ -263,15 +264,9 @@ class Many(Local):
             source = Chosen(now.project.absolute(folder), names, digest(self.subject))
             content = source.hash(now.store)
             return f"{source.count} {digest(content)}" if source.count else ABSENT
-        if type(each := Dependency.of(f"{kind} ")) not in (
-            Existence,
-            FileSize,
-            FileTime,
-            Link,
-            Names,
-        ):
+        if kind not in self.PACKABLE:
             return UNREADABLE
-        answers = [type(each)(f"{folder}/{name}").answer(now) for name in names]
+        answers = [KINDS[kind](f"{folder}/{name}").answer(now) for name in names]
         return f"{len(names)} {digest(' '.join(answers))}"
 
 

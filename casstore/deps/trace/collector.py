@@ -13,6 +13,7 @@ from ..dependencies import CHANGED
 from ..kinds import Answers, Dependency
 from ..kinds.effects import Output
 from ..kinds.files import Fetched, FileContent, Fresh, Local, Many
+from ..kinds.missing import Missing
 from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables, WorkingFolder
 from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figure
 from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
@@ -239,7 +240,7 @@ class DependencyCollector:
             is_asked = it.kind == "unset" or (type(it) is Variable and it.subject in world.asked)
             if (
                 world.sources.get(question) in native
-                or type(it) is Many
+                or type(it) in (Many, Missing)
                 or is_asked
                 or is_of_a_program
             ):

@@ -22,6 +22,7 @@ from ..kinds.files import (
     Names,
     Remainder,
 )
+from ..kinds.missing import Missing
 from ..kinds.process import Library, RandomState, Today, Variable
 from ..kinds.refs import LastRefresh, OfAStore
 from ..libraries import origin_of, package_of
@@ -68,7 +69,7 @@ def _pass_on_one(it: Dependency, answer: str, outer: Trace) -> None:
     elif type(it) is FileContent:
         outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
     elif not it.is_of_the_process:
-        is_of_then = it.is_remote or type(it) in (Fetched, Fresh, Existence, Names)
+        is_of_then = it.is_remote or type(it) in (Fetched, Fresh, Existence, Missing, Names)
         is_of_then |= isinstance(it, OfAStore | LastRefresh)
         outer.questions[it] = answer if is_of_then else None
         outer.hold(unseen.NETWORK if it.is_remote else it.subject)
@@ -127,6 +128,8 @@ def _events_for(it: Dependency) -> list[tuple[Kind, str]]:
         return [(Kind.READ, path)] if (path := origin_of(it.subject)) else []
     if type(it) is Remainder:
         return [(Kind.TREE, it.folder)]
+    if type(it) is Missing:
+        return [(Kind.LIST, os.path.dirname(it.subject))]
     if type(it) is Many:
         with suppress(ValueError):
             folder, kind, names = it.unpacked()

@@ -10,7 +10,6 @@ from glob import escape
 from itertools import takewhile
 from typing import NamedTuple, TypeGuard
 
-from ...model.credentials import Hint, hint_of, is_credential
 from ...model.file import File
 from ...sources.inputs import stands_for
 from .. import unseen
@@ -18,20 +17,19 @@ from ..code.project import ROOT, Project
 from ..dependencies import CHANGED
 from ..kinds import ABSENT, UNREADABLE, Answers, Dependency
 from ..kinds.effects import LINK
-from ..kinds.files import Existence, FileContent, FileSize, FileTime, Link, Local, Many, Names
+from ..kinds.files import Executable, FileContent, Local, Many, Names
+from ..kinds.missing import Missing
 from ..kinds.process import Ignored, Library, ProcessSetting, Unset, Variable, WorkingFolder
 from ..kinds.refs import OfAStore
 from ..libraries import distributions_of, normalised
-from ..patterns import base_of
 from . import activity as activities
+from .absences import Absences
 from .activity import Activity
 from .files import Files
 from .habits import Habits
 from .programs import Programs
 
 _FEW = 200  # facts of a kind; more are packed into one
-_PACKABLE = (FileContent, Existence, FileSize, FileTime, Link, Names)
-_LIKE_A_FILE = re.compile(r"/|\.[a-z]{1,8}$")
 _WORD = re.compile(r"""[^\s'"`=,;:()<>|&]+""")
 
 
@@ -57,7 +55,7 @@ class World:
     ) -> None:
         activities.drain()
         self._activity, self._project, self._ignore = activity, project, ignore
-        self._spelling = spelling
+        self._spelling, self._absences = spelling, Absences(lambda: spelling().values)
         self.programs = programs = Programs(activity)
         if activity.has_own_programs:
             touches = [each for each in list(activity.touches.values()) if each.by_a_program]
@@ -146,6 +144,7 @@ class World:
         self._add_variables(now)
         self._add_refs(now)
         inputs = {k: each for k, each in self.inputs.items() if not self._is_ignored(k)}
+        self._conceal(inputs)
         is_placed = any(
             isinstance(each, Local) and each.subject.startswith("/") and each.kind != "program"
             for each in (*inputs, *self.files.outputs)
@@ -177,9 +176,9 @@ class World:
             names = [*moved][:3]
             found |= {self.portable(FileContent(each)).question: CHANGED for each in names}
         for question, answer in list(found.items()):
-            if answer == ABSENT and self._may_be_a_credential(question):
+            if answer == ABSENT and self._seeks_a_credential(Dependency.of(question)):
                 del found[question]
-                self.unseen.add(unseen.hidden("it tests whether a credential names a file"))
+                self.unseen.add(unseen.hidden("it seeks a program that is named like a credential"))
             elif not (question + answer).isprintable():
                 del found[question]
                 self.unseen.add(unseen.hidden(f"{question!a:.200} has no printable name"))
@@ -187,23 +186,16 @@ class World:
                 self.unseen.add(_unanswered(Dependency.of(question), answer))
         return dict(sorted(found.items()))
 
-    def _may_be_a_credential(self, question: str) -> bool:
-        """A variable may hold either a key's path or the key itself."""
-        if not isinstance(it := Dependency.of(question), Local):
-            return False
-        path = self.sources.get(question, it.subject)
-        path = base_of(path) if isinstance(it, Names) else path
-        hint = self._hints.get(path, Hint.HASH)
-        return is_credential(path.replace(":/", "://"), hint)  # a path loses one of a URL's slashes
+    def _conceal(self, inputs: dict[Dependency, str | None]) -> None:
+        """Replace each fact about an absent path that may be a credential."""
+        for each, answer in list(inputs.items()):
+            if answer in (None, ABSENT) and (stand_in := self._absences.stand_in_for(each)):
+                del inputs[each]
+                inputs.setdefault(stand_in, ABSENT)
 
-    @cached_property
-    def _hints(self) -> dict[str, Hint]:
-        hints: dict[str, Hint] = {}
-        named = [(value, name) for name, value in os.environ.items()]
-        for text, name in (*self._spelling().values, *named):
-            if not _LIKE_A_FILE.search(text):  # as `credentials="keys/prod.json"` is
-                hints[text] = max(hint_of(name or ""), hints.get(text, Hint.HASH))
-        return hints
+    def _seeks_a_credential(self, it: Dependency) -> bool:
+        """A search of `PATH` has no one folder whose names could stand in."""
+        return type(it) is Executable and self._absences.may_be_a_credential(it.subject)
 
     def _add_refs(self, now: Answers) -> None:
         """A child may have other settings, and so another default store."""
@@ -277,8 +269,8 @@ def _packed(inputs: dict[Dependency, str | None]) -> list[Dependency]:
     found = []
     for each, answer in inputs.items():
         if (
-            type(each) in _PACKABLE
-            and (answer is None or type(each) is Names)
+            each.kind in Many.PACKABLE
+            and (answer is None or type(each) in (Names, Missing))
             and answer != CHANGED
         ):
             top = "/".join(each.subject.split("/", 3)[:3]) if each.subject[0] == "/" else "."
