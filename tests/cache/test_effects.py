@@ -329,6 +329,19 @@ def test_many_files_are_one_fact(store):
     assert "what is in d changed" in str(cached.explain()) and cached()[250] == "b"
 
 
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_listing_is_of_the_names_before_the_build_among_few_or_many(store, count):
+    @store.cached(strict=True)
+    def index():
+        found = sum(len(files) for _, _, files in os.walk("d"))
+        Path("d/1/index").write_text("done")
+        return found
+
+    for number in range(count):
+        os.makedirs(f"d/{number}")
+    assert [index(), index()] == [0, 1] and index.explain().hit
+
+
 def test_a_result_that_holds_the_projects_path_misses_in_another(store, tmp_path):
     for name in ("first", "second"):
         (folder := tmp_path / name).mkdir()

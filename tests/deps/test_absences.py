@@ -92,7 +92,8 @@ def test_a_folder_that_has_settled_is_listed_once_until_it_changes(store, monkey
     monkeypatch.setattr(missing, "_TICK", 20_000_000)
     cached = store.cached("finds", strict=True)(lambda path: os.path.exists(path))
     os.mkdir("clips")
-    assert not cached(path := f"clips/{NAME}")
+    path = f"clips/{NAME}"
+    assert not cached(path)
     time.sleep(0.03)
     before = missing._hashes_in.cache_info().misses
     assert [cached(path) for _ in range(3)] == [False] * 3

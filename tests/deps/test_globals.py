@@ -3,13 +3,16 @@
 # ruff: noqa: E501
 
 import http.server
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from casstore.deps.code.project import Project
 from casstore.deps.reading import Reading
+from tests.kit import python
 from tests.rigs.edits.table import edit, in_main
 from tests.rigs.edits.trial import CASSTORE, Trial, write
 
@@ -176,3 +179,33 @@ def test_two_threads_that_describe_one_global_get_one_answer():
         second = reading.answer
         asked.set()
     assert first.result() == second
+
+
+AMONG_MANY = """
+import functools, pathlib, sys, casstore
+
+@functools.cache
+def vocabulary():
+    return open("vocab.txt").read()
+
+@casstore.Store(sys.argv[1]).cached
+def job(count):
+    return vocabulary() + "".join(open(f"d/{n}").read() for n in range(count))
+
+if len(sys.argv) > 2:
+    job(1) if sys.argv[2] == "in a build" else vocabulary()
+    pathlib.Path("vocab.txt").write_text("new")
+print(job(300))
+"""
+
+
+@pytest.mark.parametrize("filled", ["in a build", "outside"])
+def test_a_file_that_a_warm_cache_read_is_not_lost_among_many(store, here, filled):
+    os.mkdir("d")
+    for number in range(300):
+        Path(f"d/{number}").touch()
+    Path("vocab.txt").write_text("old")
+    Path("job.py").write_text(AMONG_MANY)
+    run = "import runpy; runpy.run_path('job.py', run_name='__main__')"
+    assert python(run, store.root, filled) == "old"
+    assert python(run, store.root) == "new"

@@ -95,13 +95,11 @@ class DependencyCollector:
         self._note_unseen(world, blind, now)
         if not trace.activity.is_tapped and not is_predicted:
             self._note_what_needs_the_tap(libraries)
-        found = world.answers(now)
         if code.has_warm_cache:
             arguments = {text for text, _ in self._call.strings}
             doubtful = (each for each in self._guesses.doubtful() if each.subject not in arguments)
-            found.update(
-                {q: CHANGED for each in doubtful if (q := world.portable(each).question) in found}
-            )
+            world.expected |= dict.fromkeys(doubtful, CHANGED)
+        found = world.answers(now)
         if trace.code.memoized or trace.code.properties:
             self._guesses.remember_what_caches_hold()
         drawn, said = trace.draws.facts(has_workers=trace.has_workers)

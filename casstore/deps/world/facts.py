@@ -144,6 +144,11 @@ class World:
         self._add_variables(now)
         self._add_refs(now)
         inputs = {k: each for k, each in self.inputs.items() if not self._is_ignored(k)}
+        for each in self.expected.keys() & inputs.keys():
+            if not self.portable(each).holds(then := self.expected[each], now):
+                inputs[each] = CHANGED
+            elif each.kind not in Many.PACKABLE:
+                inputs[each] = then
         self._conceal(inputs)
         is_placed = any(
             isinstance(each, Local) and each.subject.startswith("/") and each.kind != "program"
@@ -157,17 +162,10 @@ class World:
         found = dict(self.remote)
         self.sources: dict[str, str] = {}
         """For the question about each input, its subject as the build spelt it."""
-        asked = {each: self.portable(each).question for each in _packed(inputs)}
-        for each, question in asked.items():
-            found[question], self.sources[question] = (
-                inputs.get(each) or now[question],
-                each.subject,
-            )
-        for each, then in self.expected.items():
-            if each in asked and not self.portable(each).holds(then, now):
-                found[asked[each]] = CHANGED
-            elif each in asked:
-                found[asked[each]] = then
+        for each in _packed(inputs, now):
+            self.sources[question := self.portable(each).question] = each.subject
+            if found.get(question) != CHANGED:  # as it may be under another spelling
+                found[question] = inputs.get(each) or now[question]
         for each in self.files.outputs:
             question = self.portable(each).question
             is_a_link = self.files.is_a_new_link(each.subject)
@@ -261,17 +259,18 @@ def _both_ways(paths: Iterable[str]) -> set[str]:
     return {*keys, *map(os.path.realpath, whole)}
 
 
-def _packed(inputs: dict[Dependency, str | None]) -> list[Dependency]:
-    """A description with a line for each of a million files could be neither stored nor read."""
+def _packed(inputs: dict[Dependency, str | None], now: Answers) -> list[Dependency]:
+    """A description with a line for each of a million files could be neither stored nor read.
+
+    A packed fact gets the answer that it has now. So one that the build saw otherwise stays apart.
+    """
     if len(inputs) <= _FEW:
         return list(inputs)
     groups: defaultdict[tuple[str, str], list[Dependency]] = defaultdict(list)
     found = []
     for each, answer in inputs.items():
-        if (
-            each.kind in Many.PACKABLE
-            and (answer is None or type(each) in (Names, Missing))
-            and answer != CHANGED
+        if each.kind in Many.PACKABLE and (
+            answer is None or (type(each) in (Names, Missing) and answer == now[each.question])
         ):
             top = "/".join(each.subject.split("/", 3)[:3]) if each.subject[0] == "/" else "."
             groups[each.kind, top].append(each)
