@@ -130,7 +130,7 @@ class TracedJob:
             outer.unseen.update(said)
             if reuse.max_age is not None and (outer.max_age or math.inf) > reuse.max_age:
                 outer.unseen.add(unseen.expiring(reuse.name))
-            pass_on(traced, files, self._call.project, self._code, outer)
+            pass_on(traced, files, self._answers(), self._code, outer)
             if (it := LastRefresh(reuse.name)) not in outer.questions:
                 now = Answers(self._call.project, None, resolver=self.resolver)
                 outer.questions[it] = now[it.question] if outer.root == self.resolver.root else None

@@ -3,6 +3,7 @@
 import base64
 import glob
 import os
+import re
 import shutil
 import stat
 import sys
@@ -33,8 +34,17 @@ _SAMPLE = 16  # names
 class Local(Dependency):
     """A fact whose subject is, or begins with, a path."""
 
+    @property
+    def is_a_pattern(self) -> bool:
+        return False
+
     def located(self, project: Project) -> Self:
-        return replace(self, subject=project.absolute(self.subject))
+        """The project's folder may have a name that looks like a pattern."""
+        anchor = re.split("[/ ]", self.subject, maxsplit=1)[0]
+        if (folder := project.absolute(anchor)) == anchor:
+            return self
+        folder = glob.escape(folder) if self.is_a_pattern else folder
+        return replace(self, subject=folder + self.subject[len(anchor) :])
 
     def path(self, now: Answers) -> str:
         return str(absolute(now.project.absolute(self.subject)))
@@ -145,13 +155,9 @@ class Names(Local):
     kind = "names"
     matches_hidden: ClassVar[bool] = True
 
-    def located(self, project: Project) -> Self:
-        """The project's folder may have a name that looks like a pattern."""
-        anchor, slash, rest = self.subject.partition("/")
-        folder = project.absolute(anchor)
-        return (
-            self if folder == anchor else replace(self, subject=glob.escape(folder) + slash + rest)
-        )
+    @property
+    def is_a_pattern(self) -> bool:
+        return True
 
     def answer(self, now: Answers) -> str:
         pattern = self.located(now.project).subject
@@ -243,6 +249,10 @@ class Many(Local):
     def may_be_absent(self) -> bool:  # type: ignore[override]
         return self.subject.rsplit(" ", 2)[1:2] == [FileContent.kind]
 
+    @property
+    def is_a_pattern(self) -> bool:
+        return self.subject.rsplit(" ", 2)[1:2] == [Names.kind]
+
     def unpacked(self) -> tuple[str, str, list[str]]:
         """Return the folder, the kind and the names, or raise `ValueError`."""
         folder, kind, packed = self.subject.rsplit(" ", 2)
@@ -251,6 +261,12 @@ class Many(Local):
         except zlib.error:
             raise ValueError("its names are damaged") from None
         return folder, kind, os.fsdecode(data).split("\0")
+
+    def members(self) -> list[Dependency]:
+        folder, kind, names = self.unpacked()
+        if kind not in self.PACKABLE:
+            raise ValueError("no such facts are packed")
+        return [KINDS[kind](f"{folder}/{name}") for name in names]
 
     def inputs(self, answer: str, project: Project) -> list[str]:
         """A few stand for all."""
@@ -264,9 +280,7 @@ class Many(Local):
             source = Chosen(now.project.absolute(folder), names, digest(self.subject))
             content = source.hash(now.store)
             return f"{source.count} {digest(content)}" if source.count else ABSENT
-        if kind not in self.PACKABLE:
-            return UNREADABLE
-        answers = [KINDS[kind](f"{folder}/{name}").answer(now) for name in names]
+        answers = [each.answer(now) for each in self.members()]
         return f"{len(names)} {digest(' '.join(answers))}"
 
 

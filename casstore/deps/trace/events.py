@@ -15,6 +15,7 @@ from ...errors import is_handlers
 from ...model.file import File
 from ...model.secret import Secret
 from .. import unseen
+from ..kinds import Dependency
 from ..kinds.files import Listing, Remainder
 from ..kinds.refs import OfAStore
 from ..known import is_incidental
@@ -161,16 +162,21 @@ def _on_input(trace: Trace, _: object, file: File) -> None:
         tap.muted(note_input)(trace, file)
 
 
+def folder_fact_of(file: File) -> Dependency | None:
+    if file.url or not os.path.isdir(path := str(file)):
+        return None
+    return Remainder.of_file(file) if file.exclude else Listing(everything_in(path, "**"))
+
+
 def note_input(trace: Trace, file: File) -> None:
     if not file.url:
         trace.activity.uses_cwd = True  # a `File` has lost its own spelling
-        if os.path.isdir(path := str(file)) and file.exclude:
-            trace.questions[Remainder(trace.hold(Remainder.of_file(file).subject))] = None
-        elif os.path.isdir(path):
-            trace.questions[Listing(trace.hold(everything_in(path, "**")))] = None
+        if whole := folder_fact_of(file):
+            trace.questions.setdefault(whole, None)
+            trace.hold(whole.subject)
         else:
             activities.drain()
-            trace.activity.note(Kind.READ, trace.hold(path), Mark.PROJECT)
+            trace.activity.note(Kind.READ, trace.hold(str(file)), Mark.PROJECT)
     elif remote := remote_of(file):
         trace.activity.traffic.on_given(remote, remote.endpoint)
     else:

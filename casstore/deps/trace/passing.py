@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import replace
 
 from ...model.file import File
 from .. import unseen
 from ..code.places import Place
 from ..code.project import Project
 from ..dependencies import CHANGED, Dependencies
-from ..kinds import Dependency
+from ..kinds import Answers, Dependency
 from ..kinds.effects import GeneratorAfter, Output
 from ..kinds.files import (
-    Existence,
+    Executable,
     Fetched,
     FileContent,
     Fresh,
     Glob,
+    Journal,
+    Link,
     Local,
     Many,
     Names,
+    Package,
     Remainder,
 )
 from ..kinds.missing import Missing
@@ -31,46 +34,62 @@ from ..program import Moment
 from ..reader import UNLOADED
 from ..world import activity as activities
 from ..world import tap
+from ..world.activity import tidy
 from ..world.tap import Kind, Mark
-from .events import note_input
+from .events import folder_fact_of, note_input
 from .trace import Trace
+
+_BY_EACH_BUILD = (Link, Executable, Package, Journal)
+"""The answers to these depend on whose project asks, or change with no change of meaning."""
 
 
 @tap.muted
 def pass_on(
     traced: Dependencies,
     files: Iterable[File],
-    project: Project,
+    now: Answers,
     inner: Moment | None,
     outer: Trace,
 ) -> None:
-    """`files` are the inner call's `File`s. A command has no `inner` code."""
+    """`files` and `now` are the inner call's. A command has no `inner` code."""
     activities.drain()  # so that the order of reads and writes holds
     if CHANGED in traced.answers.values():
         outer.fault = "in an inner call"
     for file in files:
-        note_input(outer, file)
+        if whole := folder_fact_of(file):
+            outer.activity.uses_cwd = True  # a `File` has lost its own spelling
+            _pass_on_one(whole, None, outer, now)
+        else:
+            note_input(outer, file)
     for question, answer in sorted(
         traced.answers.items(), key=lambda each: each[0].startswith("output ")
     ):
-        if (each := Dependency.of(question).located(project)).kind:
-            _pass_on_one(each, answer, outer)
+        if (each := Dependency.of(question).located(now.project)).kind:
+            _pass_on_one(each, answer, outer, now)
     if inner:
         _pass_on_code(traced, inner, outer)
 
 
-def _pass_on_one(it: Dependency, answer: str, outer: Trace) -> None:
+def _pass_on_one(it: Dependency, answer: str | None, outer: Trace, now: Answers) -> None:
+    """A packed fact has no `answer` of its own. It holds, so that is the one which it gets now."""
     if type(it) is Output:
         outer.activity.note(
             Kind.MKDIR if os.path.isdir(it.subject) else Kind.CREATE, it.subject, Mark.PROJECT
         )
     elif type(it) in (RandomState, GeneratorAfter):
         outer.draws.on_draw(it.subject)
+    elif type(it) is Many:
+        for each in it.members():
+            _pass_on_one(replace(each, subject=tidy(each.subject)), None, outer, now)
     elif type(it) is FileContent:
         outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
+    elif isinstance(it, Local) and type(it) not in _BY_EACH_BUILD:
+        # The outer build may go on to change it. Then it must not hit on what it has left.
+        if type(it) in (Fetched, Fresh) or not outer.activity.has_decided(it.subject):
+            outer.questions[it] = outer.questions.get(it) or answer or now[it.question]
+        outer.hold(it.subject)
     elif not it.is_of_the_process:
-        is_of_then = it.is_remote or type(it) in (Fetched, Fresh, Existence, Missing, Names)
-        is_of_then |= isinstance(it, OfAStore | LastRefresh)
+        is_of_then = it.is_remote or isinstance(it, OfAStore | LastRefresh)
         outer.questions[it] = answer if is_of_then else None
         outer.hold(unseen.NETWORK if it.is_remote else it.subject)
 
@@ -131,13 +150,7 @@ def _events_for(it: Dependency) -> list[tuple[Kind, str]]:
     if type(it) is Missing:
         return [(Kind.LIST, os.path.dirname(it.subject))]
     if type(it) is Many:
-        with suppress(ValueError):
-            folder, kind, names = it.unpacked()
-            return [
-                pair
-                for each in names
-                for pair in _events_for(Dependency.of(f"{kind} {folder}/{each}"))
-            ]
+        return [pair for each in it.members() for pair in _events_for(each)]
     if isinstance(it, Names):
         return [
             (

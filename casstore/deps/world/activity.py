@@ -7,7 +7,7 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from glob import escape
@@ -149,6 +149,17 @@ class Activity:
     def note_pattern(self, pattern: str, *, has_hidden: bool) -> None:
         self.patterns.setdefault((pattern, has_hidden), self._next())
         self.changes += 1
+
+    def key_of(self, path: str) -> str:
+        """Return a path as `touches` has it."""
+        folder, name = os.path.split(os.path.join(self.cwd or "/", path))
+        return (self.zones.folder(folder.rstrip("/")).real + name).rstrip("/")
+
+    def has_decided(self, path: str) -> bool:
+        """Say whether a path is, by now, as the build has made it, whatever it was before."""
+        touch = self.touches.get(key := self.key_of(path))
+        above = filter(None, map(self.touches.get, prefixes(key)))
+        return bool(touch and touch.made_at > 0) or any(each.removed_at for each in above)
 
     def name_of(self, path: str, given: int) -> str:
         """Return a path as a look-up should spell it. `given` is as in an `Event`."""
@@ -310,6 +321,13 @@ def tidy(path: str) -> str:
     parts = [each for each in path.split("/") if each not in ("", ".")]
     text = "/" * path.startswith("/") + "/".join(parts)
     return f"./{text}" if text.startswith(("~", "<")) else text or "."
+
+
+def prefixes(path: str) -> Iterator[str]:
+    """Yield a path, and then each folder that it spells out."""
+    while path.strip("/"):
+        yield path
+        path = path.rpartition("/")[0]
 
 
 def everything_in(folder: str, depth: str = "*") -> str:

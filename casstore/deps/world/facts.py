@@ -17,8 +17,7 @@ from ..code.project import ROOT, Project
 from ..dependencies import CHANGED
 from ..kinds import ABSENT, UNREADABLE, Answers, Dependency
 from ..kinds.effects import LINK
-from ..kinds.files import Executable, FileContent, Local, Many, Names
-from ..kinds.missing import Missing
+from ..kinds.files import Executable, FileContent, Local, Many
 from ..kinds.process import Ignored, Library, ProcessSetting, Unset, Variable, WorkingFolder
 from ..kinds.refs import OfAStore
 from ..libraries import distributions_of, normalised
@@ -130,7 +129,7 @@ class World:
             return it
         path = it.subject.rsplit(" ", 2)[0] if type(it) is Many else it.subject
         for anchor, folder, spelt in self._anchors:
-            folder = escape(folder) if isinstance(it, Names) else folder
+            folder = escape(folder) if it.is_a_pattern else folder
             if f"{path}/".startswith(f"{folder}/"):
                 has_spelt = type(it) is Many and any(each.startswith(path) for each in spelt)
                 is_spelt = has_spelt or path.startswith(spelt)
@@ -145,10 +144,8 @@ class World:
         self._add_refs(now)
         inputs = {k: each for k, each in self.inputs.items() if not self._is_ignored(k)}
         for each in self.expected.keys() & inputs.keys():
-            if not self.portable(each).holds(then := self.expected[each], now):
-                inputs[each] = CHANGED
-            elif each.kind not in Many.PACKABLE:
-                inputs[each] = then
+            then = self.expected[each]
+            inputs[each] = then if self.portable(each).holds(then, now) else CHANGED
         self._conceal(inputs)
         is_placed = any(
             isinstance(each, Local) and each.subject.startswith("/") and each.kind != "program"
@@ -162,10 +159,14 @@ class World:
         found = dict(self.remote)
         self.sources: dict[str, str] = {}
         """For the question about each input, its subject as the build spelt it."""
-        for each in _packed(inputs, now):
-            self.sources[question := self.portable(each).question] = each.subject
-            if found.get(question) != CHANGED:  # as it may be under another spelling
-                found[question] = inputs.get(each) or now[question]
+        stored: dict[Dependency, str | None] = {}
+        spelt: dict[Dependency, str] = {}
+        for each, answer in inputs.items():
+            if stored.get(it := self.portable(each)) is None or answer == CHANGED:  # two spellings
+                stored[it], spelt[it] = answer, each.subject
+        for each in _packed(stored, now):
+            found[each.question] = stored.get(each) or now[each.question]
+            self.sources[each.question] = spelt.get(each, each.subject)
         for each in self.files.outputs:
             question = self.portable(each).question
             is_a_link = self.files.is_a_new_link(each.subject)
@@ -269,11 +270,8 @@ def _packed(inputs: dict[Dependency, str | None], now: Answers) -> list[Dependen
     groups: defaultdict[tuple[str, str], list[Dependency]] = defaultdict(list)
     found = []
     for each, answer in inputs.items():
-        if each.kind in Many.PACKABLE and (
-            answer is None or (type(each) in (Names, Missing) and answer == now[each.question])
-        ):
-            top = "/".join(each.subject.split("/", 3)[:3]) if each.subject[0] == "/" else "."
-            groups[each.kind, top].append(each)
+        if each.kind in Many.PACKABLE and (answer is None or answer == now[each.question]):
+            groups[each.kind, _top_of(each.subject)].append(each)
         else:
             found.append(each)
     for (kind, top), members in groups.items():
@@ -285,6 +283,12 @@ def _packed(inputs: dict[Dependency, str | None], now: Answers) -> list[Dependen
         start = len(folder) + 1 if folder else 0
         found.append(Many.packing(kind, folder or top, (each[start:] for each in names)))
     return found
+
+
+def _top_of(path: str) -> str:
+    """Paths are packed together only if they would move together."""
+    first, *rest = path.split("/", 3)
+    return "/".join([first, *rest[:2]]) if not first else first if first in (ROOT, "~") else "."
 
 
 def _folder_of_both(first: str, second: str) -> str:

@@ -11,7 +11,7 @@ changed, moved or deleted in any other way  unseen, since a hit never rolls a fi
 import os
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ...posix import foreign
@@ -39,7 +39,7 @@ from ..kinds.files import (
 from ..known import APPENDED_LOGS, JOURNALS, LOGS
 from ..loading import loaded
 from ..patterns import base_of, is_bounded, names_in
-from .activity import NOTHING, Activity, Status, Touch, everything_in, status_of
+from .activity import NOTHING, Activity, Status, Touch, everything_in, prefixes, status_of
 from .habits import Habits
 from .zones import Folder, Zone, counts_anyway, is_no_data
 
@@ -64,7 +64,7 @@ class Files:
     written: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._touches = dict(self.activity.touches)
+        self._touches, self._key_of = dict(self.activity.touches), self.activity.key_of
         self._expected: list[tuple[str, Status, Touch]] = []
         self._budget = _PROBED
         self._folders: list[Touch] = []
@@ -108,6 +108,10 @@ class Files:
         """Say whether the build has written a path, or a folder that it is in."""
         return _is_under(self._key_of(path), self.written)
 
+    def is_left_out(self, path: str) -> bool:
+        """Say whether a path is a temporary one, or is left to a `File` or to `ignore`."""
+        return _is_under(key := self._key_of(path), self._temporary) or _is_under(key, self.covered)
+
     def may_be_an_input(self, path: str) -> bool:
         """Say whether a path that the code names is the user's, and is left to nothing else."""
         key = self._key_of(path)
@@ -126,10 +130,6 @@ class Files:
             and not (touch.removed_at or touch.is_moved_in)
         )
         return os.path.islink(path) and not is_through
-
-    def _key_of(self, path: str) -> str:
-        folder, name = os.path.split(os.path.join(self.activity.cwd or "/", path))
-        return (self.activity.zones.folder(folder.rstrip("/")).real + name).rstrip("/")
 
     # Sorting
 
@@ -206,7 +206,7 @@ class Files:
         if touch.is_a_link_asked and is_news and key not in self._above:
             self._add(Link, touch, ABSENT if touch.before == NOTHING else None)
         for name in (touch.name, *touch.others) if touch.is_followed else ():
-            for each in _prefixes(name):
+            for each in prefixes(name):
                 if os.path.islink(each) and os.path.abspath(each) not in self._above:
                     self.inputs[Link(each)] = None
 
@@ -292,7 +292,7 @@ class Files:
 
     def _is_moved_in(self, key: str) -> bool:
         return any(
-            each in self._touches and self._touches[each].is_moved_in for each in _prefixes(key)
+            each in self._touches and self._touches[each].is_moved_in for each in prefixes(key)
         )
 
     # Outputs
@@ -407,16 +407,9 @@ def _is_being_written(path: str) -> bool:
         foreign.close(fd)
 
 
-def _prefixes(path: str) -> Iterator[str]:
-    """Yield a path, and then each folder that it spells out."""
-    while path.strip("/"):
-        yield path
-        path = path.rpartition("/")[0]
-
-
 def _ancestors(*paths: str) -> set[str]:
-    return {"/", *(each for path in set(paths) for each in _prefixes(path))}
+    return {"/", *(each for path in set(paths) for each in prefixes(path))}
 
 
 def _is_under(path: str, folders: Collection[str]) -> bool:
-    return bool(folders) and any(each in folders for each in _prefixes(path))
+    return bool(folders) and any(each in folders for each in prefixes(path))

@@ -1,0 +1,156 @@
+"""An inner call's files count for its caller as they were then, be they few or packed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from casstore import File
+
+pytestmark = pytest.mark.usefixtures("here")
+
+few_or_many = pytest.mark.parametrize("count", [3, 210])
+
+
+def write(paths, text="1"):
+    for path in map(Path, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def total(count):
+    return sum(int(Path(f"d/{number}").read_text()) for number in range(count))
+
+
+def walked(count):
+    return sum(len(files) for _, _, files in os.walk("d"))
+
+
+def sizes(count):
+    return sum(os.path.getsize(f"d/{number}") for number in range(count))
+
+
+@few_or_many
+@pytest.mark.parametrize("read", [total, sizes])
+def test_a_file_that_the_caller_then_rewrites(store, count, read):
+    inner = store.cached(read)
+
+    @store.cached
+    def outer():
+        found = inner(count)
+        Path("d/0").write_text("11")
+        return found
+
+    write(f"d/{number}" for number in range(count))
+    assert outer() == count
+    assert outer() == read(count) != count
+
+
+@few_or_many
+def test_a_folder_that_the_caller_then_adds_to(store, count):
+    inner = store.cached(walked)
+
+    @store.cached
+    def outer():
+        found = inner(count)
+        Path("d/1/index").touch()
+        return found
+
+    write(f"d/{number}/a" for number in range(count))
+    assert [outer(), outer()] == [count, count + 1] and outer.explain().hit
+
+
+def test_a_folder_that_it_was_given_and_the_caller_then_adds_to(store):
+    inner = store.cached("inner")(lambda folder: len(os.listdir(folder)))
+
+    @store.cached
+    def outer():
+        found = inner(File("d"))
+        Path("d/index").write_text("done")
+        return found
+
+    write(["d/a"])
+    assert [outer(), outer()] == [1, 2] and outer.explain().hit
+
+
+def exists(path):
+    return os.path.exists(path)
+
+
+def opens(path):
+    try:
+        return bool(Path(path).read_text())
+    except FileNotFoundError:
+        return False
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+@pytest.mark.parametrize("has", [exists, opens])
+@pytest.mark.parametrize("path", ["a.txt", "hushZrT2vXk0LmWn5YbJd3"])
+def test_a_file_that_is_made_only_if_absent_keeps_its_edit(store, path, has, is_inner):
+    has = store.cached(has) if is_inner else has
+
+    @store.cached
+    def outer():
+        os.makedirs("clips", exist_ok=True)
+        if not has(f"clips/{path}"):
+            Path("clips", path).write_text("first")
+        return Path("clips", path).read_text()
+
+    assert outer() == "first"
+    Path("clips", path).write_text("edited")
+    assert outer() == "edited"
+
+
+def test_a_folder_that_the_caller_clears_first_is_no_input(store):
+    inner = store.cached(exists)
+
+    @store.cached(strict=True)
+    def outer():
+        shutil.rmtree("out", ignore_errors=True)
+        os.mkdir("out")
+        Path("out/a").write_text(str(inner("out/a")))
+
+    outer(), outer()
+    assert outer.explain().hit
+
+
+@few_or_many
+def test_the_caller_may_ignore_its_files(store, count):
+    inner = store.cached(total)
+    outer = store.cached("outer", ignore=["file:d"])(lambda: inner(count))
+    write(f"d/{number}" for number in range(count))
+    outer()
+    write(["d/0"], "5")
+    assert outer.explain().hit
+
+
+JOB = """
+import os, sys, pathlib, casstore
+
+@casstore.Store(sys.argv[1]).cached
+def size(beside):
+    found = os.walk(pathlib.Path(__file__).parent / "d")
+    paths = [beside, *(f"{folder}/{name}" for folder, _, names in found for name in names)]
+    return sum(len(open(each).read()) for each in paths)
+
+print(size(sys.argv[2]), size.explain(sys.argv[2]).hit)
+"""
+
+
+@few_or_many
+@pytest.mark.parametrize("name", ["d/0/a", "d/0/new"])
+def test_a_copy_of_the_project_checks_its_own_files(store, count, name):
+    def run(project):
+        command = [sys.executable, f"{project}/job.py", store.root, os.path.abspath("stop.txt")]
+        return subprocess.check_output(command, text=True).split()
+
+    write(["stop.txt", "one [v2]/pyproject.toml"], "")
+    write(f"one [v2]/d/{number}/a" for number in range(count))
+    write(["one [v2]/job.py"], JOB)
+    assert run("one [v2]") == [str(count), "True"]
+    write([f"{shutil.copytree('one [v2]', 'two')}/{name}"], "111")
+    assert run("two") == [str(count + 2 + name.endswith("new")), "True"]
