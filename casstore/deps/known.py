@@ -75,7 +75,7 @@ BYSTANDING_SOCKETS = re.compile(
 # Files and variables
 
 NO_DATA = re.compile(
-    r"/(__pycache__|\.ipynb_checkpoints|ipykernel_\d+|pymp-\w+|joblib_memmapping_folder\w+|mlruns"
+    r"/(__pycache__|\.ipynb_checkpoints|ipykernel_\d+|pymp-\w+|joblib_memmapping_folder\w+"
     r"|torchinductor_\w+|data-gym-cache|ray/session_[^/]+|\.cache/huggingface/download)/"
     r"|^/dev/shm/(sem\.|psm_|torch_|nccl|__KMP|plasma)|(\.pyc|\.lock|/lock\.mdb|db-lock|-shm|-journal)$"
 )
@@ -83,7 +83,7 @@ NO_DATA = re.compile(
 
 LOGS = re.compile(
     r"(?i)[/.]log(\.txt|\.\d+)?$|/(lightning_)?logs?(/[^/]+\.(txt|out|err))?$|\.tfevents\."
-    r"|/(nohup|slurm-\d+)\.out$|/wandb/|\.pid$"
+    r"|/(nohup|slurm-\d+)\.out$|/(wandb|mlruns)/|\.pid$"
 )
 APPENDED_LOGS = re.compile(r"(?i)[_-]log(\.txt)?$|/logs?/[^/]+\.jsonl?$")
 """These are logs too, if they are only appended to."""

@@ -342,6 +342,43 @@ def test_a_listing_is_of_the_names_before_the_build_among_few_or_many(store, cou
     assert [index(), index()] == [0, 1] and index.explain().hit
 
 
+def test_a_folder_in_which_it_found_nothing_comes_back(store):
+    @store.cached(strict=True)
+    def resumes():
+        os.makedirs("work", exist_ok=True)
+        return os.path.exists("work/checkpoint.pt")
+
+    resumes()
+    os.rmdir("work")
+    assert resumes.explain().hit and not resumes() and os.path.isdir("work")
+
+
+@pytest.mark.parametrize(
+    ("project", "source"),
+    [("logs", "a"), ("wandb/p", "a"), ("pymp-x/p", "a"), ("p", "mlruns/0/scores")],
+)
+def test_a_folders_name_hides_no_file_of_the_project(store, project, source):
+    def run():
+        command = [sys.executable, "job.py", store.root, source]
+        built = subprocess.check_output(command, cwd=project, text=True)
+        return built, Path(project, "out.txt").read_text()
+
+    (source_path := Path(project, source)).parent.mkdir(parents=True)
+    Path(project, "job.py").write_text(
+        "import casstore, pathlib, sys\n"
+        "def copy(source):\n"
+        "    print(end='built')\n"
+        "    pathlib.Path('out.txt').write_text(open(source).read())\n"
+        "casstore.Store(sys.argv[1]).cached(copy)(sys.argv[2])"
+    )
+    source_path.write_text("old")
+    assert run() == ("built", "old")
+    Path(project, "out.txt").unlink()
+    assert run() == ("", "old")
+    source_path.write_text("new")
+    assert run() == ("built", "new")
+
+
 def test_a_result_that_holds_the_projects_path_misses_in_another(store, tmp_path):
     for name in ("first", "second"):
         (folder := tmp_path / name).mkdir()

@@ -16,7 +16,6 @@ from ...sources.listing import Stamp, stamp
 from .. import unseen
 from ..kinds import Dependency
 from ..kinds.files import FileContent, Glob
-from ..known import LOGS
 from ..patterns import base_of
 from ..world.activity import Activity, Status, everything_in, status_of, tidy
 from ..world.files import Files
@@ -66,7 +65,7 @@ class Guesses:
                 self.found.update([Glob(path)] * (in_folders or not files.inputs))
             elif stat.S_ISREG(now.mode) and now.ctime < self._activity.began:
                 self.found.update({FileContent(path)} - files.inputs.keys())
-            elif stat.S_ISREG(now.mode) and may_write and not LOGS.search(os.path.abspath(path)):
+            elif stat.S_ISREG(now.mode) and may_write and not self._is_a_log(path):
                 self.unseen.add(unseen.changes(f"another process may have written {path} for it"))
             elif in_folders and stat.S_ISDIR(now.mode) and self._is_modest(text, path):
                 folders.append(path)
@@ -91,6 +90,9 @@ class Guesses:
     def remember_what_caches_hold(self) -> None:
         touches = list(self._activity.touches.items())
         _opened.update({os.path.realpath(key): each.read for key, each in touches if each.read})
+
+    def _is_a_log(self, path: str) -> bool:
+        return self._activity.zones.is_a_log(self._activity.key_of(path))
 
     def _is_modest(self, text: str, folder: str) -> bool:
         """Say whether a named folder is likely an input, and small enough to check on a guess."""

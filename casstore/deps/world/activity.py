@@ -18,7 +18,7 @@ from ..known import is_incidental
 from . import refs, tap
 from .network import Traffic
 from .tap import Event, Kind, Mark
-from .zones import Zone, Zones, is_no_data
+from .zones import Zone, Zones
 
 Status = tuple[int, int, int, int]
 """A file's type, inode, size and modification time. All are 0 if there is none."""
@@ -235,7 +235,8 @@ class Activity:
             self.note_pattern(self.name_of(path, given), has_hidden=False)
             return
         if (touch := self.touches.get(key)) is None:
-            if is_no_data(key) and not (key.endswith(".lock") and kind == _READ and size):
+            is_a_lock_file = key.endswith(".lock") and kind == _READ and size
+            if self.zones.is_no_data(key) and not is_a_lock_file:
                 return
             touch = self.touches[key] = Touch(self.name_of(path, given), zone, status)
             touch.permissions = mode & 0o777

@@ -36,12 +36,12 @@ from ..kinds.files import (
     Permissions,
     VisibleNames,
 )
-from ..known import APPENDED_LOGS, JOURNALS, LOGS
+from ..known import JOURNALS
 from ..loading import loaded
 from ..patterns import base_of, is_bounded, names_in
 from .activity import NOTHING, Activity, Status, Touch, everything_in, prefixes, status_of
 from .habits import Habits
-from .zones import Folder, Zone, counts_anyway, is_no_data
+from .zones import Folder, Zone, counts_anyway
 
 _TICK = 2 * 10**9  # nanoseconds, of the coarsest clock that stamps files
 _PROBED = 256 << 20  # bytes that are hashed of files which were only probed
@@ -65,6 +65,7 @@ class Files:
 
     def __post_init__(self) -> None:
         self._touches, self._key_of = dict(self.activity.touches), self.activity.key_of
+        self._zones = self.activity.zones
         self._expected: list[tuple[str, Status, Touch]] = []
         self._budget = _PROBED
         self._folders: list[Touch] = []
@@ -115,11 +116,11 @@ class Files:
     def may_be_an_input(self, path: str) -> bool:
         """Say whether a path that the code names is the user's, and is left to nothing else."""
         key = self._key_of(path)
-        zone = self.activity.zones.folder(
-            key if os.path.isdir(key) else os.path.dirname(key).rstrip("/")
-        ).zone
+        folder = self._zones.folder(key if os.path.isdir(key) else os.path.dirname(key).rstrip("/"))
         is_left = _is_under(key, self.covered) or _is_under(key, self.not_outputs)
-        return zone <= Zone.DOUBTFUL and not (is_left or is_no_data(key) or self.is_its_own(path))
+        return folder.zone <= Zone.DOUBTFUL and not (
+            is_left or self._zones.is_no_data(key) or self.is_its_own(path)
+        )
 
     def is_a_new_link(self, path: str) -> bool:
         """Say whether an output is a link itself, and was not written through one."""
@@ -171,8 +172,8 @@ class Files:
         return os.path.realpath(key) == os.path.realpath(sys.executable)
 
     def _is_data(self, key: str, touch: Touch) -> bool:
-        is_a_log = LOGS.search(key) or (touch.is_appended and APPENDED_LOGS.search(key))
-        return not (is_a_log or is_no_data(key) or _is_under(key, self.not_outputs))
+        is_a_log = self._zones.is_a_log(key, is_appended=touch.is_appended)
+        return not (is_a_log or self._zones.is_no_data(key) or _is_under(key, self.not_outputs))
 
     def _add(self, kind: type[Dependency], touch: Touch, answer: str | None = None) -> None:
         for name in (touch.name, *touch.others):
@@ -249,7 +250,7 @@ class Files:
         return not self._modules.isdisjoint((key, touch.name, os.path.abspath(touch.name)))
 
     def _folder_of(self, pattern: str) -> Folder:
-        return self.activity.zones.folder(self._key_of(base_of(pattern) or "."))
+        return self._zones.folder(self._key_of(base_of(pattern) or "."))
 
     def _counts(self, folder: Folder) -> bool:
         return not folder.zone or (
@@ -286,8 +287,8 @@ class Files:
         """Say whether a file may have come since the build has listed its folder."""
         found = stamp(key)
         is_new = bool(found and not stat.S_ISDIR(found.mode) and found.ctime > self.activity.began)
-        return (
-            is_new and not LOGS.search(key) and not is_no_data(key) and not self._is_moved_in(key)
+        return is_new and not (
+            self._zones.is_a_log(key) or self._zones.is_no_data(key) or self._is_moved_in(key)
         )
 
     def _is_moved_in(self, key: str) -> bool:
@@ -387,8 +388,12 @@ class Files:
         """A folder is an output of its own only if no other fact implies it."""
         if not self._folders:
             return
-        keys = (self._key_of(each.subject) for each in (*self.outputs, *self.inputs))
-        implied = _ancestors(*map(os.path.dirname, keys)) | self._above
+        present = (
+            each.subject
+            for each in (*self.outputs, *self.inputs)
+            if os.path.lexists(base_of(each.subject) if isinstance(each, Names) else each.subject)
+        )
+        implied = _ancestors(*(os.path.dirname(self._key_of(it)) for it in present)) | self._above
         for touch in sorted(self._folders, key=lambda each: -len(each.name)):
             if (key := self._key_of(touch.name)) not in implied:
                 self.outputs.append(Output(touch.name))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...local.layout import is_root
 from .. import hub
-from ..known import NO_DATA, SOFTWARE
+from ..known import APPENDED_LOGS, LOGS, NO_DATA, SOFTWARE
 from ..libraries import OURS, is_installed, normalised
 
 
@@ -60,6 +60,17 @@ class Zones:
             found = self._folders[path] = self._look_at(path)
         return found
 
+    def is_no_data(self, path: str) -> bool:
+        return bool(NO_DATA.search(self._judged_part(path)))
+
+    def is_a_log(self, path: str, *, is_appended: bool = False) -> bool:
+        part = self._judged_part(path)
+        return bool(LOGS.search(part) or (is_appended and APPENDED_LOGS.search(part)))
+
+    def _judged_part(self, path: str) -> str:
+        """A project may have any name, and lie in any folder."""
+        return path[len(self._root) - 1 :] if self._root and path.startswith(self._root) else path
+
     def forget_links(self) -> None:
         self._folders = {"": self._folders[""]}
 
@@ -71,7 +82,7 @@ class Zones:
         if name == "..":
             return self.folder(parent.real[:-1].rpartition("/")[0])
         real = f"{parent.real}{name}/"
-        if parent.zone is Zone.NONE:
+        if parent.zone is Zone.NONE and real != self._root:
             return Folder(real, Zone.USER if real.startswith(_OF_THE_USER) else Zone.NONE)
         if parent.zone is Zone.INSTALLED and not self._root.startswith(real):
             return Folder(real, Zone.INSTALLED)
@@ -85,7 +96,7 @@ class Zones:
     def _zone_of(self, real: str, parent: Folder, name: str, path: str) -> Zone:
         if real == self._root and not is_installed(real):
             return Zone.USER
-        if real in _KERNEL or real in _OURS or NO_DATA.search(real) or is_root(real):
+        if real in _KERNEL or real in _OURS or self.is_no_data(real) or is_root(real):
             return Zone.NONE
         if is_installed(real) or name == "node_modules":
             return Zone.INSTALLED
@@ -107,10 +118,6 @@ class Zones:
             return False
         owner = normalised(re.sub(r"^\.|(rc|config|\.conf|\.ini|\.toml|\.json|\.ya?ml)$", "", name))
         return bool(SOFTWARE.fullmatch(owner)) or owner in sys.modules
-
-
-def is_no_data(path: str) -> bool:
-    return bool(NO_DATA.search(path))
 
 
 def counts_anyway(path: str) -> bool:
