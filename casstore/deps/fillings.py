@@ -7,7 +7,7 @@ them from here, and so has the facts that it would have had in a fresh process.
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from .loading import Scope
 
@@ -70,6 +70,8 @@ class Importing(NamedTuple):
 
 fillings: dict[str, Filling] = {}
 warmings: WeakKeyDictionary[object, Warming] = WeakKeyDictionary()
+crowded: WeakSet[object] = WeakSet()
+"""The caches for which builds have read more files than a `Warming` may hold."""
 importings: dict[str, Importing] = {}
 lazy_imports: dict[tuple[int, str], tuple[str, ...]] = {}
 """By the `id` of a module's globals and a name, the target of a `lazy import` that a build met."""

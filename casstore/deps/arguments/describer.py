@@ -311,11 +311,15 @@ class Values:
             self.strings.update(
                 (item, self._field) for item in items if type(item) is str and "." in item
             )
-        text = ascii(sorted(map(ascii, value)) if kind in (set, frozenset) else value)
+        try:
+            text = ascii(sorted(map(ascii, value)) if kind in (set, frozenset) else value)
+        except ValueError:  # Python refuses to print a very long number
+            return None
+        root = ascii(self._project.root)[1:-1]
         return tag(
             "hash",
             quote(kind.__name__),
-            quote(digest(text.replace(f"'{self._project.root}/", f"{ROOT}/"))),
+            quote(digest(text.replace(f"'{root}/", f"{ROOT}/"))),
         )
 
     def _function(self, function: FunctionType) -> str:

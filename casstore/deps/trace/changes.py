@@ -13,7 +13,17 @@ from ..arguments.variables import CACHE, Variables, is_unset
 from ..code.places import MISSING, Guards, Place
 from ..code.statements import EVERY
 from ..code.uses import uses_of
-from ..fillings import Filling, Importing, Warming, Work, fillings, importings, properties, warmings
+from ..fillings import (
+    Filling,
+    Importing,
+    Warming,
+    Work,
+    crowded,
+    fillings,
+    importings,
+    properties,
+    warmings,
+)
 from ..inspection import innermost
 from ..libraries import ABSENT
 from ..loading import attributes_of, loaded
@@ -211,6 +221,8 @@ class Changes:
                 work.add(self._work([id(function.__code__)], held))
                 if len(work.world) <= _MOST_HELD:
                     warmings[cache] = Warming(misses, work)
+                else:
+                    crowded.add(cache)
 
     def _remember_properties(self, held: Held) -> None:
         for key, (instance, name, function, before) in list(self._code.properties.items()):

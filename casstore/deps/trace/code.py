@@ -229,13 +229,17 @@ class CodeCollector(Findings):
     def _watch_for_changes(
         self, scope: Scope, name: str, steps: Iterable[str] = (), part: Any = MISSING
     ) -> None:
-        """What the code only writes is no input. But a hit would leave it as it is."""
+        """What the code only writes is no input. But a hit would leave it as it is.
+
+        A `part` is one that the code only adds to.
+        """
         place = Place(self.project.module_of(scope) or "", (name, *steps))
         if self._skip(place) is not None:
             self.written.watch(
                 self.label(place),
                 partial(scope.get, name) if part is MISSING else lambda: part,
                 scope,
+                only_grows=part is not MISSING,
             )
 
     def _follow_module(self, scope: Scope, path: tuple[str, ...], at_import: bool) -> list[Any]:

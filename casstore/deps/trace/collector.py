@@ -12,7 +12,7 @@ from ..code.clock import Use
 from ..dependencies import CHANGED
 from ..kinds import Answers, Dependency
 from ..kinds.effects import Output
-from ..kinds.files import Fetched, FileContent, Fresh, Local, Many
+from ..kinds.files import Fetched, FileContent, Fresh, Glob, Local, Many
 from ..kinds.missing import Missing
 from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables, WorkingFolder
 from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figure
@@ -93,6 +93,8 @@ class DependencyCollector:
         self._add_given(world, code)
         self._add_process(world, code, libraries)
         self._note_unseen(world, blind, now)
+        if code.has_crowded_cache and not self._may_name_many_files():
+            self.unseen.add(unseen.hidden(f"its helpers have read many files in {_WARM}"))
         if not trace.activity.is_tapped and not is_predicted:
             self._note_what_needs_the_tap(libraries)
         if code.has_warm_cache:
@@ -222,6 +224,11 @@ class DependencyCollector:
                 [unseen.changes(f"its helpers may write files in {blind}")]
                 * (not world.files.outputs)
             )
+
+    def _may_name_many_files(self) -> bool:
+        """A file that the code names is not all, where many have been read."""
+        has_folder = any(type(each) is Glob for each in self._guesses.found)
+        return has_folder or self.names_files or not all(map(is_partial, self._covered))
 
     def _note_what_needs_the_tap(self, libraries: set[str]) -> None:
         mentions = self._mentions

@@ -13,7 +13,7 @@ from ..code.places import (
 )
 from ..code.statements import EVERY
 from ..code.uses import looks_up_members, uses_of
-from ..fillings import Work, properties
+from ..fillings import Work, crowded, properties
 from ..inspection import innermost
 from ..kinds import Answers
 from ..known import BYSTANDERS, SQL_ENGINES, TABLES
@@ -39,7 +39,7 @@ class Completion:
         self.makers = Makers(code, self.assumptions)
         self.world: dict[str, str] = {}
         """What was read to fill the values that this build found filled, and the answers then."""
-        self.has_warm_cache = False
+        self.has_warm_cache = self.has_crowded_cache = False
         """Whether it used a cache of which nobody knows what was read to fill it."""
         self.is_blind = False
         self._tried: set[int] = set()
@@ -98,6 +98,7 @@ class Completion:
                 self._code.works[id(warming.work)] = warming.work
             elif before.currsize or not is_alone or id(function.__code__) not in self._code.ran:
                 self.has_warm_cache |= not is_exempt(package_of(function.__module__))
+                self.has_crowded_cache |= cache in crowded
                 self.assumptions.run(self.assumptions.ours([function]))
 
     def _follow_properties(self) -> None:

@@ -31,9 +31,8 @@ _IMPORT = re.compile(r"(?m)(?:^|; *) *(?:from|import) (\w+)")
 class Written:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._watched: dict[str, tuple[Callable[[], Any], object, Scope]] = {}
+        self._watched: dict[tuple[str, bool], tuple[Callable[[], Any], object, Scope]] = {}
         self._files: dict[int, tuple[Any, object]] = {}
-        self._search_path = list(sys.path)
         self._search_path = list(sys.path)
 
     def watch_files(self, values: Iterable[Any]) -> None:
@@ -45,10 +44,10 @@ class Written:
     def has_written_to_a_file(self) -> bool:
         return any(position_of(each) != then for each, then in list(self._files.values()))
 
-    def watch(self, label: str, find: Callable[[], Any], scope: Scope) -> None:
+    def watch(self, label: str, find: Callable[[], Any], scope: Scope, *, only_grows: bool) -> None:
         self.watch_files([find()])
-        if label not in self._watched and not CACHE.search(label):
-            self._watched[label] = find, _state_of(find()), scope
+        if (label, only_grows) not in self._watched and not CACHE.search(label):
+            self._watched[label, only_grows] = find, _state_of(find(), only_grows), scope
 
     def watch_closure(self, function: FunctionType) -> None:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -57,13 +56,14 @@ class Written:
             assert uses
             reads = [each.attributes for each in uses.reads if each[:2] == ("closure", name)]
             if all(only_adds(_content_of(cell), each) for each in reads):
-                self.watch(name, partial(_content_of, cell), function.__globals__)
+                find, only_grows = partial(_content_of, cell), ("closure", name) not in uses.writes
+                self.watch(name, find, function.__globals__, only_grows=only_grows)
 
     def changed(self) -> list[str]:
         return [
             label
-            for label, (find, then, scope) in list(self._watched.items())
-            if _state_of(find()) != then and self._is_read(label, scope)
+            for (label, only_grows), (find, then, scope) in list(self._watched.items())
+            if _state_of(find(), only_grows) != then and self._is_read(label, scope)
         ]
 
     def has_led_others_to_a_module(self, entry: FunctionType) -> bool:
@@ -106,8 +106,9 @@ def _content_of(cell: CellType) -> Any:
     return None
 
 
-def _state_of(value: Any) -> object:
-    """A long list is only ever added to here, so its length will do."""
-    if type(value) in (list, deque, set) and len(value) > 1000:
+def _state_of(value: Any, only_grows: bool) -> object:
+    """The length will do for a long container that is only added to, unless it drops as much."""
+    is_plain = type(value) in (list, set) or (type(value) is deque and value.maxlen is None)
+    if only_grows and is_plain and len(value) > 1000:
         return id(value), len(value)
     return mark_of(value, is_exact=False)

@@ -14,7 +14,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 
 from ...sources.listing import Stamp, stamp
 from .. import unseen
@@ -114,21 +113,27 @@ class Programs:
         One with no ending may be, if it was run, or is short and other code names it.
         """
         for path in filter(_SCRIPT.search, paths):
-            self._read_script(path, _LONGEST)
+            self._read_script(path)
         named = {word for text in self.texts for word in re.findall(r"[\w-]+", text)}
         for path in paths:
             if "." not in (name := os.path.basename(path)) and not _SCRIPT.search(path):
-                is_run = path in self._paths
-                if is_run or name in named:
-                    self._read_script(path, _LONGEST if is_run else _SHORT)
+                is_short = name in named and (found := stamp(path)) and found.size <= _SHORT
+                if is_short or path in self._paths:
+                    self._read_script(path)
 
-    def _read_script(self, path: str, longest: int) -> None:
-        if (found := stamp(path)) and stat.S_ISREG(found.mode) and found.size <= longest:
-            with suppress(OSError):
-                if b"\0" not in (data := Path(path).read_bytes()):
-                    self.scripts.append(text := data.decode(errors="replace"))
-                    if path.endswith(".py"):
-                        self._read_python(path, text)
+    def _read_script(self, path: str) -> None:
+        """A binary payload may follow a script. What is too long to read may use any variable."""
+        if not (found := stamp(path)) or not stat.S_ISREG(found.mode):
+            return
+        with suppress(OSError), open(path, "rb") as file:
+            data, payload, _ = file.read(_LONGEST).partition(b"\0")
+            if payload and not data.startswith(b"#!"):
+                return
+            self.scripts.append(text := data.decode(errors="replace"))
+            if path.endswith(".py"):
+                self._read_python(path, text)
+            if found.size > _LONGEST and not payload:
+                self.inputs.add(Variables(Variables.EVERY))
 
     def _read_python(self, path: str, text: str) -> None:
         """A new file beside a script would hide a module that it imports."""
