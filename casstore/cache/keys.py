@@ -29,6 +29,7 @@ from ..local.store import LocalStore
 from ..model.calls import BATCHED
 from ..model.canonical import encode
 from ..model.concealing import concealed_field, is_own_field
+from ..model.credentials import Hint, hint_of
 from ..model.difference import Difference, compare
 from ..model.file import File
 from ..model.refs import Address
@@ -123,8 +124,12 @@ class Key(Subject):
 
     @property
     def strings(self) -> Strings:
-        """The arguments that are strings, each with its name."""
-        return {(value, name) for name, value in self._arguments.items() if type(value) is str}
+        """The arguments that are strings, each with its name. So are the parts of a login."""
+        found: Strings = set()
+        for name, value in self._arguments.items():
+            is_a_login = type(value) in (list, tuple) and hint_of(name) > Hint.NONE
+            found |= {(it, name) for it in (value if is_a_login else [value]) if type(it) is str}
+        return found
 
     def changed_arguments(
         self, is_a_cache: Callable[[str], bool] = lambda name: False

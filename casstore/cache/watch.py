@@ -64,6 +64,10 @@ class Watch:
             yield
         hook.leave_this_thread()
 
+    def turn_to(self, parameter: str, items: Iterable[Any]) -> None:
+        """A map's items share a watch, whose key has only the first of them."""
+        self._collector.items = {(each, parameter) for each in items if type(each) is str}
+
     @property
     def signature(self) -> object:
         """This changes whenever the build does something that `facts` has not yet accounted for."""

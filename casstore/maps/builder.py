@@ -117,6 +117,7 @@ class Builder:
             or any(map(watch.would_see_files, filter(None, values)))
         ):
             watch = self._begin(items, families[0])
+        watch.turn_to(self._calls.caller.parameter, items)
         try:
             if start := self._calls.generators:
                 seed_for(keys[0], start)

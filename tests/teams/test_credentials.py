@@ -1,5 +1,6 @@
 """No credential reaches a store, a mirror, a lock file or a log, and each stays in its key."""
 
+import glob
 import json
 import os
 import sys
@@ -81,6 +82,33 @@ def test_a_key_that_is_tested_for_being_a_file_is_no_fact(team, key):
         )
 
     assert load(key) is False
+
+
+@pytest.mark.parametrize("key", [TOKEN, "hush3", "hush3//a", f"{TOKEN[:13]}/5Yb/Pw4Ne6Cu1Ra9Vx"])
+def test_nor_is_a_path_or_a_pattern_that_is_made_from_one(team, monkeypatch, key):
+    @team.cached(strict=True)
+    def load():
+        key = os.environ["DB_PASSWORD"]
+        found = glob.glob(f"keys/{key}*") + glob.glob(f"keys/*/{key}")
+        return bool(found) or os.path.exists(f"{key}.pem") or Path(key).resolve().exists()
+
+    monkeypatch.setenv("DB_PASSWORD", key)
+    os.makedirs("keys/old")
+    assert not load() and load.explain().hit
+    (path := Path("keys/old", key)).parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    assert not load.explain().hit
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 2}])
+def test_nor_is_a_maps_item_or_a_part_of_a_login(team, options):
+    @team.cached
+    def load(password, auth):
+        found = list(map(os.path.exists, [*(password if options else [password]), *auth]))
+        return found[:-2] if options else found[0]
+
+    passwords = [f"hush{number}" for number in range(5)]
+    assert not any(load.map(passwords, {"auth": ("etl", "hush7")}, **options))
 
 
 def test_a_file_of_credentials_that_appears_is_still_seen(team):

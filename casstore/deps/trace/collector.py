@@ -13,7 +13,6 @@ from ..dependencies import CHANGED
 from ..kinds import Answers, Dependency
 from ..kinds.effects import Output
 from ..kinds.files import Fetched, FileContent, Fresh, Glob, Local, Many
-from ..kinds.missing import Missing
 from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables, WorkingFolder
 from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figure
 from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
@@ -53,6 +52,8 @@ class DependencyCollector:
         self._trace, self._call, self._given, self._covered = trace, call, given, covered
         self._project, self._mentions = trace.project, trace.code.mentions
         self._guesses = Guesses(trace.activity, self._mentions, call.strings, self._project.root)
+        self.items: Strings = set()
+        """The strings among a map's items that are being built now, each with its name."""
         self.unseen: set[str] = set()
         self.unplaced: set[str] = set()
         """The questions of which no stack has shown which function caused them."""
@@ -111,7 +112,8 @@ class DependencyCollector:
 
     def _spelling(self) -> Spelling:
         mentions = self._mentions
-        return Spelling(mentions.literals, self._given | self._call.strings | mentions.strings)
+        values = self._given | self.items | self._call.strings | mentions.strings
+        return Spelling(mentions.literals, values)
 
     def _has_own_binaries(self) -> bool:
         ours = {package_of(self._project.module), *self._mentions.packages}
@@ -248,7 +250,8 @@ class DependencyCollector:
             is_asked = it.kind == "unset" or (type(it) is Variable and it.subject in world.asked)
             if (
                 world.sources.get(question) in native
-                or type(it) in (Many, Missing)
+                or type(it) is Many
+                or question in world.stand_ins
                 or is_asked
                 or is_of_a_program
             ):

@@ -5,6 +5,7 @@ file. A name that is on the disk is no secret, so only the part of a path that i
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -24,10 +25,11 @@ from ..kinds.files import (
     VisibleNames,
 )
 from ..kinds.missing import Missing
-from ..patterns import base_of
+from ..patterns import base_of, names_in
 
 _OF_A_PATH = {Existence, FileContent, FileSize, FileTime, Permissions, Link}
 _OF_A_PATTERN = {Names, VisibleNames, Glob, Listing}
+_TELLING = 4  # characters; a shorter piece of a password may turn up in any name
 
 
 class Absences:
@@ -36,29 +38,58 @@ class Absences:
     def __init__(self, values: Callable[[], Iterable[tuple[str, str | None]]]) -> None:
         self._values = values
 
-    def stand_in_for(self, it: Dependency) -> Missing | None:
-        """Return what to store in the place of a fact, if its path may be a credential."""
-        if type(it) in _OF_A_PATTERN:
-            path = base_of(it.subject)
-        elif type(it) in _OF_A_PATH or (type(it) is Executable and "/" in it.subject):
-            path = it.subject
-        else:
-            return None
+    def stand_in_for(self, it: Dependency) -> Dependency | None:
+        """Return a fact to store in its place, if it finds nothing and may hold a credential.
+
+        That one changes whenever this one would.
+        """
+        if type(it) in _OF_A_PATTERN and isinstance(it, Names):
+            return self._for_a_path(base_of(it.subject)) or self._for_a_pattern(it)
+        is_a_path = type(it) in _OF_A_PATH or (type(it) is Executable and "/" in it.subject)
+        return self._for_a_path(it.subject) if is_a_path else None
+
+    def _for_a_path(self, path: str) -> Missing | None:
         folder, names = _split(path)
-        is_secret = names and self.may_be_a_credential("/".join(names), path)
+        is_secret = names and self.may_be_a_credential("/".join(names))
         return Missing.from_folder(folder, names[0]) if is_secret else None
 
-    def may_be_a_credential(self, text: str, *spellings: str) -> bool:
-        hint = max(self._hints.get(it, Hint.HASH) for it in (text, *text.split("/"), *spellings))
-        return is_credential(text.replace(":/", "://"), hint)  # a path loses one of a URL's slashes
+    def _for_a_pattern(self, it: Names) -> Names | None:
+        """No hash can be matched as a pattern, so a wider pattern stands in."""
+        parts = it.subject.split("/")
+        start = base_of(it.subject).rstrip("/").count("/") + bool(base_of(it.subject))
+        rest = "/".join(parts[start:])
+        if not rest.strip("*/") or not self.may_be_a_credential(rest):
+            return None
+        if names_in(it.subject, it.matches_hidden):
+            return None
+        return Names("/".join([*parts[:start], *map(_widened, parts[start:])]))
+
+    def may_be_a_credential(self, text: str) -> bool:
+        """A path may have lost slashes of the string that it was made from, or be cut at one."""
+        names = text.split("/")
+        if any(it in text if len(it) >= _TELLING else it in names for it in self._secret_pieces):
+            return True
+        hint = Hint.NONE if self._given.intersection([text, *names]) else Hint.HASH
+        return is_credential(text.replace(":/", "://"), hint)
 
     @cached_property
-    def _hints(self) -> dict[str, Hint]:
-        hints: dict[str, Hint] = {}
-        for text, name in (*self._values(), *((value, k) for k, value in os.environ.items())):
-            if (hint := hint_of(name or "")) > Hint.NONE or "/" not in text:
-                hints[text] = max(hint, hints.get(text, Hint.HASH))
-        return hints
+    def _named(self) -> list[tuple[str, Hint]]:
+        variables = ((value, name) for name, value in os.environ.items())
+        return [(text, hint_of(name or "")) for text, name in (*self._values(), *variables)]
+
+    @cached_property
+    def _given(self) -> set[str]:
+        """Hex digits are a file's ordinary name, unless they were given as they are."""
+        return {text for text, hint in self._named if hint is not Hint.HASH}
+
+    @cached_property
+    def _secret_pieces(self) -> set[str]:
+        return {
+            piece
+            for text, hint in self._named
+            if hint > Hint.NONE and is_credential(text, hint)
+            for piece in _split(text)[1]
+        }
 
 
 def _split(path: str) -> tuple[str, list[str]]:
@@ -68,3 +99,10 @@ def _split(path: str) -> tuple[str, list[str]]:
         path, name = os.path.split(path)
         names[:0] = [name] * bool(name)
     return path, names
+
+
+def _widened(part: str) -> str:
+    """Two characters of a long name give nothing away, and keep most other names from matching."""
+    if part == "**":
+        return part
+    return f"{part[:2]}*" if len(part) > 10 and re.match(r"\w\w", part) else "*"

@@ -18,6 +18,7 @@ from ..dependencies import CHANGED
 from ..kinds import ABSENT, UNREADABLE, Answers, Dependency
 from ..kinds.effects import LINK
 from ..kinds.files import Executable, FileContent, Local, Many
+from ..kinds.missing import Missing
 from ..kinds.process import Ignored, Library, ProcessSetting, Unset, Variable, WorkingFolder
 from ..kinds.refs import OfAStore
 from ..libraries import distributions_of, normalised
@@ -78,6 +79,10 @@ class World:
                 self.inputs.setdefault(each, None)
         self.expected: dict[Dependency, str] = {}
         """The answers that earlier builds have had, and that must still hold."""
+        self.sources: dict[str, str] = {}
+        """For the question about each input, its subject as the build spelt it."""
+        self.stand_ins: set[str] = set()
+        """The questions that are stored in the place of those with a credential."""
         self.asked = activity.variables | programs.asked
         """The variables that libraries and programs have asked for."""
         self.remote, said = activity.traffic.facts(urls, has_native_code=habits.has_native_code)
@@ -156,17 +161,7 @@ class World:
         inputs.update(
             (Ignored(each), None) for each in now.ignore if not each.startswith(unseen.PREFIX)
         )
-        found = dict(self.remote)
-        self.sources: dict[str, str] = {}
-        """For the question about each input, its subject as the build spelt it."""
-        stored: dict[Dependency, str | None] = {}
-        spelt: dict[Dependency, str] = {}
-        for each, answer in inputs.items():
-            if stored.get(it := self.portable(each)) is None or answer == CHANGED:  # two spellings
-                stored[it], spelt[it] = answer, each.subject
-        for each in _packed(stored, now):
-            found[each.question] = stored.get(each) or now[each.question]
-            self.sources[each.question] = spelt.get(each, each.subject)
+        found = self.remote | self._stored(inputs, now)
         for each in self.files.outputs:
             question = self.portable(each).question
             is_a_link = self.files.is_a_new_link(each.subject)
@@ -185,12 +180,25 @@ class World:
                 self.unseen.add(_unanswered(Dependency.of(question), answer))
         return dict(sorted(found.items()))
 
+    def _stored(self, inputs: dict[Dependency, str | None], now: Answers) -> dict[str, str]:
+        """Make them portable, and only then pack them. Two spellings may so become one."""
+        answers: dict[Dependency, str | None] = {}
+        spelt: dict[Dependency, str] = {}
+        for each, answer in inputs.items():
+            if answers.get(it := self.portable(each)) is None or answer == CHANGED:
+                answers[it], spelt[it] = answer, each.subject
+        packed = _packed(answers, now)
+        self.sources = {each.question: spelt.get(each, each.subject) for each in packed}
+        return {each.question: answers.get(each) or now[each.question] for each in packed}
+
     def _conceal(self, inputs: dict[Dependency, str | None]) -> None:
         """Replace each fact about an absent path that may be a credential."""
         for each, answer in list(inputs.items()):
-            if answer in (None, ABSENT) and (stand_in := self._absences.stand_in_for(each)):
+            is_empty = answer in (None, ABSENT) or str(answer).startswith("0 ")
+            if is_empty and (stand_in := self._absences.stand_in_for(each)):
                 del inputs[each]
-                inputs.setdefault(stand_in, ABSENT)
+                inputs.setdefault(stand_in, ABSENT if type(stand_in) is Missing else None)
+                self.stand_ins.add(self.portable(stand_in).question)
 
     def _seeks_a_credential(self, it: Dependency) -> bool:
         """A search of `PATH` has no one folder whose names could stand in."""
