@@ -1,12 +1,15 @@
 """`run` builds an artifact with any program, and `why` explains a miss."""
 
+from dataclasses import replace
 from glob import glob
 from typing import Annotated, Any
 
 import typer
 
-from casstore import Description, InvalidInput, Store
+from casstore import Description, Explanation, InvalidInput, Store
 from casstore.core.stats import LastBuild, last_build
+from casstore.model.calls import CallDescription
+from casstore.model.ids import short
 from casstore.model.units import format_duration, format_time
 from casstore.posix.interrupts import uninterrupted
 
@@ -140,7 +143,7 @@ def why(
             job = store._run(name, command, described, inputs or (), max_age, ignore or ())
             explanation = uninterrupted(job.explain)()
         else:
-            explanation = store.explain(*_chosen(store, name, described))
+            explanation = _of_a_ref(store, _chosen(store, name, described))
     built = last_build(store._resolver, explanation.name, explanation.key) or (
         None if explanation.hit else last_build(store._resolver, explanation.name)
     )
@@ -157,6 +160,18 @@ def why(
         for n in explanation.nearest
     ]
     emit({**vars(explanation), "nearest": nearest, "last_build": built and built._asdict()})
+
+
+def _of_a_ref(store: Store, chosen: selecting.Chosen) -> Explanation:
+    """A stored result says nothing of whether its call would hit now."""
+    found, (_, described) = store.explain(*chosen), chosen
+    if not (isinstance(described, Description) and CallDescription.parse(described.text)):
+        return found
+    stored = (
+        f"{found.name}@{short(found.key)} is stored, and is used while its code and inputs are as "
+        "they were; to check those, ask the function's own explain(), or add the command after --"
+    )
+    return replace(found, reason=stored) if found.hit else found
 
 
 def _chosen(store: Store, text: str, described: Any) -> selecting.Chosen:

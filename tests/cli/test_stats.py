@@ -35,7 +35,9 @@ def test_stats_show_each_names_counts_within_the_terminal(cli, job):
 def test_why_says_why_the_last_build_happened_and_gc_takes_the_older_code(cli, job):
     job(1, 0.5, 0.6)
     job(2, 0.5)
-    assert "the function was edited" in cli("why", "select").splitlines()[-1]
+    said = cli("why", "select")
+    assert "the function was edited" in said.splitlines()[-1]
+    assert " is stored, " in said and " hits " not in said
     refs = json.loads(cli("ls", "--json"))
     second = sorted(refs, key=lambda ref: ref["created"])[1]
     found = json.loads(cli("why", f"select@{second['key'][:8]}", "--json"))
