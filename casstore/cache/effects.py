@@ -20,6 +20,8 @@ from ..deps.dependencies import Dependencies
 from ..deps.kinds import Answers, Dependency
 from ..deps.kinds.effects import AS_IT_WAS, LINK, GeneratorAfter, Output, Pickled, Written
 from ..deps.kinds.files import FOLDER
+from ..deps.trace.passing import tell_of_absence
+from ..deps.world.links import prefixes
 from ..errors import Corrupt
 from ..formats.codecs import Emit, Encoded
 from ..formats.registry import Ready
@@ -134,6 +136,8 @@ def restore_files(effects: Effects, artifact: Artifact, now: Answers) -> None:
     for it, answer in sorted(outputs, key=lambda each: each[1].startswith(LINK)):
         path = it.path(now)
         now.known.pop(it.question, None)
+        spelt = prefixes(now.project.absolute(it.subject))
+        tell_of_absence(each for each in spelt if not os.path.lexists(each))
         os.makedirs(path if answer == FOLDER else os.path.dirname(path), exist_ok=True)
         if written := Written.parse(answer):
             path = os.path.realpath(path)  # as a writer would follow a link

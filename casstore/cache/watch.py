@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from os.path import lexists
 from typing import Any
 
 from ..core.resolver import Resolver
@@ -16,7 +17,9 @@ from ..deps.kinds.process import ProjectFolder, Variable
 from ..deps.program import Moment
 from ..deps.trace import hooks
 from ..deps.trace.hearing import hook
+from ..deps.trace.passing import tell_of_absence
 from ..deps.world import tap
+from ..deps.world.activity import NOTHING
 from ..errors import is_handlers
 from ..events import log
 from .keys import Key
@@ -120,6 +123,8 @@ class Watch:
             self._trace.questions[ProjectFolder(ROOT)] = None
         try:
             traced = self._observer.facts(after)
+            touches = list(self._trace.activity.touches.items())
+            tell_of_absence(it.name for key, it in touches if it.before == NOTHING and lexists(key))
         except Exception as error:  # such as if it has deleted the folder that its paths begin in
             if is_handlers(error):
                 raise

@@ -154,3 +154,103 @@ def test_a_copy_of_the_project_checks_its_own_files(store, count, name):
     assert run("one [v2]") == [str(count), "True"]
     write([f"{shutil.copytree('one [v2]', 'two')}/{name}"], "111")
     assert run("two") == [str(count + 2 + name.endswith("new")), "True"]
+
+
+def convert(name):
+    Path("out", name).write_text("converted")
+
+
+@pytest.mark.parametrize("workers", [None, 0, 2])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_the_caller_lists_a_folder_that_it_then_fills(store, workers, is_stored):
+    inner = store.cached(convert)
+
+    @store.cached
+    def resume():
+        todo = sorted({"a", "b"} - set(os.listdir("out")))
+        list(map(inner, todo) if workers is None else inner.map(todo, workers=workers or 1))
+        return todo
+
+    os.mkdir("out")
+    for name in "ab" * is_stored:
+        inner(name)
+        os.remove(f"out/{name}")
+    assert resume() == ["a", "b"]
+    write(["out/a"], "edited")
+    assert resume() == [] and Path("out/a").read_text() == "edited"
+
+
+def test_its_listing_counts_though_the_caller_makes_a_later_one(store):
+    inner = store.cached(walked)
+
+    @store.cached
+    def outer():
+        found = inner(0)
+        Path("d/b").touch()
+        return found, len(os.listdir("d"))
+
+    write(["d/a"])
+    assert [outer(), outer()] == [(1, 2), (2, 2)]
+
+
+@pytest.mark.parametrize("given", [File, str])
+@pytest.mark.parametrize("folder", ["old", "new"])
+def test_files_that_come_and_go_within_the_caller_are_no_input(store, given, folder):
+    fill = store.cached("fill")(lambda: write([f"{folder}/1", f"{folder}/2"]))
+    count = store.cached("count")(lambda path: len(os.listdir(path)))
+
+    @store.cached(strict=True)
+    def outer():
+        fill()
+        found = count(given(folder))
+        os.remove(f"{folder}/1"), os.remove(f"{folder}/2")
+        if folder == "new":
+            os.rmdir(folder)
+        return found
+
+    os.mkdir("old")
+    assert outer() == 2 and outer.explain().hit
+
+
+def fetch():
+    if not os.path.exists("d/raw"):
+        write(["d/raw"], "fetched")
+    return Path("d/raw").read_text()
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_a_download_that_is_deleted_after_use_must_be_absent(store, is_inner):
+    get = store.cached(fetch) if is_inner else fetch
+
+    @store.cached
+    def outer():
+        found = get()
+        os.remove("d/raw")
+        return found
+
+    assert outer() == "fetched" and outer.explain().hit
+    write(["d/raw"], "by hand")
+    assert outer() == "by hand"
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_a_folder_that_is_filled_and_then_put_in_place_hits(store, is_inner):
+    def fill():
+        write(["out.new/a"], Path("in").read_text())
+
+    fill = store.cached(fill) if is_inner else fill
+
+    @store.cached(strict=True)
+    def outer():
+        fill()
+        shutil.rmtree("out", ignore_errors=True)
+        os.rename("out.new", "out")
+
+    for text in ("first", "second"):
+        write(["in"], text)
+        outer()
+        write(["out/a"], "edited")
+        outer()
+        assert outer.explain().hit and Path("out/a").read_text() == text
+    write(["out/stray"])
+    assert not outer.explain().hit

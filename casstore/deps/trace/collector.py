@@ -147,16 +147,15 @@ class DependencyCollector:
                 inherited[Dependency.of(question)] = answer
         scripts = dict.fromkeys(map(FileContent, self._mentions.scripts))
         for each, then in (inherited | scripts | self._trace.questions).items():
-            if isinstance(each, Local) and (
-                world.files.is_left_out(each.subject)
-                if self._trace.questions.get(each)  # as an inner call found it
-                else world.files.is_its_own(each.subject) and type(each) not in (Fetched, Fresh)
-            ):
+            if isinstance(each, Local) and then and each in self._trace.questions:
+                world.files.add_inner(each, then)
+            is_rewritten = isinstance(each, Local) and world.files.is_its_own(each.subject)
+            if is_rewritten and type(each) not in (Fetched, Fresh):
                 continue
             if each in inherited and not each.is_remote:  # or else the value is of another time
                 world.inputs[each], world.expected[each] = None, inherited[each] or ""
-            else:
-                world.inputs[each] = world.inputs.get(each) or then
+            elif not (then and isinstance(each, Local)):
+                world.inputs.setdefault(each, then)
 
     def _add_process(self, world: World, code: Completion, libraries: set[str]) -> None:
         trace, mentions = self._trace, self._mentions

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from glob import escape
 from types import FrameType
 from typing import Any
@@ -15,10 +16,11 @@ from ...errors import is_handlers
 from ...model.file import File
 from ...model.secret import Secret
 from .. import unseen
-from ..kinds import Dependency
-from ..kinds.files import Listing, Remainder
+from ..kinds import Answers
+from ..kinds.files import Fetched, FileContent, Fresh, Glob, Link, Listing, Local, Names, Remainder
 from ..kinds.refs import OfAStore
 from ..known import is_incidental
+from ..patterns import base_of, matches_of
 from ..world import activity as activities
 from ..world import tap
 from ..world.activity import everything_in, tidy
@@ -162,25 +164,43 @@ def _on_input(trace: Trace, _: object, file: File) -> None:
         tap.muted(note_input)(trace, file)
 
 
-def folder_fact_of(file: File) -> Dependency | None:
-    if file.url or not os.path.isdir(path := str(file)):
-        return None
-    return Remainder.of_file(file) if file.exclude else Listing(everything_in(path, "**"))
-
-
-def note_input(trace: Trace, file: File) -> None:
+def note_input(trace: Trace, file: File, now: Answers | None = None) -> None:
     if not file.url:
         trace.activity.uses_cwd = True  # a `File` has lost its own spelling
-        if whole := folder_fact_of(file):
-            trace.questions.setdefault(whole, None)
-            trace.hold(whole.subject)
+        activities.drain()
+        if not os.path.isdir(path := str(file)):
+            trace.activity.note(Kind.READ, trace.hold(path), Mark.PROJECT)
         else:
-            activities.drain()
-            trace.activity.note(Kind.READ, trace.hold(str(file)), Mark.PROJECT)
+            whole = Remainder.of_file(file) if file.exclude else Listing(everything_in(path, "**"))
+            note_local(trace, whole, now)
     elif remote := remote_of(file):
         trace.activity.traffic.on_given(remote, remote.endpoint)
     else:
         trace.unseen.add(unseen.NETWORK)
+
+
+def note_local(trace: Trace, it: Local, now: Answers | None, answer: str | None = None) -> None:
+    """Note a fact with its answer of this moment, since the build may go on to change that.
+
+    What the build has written by now is no input. So a folder with any of that is noted as if the
+    build had gone through it itself. With no `now`, the answers are those at the end.
+    """
+    activity, base = trace.activity, base_of(trace.hold(it.subject)) or "."
+    if type(it) in (Fetched, Fresh):
+        trace.questions[it] = answer
+    elif isinstance(it, Names) and activity.has_a_hand_in(base):
+        if it.subject == everything_in(base) and it.matches_hidden:
+            activity.note(Kind.LIST, base, Mark.PROJECT)
+        else:
+            activity.note_pattern(it.subject, has_hidden=it.matches_hidden)
+        for path in matches_of(it.subject, it.matches_hidden) if isinstance(it, Glob) else ():
+            if os.path.isfile(path):
+                note_local(trace, FileContent(path), now)
+    else:
+        if type(it) is not Link:
+            it = replace(it, subject=trace.hold(activity.reached(it.subject)))
+        if not (trace.questions.get(it) or activity.has_decided(it.subject)):
+            trace.questions[it] = answer or (now[it.question] if now else None)
 
 
 # Refs, programs and the rest

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 from ...model.file import File
 from .. import unseen
@@ -13,9 +14,7 @@ from ..kinds import Answers, Dependency
 from ..kinds.effects import GeneratorAfter, Output
 from ..kinds.files import (
     Executable,
-    Fetched,
     FileContent,
-    Fresh,
     Glob,
     Journal,
     Link,
@@ -36,10 +35,10 @@ from ..world import activity as activities
 from ..world import tap
 from ..world.activity import tidy
 from ..world.tap import Kind, Mark
-from .events import folder_fact_of, note_input
-from .trace import Trace
+from .events import note_input, note_local
+from .trace import Trace, listeners
 
-_BY_EACH_BUILD = (Link, Executable, Package, Journal)
+_BY_EACH_BUILD = (Executable, Package, Journal)
 """The answers to these depend on whose project asks, or change with no change of meaning."""
 
 
@@ -56,11 +55,7 @@ def pass_on(
     if CHANGED in traced.answers.values():
         outer.fault = "in an inner call"
     for file in files:
-        if whole := folder_fact_of(file):
-            outer.activity.uses_cwd = True  # a `File` has lost its own spelling
-            _pass_on_one(whole, None, outer, now)
-        else:
-            note_input(outer, file)
+        note_input(outer, file, now)
     for question, answer in sorted(
         traced.answers.items(), key=lambda each: each[0].startswith("output ")
     ):
@@ -70,12 +65,18 @@ def pass_on(
         _pass_on_code(traced, inner, outer)
 
 
+def tell_of_absence(paths: Iterable[str]) -> None:
+    """These were absent before an inner call. Its facts will only say what it has left there."""
+    if outers := listeners():
+        activities.drain()
+        for outer, path in product(outers, paths):
+            outer.activity.note_absent(path)
+
+
 def _pass_on_one(it: Dependency, answer: str | None, outer: Trace, now: Answers) -> None:
     """A packed fact has no `answer` of its own. It holds, so that is the one which it gets now."""
     if type(it) is Output:
-        outer.activity.note(
-            Kind.MKDIR if os.path.isdir(it.subject) else Kind.CREATE, it.subject, Mark.PROJECT
-        )
+        outer.activity.note_output(it.subject)
     elif type(it) in (RandomState, GeneratorAfter):
         outer.draws.on_draw(it.subject)
     elif type(it) is Many:
@@ -83,11 +84,10 @@ def _pass_on_one(it: Dependency, answer: str | None, outer: Trace, now: Answers)
             _pass_on_one(replace(each, subject=tidy(each.subject)), None, outer, now)
     elif type(it) is FileContent:
         outer.activity.note(Kind.READ, outer.hold(it.subject), Mark.PROJECT)
+    elif type(it) is Link:  # whose answer depends on whose project asks
+        note_local(outer, it, Answers(outer.project, None))
     elif isinstance(it, Local) and type(it) not in _BY_EACH_BUILD:
-        # The outer build may go on to change it. Then it must not hit on what it has left.
-        if type(it) in (Fetched, Fresh) or not outer.activity.has_decided(it.subject):
-            outer.questions[it] = outer.questions.get(it) or answer or now[it.question]
-        outer.hold(it.subject)
+        note_local(outer, it, now, answer)
     elif not it.is_of_the_process:
         is_of_then = it.is_remote or isinstance(it, OfAStore | LastRefresh)
         outer.questions[it] = answer if is_of_then else None

@@ -7,7 +7,7 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from glob import escape
@@ -15,7 +15,9 @@ from glob import escape
 from ...model.reports import Finding
 from ...posix.interrupts import guard
 from ..known import is_incidental
+from ..patterns import base_of
 from . import refs, tap
+from .links import OwnLinks, prefixes
 from .network import Traffic
 from .tap import Event, Kind, Mark
 from .zones import Zone, Zones
@@ -56,7 +58,7 @@ class Touch:
     """The same, when it was opened to be changed."""
     listed_at = made_at = removed_at = 0
     is_tested = is_probed = is_a_link_asked = is_followed = is_walked = False
-    is_appended = is_read_back = is_moved_in = False
+    is_a_link_read = is_appended = is_read_back = is_moved_in = False
     permissions = 0
     """As they were before, if the tap has said."""
     is_foreign = False
@@ -98,6 +100,8 @@ class Activity:
         self.takes_from_others = self.has_threads = self.has_workers = False
         self.touches: dict[str, Touch] = {}
         """By their paths, without links among the folders."""
+        self.links = OwnLinks(self.key_of)
+        self._written_in: set[str] = set()
         self.patterns: dict[tuple[str, bool], int] = {}
         """When each was matched, by its text and whether a wildcard matches hidden names."""
         self.began = time.time_ns()
@@ -133,10 +137,16 @@ class Activity:
         family = self._family(event) if event.family else None
         if family and family.is_a_bystander:
             return
-        if event.kind < _CWD:
-            self._add_path(event, family)
-        else:
-            self._add_other(event, family)
+        if event.kind >= _CWD:
+            return self._add_other(event, family)
+        if self.links and event.kind != Kind.GLOB:
+            if (path := self.links.follow(event)) != event.text:
+                self.uses_cwd |= bool(event.given)
+                event = event._replace(text=path, given=0)
+            for each in self.links.targets_under(path) if event.kind == Kind.TREE else ():
+                self.note(Kind.READ if os.path.isfile(each) else Kind.PROBE, each)
+                self._note_all_in(each)
+        self._add_path(event, family)
 
     def note(self, kind: Kind, path: str, mark: Mark = Mark.NONE) -> None:
         """Add an event that the tap has not reported."""
@@ -147,8 +157,48 @@ class Activity:
             self.add(Event(*fields, folder + path))
 
     def note_pattern(self, pattern: str, *, has_hidden: bool) -> None:
+        if self.links.targets:
+            depth = len(os.path.join(base := base_of(pattern), "").split("/")) - 1
+            rest = "/".join(pattern.split("/")[depth:])
+            if (folder := self.reached(base or ".")) != (base or "."):
+                pattern = everything_in(folder, rest)
+            if "/" in rest or "**" in rest:  # a wildcard may lead through a link
+                for each in self.links.targets_under(os.path.abspath(folder)):
+                    self._note_all_in(each)
         self.patterns.setdefault((pattern, has_hidden), self._next())
         self.changes += 1
+
+    def _note_all_in(self, path: str) -> None:
+        if os.path.isdir(path):
+            self.patterns.setdefault((everything_in(path, "**"), True), self._next())
+
+    def note_absent(self, path: str) -> None:
+        """An inner call is making this. It is noted as an output only when it is there."""
+        key = self.key_of(path := self.reached(path))
+        zone = self.zones.folder(os.path.dirname(key).rstrip("/")).zone
+        if zone <= Zone.DOUBTFUL and not self.zones.is_no_data(key):
+            with guard:
+                self.touches.setdefault(key, Touch(path, zone, NOTHING))
+
+    def note_output(self, path: str) -> None:
+        """An inner call has made this, and any folder on the way that was absent."""
+        self.note(Kind.MKDIR if os.path.isdir(path) else Kind.CREATE, path, Mark.PROJECT)
+        for touch in filter(None, map(self.touches.get, prefixes(self.key_of(path)))):
+            if touch.before == NOTHING and touch.made_at <= 0:
+                touch.made_at = self._next()
+
+    def reached(self, path: str) -> str:
+        """Return a path as it is without the build's own links."""
+        whole = os.path.join(self.cwd or "/", path)
+        if not self.links.targets or (found := self.links.resolved(whole)) == whole:
+            return path
+        self.uses_cwd |= whole != path
+        return tidy(found)
+
+    def has_a_hand_in(self, folder: str) -> bool:
+        """Say whether the build has written in a folder, or has made a link on the way to it."""
+        real = self.zones.folder(os.path.join(self.cwd or "/", folder).rstrip("/")).real
+        return real[:-1] in self._written_in or self.reached(folder) != folder
 
     def key_of(self, path: str) -> str:
         """Return a path as `touches` has it."""
@@ -194,6 +244,8 @@ class Activity:
             self.traffic.add(event)
         elif kind == Kind.REFS:
             self.refs.setdefault(*refs.parsed(text))
+        elif kind == Kind.TARGET:
+            self.links.announced[event.inode] = text
         elif kind == Kind.LOST:
             self.has_lost = True
         elif name in self.bystanders and not (family and family.programs):
@@ -257,6 +309,8 @@ class Activity:
         if kind in _WRITES:
             touch.by_a_callback |= bool(mark) and owner == tap.NATIVE_THREAD
             self._write(touch, kind, status)
+            if (written_in := key.rpartition("/")[0]) not in self._written_in:
+                self._written_in.update(prefixes(written_in))
         elif kind == _READ and not touch.made_at:
             touch.read = touch.read or status
         else:
@@ -273,7 +327,8 @@ class Activity:
             touch.is_tested |= mark != Mark.NONE
             touch.is_probed |= mark == Mark.NONE
         else:
-            touch.is_a_link_asked |= kind == Kind.LINK
+            touch.is_a_link_asked |= kind in (Kind.LINK, Kind.READ_LINK)
+            touch.is_a_link_read |= kind in (Kind.READ_LINK, Kind.RESOLVE) and not touch.removed_at
             touch.is_followed |= kind == Kind.RESOLVE
             touch.is_walked |= kind == Kind.TREE
 
@@ -322,13 +377,6 @@ def tidy(path: str) -> str:
     parts = [each for each in path.split("/") if each not in ("", ".")]
     text = "/" * path.startswith("/") + "/".join(parts)
     return f"./{text}" if text.startswith(("~", "<")) else text or "."
-
-
-def prefixes(path: str) -> Iterator[str]:
-    """Yield a path, and then each folder that it spells out."""
-    while path.strip("/"):
-        yield path
-        path = path.rpartition("/")[0]
 
 
 def everything_in(folder: str, depth: str = "*") -> str:

@@ -11,6 +11,7 @@ changed, moved or deleted in any other way  unseen, since a hit never rolls a fi
 import os
 import stat
 import sys
+import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -32,6 +33,7 @@ from ..kinds.files import (
     Journal,
     Link,
     Listing,
+    Local,
     Names,
     Permissions,
     VisibleNames,
@@ -39,8 +41,9 @@ from ..kinds.files import (
 from ..known import JOURNALS
 from ..loading import loaded
 from ..patterns import base_of, is_bounded, names_in
-from .activity import NOTHING, Activity, Status, Touch, everything_in, prefixes, status_of
+from .activity import NOTHING, Activity, Status, Touch, everything_in, status_of
 from .habits import Habits
+from .links import prefixes
 from .zones import Folder, Zone, counts_anyway
 
 _TICK = 2 * 10**9  # nanoseconds, of the coarsest clock that stamps files
@@ -66,7 +69,7 @@ class Files:
     def __post_init__(self) -> None:
         self._touches, self._key_of = dict(self.activity.touches), self.activity.key_of
         self._zones = self.activity.zones
-        self._expected: list[tuple[str, Status, Touch]] = []
+        self._expected: list[tuple[Status, Touch]] = []
         self._budget = _PROBED
         self._folders: list[Touch] = []
         self._fresh: set[str] = set()
@@ -97,21 +100,30 @@ class Files:
         self._add_folders()
 
     def moved(self) -> set[str]:
-        """Return the files that have changed since they were read. Ask after hashing them."""
+        """Return the files that have changed since they were read. Ask after hashing them.
+
+        They were hashed by name, and a link on the way may have come to lead elsewhere.
+        """
+        start = os.path.join(self.activity.cwd or "/", "")
         return {
             name
-            for key, then, touch in self._expected
-            if status_of(key) != then
+            for then, touch in self._expected
             for name in (touch.name, *touch.others)
+            if status_of(name if name[0] == "/" else start + name) != then
         }
 
     def is_its_own(self, path: str) -> bool:
         """Say whether the build has written a path, or a folder that it is in."""
         return _is_under(self._key_of(path), self.written)
 
-    def is_left_out(self, path: str) -> bool:
-        """Say whether a path is a temporary one, or is left to a `File` or to `ignore`."""
-        return _is_under(key := self._key_of(path), self._temporary) or _is_under(key, self.covered)
+    def add_inner(self, it: Local, answer: str) -> None:
+        """Add a fact as an inner call found it. The build's own answer is of a later moment."""
+        if _is_under(key := self._key_of(it.subject), self.covered):
+            return
+        if not _is_under(key, self._temporary):
+            self.inputs[it] = CHANGED if self.inputs.get(it) == CHANGED else answer
+        elif type(it) is Fetched or (answer == ABSENT and not it.is_a_pattern):
+            self._came_and_went(key, it.subject)
 
     def may_be_an_input(self, path: str) -> bool:
         """Say whether a path that the code names is the user's, and is left to nothing else."""
@@ -146,11 +158,13 @@ class Files:
             return
         if touch.zone is Zone.DOUBTFUL and not (touch.is_direct or self.habits.leads_to(key)):
             if counts_anyway(key) and not is_written and touch.read:
-                self._read(key, touch, touch.read)
+                self._read(touch, touch.read)
             return
         if (is_written and touch.made_at >= 0) or touch.is_foreign:
             self.written.add(key)
         if self._temporary and _is_under(key, self._temporary):
+            if self._is_tested(touch) and not _is_under(key, self.covered):
+                self._came_and_went(key, touch.name)
             return
         is_foreign = touch.is_foreign or (self._foreign and _is_under(key, self._foreign))
         if (is_foreign and not touch.read) or (is_written and not self._is_data(key, touch)):
@@ -167,6 +181,12 @@ class Files:
                 self.native.update([everything_in(name)] * touch.is_native)
         if not is_written:
             self._asked(key, touch)
+
+    def _came_and_went(self, key: str, name: str) -> None:
+        """The build might have used what it found there, unless nobody could know the name."""
+        top = min(self._temporary.intersection(prefixes(key)), key=len)
+        if os.path.dirname(top) != self._zones.folder(tempfile.gettempdir()).real[:-1]:
+            self.inputs[Existence(name)] = ABSENT
 
     def _is_ours(self, key: str) -> bool:
         return os.path.realpath(key) == os.path.realpath(sys.executable)
@@ -190,7 +210,7 @@ class Files:
         if key.endswith(JOURNALS):
             self._add(Journal, touch)
         elif touch.read is not None:
-            self._read(key, touch, touch.read)
+            self._read(touch, touch.read)
         elif status[0] == stat.S_IFREG and (touch.is_probed or touch.is_a_link_asked):
             self._probed(key, touch, status)
         elif status[0] == stat.S_IFDIR and not touch.is_direct and key in self._ways:
@@ -211,10 +231,10 @@ class Files:
                 if os.path.islink(each) and os.path.abspath(each) not in self._above:
                     self.inputs[Link(each)] = None
 
-    def _read(self, key: str, touch: Touch, status: Status) -> None:
+    def _read(self, touch: Touch, status: Status) -> None:
         if status[0] in (stat.S_IFREG, 0):
             self._add(FileContent, touch)
-            self._expected.append((key, status, touch))
+            self._expected.append((status, touch))
         elif status[0] == stat.S_IFIFO:
             self.unseen.add(unseen.hidden(f"it reads the pipe {touch.name}"))
 
@@ -228,7 +248,7 @@ class Files:
             self._add(FileContent, touch)
         else:
             self._add(FileTime, touch)
-        self._expected.append((key, status, touch))
+        self._expected.append((status, touch))
 
     def _is_for_an_import(self, key: str, touch: Touch, status: Status) -> bool:
         """Say whether Python has looked at a path to load code, which counts in its own way."""
@@ -271,7 +291,7 @@ class Files:
             touch = self._touches.get(key := start + name.rstrip("/"))
             if touch and touch.before == NOTHING:
                 names.difference_update([name] * (not 0 < touch.made_at < at))
-            elif not touch and self._is_anothers(key):
+            elif (not touch or _is_told_late(key, touch, at)) and self._is_anothers(key):
                 self.inputs[question] = CHANGED
                 return
         for key in (
@@ -315,7 +335,7 @@ class Files:
             self.unseen.add(unseen.changes(f"it changes the permissions of {touch.name}"))
         elif is_untouched and not is_a_marker:
             if not _is_under(key, self.covered) and not (touch.is_appended and touch.read is None):
-                self._read(key, touch, touch.before)
+                self._read(touch, touch.before)
                 if self.habits.minds_permissions:
                     self._add(Permissions, touch)
         elif touch.is_appended:
@@ -327,9 +347,13 @@ class Files:
                 self._add(Existence, touch, ABSENT)
         elif now[0] == stat.S_IFDIR:
             self._made_a_folder(key, touch)
+        elif touch.removed_at and not touch.read and self._is_moved_in(os.path.dirname(key)):
+            pass  # its folder was replaced by another, whose files are outputs
         elif was_there and not is_a_marker and (touch.read or touch.made_at <= 0):
             if not _is_under(key, self.covered):
                 self.unseen.add(unseen.changes(f"it changes the file {touch.name}"))
+        elif touch.before[0] == stat.S_IFLNK and touch.is_a_link_read:
+            self.unseen.add(unseen.changes(f"it reads and then replaces the link {touch.name}"))
         elif touch.by_a_callback or (touch.by_a_native_thread and not self.habits.is_alone):
             self.unseen.add(unseen.changes(f"it, or code beside it, wrote {touch.name}"))
         elif now[0] in (stat.S_IFREG, stat.S_IFLNK):
@@ -398,6 +422,11 @@ class Files:
             if (key := self._key_of(touch.name)) not in implied:
                 self.outputs.append(Output(touch.name))
                 implied |= _ancestors(key)
+
+
+def _is_told_late(key: str, touch: Touch, at: int) -> bool:
+    """Another process reports an inner call's output when it is there, whatever was before."""
+    return touch.made_at > at and touch.before == status_of(key)
 
 
 def _is_looked_at(touch: Touch) -> bool:

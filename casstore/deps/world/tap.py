@@ -37,6 +37,7 @@ class Kind(enum.IntEnum):
     PROBE = enum.auto()
     LINK = enum.auto()
     """Probed without following a link."""
+    READ_LINK = enum.auto()
     RESOLVE = enum.auto()
     """Followed, so that later paths start from where it leads."""
     LIST = enum.auto()
@@ -60,6 +61,8 @@ class Kind(enum.IntEnum):
     LOST = enum.auto()
     REFS = enum.auto()
     """A store was asked for something. `refs.py` has its text."""
+    TARGET = enum.auto()
+    """Where a new link leads. A `LINK` with the same status follows, and has its path."""
 
 
 class Mark(enum.IntEnum):
