@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import casstore
-from casstore.deps.world import activity
+from casstore.deps.world import activities
 from tests.world.cases import CASES
 
 from .edits import SETUPS, scores
@@ -98,7 +98,7 @@ def pipeline(scratch: Path) -> Result:
         words = (f"word{number * 7919 % 50_021}" for number in range(part, 2_000_000, 20))
         Path(f"parts/{part}").write_text(" ".join(words) + "\n")
     time.sleep(3)
-    assert "are watched" in activity.check().detail
+    assert "are watched" in activities.check().detail
     store, runs, command = casstore.Store("store"), itertools.count(), ["sh", "-c", PIPELINE]
     environment = os.environ | {"CASSTORE_OUT": "."}
     contenders = [

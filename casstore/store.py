@@ -662,10 +662,10 @@ class Store:
     def doctor(self) -> DoctorReport:
         """Check the filesystem, locks, permissions, free space, leftovers and mirrors."""
         from .core.doctor import doctor
-        from .deps.world import activity
+        from .deps.world import activities
 
         with storage_errors("check the store"):
-            return doctor(self._resolver, activity.check())
+            return doctor(self._resolver, activities.check())
 
     def usage(self, prefix: str = "") -> Usage:
         """The bytes under each name, and in all."""

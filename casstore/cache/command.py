@@ -20,8 +20,8 @@ from ..deps.code.project import Project
 from ..deps.dependencies import Dependencies
 from ..deps.kinds import Answers
 from ..deps.trace.trace import working_folder
-from ..deps.world import activity as activities
-from ..deps.world import tap
+from ..deps.world import activities, tap
+from ..deps.world.activity import Activity
 from ..deps.world.facts import Spelling, World
 from ..deps.world.habits import Habits
 from ..errors import InvalidInput, Miss, storage_errors
@@ -61,7 +61,7 @@ class Command(Subject):
 
     def run(self, stage: Stage, words: list[str], item: File | None = None) -> Dependencies:
         """Run it, or its form for one `item`, and return its facts."""
-        activity = activities.Activity(self.project.root, working_folder())
+        activity = Activity(self.project.root, working_folder())
         activity.commands.append(" ".join(map(os.fsdecode, words)))
         now = Answers(self.project, self.store, dict(os.environ), self.resolver, self.reuse.ignore)
         try:

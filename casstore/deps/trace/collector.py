@@ -17,7 +17,7 @@ from ..kinds.process import Library, ProcessSetting, Today, Variable, Variables,
 from ..known import BYSTANDERS, CLUSTERS, SETTINGS, SQL_CLOCK, has_an_open_figure
 from ..libraries import ABSENT, PYTHON, is_exempt, origin_of, package_of, version_of
 from ..loading import by_package, compiled_in
-from ..world import activity as activities
+from ..world import activities
 from ..world.facts import Spelling, World, is_partial
 from ..world.habits import Habits
 from ..world.tap import Mark

@@ -21,8 +21,7 @@ from ..kinds.files import Fetched, FileContent, Fresh, Glob, Link, Listing, Loca
 from ..kinds.refs import OfAStore
 from ..known import is_incidental
 from ..patterns import base_of, matches_of
-from ..world import activity as activities
-from ..world import tap
+from ..world import activities, tap
 from ..world.activity import everything_in, tidy
 from ..world.network import remote_of
 from ..world.tap import Kind, Mark

@@ -21,8 +21,7 @@ from ..code.uses import uses_of
 from ..known import BYSTANDERS, COMPILERS, WORKERS, is_translated
 from ..libraries import OURS, generated, is_exempt, is_installed, package_of
 from ..loading import Scope, is_newer_than_the_process
-from ..world import activity as activities
-from ..world import tap
+from ..world import activities, tap
 from . import chosen, starts
 from .mentions import packages_named_by
 from .starts import Wish

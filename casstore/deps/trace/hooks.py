@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...posix.interrupts import guard
-from ..world import activity as activities
+from ..world import activities
 from . import events
 from .hearing import hook
 from .trace import Trace, delegating, innermost, open_traces

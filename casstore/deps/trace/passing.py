@@ -31,8 +31,7 @@ from ..libraries import origin_of, package_of
 from ..patterns import base_of
 from ..program import Moment
 from ..reader import UNLOADED
-from ..world import activity as activities
-from ..world import tap
+from ..world import activities, tap
 from ..world.activity import tidy
 from ..world.tap import Kind, Mark
 from .events import note_input, note_local

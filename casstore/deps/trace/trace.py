@@ -13,8 +13,7 @@ from typing import NamedTuple
 from ..kinds import Answers, Dependency
 from ..kinds.refs import LastRefresh
 from ..known import CLUSTERS, SETTINGS
-from ..world import activity as activities
-from ..world import tap
+from ..world import activities, tap
 from ..world.activity import Activity
 from .changes import IMPORTS
 from .code import CodeCollector

@@ -22,7 +22,7 @@ from ..kinds.missing import Missing
 from ..kinds.process import Ignored, Library, ProcessSetting, Unset, Variable, WorkingFolder
 from ..kinds.refs import OfAStore
 from ..libraries import distributions_of, normalised
-from . import activity as activities
+from . import activities
 from .absences import Absences
 from .activity import Activity
 from .files import Files
