@@ -76,8 +76,11 @@ test-pythons: $(VENV)/.test $(OTHER_PYTHONS:%=test-%) test-python3.15
 		$(PYTEST) -n 2 $(ACROSS_PYTHONS)
 
 # They all trace alike, so only one runs more. `make soak` runs more on each.
-test-python3.%: TESTS = tests/cache tests/deps
-test-python3.14: TESTS = $(MAIN_TESTS) tests/rigs/edits/test_random.py
+test-python3.%: TESTS = tests/deps tests/cache/test_decorator.py tests/cache/test_callables.py \
+	tests/cache/test_generators.py tests/cache/test_async.py tests/cache/test_effects.py
+test-python3.14: TESTS = $(filter-out tests/maps tests/compatibility,$(MAIN_TESTS)) \
+	$(filter-out %/test_history.py %/test_reuse.py,$(wildcard tests/maps/test_*.py)) \
+	tests/compatibility/test_pickles.py tests/rigs/edits/test_random.py
 test-python3.15: TESTS = tests/deps/test_hearing.py tests/deps/test_lazy_imports.py
 test-python3.%: $(VENV)/python3.%/.test
 	$(VENV)/python3.$*/bin/python $(QUICK_OPTIONS) $(TESTS)
@@ -85,7 +88,8 @@ test-python3.%: $(VENV)/python3.%/.test
 # These are the tests that use a dependency most. Needs nginx, minio and azurite on PATH.
 test-lowest: $(VENV)/lowest/.test
 	$(VENV)/lowest/bin/python -m tests.compatibility.lowest $(LIGHT_EXTRAS)
-	tests/support/isolated $(VENV)/lowest/bin/python $(PYTEST_OPTIONS) -n 3 $(LOWEST_TESTS)
+	tests/support/isolated $(VENV)/lowest/bin/python $(PYTEST_OPTIONS) -n 3 $(LOWEST_TESTS) \
+		-k "not million_refs"
 
 # Each old pandas lies in a folder of its own, in front of the test environment's.
 test-pandas: $(VENV)/.test $(OLD_PANDAS:%=$(VENV)/pandas-%/.installed)

@@ -94,7 +94,7 @@ def repair_and_rebuild(folder):
 
 @pytest.mark.parametrize("file", ["refs.mdb", "refs.journal"])
 def test_repair_restores_every_ref_and_its_history(bench, file, tally):
-    for trial in range(scaled(25, 1000)):
+    for trial in range(scaled(25, 1000, brief=10)):
         bench.reset()
         how, at = damage(bench.folder / "store" / file, seeded(file, trial))
         with during(f"{file} {how} at byte {at}"):
@@ -106,7 +106,7 @@ def test_repair_restores_every_ref_and_its_history(bench, file, tally):
 
 
 def test_damaged_object_is_never_read_and_is_rebuilt(bench, tally):
-    for trial in range(scaled(25, 500)):
+    for trial in range(scaled(25, 500, brief=10)):
         bench.reset()
         rng = seeded("object", trial)
         path = rng.choice(sorted(bench.folder.glob("store/objects/*/*")))
@@ -119,7 +119,7 @@ def test_damaged_object_is_never_read_and_is_rebuilt(bench, tally):
 
 
 def test_object_that_was_written_to_heals_unread(bench, tally):
-    for trial in range(scaled(25, 500)):
+    for trial in range(scaled(25, 500, brief=10)):
         bench.reset()
         bench.server.run(read_all, bench.folder, "size")  # the bench's copies are now sealed
         rng = seeded("write", trial)

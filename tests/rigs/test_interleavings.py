@@ -177,7 +177,7 @@ def test_every_interleaving_ends_well(server, scratch, pair, tally):
         (a, i, b, j) for a, b in orders for i in range(lengths[a]) for j in range(lengths[b])
     ]
     seen = []
-    chosen = seeded(pair).sample(two_switches, min(len(two_switches), scaled(12, 400)))
+    chosen = seeded(pair).sample(two_switches, min(len(two_switches), scaled(12, 400, brief=4)))
     if pair.second in (read_ref, read_history):  # gc always gets to overtake an open artifact
         last = lengths[pair.second] - 1
         chosen += [(pair.first, i, pair.second, last) for i in range(lengths[pair.first])]

@@ -131,6 +131,7 @@ def audit(folder, shared, saved, swapped):
     check_no_garbage(store)
 
 
+SIGNALS = scaled(200, 1500, brief=100)
 OPERATIONS = [
     Job.hit,
     Job.publish_small,
@@ -148,16 +149,14 @@ OPERATIONS = [
 
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.__name__)
 def test_random_signals_and_interrupts_lose_and_strand_nothing(server, scratch, operation, tally):
-    delivered, *written = server.run(weather, scratch, operation, scaled(200, 1500))
+    delivered, *written = server.run(weather, scratch, operation, SIGNALS)
     server.run(audit, scratch, *written)
     tally.update({f"random signals: {kind}": count for kind, count in delivered.items()})
 
 
 def test_random_signals_lose_no_update_against_a_rival_process(server, scratch, tally):
     with server.start(rival, scratch) as other:
-        delivered, shared, saved, swapped = server.run(
-            weather, scratch, Job.swap, scaled(200, 1500)
-        )
+        delivered, shared, saved, swapped = server.run(weather, scratch, Job.swap, SIGNALS)
         (scratch / "stop").touch()
         saved["rival"] = other.finish().unwrap()
     server.run(audit, scratch, shared, saved, swapped)

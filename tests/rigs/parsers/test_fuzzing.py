@@ -10,7 +10,7 @@ from ..settings import SEED, scaled
 from .launch import fuzz_in
 from .targets import TARGETS
 
-RUNS = scaled(3_000, 200_000)
+RUNS = scaled(3_000, 200_000, brief=1_000)
 
 pytestmark = pytest.mark.parametrize("name", TARGETS)
 
