@@ -26,9 +26,15 @@ _ESCAPED = re.compile(r"\[([*?[])\]")  # as `glob.escape` spells those character
 
 def base_of(pattern: str) -> str:
     """Return the folder that holds all that a pattern matches."""
-    depth = re.split(r"[*?[]", _ESCAPED.sub("_", pattern))[0].count("/")
-    base = _ESCAPED.sub(r"\1", "/".join(pattern.split("/")[:depth]))
+    base = _ESCAPED.sub(r"\1", "/".join(split_at_base(pattern)[0]))
     return base or ("/" if pattern.startswith("/") else "")
+
+
+def split_at_base(pattern: str) -> tuple[list[str], list[str]]:
+    """Return the parts of a pattern that spell its base, and the others."""
+    depth = re.split(r"[*?[]", _ESCAPED.sub("_", pattern))[0].count("/")
+    parts = pattern.split("/")
+    return parts[:depth], parts[depth:]
 
 
 def is_bounded(pattern: str) -> bool:

@@ -21,7 +21,7 @@ Identity = tuple[int, int]
 
 _SECOND = 10**9
 _TICK = 11_000_000  # nanoseconds; the kernel stamps files from a clock of 100 Hz or faster
-_COARSE_TICK = 2_010_000_000  # where timestamps are whole seconds, or, on FAT, even ones
+COARSE_TICK = 2_010_000_000  # where timestamps are whole seconds, or, on FAT, even ones
 _LONGEST_TICK = 2 * 86_400 * _SECOND  # a date alone, in any time zone
 
 
@@ -29,7 +29,7 @@ def outwait_tick(items: Iterable[Item], root: str) -> None:
     """Return once any further write to these files would change their ctime, if it `is_telling`."""
     ctimes = [item.stamp.ctime for item in items]
     coarse = [ctime for ctime in ctimes if not ctime % _SECOND]
-    tick = _COARSE_TICK if coarse else _TICK
+    tick = COARSE_TICK if coarse else _TICK
     remaining = max(max(ctimes) + _TICK, max(coarse, default=0) + tick) - time.time_ns()
     if remaining < tick and filesystems.is_on_network(root):
         remaining = tick  # the server's clock is not ours, so only elapsed time counts

@@ -89,7 +89,7 @@ def test_many_are_one_fact_that_has_none_of_their_names(store):
 
 
 def test_a_folder_that_has_settled_is_listed_once_until_it_changes(store, monkeypatch):
-    monkeypatch.setattr(missing, "_TICK", 20_000_000)
+    monkeypatch.setattr(missing, "COARSE_TICK", 20_000_000)
     cached = store.cached("finds", strict=True)(lambda path: os.path.exists(path))
     os.mkdir("clips")
     path = f"clips/{NAME}"

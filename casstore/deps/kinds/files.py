@@ -245,13 +245,16 @@ class Many(Local):
         packed = zlib.compress(os.fsencode("\0".join(sorted(names))), 1)
         return cls(f"{folder} {kind} {base64.b64encode(packed).decode()}")
 
+    def _packs(self, kind: type[Dependency]) -> bool:
+        return self.subject.rsplit(" ", 2)[1:2] == [kind.kind]
+
     @property
     def may_be_absent(self) -> bool:  # type: ignore[override]
-        return self.subject.rsplit(" ", 2)[1:2] == [FileContent.kind]
+        return self._packs(FileContent)
 
     @property
     def is_a_pattern(self) -> bool:
-        return self.subject.rsplit(" ", 2)[1:2] == [Names.kind]
+        return self._packs(Names)
 
     def unpacked(self) -> tuple[str, str, list[str]]:
         """Return the folder, the kind and the names, or raise `ValueError`."""
@@ -275,13 +278,13 @@ class Many(Local):
         return [os.path.join(project.absolute(folder), each) for each in some]
 
     def answer(self, now: Answers) -> str:
-        folder, kind, names = self.unpacked()
-        if kind == FileContent.kind:
+        if self._packs(FileContent):
+            folder, _, names = self.unpacked()
             source = Chosen(now.project.absolute(folder), names, digest(self.subject))
             content = source.hash(now.store)
             return f"{source.count} {digest(content)}" if source.count else ABSENT
         answers = [each.answer(now) for each in self.members()]
-        return f"{len(names)} {digest(' '.join(answers))}"
+        return f"{len(answers)} {digest(' '.join(answers))}"
 
 
 class Executable(FileContent):

@@ -1,17 +1,16 @@
 """The fact that a path is absent, for a path that must not be stored."""
 
 import os
+import stat
 import time
 import unicodedata
 from functools import lru_cache
 
 from ...sources.listing import stamp
-from ...sources.writers import is_telling
+from ...sources.writers import COARSE_TICK, is_telling
 from ..arguments.text import digest
 from .base import ABSENT, Answers
 from .files import Local
-
-_TICK = 2_010_000_000  # nanoseconds, of the coarsest clock that stamps folders
 
 
 class Missing(Local):
@@ -25,10 +24,10 @@ class Missing(Local):
 
     def answer(self, now: Answers) -> str:
         folder, hashed = os.path.split(self.path(now))
-        if (found := stamp(folder)) is None or not os.path.isdir(folder):
+        if (found := stamp(folder)) is None or not stat.S_ISDIR(found.mode):
             return ABSENT
         # A folder that has just changed may do so again, and keep its stamp.
-        is_settled = is_telling(found) and found.ctime < time.time_ns() - _TICK
+        is_settled = is_telling(found) and found.ctime < time.time_ns() - COARSE_TICK
         names = _hashes_in(folder, found if is_settled else now.identity)
         return "present" if hashed in names else ABSENT
 

@@ -184,10 +184,11 @@ def note_local(trace: Trace, it: Local, now: Answers | None, answer: str | None 
     What the build has written by now is no input. So a folder with any of that is noted as if the
     build had gone through it itself. With no `now`, the answers are those at the end.
     """
-    activity, base = trace.activity, base_of(trace.hold(it.subject)) or "."
+    activity = trace.activity
+    trace.hold(it.subject)
     if type(it) in (Fetched, Fresh):
         trace.questions[it] = answer
-    elif isinstance(it, Names) and activity.has_a_hand_in(base):
+    elif isinstance(it, Names) and activity.has_a_hand_in(base := base_of(it.subject) or "."):
         if it.subject == everything_in(base) and it.matches_hidden:
             activity.note(Kind.LIST, base, Mark.PROJECT)
         else:

@@ -17,18 +17,15 @@ from ..kinds.files import (
     FileContent,
     FileSize,
     FileTime,
-    Glob,
+    Fresh,
     Link,
-    Listing,
     Names,
     Permissions,
-    VisibleNames,
 )
 from ..kinds.missing import Missing
-from ..patterns import base_of, names_in
+from ..patterns import base_of, names_in, split_at_base
 
 _OF_A_PATH = {Existence, FileContent, FileSize, FileTime, Permissions, Link}
-_OF_A_PATTERN = {Names, VisibleNames, Glob, Listing}
 _TELLING = 4  # characters; a shorter piece of a password may turn up in any name
 
 
@@ -43,7 +40,7 @@ class Absences:
 
         That one changes whenever this one would.
         """
-        if type(it) in _OF_A_PATTERN and isinstance(it, Names):
+        if isinstance(it, Names) and type(it) is not Fresh:
             return self._for_a_path(base_of(it.subject)) or self._for_a_pattern(it)
         is_a_path = type(it) in _OF_A_PATH or (type(it) is Executable and "/" in it.subject)
         return self._for_a_path(it.subject) if is_a_path else None
@@ -55,14 +52,13 @@ class Absences:
 
     def _for_a_pattern(self, it: Names) -> Names | None:
         """No hash can be matched as a pattern, so a wider pattern stands in."""
-        parts = it.subject.split("/")
-        start = base_of(it.subject).rstrip("/").count("/") + bool(base_of(it.subject))
-        rest = "/".join(parts[start:])
+        base, others = split_at_base(it.subject)
+        rest = "/".join(others)
         if not rest.strip("*/") or not self.may_be_a_credential(rest):
             return None
         if names_in(it.subject, it.matches_hidden):
             return None
-        return Names("/".join([*parts[:start], *map(_widened, parts[start:])]))
+        return Names("/".join([*base, *map(_widened, others)]))
 
     def may_be_a_credential(self, text: str) -> bool:
         """A path may have lost slashes of the string that it was made from, or be cut at one."""

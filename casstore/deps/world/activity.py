@@ -13,7 +13,7 @@ from glob import escape
 
 from ...posix.interrupts import guard
 from ..known import is_incidental
-from ..patterns import base_of
+from ..patterns import base_of, split_at_base
 from . import refs, tap
 from .links import OwnLinks, prefixes
 from .network import Traffic
@@ -160,9 +160,8 @@ class Activity:
 
     def note_pattern(self, pattern: str, *, has_hidden: bool) -> None:
         if self.links.targets:
-            depth = len(os.path.join(base := base_of(pattern), "").split("/")) - 1
-            rest = "/".join(pattern.split("/")[depth:])
-            if (folder := self.reached(base or ".")) != (base or "."):
+            base, rest = base_of(pattern) or ".", "/".join(split_at_base(pattern)[1])
+            if (folder := self.reached(base)) != base:
                 pattern = everything_in(folder, rest)
             if "/" in rest or "**" in rest:  # a wildcard may lead through a link
                 for each in self.links.targets_under(os.path.abspath(folder)):

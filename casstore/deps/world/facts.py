@@ -296,7 +296,9 @@ def _packed(inputs: dict[Dependency, str | None], now: Answers) -> list[Dependen
 def _top_of(path: str) -> str:
     """Paths are packed together only if they would move together."""
     first, *rest = path.split("/", 3)
-    return "/".join([first, *rest[:2]]) if not first else first if first in (ROOT, "~") else "."
+    if not first:
+        return "/".join([first, *rest[:2]])
+    return first if first in (ROOT, "~") else "."
 
 
 def _folder_of_both(first: str, second: str) -> str:
