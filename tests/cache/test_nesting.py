@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 from casstore import File
+from casstore.deps.kinds import UNREADABLE
+from casstore.deps.kinds.files import Many
+from casstore.deps.world.facts import World
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -254,3 +257,15 @@ def test_a_folder_that_is_filled_and_then_put_in_place_hits(store, is_inner):
         assert outer.explain().hit and Path("out/a").read_text() == text
     write(["out/stray"])
     assert not outer.explain().hit
+
+
+def test_a_malformed_packed_fact_of_an_inner_hit_raises_nothing(store, monkeypatch):
+    """A stranger's may be anything, and holds if its answer is that it cannot be read."""
+    inner, answers = store.cached("inner")(lambda: 1), World.answers
+    forged = {Many.packing("unknown", "d", ["a"]).question: UNREADABLE}
+    with monkeypatch.context() as patch:
+        patch.setattr(World, "answers", lambda self, now: answers(self, now) | forged)
+        inner()
+    assert inner.explain().hit
+    outer = store.cached("outer")(lambda: inner() + 1)
+    assert outer() == 2 and not outer.explain().hit

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -10,7 +11,7 @@ from .. import unseen
 from ..code.places import Place
 from ..code.project import Project
 from ..dependencies import CHANGED, Dependencies
-from ..kinds import Answers, Dependency
+from ..kinds import UNREADABLE, Answers, Dependency
 from ..kinds.effects import GeneratorAfter, Output
 from ..kinds.files import (
     Executable,
@@ -78,7 +79,7 @@ def _pass_on_one(it: Dependency, answer: str | None, outer: Trace, now: Answers)
         outer.activity.note_output(it.subject)
     elif type(it) in (RandomState, GeneratorAfter):
         outer.draws.on_draw(it.subject)
-    elif type(it) is Many:
+    elif type(it) is Many and answer != UNREADABLE:  # as a stranger's may be
         for each in it.members():
             _pass_on_one(replace(each, subject=tidy(each.subject)), None, outer, now)
     elif type(it) is FileContent:
@@ -149,7 +150,8 @@ def _events_for(it: Dependency) -> list[tuple[Kind, str]]:
     if type(it) is Missing:
         return [(Kind.LIST, os.path.dirname(it.subject))]
     if type(it) is Many:
-        return [pair for each in it.members() for pair in _events_for(each)]
+        with suppress(ValueError):
+            return [pair for each in it.members() for pair in _events_for(each)]
     if isinstance(it, Names):
         return [
             (
